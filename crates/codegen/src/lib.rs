@@ -1,0 +1,5 @@
+//! Loop programs printed as LLVM IR or CUDA C.
+
+mod manifest;
+
+pub use manifest::{Call, Launch, Manifest, Role, Source, Storage};

@@ -1,0 +1,1 @@
+//! Features of a schedule, an analytic estimate of its time, and boosted trees.

@@ -1,0 +1,1 @@
+//! The library API of tune: tuning runs and builds.

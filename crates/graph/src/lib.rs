@@ -1,0 +1,1 @@
+//! Networks as tasks: operators, folding, fusion, layouts and the memory plan.

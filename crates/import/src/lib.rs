@@ -1,0 +1,1 @@
+//! ONNX, TFLite and Darknet readers.

@@ -1,0 +1,84 @@
+//! Element types.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The type of a tensor's elements. A `Bool` takes one byte, holding 0 or 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum DType {
+    Bool,
+    I8,
+    U8,
+    I16,
+    U16,
+    I32,
+    U32,
+    I64,
+    U64,
+    F16,
+    F32,
+    F64,
+}
+
+impl DType {
+    pub const ALL: [DType; 12] = {
+        use DType::*;
+        [Bool, I8, U8, I16, U16, I32, U32, I64, U64, F16, F32, F64]
+    };
+
+    /// The name that NumPy and TVM use.
+    pub fn name(self) -> &'static str {
+        match self {
+            DType::Bool => "bool",
+            DType::I8 => "int8",
+            DType::U8 => "uint8",
+            DType::I16 => "int16",
+            DType::U16 => "uint16",
+            DType::I32 => "int32",
+            DType::U32 => "uint32",
+            DType::I64 => "int64",
+            DType::U64 => "uint64",
+            DType::F16 => "float16",
+            DType::F32 => "float32",
+            DType::F64 => "float64",
+        }
+    }
+
+    pub fn bytes(self) -> usize {
+        match self {
+            DType::Bool | DType::I8 | DType::U8 => 1,
+            DType::I16 | DType::U16 | DType::F16 => 2,
+            DType::I32 | DType::U32 | DType::F32 => 4,
+            DType::I64 | DType::U64 | DType::F64 => 8,
+        }
+    }
+
+    pub fn is_float(self) -> bool {
+        matches!(self, DType::F16 | DType::F32 | DType::F64)
+    }
+
+    pub fn is_signed_integer(self) -> bool {
+        matches!(self, DType::I8 | DType::I16 | DType::I32 | DType::I64)
+    }
+
+    /// Wraps an integer into this type's range. A `U64` keeps its bit pattern.
+    pub fn wrap(self, value: i64) -> i64 {
+        match self {
+            DType::Bool => i64::from(value != 0),
+            DType::I8 => i64::from(value as i8),
+            DType::U8 => i64::from(value as u8),
+            DType::I16 => i64::from(value as i16),
+            DType::U16 => i64::from(value as u16),
+            DType::I32 => i64::from(value as i32),
+            DType::U32 => i64::from(value as u32),
+            _ => value,
+        }
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}

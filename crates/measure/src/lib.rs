@@ -1,0 +1,1 @@
+//! The worker and its devices, which check and time kernels.

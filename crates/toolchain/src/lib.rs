@@ -1,0 +1,1 @@
+//! libLLVM, NVRTC, the linker, the CUDA emulator and the runtime.

@@ -1,0 +1,1 @@
+//! Task dumps and logs of Ansor, TenSet and TLM.
