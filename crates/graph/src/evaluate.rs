@@ -1,0 +1,38 @@
+//! A whole network under the reference evaluator.
+
+use tune_ir::{Array, evaluate};
+
+use crate::{Network, Value};
+
+/// The outputs for `inputs`, which match [`Network::inputs`], under the chosen alternative of each
+/// piece.
+pub fn evaluate_network(network: &Network, choices: &[usize], inputs: &[Array]) -> Vec<Array> {
+    let given = |value: &Value| match value {
+        Value::Input(position) => Some(inputs[*position].clone()),
+        Value::Constant(array) => Some(array.clone()),
+        Value::Output(_) | Value::Activation { .. } => None,
+    };
+    let mut arrays: Vec<Option<Array>> = network.values.iter().map(given).collect();
+    for call in network.calls(choices) {
+        let task = &network.tasks[call.task];
+        let (written, read): (Vec<_>, Vec<_>) = (task.arguments().iter().zip(&call.values))
+            .map(|(tensor, value)| (task.tensor(*tensor), value.0))
+            .partition(|(tensor, _)| tensor.compute().is_some());
+        let arguments: Vec<Array> = (read.iter())
+            .map(|(tensor, value)| {
+                let array = arrays[*value].clone().expect("a value is written before it is read");
+                Array { shape: tensor.shape.clone(), ..array }
+            })
+            .collect();
+        for ((_, value), result) in written.iter().zip(evaluate(task, &arguments)) {
+            arrays[*value] = Some(result);
+        }
+    }
+    (network.outputs.iter().enumerate())
+        .map(|(position, port)| {
+            let value = network.values.iter().position(|value| *value == Value::Output(position));
+            let array = value.and_then(|value| arrays[value].take());
+            Array { shape: port.shape.clone(), ..array.expect("every output is written") }
+        })
+        .collect()
+}

@@ -1,0 +1,102 @@
+//! A network as calls of tasks on buffers.
+
+use std::sync::Arc;
+
+use tune_ir::{Array, DType, Group, Task, WeightedTask, Workload};
+
+/// A position in [`Network::values`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ValueId(pub usize);
+
+/// A dense buffer. It has no shape: each task sees the same bytes in the shape that suits it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    /// The caller's buffer for this position in [`Network::inputs`].
+    Input(usize),
+    /// The caller's buffer for this position in [`Network::outputs`]. One call writes all of it,
+    /// and later calls may read it.
+    Output(usize),
+    /// Passed to exactly the arguments that a task declares constant.
+    Constant(Array),
+    /// Written by one call and read by later ones.
+    Activation { bytes: usize },
+}
+
+/// How integers stand for reals: `real = scale * (integer - zero_point)`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Quantization {
+    pub scale: f32,
+    pub zero_point: i32,
+}
+
+/// An input or output as the model's file declares it. Its name is the user's text.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Port {
+    pub name: String,
+    pub dtype: DType,
+    pub shape: Vec<i64>,
+    pub quantization: Option<Quantization>,
+}
+
+impl Port {
+    pub fn bytes(&self) -> usize {
+        self.shape.iter().product::<i64>() as usize * self.dtype.bytes()
+    }
+}
+
+/// One run of a task. What it writes overlaps nothing that it reads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Call {
+    /// A position in [`Network::tasks`].
+    pub task: usize,
+    /// One value for each of the task's arguments, in order.
+    pub values: Vec<ValueId>,
+}
+
+/// A layer, or a few that may be fused.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Piece {
+    /// The name of its main node in the model's file, which is the user's text.
+    pub name: String,
+    /// Ways to compute the same values, of which a build takes one. The first is the plainest.
+    pub alternatives: Vec<Vec<Call>>,
+}
+
+/// A whole model, ready to tune and build.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Network {
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    pub values: Vec<Value>,
+    /// The distinct tasks in order of first appearance, numbered as in [`Network::workload`].
+    pub tasks: Vec<Arc<Task>>,
+    /// In the order in which they run.
+    pub pieces: Vec<Piece>,
+}
+
+impl Network {
+    /// The tasks with their weights. Pieces that offer the same tasks make one group.
+    pub fn workload(&self) -> Workload {
+        let unweighted =
+            |task: &Arc<Task>| WeightedTask { task: task.clone(), weight: 0, tvm_key: None };
+        let mut tasks: Vec<_> = self.tasks.iter().map(unweighted).collect();
+        let mut groups: Vec<Group> = Vec::new();
+        for piece in &self.pieces {
+            let numbers = |calls: &Vec<Call>| calls.iter().map(|call| call.task).collect();
+            let alternatives: Vec<Vec<usize>> = piece.alternatives.iter().map(numbers).collect();
+            for task in alternatives.iter().flatten() {
+                tasks[*task].weight += 1;
+            }
+            match groups.iter_mut().find(|group| group.alternatives == alternatives) {
+                Some(group) => group.weight += 1,
+                None => groups.push(Group { weight: 1, alternatives }),
+            }
+        }
+        Workload { tasks, groups }
+    }
+
+    /// The calls in order, given the chosen alternative of each piece.
+    pub fn calls<'a>(&'a self, choices: &'a [usize]) -> impl Iterator<Item = &'a Call> {
+        self.pieces.iter().zip(choices).flat_map(|(piece, choice)| &piece.alternatives[*choice])
+    }
+}
