@@ -1,0 +1,25 @@
+//! One file for each command, with its arguments and its `run`.
+
+pub mod tune;
+
+use clap::Subcommand;
+use tune_driver::Result;
+
+use crate::output::Output;
+
+/// How a command ended, when it could do its work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Done,
+    /// A wrong answer or a regression.
+    CheckFailed,
+}
+
+#[derive(Subcommand)]
+pub enum Command {}
+
+impl Command {
+    pub fn run(self, output: &Output) -> Result<Status> {
+        match self {}
+    }
+}

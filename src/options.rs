@@ -1,0 +1,181 @@
+//! Flags that several commands share.
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::builder::RangedU64ValueParser;
+use tune_driver::{Error, Result};
+
+const MAX_THREADS: u64 = 1024;
+const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// How to read a model.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Input")]
+pub struct InputFlags {
+    /// The weights of a Darknet .cfg
+    #[arg(long, value_name = "FILE")]
+    pub weights: Option<PathBuf>,
+
+    /// Shapes of a model's inputs: "a:[1,3,224,224] b:[1,8]" or a:1x3x224x224,b:1x8
+    #[arg(long, value_name = "SHAPES")]
+    pub input_shapes: Option<String>,
+}
+
+/// What to compile for.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Target")]
+pub struct TargetFlags {
+    /// A TVM target string or tag; see `tune targets` [default: the log's, else the device's CPU]
+    #[arg(long)]
+    pub target: Option<String>,
+
+    /// The CPU that a GPU's library is linked for
+    #[arg(long, value_name = "TARGET")]
+    pub target_host: Option<String>,
+
+    /// How many threads the kernels run on [default: all cores]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_THREADS))]
+    pub threads: Option<usize>,
+}
+
+/// Where the compilers are.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Compilers")]
+pub struct CompilerFlags {
+    /// The libLLVM to use [default: the newest of Rust's and the system's]
+    #[arg(long, value_name = "PATH")]
+    pub llvm: Option<PathBuf>,
+
+    /// The libnvrtc to use for CUDA targets
+    #[arg(long, value_name = "PATH")]
+    pub nvrtc: Option<PathBuf>,
+}
+
+/// Where programs run.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Devices")]
+pub struct DeviceFlags {
+    /// local, ssh://[USER@]HOST[:PORT], slurm:[SRUN ARGS], exec:COMMAND or emulate; repeatable
+    #[arg(long = "device", value_name = "DEVICE")]
+    pub devices: Vec<String>,
+
+    /// Where `tune` is on the far side
+    #[arg(long, value_name = "PATH")]
+    pub worker_path: Option<String>,
+}
+
+/// How a program is timed. Each is adaptive when absent.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Timing")]
+pub struct TimingFlags {
+    /// Runs that are averaged into one sample
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub number: Option<u32>,
+
+    /// Samples for each program
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub repeat: Option<u32>,
+
+    /// Raises --number until a sample lasts this long
+    #[arg(long, value_name = "MS")]
+    pub min_repeat_ms: Option<u32>,
+
+    /// Gives a program up after this long, such as 10s [default: grows with the work]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
+
+    /// Empties the caches before each run
+    #[arg(long)]
+    pub flush_cache: bool,
+}
+
+/// Reads `90`, `90s`, `500ms`, `1.5m`, `2h` or `1h30m`. A bare number is seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let hint =
+        || "expected a time above zero and under a year, such as 90s, 5m or 1h30m".to_owned();
+    let lowercase = text.to_ascii_lowercase();
+    let (mut rest, mut seconds) = (lowercase.trim(), 0.0);
+    while !rest.is_empty() {
+        let (number, tail) = rest.split_at(rest.find(char::is_alphabetic).unwrap_or(rest.len()));
+        let (unit, tail) =
+            tail.split_at(tail.find(|c: char| !c.is_alphabetic()).unwrap_or(tail.len()));
+        let scale = match unit {
+            "" if seconds == 0.0 => 1.0,
+            "ms" => 1e-3,
+            "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
+            "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
+            "h" | "hr" | "hour" | "hours" => 3600.0,
+            _ => return Err(hint()),
+        };
+        let number = number.trim().parse::<f64>().ok().filter(|number| *number >= 0.0);
+        seconds += number.ok_or_else(hint)? * scale;
+        rest = tail.trim_start();
+    }
+    let duration = Duration::try_from_secs_f64(seconds).ok();
+    duration.filter(|duration| !duration.is_zero() && *duration <= MAX_DURATION).ok_or_else(hint)
+}
+
+/// Task numbers such as `0,3-5`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TaskList(Vec<RangeInclusive<usize>>);
+
+impl TaskList {
+    /// The numbers in order, each once, given how many tasks there are.
+    pub fn indices(&self, count: usize) -> Result<Vec<usize>> {
+        for range in &self.0 {
+            check_task_index(*range.end(), count)?;
+        }
+        Ok((0..count).filter(|index| self.0.iter().any(|range| range.contains(index))).collect())
+    }
+}
+
+impl FromStr for TaskList {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<TaskList, String> {
+        let range = |part: &str| {
+            let (first, last) = part.split_once('-').unwrap_or((part, part));
+            let (first, last) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
+            (first <= last).then_some(first..=last)
+        };
+        let ranges = text.split(',').map(range).collect::<Option<_>>();
+        ranges.map(TaskList).ok_or_else(|| "expected task numbers such as 0,3-5".to_owned())
+    }
+}
+
+pub fn check_task_index(index: usize, count: usize) -> Result<()> {
+    match index < count {
+        true => Ok(()),
+        false => Err(Error::usage(format!(
+            "there is no task {index}: the input has {count}, numbered from 0 (see `tune tasks`)"
+        ))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_read_as_people_type_them() {
+        for text in ["90", "90s", " 90 S ", "1.5m", "1m30s", "1 min 30 sec", "90000ms"] {
+            assert_eq!(parse_duration(text), Ok(Duration::from_secs(90)), "{text}");
+        }
+        for text in ["", "0s", "-1s", "s", "1m30", "1x", "1e99", "nan", "9999999h", "1m-5s"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn task_lists_are_sorted_and_checked() {
+        let list: TaskList = "4, 0,3 - 5".parse().unwrap();
+        assert_eq!(list.indices(6).unwrap(), [0, 3, 4, 5]);
+        assert!(list.indices(5).unwrap_err().to_string().contains("no task 5"));
+        for text in ["", "5-3", "a", "1,,2", "-1"] {
+            assert!(text.parse::<TaskList>().is_err(), "{text}");
+        }
+    }
+}
