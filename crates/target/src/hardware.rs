@@ -9,6 +9,56 @@ pub enum Target {
     Gpu(Gpu),
 }
 
+impl Target {
+    pub fn cpu(&self) -> Option<&Cpu> {
+        match self {
+            Target::Cpu(cpu) => Some(cpu),
+            Target::Gpu(_) => None,
+        }
+    }
+
+    pub fn gpu(&self) -> Option<&Gpu> {
+        match self {
+            Target::Cpu(_) => None,
+            Target::Gpu(gpu) => Some(gpu),
+        }
+    }
+
+    /// Sets the kernels' thread count. A GPU target has none, and is unchanged.
+    pub fn with_threads(self, threads: usize) -> Target {
+        match self {
+            Target::Cpu(cpu) => Target::Cpu(Cpu { threads, ..cpu }),
+            gpu => gpu,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Architecture {
+    X86_64,
+    Aarch64,
+}
+
+impl Architecture {
+    /// The one that this program runs on.
+    pub const HOST: Architecture =
+        if cfg!(target_arch = "aarch64") { Architecture::Aarch64 } else { Architecture::X86_64 };
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Architecture::X86_64 => "x86_64",
+            Architecture::Aarch64 => "aarch64",
+        }
+    }
+
+    pub fn triple(self) -> &'static str {
+        match self {
+            Architecture::X86_64 => "x86_64-linux-gnu",
+            Architecture::Aarch64 => "aarch64-linux-gnu",
+        }
+    }
+}
+
 /// The widest vector instructions that a CPU has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -58,6 +108,27 @@ pub struct Cpu {
     pub l2_bytes: usize,
     /// Shared by all cores.
     pub l3_bytes: usize,
+}
+
+impl Cpu {
+    pub fn architecture(&self) -> Architecture {
+        if self.isa == Isa::Neon { Architecture::Aarch64 } else { Architecture::X86_64 }
+    }
+
+    /// The names of the features that are on, without their signs.
+    pub fn enabled_features(&self) -> impl Iterator<Item = &str> {
+        self.features.iter().filter_map(|feature| feature.strip_prefix('+'))
+    }
+
+    pub fn has_feature(&self, name: &str) -> bool {
+        self.enabled_features().any(|feature| feature == name)
+    }
+
+    /// Float32 operations a second over all threads, in billions, by the nominal clock.
+    pub fn peak_gigaflops(&self) -> f64 {
+        let lanes = self.isa.vector_bytes() / 4;
+        (2 * lanes * self.threads) as f64 * self.fma_per_cycle * self.gigahertz
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,5 +1,23 @@
 //! Targets: their tags and strings, hardware numbers and limits.
+//!
+//! ```
+//! use tune_target::Target;
+//!
+//! let xavier: Target = "nvidia/jetson-agx-xavier".parse()?;
+//! assert_eq!(xavier.gpu().map(|gpu| gpu.arch), Some(72));
+//! # Ok::<(), tune_target::TargetError>(())
+//! ```
 
+mod cpus;
+mod error;
+mod gpus;
 mod hardware;
+mod machine;
+mod print;
+mod spec;
 
-pub use hardware::{Cpu, Gpu, Isa, Target};
+pub use cpus::cpu_names;
+pub use error::TargetError;
+pub use hardware::{Architecture, Cpu, Gpu, Isa, Target};
+pub use machine::Machine;
+pub use spec::{TargetSpec, tags};

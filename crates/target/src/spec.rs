@@ -1,0 +1,290 @@
+//! Reading TVM's target strings and tags.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use crate::cpus::known_features;
+use crate::gpus::CARDS;
+use crate::{Architecture, Cpu, Gpu, Machine, Target, TargetError, cpu_names};
+
+const LONGEST_TEXT: usize = 4096;
+
+const CPU_TAGS: &[(&str, &str)] = &[
+    ("raspberry-pi/4b-aarch64", "llvm -mcpu=cortex-a72 -num-cores=4"),
+    ("raspberry-pi/5", "llvm -mcpu=cortex-a76 -num-cores=4"),
+    ("aws/cpu/c5.large", "llvm -mcpu=skylake-avx512 -num-cores=1"),
+    ("aws/cpu/c5.xlarge", "llvm -mcpu=skylake-avx512 -num-cores=2"),
+    ("aws/cpu/c5.2xlarge", "llvm -mcpu=skylake-avx512 -num-cores=4"),
+    ("aws/cpu/c5.4xlarge", "llvm -mcpu=skylake-avx512 -num-cores=8"),
+    ("aws/cpu/c5.9xlarge", "llvm -mcpu=skylake-avx512 -num-cores=18"),
+    ("aws/cpu/c5.12xlarge", "llvm -mcpu=cascadelake -num-cores=24"),
+    ("aws/cpu/c5.18xlarge", "llvm -mcpu=skylake-avx512 -num-cores=36"),
+    ("aws/cpu/c5.24xlarge", "llvm -mcpu=cascadelake -num-cores=48"),
+];
+
+/// TVM's options that change nothing here.
+const IGNORED_OPTIONS: &str = "keys device model tag libs link-params system-lib runtime executor \
+    unpacked-api interface-api mfloat-abi mabi opt-level cl-opt jit fast-math fast-math-nnan \
+    fast-math-ninf fast-math-nsz fast-math-arcp fast-math-contract fast-math-reassoc \
+    thread-warp-size vector-width";
+
+/// Every tag, as TVM spells it.
+pub fn tags() -> impl Iterator<Item = String> {
+    let gpus = CARDS.iter().map(|card| format!("nvidia/{}", card.names[0]));
+    gpus.chain(CPU_TAGS.iter().map(|(tag, _)| tag.to_string()))
+}
+
+/// A target as the user named it. What it leaves open comes from the measuring device.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TargetSpec(Kind);
+
+#[derive(Clone, Debug, PartialEq)]
+enum Kind {
+    Cpu(CpuSpec),
+    Gpu { named: Option<Box<Gpu>>, limits: [Option<usize>; 4], host: Option<CpuSpec> },
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct CpuSpec {
+    named: Option<Box<Cpu>>,
+    features: Vec<(String, bool)>,
+    threads: Option<usize>,
+}
+
+/// `llvm`: the device's own CPU.
+impl Default for TargetSpec {
+    fn default() -> TargetSpec {
+        TargetSpec(Kind::Cpu(CpuSpec::default()))
+    }
+}
+
+impl TargetSpec {
+    pub fn is_gpu(&self) -> bool {
+        matches!(self.0, Kind::Gpu { .. })
+    }
+
+    /// Whether this is a bare `llvm` or `cuda`, which name no hardware.
+    pub fn asks_device(&self) -> bool {
+        match &self.0 {
+            Kind::Cpu(cpu) => cpu.named.is_none(),
+            Kind::Gpu { named, .. } => named.is_none(),
+        }
+    }
+
+    /// Applies `--target-host`. A CPU target is its own host.
+    pub fn with_host(mut self, text: &str) -> Result<TargetSpec, TargetError> {
+        let Kind::Cpu(cpu) = text.parse::<TargetSpec>()?.0 else {
+            let cause = "a host is a CPU, such as `llvm -mcpu=carmel`".into();
+            return Err(TargetError::Invalid { text: text.into(), cause });
+        };
+        if let Kind::Gpu { host, .. } = &mut self.0 {
+            *host = Some(cpu);
+        }
+        Ok(self)
+    }
+
+    /// Fills in what was left open from `machine`, which need not be able to run the result.
+    pub fn resolve(&self, machine: &Machine) -> Result<Target, TargetError> {
+        match &self.0 {
+            Kind::Cpu(cpu) => Ok(Target::Cpu(cpu.resolve(&machine.cpu))),
+            Kind::Gpu { named, limits, host } => {
+                let gpu = named.as_deref().or(machine.gpu.as_ref());
+                let mut gpu = gpu.ok_or(TargetError::NoGpuToAsk)?.clone();
+                let [threads, shared, registers, l2] = *limits;
+                let lowered = |own: usize, asked: Option<usize>| own.min(asked.unwrap_or(own));
+                gpu.threads_per_block = lowered(gpu.threads_per_block, threads);
+                gpu.shared_bytes_per_block = lowered(gpu.shared_bytes_per_block, shared);
+                gpu.registers_per_block = lowered(gpu.registers_per_block, registers);
+                gpu.l2_bytes = l2.unwrap_or(gpu.l2_bytes);
+                gpu.host = host.as_ref().map(|host| host.resolve(&machine.cpu)).or(gpu.host);
+                Ok(Target::Gpu(gpu))
+            }
+        }
+    }
+}
+
+impl CpuSpec {
+    fn resolve(&self, device: &Cpu) -> Cpu {
+        let mut cpu = self.named.as_deref().unwrap_or(device).clone();
+        if cpu.architecture() == device.architecture() {
+            cpu.threads = device.threads;
+        }
+        cpu.threads = self.threads.unwrap_or(cpu.threads);
+        for (name, enabled) in &self.features {
+            // The rest, such as `+aes` and `+v8.2a`, add nothing that a kernel uses.
+            if known_features(cpu.architecture()).iter().any(|(known, _)| known == name) {
+                cpu.set_feature(name, *enabled);
+            }
+        }
+        cpu
+    }
+}
+
+/// Reads a target, with this machine as the device.
+impl FromStr for Target {
+    type Err = TargetError;
+
+    fn from_str(text: &str) -> Result<Target, TargetError> {
+        text.parse::<TargetSpec>()?.resolve(&Machine::host())
+    }
+}
+
+impl FromStr for TargetSpec {
+    type Err = TargetError;
+
+    fn from_str(text: &str) -> Result<TargetSpec, TargetError> {
+        let clean = text.trim_start_matches('\u{feff}').to_ascii_lowercase();
+        parse(&clean).map(TargetSpec).map_err(|cause| TargetError::Invalid {
+            text: text.trim().chars().take(200).collect(),
+            cause,
+        })
+    }
+}
+
+fn parse(text: &str) -> Result<Kind, String> {
+    if text.len() > LONGEST_TEXT {
+        return Err(format!("longer than {LONGEST_TEXT} bytes"));
+    }
+    let mut words = text.split_whitespace();
+    let first = words.next().ok_or("empty; try `llvm` or `nvidia/jetson-agx-xavier`")?;
+    let mut options = Options::default();
+    let alias = CPU_TAGS.iter().find(|(tag, _)| *tag == first).map(|(_, text)| *text);
+    options.read(words)?;
+    if let Some(alias) = alias {
+        let explicit = std::mem::take(&mut options.0);
+        options.read(alias.split(' ').skip(1))?;
+        options.0.extend(explicit);
+    }
+    let short = first.strip_prefix("nvidia/");
+    let card = CARDS.iter().find(|card| short.is_some_and(|name| card.names.contains(&name)));
+    let kind = match (first, card) {
+        ("cuda", _) => parse_gpu(None, &mut options)?,
+        (_, Some(card)) => parse_gpu(Some(card.gpu()), &mut options)?,
+        _ if first == "llvm" || alias.is_some() => Kind::Cpu(parse_cpu(&mut options)?),
+        _ => {
+            let known = tags().chain(["llvm".into(), "cuda".into()]);
+            return Err(format!("not `llvm`, `cuda` or a known tag{}", advice(first, known)));
+        }
+    };
+    let is_ignored = |name: &str| IGNORED_OPTIONS.split_whitespace().any(|known| known == name);
+    match options.0.keys().find(|name| !is_ignored(name)) {
+        Some(name) => Err(format!("`{first}` has no option `-{name}`")),
+        None => Ok(kind),
+    }
+}
+
+fn parse_cpu(options: &mut Options) -> Result<CpuSpec, String> {
+    let architecture = options.take("mtriple")?.map(architecture_of).transpose()?;
+    let candidates = match architecture {
+        Some(architecture) => vec![architecture],
+        None => vec![Architecture::HOST, Architecture::X86_64, Architecture::Aarch64],
+    };
+    let named = match options.take("mcpu")? {
+        Some("native") => None,
+        None => architecture.map(Cpu::generic),
+        Some(name) => {
+            let found = candidates.iter().find_map(|architecture| Cpu::named(*architecture, name));
+            Some(found.ok_or_else(|| {
+                let known = candidates.iter().copied().flat_map(cpu_names).map(String::from);
+                let kind = architecture.map_or(String::new(), |it| format!("{} ", it.name()));
+                format!("unknown {kind}processor `{name}`{}", advice(name, known))
+            })?)
+        }
+    };
+    let listed = options.take("mattr")?.into_iter().flat_map(|list| list.split(','));
+    let features = listed.map(|feature| match feature.split_at_checked(1) {
+        Some(("-", "neon")) => Err("AArch64 code always uses NEON".into()),
+        Some((sign @ ("+" | "-"), name)) if !name.is_empty() => Ok((name.into(), sign == "+")),
+        _ => Err(format!("the feature `{feature}` needs a sign and a name, as in `+avx2`")),
+    });
+    Ok(CpuSpec {
+        named: named.map(Box::new),
+        features: features.collect::<Result<_, String>>()?,
+        threads: options.number("num-cores", 1..=4096)?,
+    })
+}
+
+fn architecture_of(triple: &str) -> Result<Architecture, String> {
+    match triple.split('-').next() {
+        Some("x86_64") if triple.contains("linux") => Ok(Architecture::X86_64),
+        Some("aarch64" | "arm64") if triple.contains("linux") => Ok(Architecture::Aarch64),
+        _ => Err(format!("`{triple}` is not x86_64-linux-gnu or aarch64-linux-gnu")),
+    }
+}
+
+fn parse_gpu(tagged: Option<Gpu>, options: &mut Options) -> Result<Kind, String> {
+    let typical = |arch: &str| {
+        let digits = arch.strip_prefix("sm_").map(|rest| rest.trim_end_matches(['a', 'f']));
+        let number = digits.and_then(|digits| digits.parse().ok()).filter(|number| *number < 200);
+        let cause = || format!("`{arch}` is not an architecture from sm_53 on, such as `sm_72`");
+        number.and_then(Gpu::typical).ok_or_else(cause)
+    };
+    let asked = options.take("arch")?.or(options.take("mcpu")?).map(typical).transpose()?;
+    if let (Some(tagged), Some(asked)) = (&tagged, &asked)
+        && tagged.arch != asked.arch
+    {
+        return Err(format!("that GPU is sm_{}, not sm_{}", tagged.arch, asked.arch));
+    }
+    let threads = [
+        options.number("max-threads-per-block", 32..=1024)?,
+        options.number("max-num-threads", 32..=1024)?,
+    ];
+    let limits = [
+        threads.into_iter().flatten().min(),
+        options.number("max-shared-memory-per-block", 1024..=1 << 20)?,
+        options.number("registers-per-block", 8192..=1 << 20)?,
+        options.number("l2-cache-size-bytes", 1024..=1 << 32)?,
+    ];
+    Ok(Kind::Gpu { named: tagged.or(asked).map(Box::new), limits, host: None })
+}
+
+/// Each option that is still unread, by its name with `-` for `_`.
+#[derive(Default)]
+struct Options<'a>(BTreeMap<String, &'a str>);
+
+impl<'a> Options<'a> {
+    fn read(&mut self, words: impl Iterator<Item = &'a str>) -> Result<(), String> {
+        for word in words {
+            if !word.starts_with('-') {
+                return Err(format!("`{word}` is not an option; they look like `-name=value`"));
+            }
+            let (name, value) = word.split_once('=').unwrap_or((word, ""));
+            let name = name.trim_start_matches('-').replace('_', "-");
+            if self.0.insert(name.clone(), value.trim_matches(['\'', '"'])).is_some() {
+                return Err(format!("`-{name}` is given twice"));
+            }
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, name: &str) -> Result<Option<&'a str>, String> {
+        match self.0.remove(name) {
+            Some("") => Err(format!("`-{name}` needs a value, as in `-{name}=VALUE`")),
+            value => Ok(value),
+        }
+    }
+
+    fn number(
+        &mut self,
+        name: &str,
+        range: RangeInclusive<usize>,
+    ) -> Result<Option<usize>, String> {
+        let cause =
+            || format!("`-{name}` takes a number from {} to {}", range.start(), range.end());
+        let parse = |text: &str| text.parse().ok().filter(|n| range.contains(n)).ok_or_else(cause);
+        self.take(name)?.map(parse).transpose()
+    }
+}
+
+/// Suggests the known name that shares the most letter pairs with `typed`, if it shares most.
+fn advice(typed: &str, known: impl Iterator<Item = String>) -> String {
+    let pairs = || typed.as_bytes().windows(2);
+    let shared =
+        |name: &str| pairs().filter(|p| name.as_bytes().windows(2).any(|q| q == *p)).count();
+    let best = known.max_by_key(|name| (shared(name), std::cmp::Reverse(name.len())));
+    match best.filter(|name| 2 * shared(name) > pairs().len()) {
+        Some(name) => format!("; did you mean `{name}`? `tune targets` lists them"),
+        None => "; `tune targets` lists them".into(),
+    }
+}

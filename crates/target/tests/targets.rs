@@ -1,0 +1,100 @@
+use tune_target::{Architecture, Cpu, Gpu, Isa, Machine, Target, TargetSpec, cpu_names, tags};
+
+fn target(text: &str) -> Target {
+    text.parse().unwrap()
+}
+
+fn cpu(text: &str) -> Cpu {
+    target(text).cpu().unwrap().clone()
+}
+
+#[test]
+fn xavier_has_eight_multiprocessors_and_a_carmel_host() {
+    let xavier = target("nvidia/jetson-agx-xavier");
+    let gpu = xavier.gpu().unwrap();
+    let host = gpu.host.as_ref().unwrap();
+    assert_eq!((gpu.arch, gpu.multiprocessors), (72, 8));
+    assert_eq!(
+        (host.isa, host.dot_product, host.has_feature("fullfp16")),
+        (Isa::Neon, false, true)
+    );
+    assert_eq!(
+        xavier.tvm_host_string(),
+        "llvm -keys=arm_cpu,cpu -mcpu=carmel -mtriple=aarch64-linux-gnu -num-cores=8"
+    );
+    let spec = "nvidia/jetson-agx-xavier".parse::<TargetSpec>().unwrap().with_host("llvm").unwrap();
+    assert_eq!(spec.resolve(&Machine::host()).unwrap().gpu().unwrap().host, Some(Cpu::host()));
+}
+
+#[test]
+fn strings_from_tvm_logs_print_back_unchanged() {
+    for text in [
+        "llvm -keys=cpu -mcpu=skylake-avx512",
+        "llvm -keys=cpu -mcpu=core-avx2",
+        "cuda -keys=cuda,gpu -arch=sm_70 -max_num_threads=1024 -max_shared_memory_per_block=49152 \
+         -max_threads_per_block=1024 -registers_per_block=65536 -thread_warp_size=32",
+    ] {
+        assert_eq!(target(text).tvm_string(), text);
+    }
+    assert_eq!(target("llvm -keys=cpu -link-params=0 "), Target::Cpu(Cpu::host()));
+}
+
+#[test]
+fn every_known_target_parses_back_from_its_name() {
+    let processors = [Architecture::X86_64, Architecture::Aarch64].into_iter().flat_map(|it| {
+        cpu_names(it).map(move |name| format!("llvm -mtriple={} -mcpu={name}", it.triple()))
+    });
+    for text in tags().chain(processors).chain(["llvm -mcpu=znver4 -mattr=-avx512f".into()]) {
+        assert_eq!(target(&target(&text).to_string()), target(&text), "{text}");
+    }
+    assert_eq!(cpu(&Cpu::host().to_string()).isa, Cpu::host().isa);
+}
+
+#[test]
+fn features_choose_the_instructions() {
+    assert_eq!(cpu("llvm -mcpu=core-avx2").isa, Isa::Avx2);
+    assert_eq!(cpu("llvm -mcpu=x86-64 -mattr=+avx2,+fma,+f16c").isa, Isa::Avx2);
+    assert!(cpu("llvm -mcpu=cascadelake").dot_product);
+    let narrowed = cpu("llvm -mcpu=cascadelake -mattr=-avx512f");
+    assert_eq!((narrowed.isa, narrowed.has_feature("avx512vnni")), (Isa::Avx2, false));
+    assert!(cpu("llvm -mtriple=aarch64-linux-gnu -mattr=+v8.2a,+dotprod").dot_product);
+}
+
+#[test]
+fn case_and_spacing_do_not_matter() {
+    assert_eq!(target("\u{feff} CUDA\t-arch=SM_70\r\n"), target("nvidia/nvidia-v100"));
+}
+
+#[test]
+fn errors_name_the_cause() {
+    for (text, cause) in [
+        ("", "empty"),
+        ("opencl", "not `llvm`, `cuda` or a known tag"),
+        ("jetson-agx-xavir", "did you mean `nvidia/jetson-agx-xavier`"),
+        ("llvm -mcpu=skylake-avx51", "did you mean `skylake-avx512`"),
+        ("llvm -mcpu=carmel -mtriple=x86_64-linux-gnu", "unknown x86_64 processor"),
+        ("llvm -mtriple=riscv64-linux-gnu", "is not x86_64-linux-gnu"),
+        ("llvm -mcpu", "needs a value"),
+        ("llvm -arch=sm_70", "no option `-arch`"),
+        ("llvm -num-cores=0", "from 1 to"),
+        ("llvm -mattr=é", "needs a sign"),
+        ("cuda -arch=70", "such as `sm_72`"),
+        ("nvidia/nvidia-v100 -arch=sm_80", "is sm_70"),
+        ("cuda", "there is none"),
+    ] {
+        let error = text.parse::<Target>().unwrap_err().to_string();
+        assert!(error.contains(cause), "{text}: {error}");
+    }
+}
+
+#[test]
+fn a_device_that_differs_is_named() {
+    let machine = Machine { cpu: cpu("llvm -mcpu=haswell"), gpu: Gpu::typical(90) };
+    let error = |text| machine.check(&target(text)).unwrap_err().to_string();
+    assert!(error("nvidia/nvidia-v100").contains("an sm_90 GPU"));
+    assert!(error("llvm -mcpu=skylake-avx512").contains("(haswell) without avx512f"));
+    assert!(error("llvm -mcpu=carmel").contains("an x86_64 CPU"));
+    assert_eq!(machine.check(&target("llvm -mcpu=x86-64-v2")), Ok(()));
+    let asked = "cuda".parse::<TargetSpec>().unwrap().resolve(&machine).unwrap();
+    assert_eq!(asked.to_string(), "nvidia/nvidia-h100");
+}
