@@ -1,6 +1,11 @@
 //! libLLVM, NVRTC, the linker, the CUDA emulator and the runtime.
 
+mod cuda;
 #[allow(unsafe_code)]
 mod runtime;
 
+pub use cuda::{
+    Cubin, EmulatedModule, Emulator, EmulatorError, Fault, KernelUsage, Nvrtc, NvrtcError,
+    NvrtcVersion,
+};
 pub use runtime::{BoundCall, Kernel, Memory, Pool};

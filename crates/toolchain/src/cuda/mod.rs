@@ -1,0 +1,8 @@
+//! CUDA without a GPU: NVIDIA's run-time compiler, and an emulator for the text that it compiles.
+
+mod emulator;
+mod locate;
+mod nvrtc;
+
+pub use emulator::{EmulatedModule, Emulator, EmulatorError, Fault};
+pub use nvrtc::{Cubin, KernelUsage, Nvrtc, NvrtcError, NvrtcVersion};
