@@ -2,10 +2,16 @@
 
 mod cuda;
 #[allow(unsafe_code)]
+mod image;
+#[allow(unsafe_code)]
+mod llvm;
+#[allow(unsafe_code)]
 mod runtime;
 
 pub use cuda::{
     Cubin, EmulatedModule, Emulator, EmulatorError, Fault, KernelUsage, Nvrtc, NvrtcError,
     NvrtcVersion,
 };
+pub use image::{Image, ImageError};
+pub use llvm::{Llvm, LlvmError};
 pub use runtime::{BoundCall, Kernel, Memory, Pool};
