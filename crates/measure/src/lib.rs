@@ -1,1 +1,11 @@
 //! The worker and its devices, which check and time kernels.
+
+mod backend;
+mod identity;
+mod outcome;
+
+pub use backend::{
+    Argument, Backend, BackendKind, Caches, Compiled, Failure, Loaded, POISON, Setup,
+};
+pub use identity::Identity;
+pub use outcome::{Outcome, Timing};

@@ -1,0 +1,74 @@
+//! What a device says about itself.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::Read;
+
+use serde::{Deserialize, Serialize};
+use tune_target::{Architecture, Cpu, Machine};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    /// The name of the processor that runs the kernels, such as `Tesla V100-SXM2-16GB`.
+    pub name: String,
+    pub machine: Machine,
+    /// The CUDA driver's version: 11040 for 11.4.
+    pub driver_version: Option<u32>,
+    /// Settings that move timings, such as a Jetson's power mode.
+    pub settings: BTreeMap<String, String>,
+    /// An emulator checks answers and gives no times.
+    pub emulated: bool,
+    pub warnings: Vec<String>,
+}
+
+impl Identity {
+    /// This machine's CPU.
+    pub fn host() -> Identity {
+        let emulated = runs_under_emulator();
+        let name = match emulated {
+            true => format!("emulated {}", Architecture::HOST.name()),
+            false => Cpu::host_model(),
+        };
+        Identity {
+            name,
+            machine: Machine::host(),
+            driver_version: None,
+            settings: BTreeMap::new(),
+            emulated,
+            warnings: Vec::new(),
+        }
+    }
+
+    /// Why times from `other` cannot be ranked against this device's, if they cannot.
+    pub fn difference(&self, other: &Identity) -> Option<String> {
+        let same_hardware = match &self.machine.gpu {
+            Some(_) => self.machine.gpu == other.machine.gpu,
+            None => self.machine.cpu == other.machine.cpu,
+        };
+        let alike = same_hardware && self.name == other.name && self.settings == other.settings;
+        (!alike).then(|| format!("it is {}, and the run is on {}", other.summary(), self.summary()))
+    }
+
+    fn summary(&self) -> String {
+        let mut parts = vec![match &self.machine.gpu {
+            Some(gpu) => format!("{} SMs at {} GHz", gpu.multiprocessors, gpu.gigahertz),
+            None => self.machine.cpu.to_string(),
+        }];
+        parts.extend(self.settings.iter().map(|(name, value)| format!("{name} {value}")));
+        format!("{} ({})", self.name, parts.join(", "))
+    }
+}
+
+/// qemu-user disguises `/proc/self/exe`, but this path still leads to the emulator itself.
+fn runs_under_emulator() -> bool {
+    let processor_in_header = |path| {
+        let mut header = [0; 20];
+        fs::File::open(path).and_then(|mut file| file.read_exact(&mut header)).ok()?;
+        Some(u16::from_le_bytes([header[18], header[19]]))
+    };
+    let own = match Architecture::HOST {
+        Architecture::X86_64 => libc::EM_X86_64,
+        Architecture::Aarch64 => libc::EM_AARCH64,
+    };
+    processor_in_header("/proc/thread-self/exe").is_some_and(|found| found != own)
+}

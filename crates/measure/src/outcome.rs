@@ -1,0 +1,70 @@
+//! What became of a program on a device.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Outcome {
+    /// The answer was right.
+    Timed(Timing),
+    /// The answer was right, and no time was asked for or the device has none to give.
+    Checked,
+    /// It needs more of something than the device has.
+    OverLimit(String),
+    TimedOut,
+    /// Says where the answer differs, or what the program did that it must not.
+    Wrong(String),
+    Crashed(String),
+}
+
+impl Outcome {
+    pub fn seconds(&self) -> Option<f64> {
+        match self {
+            Outcome::Timed(timing) => Some(timing.seconds()),
+            _ => None,
+        }
+    }
+
+    pub fn is_right(&self) -> bool {
+        matches!(self, Outcome::Timed(_) | Outcome::Checked)
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Outcome::Timed(timing) => write!(f, "took {:.4} ms", timing.seconds() * 1e3),
+            Outcome::Checked => f.write_str("gave the right answer"),
+            Outcome::OverLimit(limit) => write!(f, "is over a limit: {limit}"),
+            Outcome::TimedOut => f.write_str("timed out"),
+            Outcome::Wrong(mismatch) => write!(f, "gave a wrong answer: {mismatch}"),
+            Outcome::Crashed(cause) => write!(f, "crashed: {cause}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Timing {
+    /// Seconds for one run, each the mean of `number` runs. There is at least one.
+    pub samples: Vec<f64>,
+    pub number: u32,
+}
+
+impl Timing {
+    /// The median, or the lower of the two middle samples, since noise only ever adds.
+    pub fn seconds(&self) -> f64 {
+        let mut sorted = self.samples.clone();
+        sorted.sort_by(f64::total_cmp);
+        sorted[(sorted.len() - 1) / 2]
+    }
+
+    pub fn fastest(&self) -> f64 {
+        self.samples.iter().copied().fold(f64::INFINITY, f64::min)
+    }
+
+    /// How far the median lies above the fastest sample, as a share of the latter.
+    pub fn spread(&self) -> f64 {
+        self.seconds() / self.fastest() - 1.0
+    }
+}
