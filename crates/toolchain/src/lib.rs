@@ -3,6 +3,7 @@
 mod cuda;
 #[allow(unsafe_code)]
 mod image;
+mod library;
 #[allow(unsafe_code)]
 mod llvm;
 #[allow(unsafe_code)]
@@ -13,5 +14,9 @@ pub use cuda::{
     NvrtcVersion,
 };
 pub use image::{Image, ImageError};
+pub use library::{
+    Backend, Description, Entry, Interface, Layer, LinkError, Linker, Place, Plan, PlannedCall,
+    Port, Workshop, Written, cpu_backend,
+};
 pub use llvm::{Llvm, LlvmError};
 pub use runtime::{BoundCall, Kernel, Memory, Pool};

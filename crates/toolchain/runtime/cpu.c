@@ -1,0 +1,194 @@
+/* The CPU back end of a library. Its tables are tune_launches and tune_features, with the constants
+ * TUNE_THREADS, TUNE_SCRATCH_BYTES, and, for the entry that needs most, TUNE_STAGING_BYTES and
+ * TUNE_INPUTS. */
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+/* A vector feature counts only if the system also saves its registers. */
+static int has_feature(const tune_feature *feature) {
+    unsigned words[5] = {0}, unused, saved = 0;
+    __get_cpuid_count(1, 0, &unused, &unused, &words[0], &unused);
+    __get_cpuid_count(7, 0, &unused, &words[1], &words[2], &words[3]);
+    __get_cpuid_count(7, 1, &words[4], &unused, &unused, &unused);
+    if (words[0] & bit_OSXSAVE) __asm__("xgetbv" : "=a"(saved), "=d"(unused) : "c"(0));
+    unsigned needed = !strncmp(feature->name, "avx512", 6) ? 0xe6
+                      : !strncmp(feature->name, "avx", 3)  ? 0x06
+                                                           : 0;
+    return (saved & needed) == needed && words[feature->word] >> feature->bit & 1;
+}
+#else
+#include <sys/auxv.h>
+
+static int has_feature(const tune_feature *feature) {
+    return getauxval(feature->word ? AT_HWCAP2 : AT_HWCAP) >> feature->bit & 1;
+}
+#endif
+
+struct tune_backend {
+    tune_pool *pool;
+    const char *weights;
+    char *arena;
+    /* Holds copies of the inputs that an output would overwrite. */
+    char *staging;
+    char *kept[TUNE_ENTRIES];
+    const void *inputs[TUNE_INPUTS + 1];
+    tune_call calls[TUNE_STEPS + 1];
+    void *buffers[TUNE_PLACES + 1];
+};
+
+/* A file is mapped in small pages, and streaming weights through those misses the TLB every 4 KiB.
+ * So handles share one copy of large weights in huge pages. */
+static pthread_mutex_t weights_lock = PTHREAD_MUTEX_INITIALIZER;
+static char *weights_copy;
+static int weights_users;
+
+static void copy_weights(void) {
+    for (size_t done = 0; done < TUNE_WEIGHT_BYTES; done += HUGE_PAGE_BYTES) {
+        size_t left = TUNE_WEIGHT_BYTES - done, bytes = left < HUGE_PAGE_BYTES ? left : HUGE_PAGE_BYTES;
+        memcpy(weights_copy + done, tune_weights + done, bytes);
+#ifdef TUNE_SHARED
+        /* The file's pages are read again if they are ever needed. */
+        size_t page = (size_t)sysconf(_SC_PAGESIZE), start = (uintptr_t)(tune_weights + done);
+        size_t first = round_up(start, page), end = (start + bytes) / page * page;
+        if (first < end) madvise((void *)first, end - first, MADV_DONTNEED);
+#endif
+    }
+}
+
+static const char *acquire_weights(void) {
+    pthread_mutex_lock(&weights_lock);
+    if (!weights_users++ && TUNE_WEIGHT_BYTES >= HUGE_PAGE_BYTES) {
+        weights_copy = tune_allocate(TUNE_WEIGHT_BYTES);
+        if (weights_copy) copy_weights();
+    }
+    const char *weights = weights_copy ? weights_copy : (const char *)tune_weights;
+    pthread_mutex_unlock(&weights_lock);
+    return weights;
+}
+
+static void release_weights(void) {
+    pthread_mutex_lock(&weights_lock);
+    if (!--weights_users) {
+        tune_release(weights_copy, TUNE_WEIGHT_BYTES);
+        weights_copy = NULL;
+    }
+    pthread_mutex_unlock(&weights_lock);
+}
+
+static void backend_close(tune_backend *backend) {
+    tune_pool_destroy(backend->pool);
+    for (int entry = 0; entry < TUNE_ENTRIES; entry++)
+        tune_release(backend->kept[entry], tune_entries[entry].kept_bytes);
+    tune_release(backend->staging, TUNE_STAGING_BYTES);
+    tune_release(backend->arena, TUNE_ARENA_BYTES);
+    release_weights();
+    free(backend);
+}
+
+static int acquire_resources(tune_backend *backend, int threads, char *error) {
+    backend->weights = acquire_weights();
+    backend->pool = tune_pool_create(threads);
+    if (!backend->pool) return TUNE_FAIL(error, "cannot start %d threads", threads);
+    backend->arena = tune_allocate(TUNE_ARENA_BYTES);
+    backend->staging = tune_allocate(TUNE_STAGING_BYTES);
+    if (!backend->arena || !backend->staging || tune_pool_reserve(backend->pool, TUNE_SCRATCH_BYTES))
+        return TUNE_FAIL(error, "out of memory");
+    return 0;
+}
+
+static int check_processor(char *error) {
+    for (const tune_feature *feature = tune_features; feature->name; feature++)
+        if (!has_feature(feature))
+            return TUNE_FAIL(error, "this CPU lacks %s, which the library was built to use",
+                             feature->name);
+    return 0;
+}
+
+static tune_backend *backend_open(int threads, char *error) {
+    if (check_processor(error)) return NULL;
+    tune_backend *backend = calloc(1, sizeof *backend);
+    if (!backend) {
+        (void)TUNE_FAIL(error, "out of memory");
+        return NULL;
+    }
+    for (size_t step = 0; step < TUNE_STEPS; step++) {
+        backend->calls[step] = tune_launches[step];
+        backend->calls[step].buffers = &backend->buffers[tune_steps[step].first_place];
+    }
+    if (!acquire_resources(backend, threads ? threads : TUNE_THREADS, error)) return backend;
+    backend_close(backend);
+    return NULL;
+}
+
+/* What the places of one entry refer to. */
+typedef struct {
+    char *regions[TUNE_INPUT];
+    const void *const *inputs;
+    void *const *outputs;
+} tune_frame;
+
+static void *address_of(const tune_frame *frame, tune_place place) {
+    if (place.region == TUNE_INPUT) return (void *)frame->inputs[place.at];
+    if (place.region == TUNE_OUTPUT) return frame->outputs[place.at];
+    return frame->regions[place.region] + place.at;
+}
+
+static void bind_steps(tune_backend *backend, const tune_frame *frame, size_t first, size_t end) {
+    for (size_t i = tune_steps[first].first_place; i < tune_steps[end].first_place; i++) {
+        void *address = address_of(frame, tune_places[i]);
+        /* Writing an unchanged address would take its line from the other threads' caches. */
+        if (backend->buffers[i] != address) backend->buffers[i] = address;
+    }
+}
+
+static int backend_prepare(tune_backend *backend, int index, const void *const *constants,
+                           char *error) {
+    const tune_entry *entry = &tune_entries[index];
+    if (!backend->kept[index]) backend->kept[index] = tune_allocate(entry->kept_bytes);
+    char *setup = backend->kept[index] ? tune_allocate(entry->setup_bytes) : NULL;
+    if (!setup) return TUNE_FAIL(error, "out of memory");
+    tune_frame frame = {{(char *)backend->weights, backend->arena, backend->kept[index], setup}, 0, 0};
+    for (uint32_t i = 0; i < entry->constants; i++)
+        memcpy(address_of(&frame, entry->constant_places[i]), constants[i], entry->constant_bytes[i]);
+    bind_steps(backend, &frame, entry->first_prepare, entry->first_run);
+    tune_pool_run(backend->pool, &backend->calls[entry->first_prepare],
+                  entry->first_run - entry->first_prepare);
+    tune_release(setup, entry->setup_bytes);
+    return 0;
+}
+
+static void stage_inputs(tune_backend *backend, const tune_entry *entry, const void *const *inputs,
+                         void *const *outputs) {
+    char *staging = backend->staging;
+    for (uint32_t i = 0; i < entry->inputs; i++) {
+        size_t bytes = entry->input_bytes[i];
+        int overwritten = 0;
+        for (uint32_t j = 0; j < entry->outputs; j++)
+            overwritten |= tune_overlap(inputs[i], bytes, outputs[j], entry->output_bytes[j]);
+        backend->inputs[i] = overwritten ? memcpy(staging, inputs[i], bytes) : inputs[i];
+        staging += round_up(bytes, 64);
+    }
+}
+
+static int backend_execute(tune_backend *backend, int index, const void *const *inputs,
+                       void *const *outputs, double *layer_seconds, char *error) {
+    (void)error;
+    const tune_entry *entry = &tune_entries[index];
+    stage_inputs(backend, entry, inputs, outputs);
+    tune_frame frame = {
+        {(char *)backend->weights, backend->arena, backend->kept[index]}, backend->inputs, outputs};
+    bind_steps(backend, &frame, entry->first_run, entry->end);
+    if (!layer_seconds) {
+        tune_pool_run(backend->pool, &backend->calls[entry->first_run], entry->end - entry->first_run);
+        return 0;
+    }
+    int64_t before = now_nanoseconds();
+    for (uint32_t step = entry->first_run; step < entry->end; step++) {
+        tune_pool_run(backend->pool, &backend->calls[step], 1);
+        int64_t after = now_nanoseconds();
+        layer_seconds[tune_steps[step].layer] += (double)(after - before) * 1e-9;
+        before = after;
+    }
+    return 0;
+}

@@ -1,0 +1,80 @@
+/* What every library does whatever it runs on: handles, checks of arguments, and errors. */
+
+typedef struct {
+    tune_backend *backend;
+    char prepared[TUNE_ENTRIES];
+    char error[TUNE_ERROR_BYTES];
+} tune_handle;
+
+static _Thread_local char creation_failure[TUNE_ERROR_BYTES];
+
+static void destroy_handle(tune_handle *handle) {
+    if (handle && handle->backend) backend_close(handle->backend);
+    free(handle);
+}
+
+static int open_handle(tune_handle *handle, int threads) {
+    if (!handle) return TUNE_FAIL(creation_failure, "out of memory");
+    if (threads < 0) return TUNE_FAIL(creation_failure, "the thread count is %d", threads);
+    handle->backend = backend_open(threads, creation_failure);
+    if (!handle->backend) return -1;
+    for (int entry = 0; entry < TUNE_ENTRIES; entry++) {
+        if (tune_entries[entry].constants) continue;
+        if (backend_prepare(handle->backend, entry, NULL, creation_failure)) return -1;
+        handle->prepared[entry] = 1;
+    }
+    return 0;
+}
+
+static tune_handle *create_handle(int threads) {
+    tune_handle *handle = calloc(1, sizeof *handle);
+    if (!open_handle(handle, threads)) return handle;
+    destroy_handle(handle);
+    return NULL;
+}
+
+static const char *last_error_of(const tune_handle *handle) {
+    return handle ? handle->error : creation_failure;
+}
+
+static int check_buffers(tune_handle *handle, const char *kind, const void *const *buffers,
+                         uint32_t count, const size_t *bytes) {
+    for (uint32_t i = 0; i < count; i++)
+        if (!buffers || (!buffers[i] && bytes[i]))
+            return TUNE_FAIL(handle->error, "%s %u is NULL", kind, i);
+    return 0;
+}
+
+static int set_handle_constants(tune_handle *handle, int index, const void *const *constants) {
+    const tune_entry *entry = &tune_entries[index];
+    if (!handle) return -1;
+    if (check_buffers(handle, "constant", constants, entry->constants, entry->constant_bytes))
+        return -1;
+    if (entry->constants)
+        handle->prepared[index] = !backend_prepare(handle->backend, index, constants, handle->error);
+    return handle->prepared[index] ? 0 : -1;
+}
+
+static int check_run_arguments(tune_handle *handle, int index, const void *const *inputs,
+                          void *const *outputs) {
+    const tune_entry *entry = &tune_entries[index];
+    const size_t *bytes = entry->output_bytes;
+    if (!handle) return -1;
+    if (!handle->prepared[index])
+        return TUNE_FAIL(handle->error, "the constants are not set: call set_constants first");
+    if (check_buffers(handle, "input", inputs, entry->inputs, entry->input_bytes) ||
+        check_buffers(handle, "output", (const void *const *)outputs, entry->outputs, bytes))
+        return -1;
+    for (uint32_t i = 0; i < entry->outputs; i++)
+        for (uint32_t j = 0; j < i; j++)
+            if (bytes[i] && bytes[j] && tune_overlap(outputs[i], bytes[i], outputs[j], bytes[j]))
+                return TUNE_FAIL(handle->error, "outputs %u and %u overlap", j, i);
+    return 0;
+}
+
+static int run_entry(tune_handle *handle, int index, const void *const *inputs, void *const *outputs,
+                    double *layer_seconds) {
+    if (check_run_arguments(handle, index, inputs, outputs)) return -1;
+    if (layer_seconds) memset(layer_seconds, 0, tune_entries[index].layers * sizeof(double));
+    return backend_execute(handle->backend, index, inputs, outputs, layer_seconds, handle->error);
+}

@@ -1,0 +1,178 @@
+//! Turns a plan, its kernels and its weights into a library and a header, with the C compiler.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::library::description::FORMAT;
+use crate::library::header::{identifier, print_header};
+use crate::library::tables::{DESCRIPTION_FILE, WEIGHTS_FILE, print_source};
+use crate::library::{Backend, Description, Plan};
+
+#[derive(Debug, thiserror::Error)]
+pub enum LinkError {
+    #[error("{}: a library's name ends in .so, or in .a for a static one", .0.display())]
+    Extension(PathBuf),
+    #[error("{}: cannot write the library: {cause}", path.display())]
+    Write { path: PathBuf, cause: io::Error },
+    #[error(
+        "cannot run `{}`: {cause}. Building needs a C compiler: install gcc, or name one with \
+         --cross-compiler", program.display()
+    )]
+    Missing { program: PathBuf, cause: io::Error },
+    #[error("`{}` failed:\n{said}", program.display())]
+    Failed { program: PathBuf, said: String },
+}
+
+/// The C compiler that links libraries.
+#[derive(Clone, Debug)]
+pub struct Linker {
+    pub compiler: PathBuf,
+    pub options: Vec<String>,
+}
+
+impl Default for Linker {
+    fn default() -> Linker {
+        Linker { compiler: "cc".into(), options: Vec::new() }
+    }
+}
+
+/// The files of a finished library.
+#[derive(Clone, Debug)]
+pub struct Written {
+    pub library: PathBuf,
+    pub header: PathBuf,
+}
+
+/// A library in the making. Its files lie in a folder beside the output, so the output appears
+/// whole or not at all, and programs that have the old one loaded keep running.
+#[derive(Debug)]
+pub struct Workshop {
+    linker: Linker,
+    output: PathBuf,
+    name: String,
+    shared: bool,
+    folder: TempDir,
+    weights: File,
+}
+
+impl Workshop {
+    /// Fails at once if the output cannot be written or the compiler cannot be run.
+    pub fn open(output: &Path, linker: &Linker) -> Result<Workshop, LinkError> {
+        let shared = match output.extension().and_then(OsStr::to_str) {
+            Some("so") => true,
+            Some("a") => false,
+            _ => return Err(LinkError::Extension(output.into())),
+        };
+        let unwritable = |cause| LinkError::Write { path: output.into(), cause };
+        let parent = std::path::absolute(output).map_err(unwritable)?.with_file_name("");
+        fs::create_dir_all(&parent).map_err(unwritable)?;
+        let folder = TempDir::with_prefix_in(".tune-build-", parent).map_err(unwritable)?;
+        let weights = File::create(folder.path().join(WEIGHTS_FILE)).map_err(unwritable)?;
+        let mut linker = linker.clone();
+        if linker.compiler.components().count() > 1 {
+            linker.compiler = std::path::absolute(&linker.compiler).map_err(unwritable)?;
+        }
+        let name = identifier(&output.file_stem().unwrap_or_default().to_string_lossy());
+        let workshop = Workshop { linker, output: output.into(), name, shared, folder, weights };
+        workshop.run(workshop.compiler().arg("--version"))?;
+        Ok(workshop)
+    }
+
+    /// The C identifier that the output's name gives.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Stores the bytes of a [`crate::Place::Weights`].
+    pub fn write_weights(&self, offset: usize, bytes: &[u8]) -> Result<(), LinkError> {
+        self.weights.write_all_at(bytes, offset as u64).map_err(|cause| self.unwritable(cause))
+    }
+
+    pub fn link(self, plan: &Plan, backend: &Backend) -> Result<Written, LinkError> {
+        self.write_sources(plan, backend).map_err(|cause| self.unwritable(cause))?;
+        let mut compile = self.compiler();
+        compile.args(["-std=gnu11", "-O2", "-fPIC", "-fvisibility=hidden", "-c", "library.c"]);
+        self.run(compile.args(self.shared.then_some("-DTUNE_SHARED")))?;
+
+        let names = backend.files.iter().map(|(name, _)| name.as_str());
+        let objects = ["library.o"].into_iter().chain(names.filter(|name| name.ends_with(".o")));
+        if self.shared {
+            self.run(self.compiler().args(objects).args(self.shared_flags(backend)))?;
+        } else {
+            let archiver = self.run(self.compiler().arg("-print-prog-name=ar"))?;
+            self.run(Command::new(archiver.trim()).args(["rcsD", "linked"]).args(objects))?;
+        }
+
+        let header = self.output.with_file_name(format!("{}.h", self.name));
+        for (made, path) in [("header.h", &header), ("linked", &self.output)] {
+            fs::rename(self.folder.path().join(made), path)
+                .map_err(|cause| LinkError::Write { path: path.clone(), cause })?;
+        }
+        Ok(Written { library: self.output, header })
+    }
+
+    fn write_sources(&self, plan: &Plan, backend: &Backend) -> io::Result<()> {
+        let write = |name: &str, bytes: &[u8]| fs::write(self.folder.path().join(name), bytes);
+        let description = Description {
+            format: FORMAT,
+            name: plan.name.clone(),
+            target: plan.target.clone(),
+            threads: plan.threads,
+            entries: plan.entries.iter().map(|entry| entry.interface.clone()).collect(),
+        };
+        let weight_bytes = self.weights.metadata()?.len() as usize;
+        write(DESCRIPTION_FILE, &serde_json::to_vec(&description)?)?;
+        write("library.c", print_source(plan, backend, weight_bytes).as_bytes())?;
+        write("header.h", print_header(plan, backend).as_bytes())?;
+        backend.files.iter().try_for_each(|(name, bytes)| write(name, bytes))
+    }
+
+    fn shared_flags(&self, backend: &Backend) -> Vec<OsString> {
+        let mut soname = OsString::from("-soname=");
+        soname.push(self.output.file_name().unwrap_or_default());
+        let mut flags = vec!["-Xlinker".into(), soname];
+        let fixed = "-shared -o linked -Wl,-z,defs,-z,noexecstack,--build-id=none,--as-needed";
+        flags.extend(fixed.split(' ').map(OsString::from));
+        flags.extend(backend.link_flags.iter().map(OsString::from));
+        // Before 2.34, glibc keeps threads and dlopen in these. Later ones keep the files, empty.
+        for library in ["libpthread.so.0", "libdl.so.2"] {
+            let found = self.run(self.compiler().arg(format!("-print-file-name={library}")));
+            if let Some(path) = found.ok().filter(|path| path.starts_with('/')) {
+                flags.extend(["-Wl,--no-as-needed".into(), path.trim().into()]);
+            }
+        }
+        flags
+    }
+
+    fn compiler(&self) -> Command {
+        let mut command = Command::new(&self.linker.compiler);
+        command.args(&self.linker.options);
+        command
+    }
+
+    /// Files are named relative to the folder, so its random name stays out of the library.
+    fn run(&self, command: &mut Command) -> Result<String, LinkError> {
+        let program = PathBuf::from(command.get_program());
+        match command.current_dir(self.folder.path()).output() {
+            Err(cause) => Err(LinkError::Missing { program, cause }),
+            Ok(output) if output.status.success() => {
+                Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+            }
+            Ok(output) => {
+                let said = String::from_utf8_lossy(&output.stderr);
+                let said = said.lines().take(12).collect::<Vec<_>>().join("\n");
+                Err(LinkError::Failed { program, said })
+            }
+        }
+    }
+
+    fn unwritable(&self, cause: io::Error) -> LinkError {
+        LinkError::Write { path: self.output.clone(), cause }
+    }
+}

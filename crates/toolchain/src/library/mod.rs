@@ -1,0 +1,13 @@
+//! Libraries: a plan of buffers and calls, printed as C tables and linked with kernels.
+
+mod cpu;
+mod description;
+mod header;
+mod link;
+mod plan;
+mod tables;
+
+pub use cpu::cpu_backend;
+pub use description::{Description, Interface, Layer, Port};
+pub use link::{LinkError, Linker, Workshop, Written};
+pub use plan::{Backend, Entry, Place, Plan, PlannedCall};

@@ -1,0 +1,80 @@
+//! Where a library's buffers lie, and the calls that it makes, on any kind of device.
+
+use tune_codegen::Launch;
+
+use crate::library::Interface;
+
+/// Where a buffer lies. Offsets are in bytes, and are multiples of 64.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// In the data that the library holds.
+    Weights(usize),
+    /// In memory that lasts for one run.
+    Arena(usize),
+    /// In memory that the prepare calls fill, and that lasts as long as the handle.
+    Kept(usize),
+    /// In memory that is freed after the prepare calls.
+    Setup(usize),
+    /// The caller's buffer at this position.
+    Input(usize),
+    Output(usize),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PlannedCall {
+    /// Which of the library's pieces of compiled code has the kernel.
+    pub module: usize,
+    /// Unique in the whole library.
+    pub symbol: String,
+    pub buffers: Vec<Place>,
+    pub launch: Launch,
+    /// A position in [`Interface::layers`].
+    pub layer: usize,
+}
+
+/// A network or a task that a library runs.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Entry {
+    pub interface: Interface,
+    /// Where each of [`Interface::constants`] is copied: a [`Place::Kept`] or a [`Place::Setup`].
+    pub constants: Vec<Place>,
+    /// Runs when the constants are set or, if there are none, when the handle is made.
+    pub prepare: Vec<PlannedCall>,
+    pub run: Vec<PlannedCall>,
+    pub arena_bytes: usize,
+    pub kept_bytes: usize,
+    pub setup_bytes: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    /// The C identifier that starts every exported name.
+    pub name: String,
+    /// The target, as the user would write it.
+    pub target: String,
+    /// How many threads `create(0)` uses; 0 on a GPU.
+    pub threads: usize,
+    pub entries: Vec<Entry>,
+}
+
+impl Plan {
+    /// Every call, in the order of the C table `tune_steps`.
+    pub fn calls(&self) -> impl Iterator<Item = &PlannedCall> {
+        self.entries.iter().flat_map(|entry| entry.prepare.iter().chain(&entry.run))
+    }
+}
+
+/// The part of a library that depends on the kind of device.
+#[derive(Clone, Debug, Default)]
+pub struct Backend {
+    /// C that defines the functions which `runtime/library.h` declares.
+    pub source: String,
+    /// More exported functions, in C. They come last, and may use `runtime/library.c`.
+    pub exports: String,
+    /// What the header says of those functions.
+    pub declarations: String,
+    /// Files by name. Those ending in `.o` are linked, and `source` may `.incbin` the others.
+    pub files: Vec<(String, Vec<u8>)>,
+    /// What to link with, such as `-ldl`.
+    pub link_flags: Vec<String>,
+}

@@ -1,0 +1,142 @@
+//! A plan as one C translation unit. Users' text never reaches it.
+
+use crate::library::description::SECTION;
+use crate::library::{Backend, Entry, Place, Plan, Port};
+
+pub(super) const WEIGHTS_FILE: &str = "weights.bin";
+pub(super) const DESCRIPTION_FILE: &str = "description.json";
+
+pub(super) fn print_source(plan: &Plan, backend: &Backend, weight_bytes: usize) -> String {
+    [
+        include_str!("../../runtime/library.h"),
+        &data(&plan.name),
+        &tables(plan, weight_bytes),
+        &backend.source,
+        include_str!("../../runtime/library.c"),
+        &exports(plan),
+        &backend.exports,
+    ]
+    .join("\n")
+}
+
+/// The weights follow `.bss` on x86-64, so that gigabytes of them leave the rest within reach of
+/// 32-bit offsets.
+fn data(name: &str) -> String {
+    format!(
+        r#"#ifdef __x86_64__
+#define TUNE_WEIGHTS_SECTION ".lrodata"
+#else
+#define TUNE_WEIGHTS_SECTION ".rodata"
+#endif
+__asm__(".pushsection " TUNE_WEIGHTS_SECTION ",\"a\"\n.balign 64\n"
+        "{name}_weights:\n.incbin \"{WEIGHTS_FILE}\"\n.zero 64\n.popsection\n"
+        ".pushsection {SECTION},\"a\"\n.incbin \"{DESCRIPTION_FILE}\"\n.popsection");
+extern TUNE_HIDDEN const unsigned char tune_weights[] __asm__("{name}_weights");
+"#
+    )
+}
+
+fn place(place: &Place) -> String {
+    let (region, at) = match place {
+        Place::Weights(at) => ("WEIGHTS", at),
+        Place::Arena(at) => ("ARENA", at),
+        Place::Kept(at) => ("KEPT", at),
+        Place::Setup(at) => ("SETUP", at),
+        Place::Input(at) => ("INPUT", at),
+        Place::Output(at) => ("OUTPUT", at),
+    };
+    format!("{{TUNE_{region}, {at}}}, ")
+}
+
+/// Each list ends with a spare element, since C has no empty arrays. The spare step marks the end
+/// of the places.
+fn tables(plan: &Plan, weight_bytes: usize) -> String {
+    let (mut places, mut steps, mut place_count) = (String::new(), String::new(), 0);
+    for call in plan.calls() {
+        steps += &format!("    {{{place_count}, {}, {}}},\n", call.buffers.len(), call.layer);
+        places += &format!("    {}\n", call.buffers.iter().map(place).collect::<String>());
+        place_count += call.buffers.len();
+    }
+    let (mut entries, mut step_count) = (String::new(), 0);
+    for entry in &plan.entries {
+        entries += &entry_row(entry, step_count);
+        step_count += entry.prepare.len() + entry.run.len();
+    }
+    let arena_bytes = plan.entries.iter().map(|entry| entry.arena_bytes).max().unwrap_or(0);
+    format!(
+        "#define TUNE_PLACES {place_count}\n\
+         #define TUNE_STEPS {step_count}\n\
+         #define TUNE_ENTRIES {}\n\
+         #define TUNE_WEIGHT_BYTES ((size_t){weight_bytes})\n\
+         #define TUNE_ARENA_BYTES ((size_t){arena_bytes})\n\
+         static const tune_place tune_places[] = {{\n{places}    {{0, 0}}}};\n\
+         static const tune_step tune_steps[] = {{\n{steps}    {{{place_count}, 0, 0}}}};\n\
+         static const tune_entry tune_entries[] = {{\n{entries}}};\n",
+        plan.entries.len()
+    )
+}
+
+fn entry_row(entry: &Entry, first_prepare: usize) -> String {
+    let interface = &entry.interface;
+    let ports = [&interface.inputs, &interface.outputs, &interface.constants];
+    let sizes = |ports: &Vec<Port>| {
+        let sizes: String = ports.iter().map(|port| format!("{}, ", port.bytes())).collect();
+        format!("(const size_t[]){{{sizes}0}}")
+    };
+    let first_run = first_prepare + entry.prepare.len();
+    format!(
+        "    {{{first_prepare}, {first_run}, {}, {}, {}, {}, (const tune_place[]){{{}{{0, 0}}}}, {}, {}}},\n",
+        first_run + entry.run.len(),
+        ports.map(|ports| ports.len().to_string()).join(", "),
+        interface.layers.len(),
+        ports.map(sizes).join(", "),
+        entry.constants.iter().map(place).collect::<String>(),
+        entry.kept_bytes,
+        entry.setup_bytes,
+    )
+}
+
+/// The functions get their public names from the assembler, where no name of a library can clash
+/// with one in the runtime.
+fn exports(plan: &Plan) -> String {
+    let export = |returns: &str, symbol: String, parameters: &str, body: String| {
+        let head = format!("TUNE_EXPORT {returns} exported_{symbol}({parameters})");
+        format!("{head} __asm__(\"{symbol}\");\n{head} {{ {body}; }}\n")
+    };
+    let name = &plan.name;
+    let mut functions = vec![
+        export("void *", format!("{name}_create"), "int n", "return create_handle(n)".into()),
+        export("void", format!("{name}_destroy"), "void *h", "destroy_handle(h)".into()),
+        export(
+            "const char *",
+            format!("{name}_error"),
+            "void *h",
+            "return last_error_of(h)".into(),
+        ),
+    ];
+    for (index, entry) in plan.entries.iter().enumerate() {
+        let prefix = &entry.interface.prefix;
+        let buffers = "void *h, const void *const *in, void *const *out";
+        functions.extend([
+            export(
+                "int",
+                format!("{prefix}_set_constants"),
+                "void *h, const void *const *constants",
+                format!("return set_handle_constants(h, {index}, constants)"),
+            ),
+            export(
+                "int",
+                format!("{prefix}_run"),
+                buffers,
+                format!("return run_entry(h, {index}, in, out, NULL)"),
+            ),
+            export(
+                "int",
+                format!("{prefix}_profile"),
+                &format!("{buffers}, double *seconds"),
+                format!("return run_entry(h, {index}, in, out, seconds)"),
+            ),
+        ]);
+    }
+    functions.concat()
+}
