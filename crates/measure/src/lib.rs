@@ -9,3 +9,9 @@ pub use backend::{
 };
 pub use identity::Identity;
 pub use outcome::{Outcome, Timing};
+#[allow(unsafe_code)]
+mod library;
+
+pub use library::{
+    Bench, BenchOptions, EntryTimes, LibraryJob, LibraryReport, LoadedLibrary, Times,
+};

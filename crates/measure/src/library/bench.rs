@@ -1,0 +1,195 @@
+//! Timing libraries in short turns, so that a change in the machine's speed reaches all alike.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+use tune_ir::{Array, DType};
+use tune_target::Cpu;
+use tune_toolchain::{Interface, Port};
+
+use crate::library::loaded::{BoundEntry, LoadedLibrary};
+use crate::library::peak::Peak;
+
+const TURN_SECONDS: f64 = 0.04;
+const FEWEST_TURNS: usize = 5;
+/// Longer than the threads of whatever ran before take to fall asleep.
+const WARM_UP_SECONDS: f64 = 0.005;
+/// Shorter runs are timed several at a time, or the clock would be what is measured.
+const SHORTEST_SAMPLE_SECONDS: f64 = 10e-6;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BenchOptions {
+    /// The entry points to time, one after another.
+    pub tasks: Vec<Option<usize>>,
+    /// With 0, those that the first library was built for.
+    pub threads: usize,
+    /// For each library, over all its entry points.
+    pub seconds: f64,
+    /// Also times the first library's layers.
+    pub profile: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Times {
+    pub median_ms: f64,
+    pub min_ms: f64,
+    pub p90_ms: f64,
+    pub runs: usize,
+    /// The median of each turn.
+    pub turn_ms: Vec<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EntryTimes {
+    /// In the order of the libraries.
+    pub libraries: Vec<Times>,
+    /// The median of each layer, if a profile was asked for.
+    pub layer_ms: Vec<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bench {
+    /// The processor's model.
+    pub machine: String,
+    /// 0 on a GPU.
+    pub threads: usize,
+    /// The speed of bare multiply-adds on those threads, sampled between the turns.
+    pub peak_gflops: Option<f64>,
+    /// In the order of [`BenchOptions::tasks`].
+    pub entries: Vec<EntryTimes>,
+}
+
+pub(super) fn bench(
+    paths: &[PathBuf],
+    data: &[Vec<u8>],
+    options: &BenchOptions,
+) -> Result<Bench, String> {
+    let mut libraries = vec![LoadedLibrary::open(&paths[0], options.threads)?];
+    let description = libraries[0].description().clone();
+    let on_cpu = description.threads > 0;
+    let threads = if on_cpu && options.threads > 0 { options.threads } else { description.threads };
+    for path in &paths[1..] {
+        libraries.push(LoadedLibrary::open(path, threads)?);
+    }
+    let mut gauge = on_cpu.then(|| Peak::new(threads)).transpose()?;
+    let (mut entries, mut peaks) = (Vec::new(), Vec::new());
+    let seconds = options.seconds / options.tasks.len() as f64;
+    for task in &options.tasks {
+        let made_up = data.is_empty().then(|| {
+            description.entry(*task).map(|entry| example_data(&description.entries[entry]))
+        });
+        let made_up = made_up.transpose()?;
+        let bound = libraries.iter_mut().map(|l| l.bind(*task, made_up.as_deref().unwrap_or(data)));
+        let mut bound = bound.collect::<Result<Vec<_>, _>>()?;
+        let libraries = take_turns(&mut bound, seconds, |run_seconds| {
+            let Some(gauge) = &mut gauge else { return };
+            // Samples as long as a run are as likely as a run to be interrupted.
+            gauge.sample(WARM_UP_SECONDS / 2.0);
+            let start = Instant::now();
+            while start.elapsed().as_secs_f64() < TURN_SECONDS / 4.0 {
+                peaks.push(gauge.sample(run_seconds.min(TURN_SECONDS / 2.0)));
+            }
+        })?;
+        let layer_ms = if options.profile { profile(&mut bound[0], seconds)? } else { Vec::new() };
+        entries.push(EntryTimes { libraries, layer_ms });
+    }
+    let peak_gflops = (!peaks.is_empty()).then(|| quantile(&mut peaks, 0.5));
+    Ok(Bench { machine: Cpu::host_model(), threads, peak_gflops, entries })
+}
+
+/// After each round, calls `between` with the seconds of a run.
+fn take_turns(
+    entries: &mut [BoundEntry<'_>],
+    seconds: f64,
+    mut between: impl FnMut(f64),
+) -> Result<Vec<Times>, String> {
+    let turn_seconds = TURN_SECONDS.min(seconds / FEWEST_TURNS as f64);
+    let mut turns: Vec<Vec<Turn>> = entries.iter().map(|_| Vec::new()).collect();
+    while turns[0].len() < FEWEST_TURNS
+        || turns[0].iter().map(|turn| turn.seconds).sum::<f64>() < seconds
+    {
+        for (entry, turns) in entries.iter_mut().zip(&mut turns) {
+            turns.push(take_turn(entry, turn_seconds, turns.last())?);
+        }
+        between(turns[0][turns[0].len() - 1].samples_ms[0] / 1e3);
+    }
+    Ok(turns.into_iter().map(summarise).collect())
+}
+
+struct Turn {
+    samples_ms: Vec<f64>,
+    runs: usize,
+    seconds: f64,
+}
+
+fn take_turn(
+    entry: &mut BoundEntry<'_>,
+    seconds: f64,
+    last: Option<&Turn>,
+) -> Result<Turn, String> {
+    let (start, mut warm_runs) = (Instant::now(), 0.0);
+    // A long run warms the caches for itself, once its pages have been touched.
+    let is_long = last.is_some_and(|turn| turn.samples_ms[0] / 1e3 > 10.0 * TURN_SECONDS);
+    while !is_long && (warm_runs == 0.0 || start.elapsed().as_secs_f64() < WARM_UP_SECONDS) {
+        entry.run()?;
+        warm_runs += 1.0;
+    }
+    let batch = 1 + (SHORTEST_SAMPLE_SECONDS * warm_runs / WARM_UP_SECONDS) as usize;
+    let mut turn = Turn { samples_ms: Vec::new(), runs: 0, seconds: 0.0 };
+    while turn.runs == 0 || turn.seconds < seconds {
+        let start = Instant::now();
+        (0..batch).try_for_each(|_| entry.run())?;
+        let elapsed = start.elapsed().as_secs_f64();
+        turn.samples_ms.push(elapsed * 1e3 / batch as f64);
+        turn.runs += batch;
+        turn.seconds += elapsed;
+    }
+    Ok(turn)
+}
+
+fn summarise(mut turns: Vec<Turn>) -> Times {
+    let mut all: Vec<f64> = turns.iter().flat_map(|turn| &turn.samples_ms).copied().collect();
+    Times {
+        median_ms: quantile(&mut all, 0.5),
+        min_ms: quantile(&mut all, 0.0),
+        p90_ms: quantile(&mut all, 0.9),
+        runs: turns.iter().map(|turn| turn.runs).sum(),
+        turn_ms: turns.iter_mut().map(|turn| quantile(&mut turn.samples_ms, 0.5)).collect(),
+    }
+}
+
+fn profile(entry: &mut BoundEntry<'_>, seconds: f64) -> Result<Vec<f64>, String> {
+    const MOST_RUNS: usize = 1000;
+    let (start, mut runs) = (Instant::now(), Vec::new());
+    while runs.len() < FEWEST_TURNS
+        || (runs.len() < MOST_RUNS && start.elapsed().as_secs_f64() < seconds)
+    {
+        runs.push(entry.profile()?);
+    }
+    let median_ms = |layer: usize| {
+        quantile(&mut runs.iter().map(|run| run[layer] * 1e3).collect::<Vec<_>>(), 0.5)
+    };
+    Ok((0..runs[0].len()).map(median_ms).collect())
+}
+
+fn quantile(values: &mut [f64], share: f64) -> f64 {
+    let index = ((values.len() - 1) as f64 * share).round() as usize;
+    *values.select_nth_unstable_by(index, f64::total_cmp).1
+}
+
+/// Floats in -1..1 and small positive integers, the same every time.
+fn example_data(interface: &Interface) -> Vec<Vec<u8>> {
+    let fill = |port: &Port| {
+        let values = (0..port.bytes() / port.dtype.bytes()).map(|index| {
+            let unit = f64::from((index as u32 + 1).wrapping_mul(0x9e37_79b9)) / 2f64.powi(32);
+            match port.dtype {
+                DType::Bool => unit.round(),
+                dtype if dtype.is_float() => 2.0 * unit - 1.0,
+                _ => 1.0 + 99.0 * unit,
+            }
+        });
+        Array::from_f64(port.dtype, &port.shape, values).data.into()
+    };
+    interface.inputs.iter().chain(&interface.constants).map(fill).collect()
+}

@@ -1,0 +1,168 @@
+//! A built library, loaded into this process.
+
+use std::error::Error;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::path::Path;
+use std::ptr::null_mut;
+
+use libloading::Library;
+use tune_toolchain::{Description, Memory, Port};
+
+type Handle = *mut c_void;
+type Buffers = *const *mut c_void;
+type Create = unsafe extern "C" fn(c_int) -> Handle;
+type Destroy = unsafe extern "C" fn(Handle);
+type LastError = unsafe extern "C" fn(Handle) -> *const c_char;
+type SetConstants = unsafe extern "C" fn(Handle, Buffers) -> c_int;
+type Run = unsafe extern "C" fn(Handle, Buffers, Buffers) -> c_int;
+type Profile = unsafe extern "C" fn(Handle, Buffers, Buffers, *mut f64) -> c_int;
+
+/// A library with one handle. Loading runs its code, so it is trusted as any program is.
+pub struct LoadedLibrary {
+    description: Description,
+    handle: Handle,
+    destroy: Destroy,
+    last_error: LastError,
+    library: Library,
+}
+
+/// The type `F` must be the one that the header gives the function.
+unsafe fn function<F: Copy>(library: &Library, prefix: &str, name: &str) -> Result<F, String> {
+    // SAFETY: the caller names the right type.
+    let symbol = unsafe { library.get::<F>(format!("{prefix}_{name}").as_str()) };
+    symbol.map(|symbol| *symbol).map_err(|_| format!("the library lacks {prefix}_{name}"))
+}
+
+impl LoadedLibrary {
+    /// With 0 threads, it uses those that it was built for.
+    pub fn open(path: &Path, threads: usize) -> Result<LoadedLibrary, String> {
+        let description = Description::read(path)?;
+        // A bare file name would be looked for in the system's folders.
+        let path = std::path::absolute(path).map_err(|error| error.to_string())?;
+        // SAFETY: the description shows that `tune build` made it, with these functions.
+        let loaded = unsafe {
+            let library = Library::new(&path).map_err(|error| {
+                format!(
+                    "a library for `{}` does not load on this machine ({}); name a device that \
+                     suits it with --device",
+                    description.target,
+                    error.source().unwrap_or(&error)
+                )
+            })?;
+            let create: Create = function(&library, &description.name, "create")?;
+            LoadedLibrary {
+                destroy: function(&library, &description.name, "destroy")?,
+                last_error: function(&library, &description.name, "error")?,
+                handle: create(c_int::try_from(threads).unwrap_or(-1)),
+                description,
+                library,
+            }
+        };
+        loaded.check(c_int::from(loaded.handle.is_null()))?;
+        Ok(loaded)
+    }
+
+    pub fn description(&self) -> &Description {
+        &self.description
+    }
+
+    /// Readies an entry point. `data` holds its inputs and then its constants.
+    pub fn bind(
+        &mut self,
+        task: Option<usize>,
+        data: &[impl AsRef<[u8]>],
+    ) -> Result<BoundEntry<'_>, String> {
+        let entry = &self.description.entries[self.description.entry(task)?];
+        let sizes = entry.inputs.iter().chain(&entry.constants).map(Port::bytes);
+        if !sizes.eq(data.iter().map(|bytes| bytes.as_ref().len())) {
+            return Err("the data does not fit the library's inputs and constants".into());
+        }
+        let (inputs, constants) = data.split_at(entry.inputs.len());
+        let constants = Arguments::holding(constants)?;
+        // SAFETY: the types are the header's, and the constants have the sizes that it lists.
+        unsafe {
+            let set: SetConstants = function(&self.library, &entry.prefix, "set_constants")?;
+            self.check(set(self.handle, constants.addresses.as_ptr()))?;
+            Ok(BoundEntry {
+                run: function(&self.library, &entry.prefix, "run")?,
+                profile: function(&self.library, &entry.prefix, "profile")?,
+                inputs: Arguments::holding(inputs)?,
+                outputs: Arguments::zeroed(entry.outputs.iter().map(Port::bytes))?,
+                layers: entry.layers.len(),
+                library: self,
+            })
+        }
+    }
+
+    fn check(&self, status: c_int) -> Result<(), String> {
+        match status {
+            0 => Ok(()),
+            // SAFETY: it returns a C string for any handle, and for null.
+            _ => Err(unsafe { CStr::from_ptr((self.last_error)(self.handle)) }
+                .to_string_lossy()
+                .into_owned()),
+        }
+    }
+}
+
+impl Drop for LoadedLibrary {
+    fn drop(&mut self) {
+        // SAFETY: the handle is live or null, and its threads end before the code is unloaded.
+        unsafe { (self.destroy)(std::mem::replace(&mut self.handle, null_mut())) }
+    }
+}
+
+/// Buffers, and the array of their addresses that C takes.
+struct Arguments {
+    buffers: Vec<Memory>,
+    addresses: Vec<*mut c_void>,
+}
+
+impl Arguments {
+    fn zeroed(sizes: impl Iterator<Item = usize>) -> Result<Arguments, String> {
+        let buffers: Vec<Memory> =
+            sizes.map(Memory::new).collect::<Result<_, _>>().map_err(|error| error.to_string())?;
+        Ok(Arguments { addresses: buffers.iter().map(Memory::address).collect(), buffers })
+    }
+
+    fn holding(data: &[impl AsRef<[u8]>]) -> Result<Arguments, String> {
+        let mut arguments = Arguments::zeroed(data.iter().map(|bytes| bytes.as_ref().len()))?;
+        for (buffer, bytes) in arguments.buffers.iter_mut().zip(data) {
+            buffer.copy_from_slice(bytes.as_ref());
+        }
+        Ok(arguments)
+    }
+}
+
+/// An entry point with its buffers.
+pub struct BoundEntry<'a> {
+    library: &'a LoadedLibrary,
+    run: Run,
+    profile: Profile,
+    inputs: Arguments,
+    outputs: Arguments,
+    layers: usize,
+}
+
+impl BoundEntry<'_> {
+    pub fn run(&mut self) -> Result<(), String> {
+        let (inputs, outputs) = (self.inputs.addresses.as_ptr(), self.outputs.addresses.as_ptr());
+        // SAFETY: the buffers have the sizes that the library describes.
+        self.library.check(unsafe { (self.run)(self.library.handle, inputs, outputs) })
+    }
+
+    /// Runs, and returns the seconds that each layer took.
+    pub fn profile(&mut self) -> Result<Vec<f64>, String> {
+        let (inputs, outputs) = (self.inputs.addresses.as_ptr(), self.outputs.addresses.as_ptr());
+        let mut seconds = vec![0.0; self.layers];
+        // SAFETY: as in `run`, with a slot for each layer.
+        self.library.check(unsafe {
+            (self.profile)(self.library.handle, inputs, outputs, seconds.as_mut_ptr())
+        })?;
+        Ok(seconds)
+    }
+
+    pub fn outputs(&self) -> Vec<Vec<u8>> {
+        self.outputs.buffers.iter().map(|buffer| buffer.to_vec()).collect()
+    }
+}

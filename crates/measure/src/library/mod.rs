@@ -1,0 +1,52 @@
+//! Running and timing built libraries, through the same C functions that users call.
+
+mod bench;
+mod loaded;
+mod peak;
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+pub use bench::{Bench, BenchOptions, EntryTimes, Times};
+pub use loaded::LoadedLibrary;
+
+/// Work on built libraries. A `task` is `None` for a library's only entry point.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum LibraryJob {
+    /// Runs one library once. With 0 threads, it uses those that it was built for.
+    Run { task: Option<usize>, threads: usize },
+    /// Times the libraries in turn.
+    Bench(BenchOptions),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum LibraryReport {
+    Ran,
+    Timed(Bench),
+}
+
+impl LibraryJob {
+    /// Does the job in this process, and returns a run's outputs with the report.
+    ///
+    /// `data` holds the entry point's inputs and then its constants. Timing makes up its own if
+    /// there are none.
+    pub fn perform(
+        &self,
+        libraries: &[PathBuf],
+        data: &[Vec<u8>],
+    ) -> Result<(LibraryReport, Vec<Vec<u8>>), String> {
+        match (self, libraries) {
+            (LibraryJob::Run { task, threads }, [path]) => {
+                let mut library = LoadedLibrary::open(path, *threads)?;
+                let mut call = library.bind(*task, data)?;
+                call.run()?;
+                Ok((LibraryReport::Ran, call.outputs()))
+            }
+            (LibraryJob::Bench(options), [_, ..]) => {
+                Ok((LibraryReport::Timed(bench::bench(libraries, data, options)?), Vec::new()))
+            }
+            _ => Err(format!("the job cannot be done on {} libraries", libraries.len())),
+        }
+    }
+}
