@@ -1,1 +1,7 @@
 //! Features of a schedule, an analytic estimate of its time, and boosted trees.
+
+mod trees;
+
+#[cfg(feature = "xgboost")]
+pub use trees::XgBoost;
+pub use trees::{BOOSTER, Booster, Boosting, FitError, Forest, Forust, Row};
