@@ -1,5 +1,7 @@
 //! One file for each command, with its arguments and its `run`.
 
+mod bench;
+mod run;
 pub mod tune;
 
 use clap::Subcommand;
@@ -16,10 +18,16 @@ pub enum Status {
 }
 
 #[derive(Subcommand)]
-pub enum Command {}
+pub enum Command {
+    Run(run::Args),
+    Bench(bench::Args),
+}
 
 impl Command {
     pub fn run(self, output: &Output) -> Result<Status> {
-        match self {}
+        match self {
+            Command::Run(args) => run::run(args, output),
+            Command::Bench(args) => bench::run(args, output),
+        }
     }
 }

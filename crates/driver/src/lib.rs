@@ -1,5 +1,10 @@
 //! The library API of tune: tuning runs and builds.
 
 mod error;
+mod library;
 
 pub use error::{Error, InFile, Result};
+pub use library::{
+    BenchReport, BenchSettings, Comparison, InputFiles, LayerTime, LibraryCall, TaskTime,
+    bench_library, compare_with_baseline, run_library, write_arrays,
+};

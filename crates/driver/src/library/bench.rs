@@ -1,0 +1,162 @@
+//! A library's times, as a whole, by task and by layer.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Serialize;
+use tune_measure::{Bench, BenchOptions, EntryTimes, LibraryJob, LibraryReport, Times};
+use tune_toolchain::{Interface, Layer};
+
+use crate::library::{Comparison, LibraryCall};
+use crate::{Error, InFile, Result};
+
+/// The version of a [`BenchReport`] as JSON.
+pub(super) const FORMAT: u32 = 1;
+
+#[derive(Clone, Copy, Debug)]
+pub struct BenchSettings {
+    /// How long to run the library for.
+    pub time: Duration,
+    pub profile: bool,
+}
+
+/// For a library of several tasks, each time is their weighted sum.
+#[derive(Clone, Debug, Serialize)]
+pub struct BenchReport {
+    pub format: u32,
+    pub median_ms: f64,
+    pub min_ms: f64,
+    pub p90_ms: f64,
+    pub runs: usize,
+    pub machine: String,
+    pub target: String,
+    /// 0 on a GPU.
+    pub threads: usize,
+    /// The operations of the chosen tasks over the median time.
+    pub gflops: f64,
+    /// The CPU's speed at bare multiply-adds, measured between the runs.
+    pub peak_gflops: Option<f64>,
+    /// The sum of what tuning measured, if it measured every layer.
+    pub tuned_ms: Option<f64>,
+    /// Empty unless several tasks were timed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tasks: Vec<TaskTime>,
+    /// Empty without a profile.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub layers: Vec<LayerTime>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<Comparison>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct TaskTime {
+    pub weight: u64,
+    #[serde(flatten)]
+    pub time: LayerTime,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct LayerTime {
+    #[serde(flatten)]
+    pub layer: Layer,
+    pub median_ms: f64,
+}
+
+/// A library's entry points with their times.
+pub(super) struct Timed {
+    target: String,
+    interfaces: Vec<Interface>,
+    bench: Bench,
+}
+
+pub fn bench_library(call: &LibraryCall, settings: &BenchSettings) -> Result<BenchReport> {
+    Ok(Timed::measure(call, settings, &[])?.report())
+}
+
+impl Timed {
+    /// Times the library in turn with any `others`.
+    pub(super) fn measure(
+        call: &LibraryCall,
+        settings: &BenchSettings,
+        others: &[PathBuf],
+    ) -> Result<Timed> {
+        let description = call.describe()?;
+        let interfaces = match call.task.is_none() && call.inputs.is_empty() {
+            true => description.entries,
+            false => {
+                vec![description.entries[description.entry(call.task).in_file(&call.path)?].clone()]
+            }
+        };
+        let data = match call.inputs.is_empty() {
+            true => Vec::new(),
+            false => call.inputs.read(&interfaces[0])?,
+        };
+        let job = LibraryJob::Bench(BenchOptions {
+            tasks: match interfaces.as_slice() {
+                [_] => vec![call.task],
+                several => several.iter().map(|interface| interface.task).collect(),
+            },
+            threads: call.threads.unwrap_or(0),
+            seconds: settings.time.as_secs_f64(),
+            profile: settings.profile && interfaces.len() == 1,
+        });
+        match call.perform(&job, others, &data)?.0 {
+            LibraryReport::Timed(bench) => {
+                Ok(Timed { target: description.target, interfaces, bench })
+            }
+            LibraryReport::Ran => Err(Error::bug("a timing job gave no times")),
+        }
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (&Interface, &EntryTimes)> {
+        self.interfaces.iter().zip(&self.bench.entries)
+    }
+
+    /// A task that is timed alone counts once.
+    fn weight(&self, interface: &Interface) -> f64 {
+        if self.interfaces.len() == 1 { 1.0 } else { interface.weight as f64 }
+    }
+
+    /// The weighted sum of `value` over the entry points, given each library's times.
+    pub(super) fn total(&self, value: impl Fn(&[Times]) -> f64) -> f64 {
+        self.entries().map(|(entry, times)| self.weight(entry) * value(&times.libraries)).sum()
+    }
+
+    fn total_of_layers(&self, value: impl Fn(&Layer) -> Option<f64>) -> Option<f64> {
+        let of_entry = |entry: &Interface| {
+            Some(self.weight(entry) * entry.layers.iter().map(&value).sum::<Option<f64>>()?)
+        };
+        self.interfaces.iter().map(of_entry).sum()
+    }
+
+    pub(super) fn report(&self) -> BenchReport {
+        let median_ms = self.total(|times| times[0].median_ms);
+        let flops = self.total_of_layers(|layer| Some(layer.flops)).unwrap_or(0.0);
+        let (mut tasks, mut layers) = (Vec::new(), Vec::new());
+        for (interface, times) in self.entries() {
+            let timed =
+                |(layer, ms): (&Layer, &f64)| LayerTime { layer: layer.clone(), median_ms: *ms };
+            layers.extend(interface.layers.iter().zip(&times.layer_ms).map(timed));
+            if let ([layer], 2..) = (interface.layers.as_slice(), self.interfaces.len()) {
+                let time = timed((layer, &times.libraries[0].median_ms));
+                tasks.push(TaskTime { weight: interface.weight, time });
+            }
+        }
+        BenchReport {
+            format: FORMAT,
+            median_ms,
+            min_ms: self.total(|times| times[0].min_ms),
+            p90_ms: self.total(|times| times[0].p90_ms),
+            runs: self.entries().map(|(_, times)| times.libraries[0].runs).min().unwrap_or(0),
+            machine: self.bench.machine.clone(),
+            target: self.target.clone(),
+            threads: self.bench.threads,
+            gflops: flops / median_ms / 1e6,
+            peak_gflops: self.bench.peak_gflops,
+            tuned_ms: self.total_of_layers(|layer| layer.tuned_ms),
+            tasks,
+            layers,
+            baseline: None,
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Running and timing built libraries.
+
+mod baseline;
+mod bench;
+mod data;
+mod numpy;
+
+use std::path::PathBuf;
+
+use tune_ir::Array;
+use tune_measure::{LibraryJob, LibraryReport};
+use tune_toolchain::Description;
+
+pub use baseline::{Comparison, compare_with_baseline};
+pub use bench::{BenchReport, BenchSettings, LayerTime, TaskTime, bench_library};
+pub use data::{InputFiles, write_arrays};
+
+use crate::{InFile, Result};
+
+/// A built library, and how to call it.
+#[derive(Clone, Debug, Default)]
+pub struct LibraryCall {
+    pub path: PathBuf,
+    /// Which entry point, where there are several.
+    pub task: Option<usize>,
+    /// `None` means those that the library was built for.
+    pub threads: Option<usize>,
+    pub inputs: InputFiles,
+}
+
+impl LibraryCall {
+    fn describe(&self) -> Result<Description> {
+        Description::read(&self.path).in_file(&self.path)
+    }
+
+    /// Does `job` on this library and on any `others`.
+    fn perform(
+        &self,
+        job: &LibraryJob,
+        others: &[PathBuf],
+        data: &[Vec<u8>],
+    ) -> Result<(LibraryReport, Vec<Vec<u8>>)> {
+        let libraries = [std::slice::from_ref(&self.path), others].concat();
+        job.perform(&libraries, data).in_file(&self.path)
+    }
+}
+
+/// Runs a library once, and returns its outputs by name.
+pub fn run_library(call: &LibraryCall) -> Result<Vec<(String, Array)>> {
+    let description = call.describe()?;
+    let interface = &description.entries[description.entry(call.task).in_file(&call.path)?];
+    let job = LibraryJob::Run { task: call.task, threads: call.threads.unwrap_or(0) };
+    let (_, outputs) = call.perform(&job, &[], &call.inputs.read(interface)?)?;
+    let arrays = interface.outputs.iter().zip(outputs).map(|(port, data)| {
+        let array = Array { dtype: port.dtype, shape: port.shape.clone(), data: data.into() };
+        (port.name.clone(), array)
+    });
+    Ok(arrays.collect())
+}

@@ -1,0 +1,171 @@
+//! `tune bench`: times a library, and compares it with a baseline.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tune_driver::{
+    BenchReport, BenchSettings, Comparison, Error, InFile, LayerTime, Result, bench_library,
+    compare_with_baseline,
+};
+
+use crate::commands::Status;
+use crate::commands::run::LibraryFlags;
+use crate::options::parse_duration;
+use crate::output::{Output, milliseconds, table};
+
+/// Times a library, and exits with 3 if it is slower than a baseline
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tune bench libresnet50.so --profile
+  tune bench libresnet50.so --baseline old/libresnet50.so --markdown speed.md")]
+pub struct Args {
+    #[command(flatten)]
+    library: LibraryFlags,
+
+    /// Also time each layer
+    #[arg(long)]
+    profile: bool,
+
+    /// How long to run the library for
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_duration)]
+    time: Duration,
+
+    /// An old library, or the JSON of an earlier run on this device
+    #[arg(long, value_name = "OLD.so|OLD.json")]
+    baseline: Option<PathBuf>,
+
+    /// The slowdown that is not yet a regression
+    #[arg(long, value_name = "PERCENT", default_value = "10%", value_parser = parse_tolerance)]
+    tolerance: f64,
+
+    /// Also write the result as JSON, which can be a later baseline
+    #[arg(long, short, value_name = "FILE.json")]
+    output: Option<PathBuf>,
+
+    /// Also write the result as Markdown tables
+    #[arg(long, value_name = "FILE.md")]
+    markdown: Option<PathBuf>,
+}
+
+/// A bare number could be a percentage or a fraction, so the sign is required.
+fn parse_tolerance(text: &str) -> Result<f64, String> {
+    let percent = text.trim().strip_suffix('%').and_then(|number| number.trim().parse().ok());
+    let percent = percent.filter(|percent: &f64| percent.is_finite() && *percent >= 0.0);
+    percent.map(|percent| percent / 100.0).ok_or_else(|| "expected a percentage such as 10%".into())
+}
+
+pub fn run(args: Args, output: &Output) -> Result<Status> {
+    let call = args.library.call()?;
+    let settings = BenchSettings { time: args.time, profile: args.profile };
+    let report = match &args.baseline {
+        Some(baseline) => compare_with_baseline(&call, &settings, baseline, args.tolerance)?,
+        None => bench_library(&call, &settings)?,
+    };
+    let tables = [layer_table(&report), summary_table(&report)];
+    let render = |style: fn(&[Vec<String>]) -> String| {
+        let tables = tables.iter().filter(|rows| rows.len() > 1).map(|rows| style(rows));
+        tables.collect::<Vec<_>>().join("\n")
+    };
+    output.result(
+        &report,
+        render(|rows| table(rows, if rows[0].len() > 2 { &[0] } else { &[0, 1] })),
+    )?;
+    if let Some(path) = &args.output {
+        let json = serde_json::to_string_pretty(&report).map_err(Error::bug)?;
+        std::fs::write(path, json + "\n").in_file(path)?;
+    }
+    if let Some(path) = &args.markdown {
+        std::fs::write(path, render(markdown)).in_file(path)?;
+    }
+    Ok(match report.baseline {
+        Some(Comparison { regression: true, .. }) => Status::CheckFailed,
+        _ => Status::Done,
+    })
+}
+
+fn time(ms: f64) -> String {
+    milliseconds(ms / 1e3)
+}
+
+fn summary_table(report: &BenchReport) -> Vec<Vec<String>> {
+    let BenchReport { median_ms, min_ms, p90_ms, runs, gflops, .. } = *report;
+    let device = match report.threads {
+        0 => report.machine.clone(),
+        1 => format!("{}, 1 thread", report.machine),
+        threads => format!("{}, {threads} threads", report.machine),
+    };
+    let of_peak = report.peak_gflops.map_or(String::new(), |peak| {
+        format!(", {:.0}% of the measured peak of {peak:.0}", 100.0 * gflops / peak)
+    });
+    let summed = if report.tasks.is_empty() { "" } else { ", the tasks' weighted sum" };
+    let mut rows = vec![
+        ("device", device),
+        ("median", format!("{} ms{summed}", time(median_ms))),
+        ("spread", format!("min {} ms, p90 {} ms, {runs} runs", time(min_ms), time(p90_ms))),
+        ("speed", format!("{gflops:.1} GFLOPS{of_peak}")),
+    ];
+    rows.extend(report.tuned_ms.map(|ms| ("in tuning", format!("{} ms", time(ms)))));
+    if let Some(old) = &report.baseline {
+        let drift = old.drift.map_or(" in turn with this library".into(), |drift| {
+            format!(", and the machine's times have drifted {:+.1}%", 100.0 * (drift - 1.0))
+        });
+        let verdict = if old.regression { "a REGRESSION, past" } else { "within" };
+        let (slowdown, tolerance) = (100.0 * old.slowdown, 100.0 * old.tolerance);
+        rows.push(("baseline", format!("{} ms{drift}", time(old.median_ms))));
+        rows.push((
+            "change",
+            format!("{slowdown:+.1}%: {verdict} the tolerance of {tolerance:.1}%"),
+        ));
+    }
+    rows.into_iter().map(|(label, text)| vec![label.into(), text]).collect()
+}
+
+fn layer_table(report: &BenchReport) -> Vec<Vec<String>> {
+    let tasks = report.tasks.iter().map(|task| (task.weight, &task.time));
+    let all: Vec<_> = tasks.chain(report.layers.iter().map(|layer| (1, layer))).collect();
+    let total: f64 = all.iter().map(|(weight, layer)| *weight as f64 * layer.median_ms).sum();
+    let row = |(weight, LayerTime { layer, median_ms }): (u64, &LayerTime)| {
+        vec![
+            layer.name.escape_debug().to_string(),
+            layer.task.to_string(),
+            time(*median_ms),
+            layer.tuned_ms.map_or("-".into(), time),
+            format!("{:.1}", layer.flops / median_ms.max(1e-9) / 1e6),
+            format!("{:.1}%", 100.0 * weight as f64 * median_ms / total),
+        ]
+    };
+    let heading = ["layer", "task", "ms", "in tuning", "GFLOPS", "share"].map(String::from);
+    [heading.to_vec()].into_iter().chain(all.into_iter().map(row)).collect()
+}
+
+fn markdown(rows: &[Vec<String>]) -> String {
+    let escape = |c: char| match "\\`*_[]<>|&~$@#!".contains(c) {
+        true => format!("\\{c}"),
+        false => c.to_string(),
+    };
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().map(|cell| cell.chars().map(escape).collect::<String>());
+        format!("| {} |\n", cells.collect::<Vec<_>>().join(" | "))
+    };
+    let rule = format!("{}|\n", "|---".repeat(rows[0].len()));
+    line(&rows[0]) + &rule + &rows[1..].iter().map(line).collect::<String>()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tolerance_is_a_percentage() {
+        assert_eq!(parse_tolerance(" 25 %"), Ok(0.25));
+        for text in ["0.1", "10", "-5%", "%", "nan%", "inf%"] {
+            assert!(parse_tolerance(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn names_stay_text_in_markdown() {
+        let rows = [vec!["layer".to_owned()], vec!["<b>|[x](y)".to_owned()]];
+        assert_eq!(markdown(&rows), "| layer |\n|---|\n| \\<b\\>\\|\\[x\\](y) |\n");
+    }
+}

@@ -1,0 +1,90 @@
+//! `tune run`: runs a library once.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+use tune_driver::{InputFiles, LibraryCall, Result, run_library, write_arrays};
+
+use crate::commands::Status;
+use crate::output::{Output, table};
+
+const SHOWN_VALUES: usize = 4;
+
+/// Runs a library once on NumPy arrays
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  tune run libresnet50.so --inputs in.npz --outputs out.npz")]
+pub struct Args {
+    #[command(flatten)]
+    library: LibraryFlags,
+
+    /// Where to write the outputs: an .npz, or an .npy if there is one
+    #[arg(long, short, value_name = "FILE")]
+    outputs: Option<PathBuf>,
+}
+
+/// A library, and how to call it.
+#[derive(clap::Args)]
+pub struct LibraryFlags {
+    /// A shared library from `tune build`
+    #[arg(value_name = "LIB")]
+    library: PathBuf,
+
+    /// An .npz with an array for each input, and for each constant of a task
+    #[arg(long, value_name = "FILE")]
+    inputs: Option<PathBuf>,
+
+    /// One input; repeatable
+    #[arg(long, value_name = "NAME=FILE.npy")]
+    input: Vec<String>,
+
+    /// Which task, in a library of several
+    #[arg(long, value_name = "N")]
+    task: Option<usize>,
+
+    /// How many threads to run on [default: as built]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+}
+
+impl LibraryFlags {
+    pub fn call(self) -> Result<LibraryCall> {
+        Ok(LibraryCall {
+            path: self.library,
+            task: self.task,
+            threads: self.threads.map(usize::from),
+            inputs: InputFiles { archive: self.inputs, named: self.input },
+        })
+    }
+}
+
+pub fn run(args: Args, output: &Output) -> Result<Status> {
+    let arrays = run_library(&args.library.call()?)?;
+    if let Some(path) = &args.outputs {
+        write_arrays(path, &arrays)?;
+    }
+    let mut rows =
+        vec![["output", "dtype", "shape", "largest at", "values"].map(String::from).to_vec()];
+    let mut summaries = Vec::new();
+    for (name, array) in &arrays {
+        // The last of equals wins, so the first is put last.
+        let largest =
+            (0..array.len()).rev().max_by(|a, b| array.f64_at(*a).total_cmp(&array.f64_at(*b)));
+        let shown = (0..array.len().min(SHOWN_VALUES)).map(|index| match array.dtype.is_float() {
+            true => format!("{:?}", array.f64_at(index) as f32),
+            false => array.f64_at(index).to_string(),
+        });
+        let more = (array.len() > SHOWN_VALUES).then(|| "...".to_owned());
+        rows.push(vec![
+            name.escape_debug().to_string(),
+            array.dtype.to_string(),
+            format!("{:?}", array.shape),
+            largest.map_or(String::new(), |index| index.to_string()),
+            shown.chain(more).collect::<Vec<_>>().join(" "),
+        ]);
+        summaries.push(json!({
+            "name": name, "shape": array.shape, "dtype": array.dtype.name(), "argmax": largest,
+        }));
+    }
+    output.result(&json!({ "outputs": summaries }), table(&rows, &[0, 1, 2, 4]))?;
+    Ok(Status::Done)
+}
