@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use half::f16;
 use serde::{Deserialize, Serialize};
 
 /// The type of a tensor's elements. A `Bool` takes one byte, holding 0 or 1.
@@ -45,6 +46,10 @@ impl DType {
         }
     }
 
+    pub fn from_name(name: &str) -> Option<DType> {
+        DType::ALL.into_iter().find(|dtype| dtype.name() == name)
+    }
+
     pub fn bytes(self) -> usize {
         match self {
             DType::Bool | DType::I8 | DType::U8 => 1,
@@ -74,6 +79,29 @@ impl DType {
             DType::U32 => i64::from(value as u32),
             _ => value,
         }
+    }
+
+    /// Rounds to the nearest value of a float type.
+    pub fn round(self, value: f64) -> f64 {
+        match self {
+            DType::F16 => f16::from_f64(value).to_f64(),
+            DType::F32 => f64::from(value as f32),
+            _ => value,
+        }
+    }
+
+    /// The lowest and the highest value of an integer type.
+    pub fn integer_range(self) -> (i128, i128) {
+        let bits = if self == DType::Bool { 1 } else { 8 * self.bytes() };
+        match self.is_signed_integer() {
+            true => (-(1 << (bits - 1)), (1 << (bits - 1)) - 1),
+            false => (0, (1 << bits) - 1),
+        }
+    }
+
+    /// The number that an integer of this type stands for, given its bit pattern.
+    pub fn widen(self, value: i64) -> i128 {
+        if self == DType::U64 { i128::from(value as u64) } else { i128::from(self.wrap(value)) }
     }
 }
 

@@ -1,13 +1,31 @@
 //! Tensor expressions, tasks, their text format and the reference evaluator.
+//!
+//! ```
+//! use tune_ir::{Array, DType, Task, evaluate};
+//!
+//! let task: Task = "task total  input x: float32[3]  output y[] = sum(k: 3; x[k])".parse()?;
+//! let x = Array::from_f64(DType::F32, &[3], [1.0, 2.0, 4.0]);
+//! assert_eq!(evaluate(&task, &[x])[0].f64_at(0), 7.0);
+//! # Ok::<(), tune_ir::ParseError>(())
+//! ```
 
 mod array;
+mod check;
 mod dtype;
+mod evaluate;
 mod expr;
+mod flops;
+mod identity;
+pub mod limits;
 mod task;
+mod text;
 mod workload;
 
 pub use array::Array;
 pub use dtype::DType;
+pub use evaluate::{Sample, evaluate, evaluate_at};
 pub use expr::{BinaryOp, CompareOp, Expr, MathFn};
+pub use identity::{StableHasher, TaskHash};
 pub use task::{Axis, Compute, ReduceOp, Reduction, Source, Task, TaskError, Tensor, TensorId};
+pub use text::{ParseError, parse_tasks, print_tasks};
 pub use workload::{Group, WeightedTask, Workload};

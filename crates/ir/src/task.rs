@@ -1,6 +1,8 @@
 //! Tasks: small graphs of tensors that are tuned and compiled as one.
 
-use crate::{BinaryOp, DType, Expr};
+use std::collections::BTreeMap;
+
+use crate::{BinaryOp, DType, Expr, TaskHash, check, flops};
 
 /// A tensor's position in its task, which is also its stage number in Ansor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,6 +23,17 @@ pub enum ReduceOp {
 }
 
 impl ReduceOp {
+    pub const ALL: [ReduceOp; 4] = [ReduceOp::Sum, ReduceOp::Product, ReduceOp::Max, ReduceOp::Min];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            ReduceOp::Sum => "sum",
+            ReduceOp::Product => "product",
+            ReduceOp::Max => "max",
+            ReduceOp::Min => "min",
+        }
+    }
+
     pub fn combiner(self) -> BinaryOp {
         match self {
             ReduceOp::Sum => BinaryOp::Add,
@@ -64,6 +77,31 @@ pub struct Compute {
     pub body: Expr,
 }
 
+impl Compute {
+    pub fn reduction_axes(&self) -> &[Axis] {
+        self.reduction.as_ref().map_or(&[], |reduction| &reduction.axes)
+    }
+
+    /// The name of [`Expr::Axis`] `axis`.
+    pub fn axis_name(&self, axis: usize) -> &str {
+        match axis.checked_sub(self.axis_names.len()) {
+            Some(reduced) => &self.reduction_axes()[reduced].name,
+            None => &self.axis_names[axis],
+        }
+    }
+
+    /// The tensors that the body loads, in order of appearance and with repeats.
+    pub fn reads(&self) -> Vec<TensorId> {
+        let mut reads = Vec::new();
+        self.body.visit(&mut |expr| {
+            if let Expr::Load(read, _) = expr {
+                reads.push(*read);
+            }
+        });
+        reads
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Source {
     /// Given by the caller on every run.
@@ -87,6 +125,12 @@ impl Tensor {
             Source::Compute(compute) => Some(compute),
             Source::Input | Source::Constant => None,
         }
+    }
+
+    /// The extents of the spatial axes, then those of the reduction axes.
+    pub fn axis_extents(&self) -> Vec<i64> {
+        let reduced = self.compute().map_or(&[][..], Compute::reduction_axes);
+        self.shape.iter().copied().chain(reduced.iter().map(|axis| axis.extent)).collect()
     }
 
     pub fn elements(&self) -> i64 {
@@ -114,6 +158,8 @@ pub struct Task {
     pub name: String,
     tensors: Vec<Tensor>,
     arguments: Vec<TensorId>,
+    identity: TaskHash,
+    stated_flops: Option<f64>,
 }
 
 impl Task {
@@ -121,32 +167,49 @@ impl Task {
     ///
     /// A tensor reads only those before it. `arguments` lists every input and constant, and the
     /// computes that are outputs. Computes that no output needs are dropped, and inputs that
-    /// nothing reads go last.
+    /// nothing reads go last. Repeated names get a numeric suffix, and constants are rounded to
+    /// their type. Every read must be in bounds wherever the selects around it let it happen, so
+    /// an index that depends on data needs a clamp or a guard.
     pub fn new(
         name: impl Into<String>,
-        tensors: Vec<Tensor>,
+        mut tensors: Vec<Tensor>,
         arguments: Vec<TensorId>,
     ) -> Result<Task, TaskError> {
+        check::check(&tensors, &arguments)?;
         let order = stage_order(&tensors, &arguments);
+        let mut names = UniqueNames::default();
+        let intermediates = order.iter().filter(|id| !arguments.contains(id));
+        for id in arguments.iter().chain(intermediates) {
+            names.claim(&mut tensors[id.0].name);
+        }
         let mut renumbered = vec![TensorId(0); tensors.len()];
         for (position, old) in order.iter().enumerate() {
             renumbered[old.0] = TensorId(position);
         }
-        let renumber = |old: &TensorId| {
-            let mut tensor = tensors[old.0].clone();
-            if let Source::Compute(compute) = &mut tensor.source {
-                compute.body = compute.body.rewrite(&mut |expr| match expr {
-                    Expr::Load(read, indices) => Expr::Load(renumbered[read.0], indices),
-                    other => other,
-                });
-            }
-            tensor
-        };
-        Ok(Task {
-            name: name.into(),
-            tensors: order.iter().map(renumber).collect(),
-            arguments: arguments.iter().map(|old| renumbered[old.0]).collect(),
-        })
+        let tensors: Vec<Tensor> =
+            order.iter().map(|old| canonical(tensors[old.0].clone(), &renumbered)).collect();
+        let arguments: Vec<TensorId> = arguments.iter().map(|old| renumbered[old.0]).collect();
+        let identity = TaskHash::of(&tensors, &arguments);
+        Ok(Task { name: name.into(), tensors, arguments, identity, stated_flops: None })
+    }
+
+    /// The same for tasks that differ only in their names.
+    pub fn identity(&self) -> TaskHash {
+        self.identity
+    }
+
+    /// The operations in one run, as Ansor counts them.
+    pub fn flops(&self) -> f64 {
+        self.stated_flops.unwrap_or_else(|| flops::count(&self.tensors))
+    }
+
+    /// Overrides the count of [`Task::flops`], as TVM's `FLOP` attribute does.
+    pub fn with_flops(self, flops: f64) -> Task {
+        Task { stated_flops: Some(flops), ..self }
+    }
+
+    pub(crate) fn stated_flops(&self) -> Option<f64> {
+        self.stated_flops
     }
 
     pub fn tensors(&self) -> &[Tensor] {
@@ -173,21 +236,49 @@ impl Task {
     }
 }
 
+/// Each name given out, with the last suffix tried for it.
+#[derive(Default)]
+struct UniqueNames(BTreeMap<String, usize>);
+
+impl UniqueNames {
+    fn claim(&mut self, name: &mut String) {
+        let stem = name.clone();
+        while self.0.contains_key(name) {
+            let suffix = self.0.entry(stem.clone()).or_default();
+            *suffix += 1;
+            *name = format!("{stem}_{suffix}");
+        }
+        self.0.insert(name.clone(), 0);
+    }
+}
+
+/// The one spelling of a tensor that its text parses back to.
+fn canonical(mut tensor: Tensor, renumbered: &[TensorId]) -> Tensor {
+    if let Source::Compute(compute) = &mut tensor.source {
+        compute.reduction.take_if(|reduction| reduction.axes.is_empty());
+        let reduced = compute.reduction.iter_mut().flat_map(|reduction| &mut reduction.axes);
+        let mut names = UniqueNames::default();
+        for name in compute.axis_names.iter_mut().chain(reduced.map(|axis| &mut axis.name)) {
+            names.claim(name);
+        }
+        compute.body = compute.body.rewrite(&mut |expr| match expr {
+            Expr::Load(read, indices) => Expr::Load(renumbered[read.0], indices),
+            Expr::Int(value, dtype) => Expr::Int(dtype.wrap(value), dtype),
+            Expr::Float(value, dtype) if value.is_nan() => Expr::Float(f64::NAN, dtype),
+            Expr::Float(value, dtype) => Expr::Float(dtype.round(value), dtype),
+            other => other,
+        });
+    }
+    tensor
+}
+
 /// Depth-first from the outputs, each tensor after those that it reads.
 fn stage_order(tensors: &[Tensor], arguments: &[TensorId]) -> Vec<TensorId> {
     fn visit(id: TensorId, tensors: &[Tensor], seen: &mut [bool], order: &mut Vec<TensorId>) {
         if std::mem::replace(&mut seen[id.0], true) {
             return;
         }
-        let mut reads = Vec::new();
-        if let Some(compute) = tensors[id.0].compute() {
-            compute.body.visit(&mut |expr| {
-                if let Expr::Load(read, _) = expr {
-                    reads.push(*read);
-                }
-            });
-        }
-        for read in reads {
+        for read in tensors[id.0].compute().map(Compute::reads).unwrap_or_default() {
             visit(read, tensors, seen, order);
         }
         order.push(id);

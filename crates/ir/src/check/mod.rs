@@ -1,0 +1,134 @@
+//! What makes tensors a task: sizes within the limits, matching types, and reads in bounds.
+
+mod linear;
+mod reads;
+mod types;
+
+pub(crate) use types::node_type;
+
+use crate::limits::{
+    MAX_CHAINED_DEPTH, MAX_DEPTH, MAX_ELEMENTS, MAX_NODES, MAX_POINTS, MAX_RANK, MAX_TENSORS,
+};
+use crate::{Compute, DType, Expr, TaskError, Tensor, TensorId};
+
+pub(crate) fn check(tensors: &[Tensor], arguments: &[TensorId]) -> Result<(), TaskError> {
+    let blame = |position: usize, cause: String| TaskError {
+        tensor: TensorId(position),
+        name: tensors.get(position).map_or_else(String::new, |tensor| tensor.name.clone()),
+        cause,
+    };
+    if tensors.len() > MAX_TENSORS {
+        return Err(blame(MAX_TENSORS, format!("a task has at most {MAX_TENSORS} tensors")));
+    }
+    let mut listed = vec![false; tensors.len()];
+    for id in arguments {
+        match listed.get_mut(id.0) {
+            None => return Err(blame(id.0, "is an argument, but is not defined".into())),
+            Some(true) => return Err(blame(id.0, "is listed twice as an argument".into())),
+            Some(listed) => *listed = true,
+        }
+    }
+    let mut checker = Checker { tensors, chained_depths: Vec::new(), nodes: 0 };
+    let mut trial_budget = reads::TRIAL_BUDGET;
+    for (position, tensor) in tensors.iter().enumerate() {
+        checker.tensor(tensor).map_err(|cause| blame(position, cause))?;
+        match tensor.compute() {
+            Some(compute) => reads::check(tensor, compute, tensors, &mut trial_budget),
+            None if listed[position] => Ok(()),
+            None => Err("is an input, but is not among the arguments".into()),
+        }
+        .map_err(|cause| blame(position, cause))?;
+    }
+    if arguments.iter().all(|id| tensors[id.0].compute().is_none()) {
+        return Err(blame(tensors.len().saturating_sub(1), "the task has no output".into()));
+    }
+    Ok(())
+}
+
+struct Checker<'a> {
+    tensors: &'a [Tensor],
+    /// One for each tensor checked so far.
+    chained_depths: Vec<usize>,
+    nodes: usize,
+}
+
+impl Checker<'_> {
+    fn tensor(&mut self, tensor: &Tensor) -> Result<(), String> {
+        let elements = count(&tensor.shape, "elements")?;
+        let depth = match tensor.compute() {
+            Some(compute) => self.compute(tensor, compute, elements)?,
+            None => 0,
+        };
+        self.chained_depths.push(depth);
+        Ok(())
+    }
+
+    fn compute(
+        &mut self,
+        tensor: &Tensor,
+        compute: &Compute,
+        elements: i64,
+    ) -> Result<usize, String> {
+        let rank = tensor.shape.len();
+        if compute.axis_names.len() != rank {
+            return Err(format!("has {rank} dimensions but {} axes", compute.axis_names.len()));
+        }
+        let extents = tensor.axis_extents();
+        if elements * count(&extents[rank..], "terms in its reduction")? > MAX_POINTS {
+            return Err(format!("takes more than {MAX_POINTS} steps to compute"));
+        }
+        let (dtype, depth) = self.expr(&compute.body, extents.len(), 1)?;
+        if dtype != tensor.dtype {
+            return Err(format!("is {} but its expression is {dtype}", tensor.dtype));
+        }
+        if let Some(reduction) = &compute.reduction
+            && !reduction.op.combiner().accepts(dtype)
+        {
+            return Err(format!("`{}` is not defined on {dtype}", reduction.op.name()));
+        }
+        if depth > MAX_CHAINED_DEPTH {
+            return Err(format!(
+                "with the tensors that it reads, it nests more than {MAX_CHAINED_DEPTH} deep"
+            ));
+        }
+        Ok(depth)
+    }
+
+    /// The expression's type, and its depth through the computes that it reads.
+    fn expr(&mut self, expr: &Expr, axes: usize, level: usize) -> Result<(DType, usize), String> {
+        self.nodes += 1;
+        if level > MAX_DEPTH {
+            return Err(format!("its expression nests more than {MAX_DEPTH} deep"));
+        }
+        if self.nodes > MAX_NODES {
+            return Err(format!("the task's expressions have more than {MAX_NODES} nodes"));
+        }
+        let mut depth = match expr {
+            Expr::Axis(axis) if *axis >= axes => return Err(format!("has no axis {axis}")),
+            Expr::Load(read, _) => {
+                *self.chained_depths.get(read.0).ok_or("reads a tensor that is not before it")?
+            }
+            _ => 0,
+        };
+        let mut operands = Vec::new();
+        for child in expr.children() {
+            let (dtype, child_depth) = self.expr(child, axes, level + 1)?;
+            operands.push(dtype);
+            depth = depth.max(child_depth);
+        }
+        Ok((node_type(expr, &operands, self.tensors)?, depth + 1))
+    }
+}
+
+fn count(extents: &[i64], what: &str) -> Result<i64, String> {
+    if extents.len() > MAX_RANK {
+        return Err(format!("has {} axes, and the limit is {MAX_RANK}", extents.len()));
+    }
+    if let Some(extent) = extents.iter().find(|extent| **extent < 1) {
+        return Err(format!("has an extent of {extent}, and extents must be at least 1"));
+    }
+    match extents.iter().fold(1_i64, |product, extent| product.saturating_mul(*extent)) {
+        count if count > MAX_ELEMENTS => Err(format!("has more than {MAX_ELEMENTS} {what}")),
+        count => Ok(count),
+    }
+}

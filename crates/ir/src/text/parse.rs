@@ -1,0 +1,221 @@
+//! Parses a file's statements.
+
+use std::collections::BTreeMap;
+
+use super::expression::{ExpressionParser, REDUCTION_IS_WHOLE};
+use super::lexer::{Kind, Lexer};
+use super::{Level, ParseError, VERSION};
+use crate::limits::{MAX_NODES, MAX_RANK, MAX_TENSORS};
+use crate::{
+    Axis, Compute, DType, Group, ReduceOp, Reduction, Source, Task, Tensor, TensorId, WeightedTask,
+    Workload,
+};
+
+/// Reads the text of a `.tasks` file.
+pub fn parse_tasks(text: &str) -> Result<Workload, ParseError> {
+    let mut lexer = Lexer::new(text);
+    let (mut tasks, mut groups) = (Vec::new(), Vec::new());
+    while lexer.next.kind != Kind::End {
+        let at = lexer.next.offset;
+        if lexer.accept("version") {
+            let version: u64 = lexer.number("a version number")?;
+            if !(1..=VERSION).contains(&version) {
+                let cause = format!("this release reads version {VERSION}, not {version}");
+                return Err(lexer.error(at, cause));
+            }
+        } else if lexer.accept("task") {
+            tasks.push(task(&mut lexer, at)?);
+        } else if lexer.accept("group") {
+            groups.push(group(&mut lexer, tasks.len())?);
+        } else {
+            return Err(lexer.unexpected("`task`"));
+        }
+    }
+    Ok(Workload::with_groups(tasks, groups))
+}
+
+/// `WEIGHT: [0] or [1, 2]`
+fn group(lexer: &mut Lexer, tasks: usize) -> Result<Group, ParseError> {
+    let mut group = Group { weight: lexer.number("the group's weight")?, alternatives: Vec::new() };
+    lexer.expect(":")?;
+    while group.alternatives.is_empty() || lexer.accept("or") {
+        lexer.expect("[")?;
+        let mut members = Vec::new();
+        while lexer.continues_list(members.len(), "]")? {
+            let at = lexer.next.offset;
+            match lexer.number("a task's number")? {
+                member if member < tasks => members.push(member),
+                member => return Err(lexer.error(at, format!("no task {member} is defined above"))),
+            }
+        }
+        group.alternatives.push(members);
+    }
+    Ok(group)
+}
+
+fn task(lexer: &mut Lexer, start: usize) -> Result<WeightedTask, ParseError> {
+    let name = lexer.name()?.into_owned();
+    let mut parser = TaskParser::default();
+    while lexer.next.kind != Kind::End && parser.statement(lexer)? {}
+    let TaskParser { tensors, offsets, arguments, weight, flops, tvm_keys, .. } = parser;
+    let task =
+        Task::new(name, tensors, arguments).map_err(|error| match offsets.get(error.tensor.0) {
+            Some(offset) => lexer.error(*offset, error.to_string()),
+            None => lexer.error(start, error.cause),
+        })?;
+    let task = if let Some(flops) = flops { task.with_flops(flops) } else { task };
+    Ok(WeightedTask { task: task.into(), weight: weight.unwrap_or(1), tvm_keys })
+}
+
+#[derive(Default)]
+struct TaskParser {
+    tensors: Vec<Tensor>,
+    /// Where each tensor is defined.
+    offsets: Vec<usize>,
+    names: BTreeMap<String, TensorId>,
+    arguments: Vec<TensorId>,
+    nodes: usize,
+    weight: Option<u64>,
+    flops: Option<f64>,
+    tvm_keys: Vec<String>,
+}
+
+impl TaskParser {
+    /// Returns false at a statement that is not part of a task.
+    fn statement(&mut self, lexer: &mut Lexer) -> Result<bool, ParseError> {
+        let at = lexer.next.offset;
+        if lexer.next.is_name() && lexer.ahead(1).is("[") {
+            self.compute(lexer)?;
+        } else if lexer.accept("output") {
+            let output = self.compute(lexer)?;
+            self.arguments.push(output);
+        } else if lexer.accept("input") {
+            self.placeholder(lexer, Source::Input)?;
+        } else if lexer.accept("constant") {
+            self.placeholder(lexer, Source::Constant)?;
+        } else if lexer.accept("weight") {
+            if self.weight.replace(lexer.number("a whole number")?).is_some() {
+                return Err(lexer.error(at, "the task already has a weight"));
+            }
+        } else if lexer.accept("flops") {
+            self.flops = Some(lexer.number::<f64>("a number")?.min(f64::MAX));
+        } else if lexer.accept("tvm_key") {
+            self.tvm_keys.push(lexer.name()?.into_owned());
+        } else if lexer.accept("arguments") {
+            self.reorder_arguments(lexer, at)?;
+        } else if ["task", "group", "version"].iter().any(|word| lexer.next.is(word)) {
+            return Ok(false);
+        } else {
+            return Err(lexer.unexpected("`input`, `constant`, `output`, `NAME[...] =` or `task`"));
+        }
+        Ok(true)
+    }
+
+    /// `NAME: DTYPE[EXTENT, ...]`
+    fn placeholder(&mut self, lexer: &mut Lexer, source: Source) -> Result<(), ParseError> {
+        let (at, name) = (lexer.next.offset, lexer.name()?.into_owned());
+        lexer.expect(":")?;
+        let dtype = DType::from_name(&lexer.next.text.to_ascii_lowercase())
+            .ok_or_else(|| lexer.unexpected("a type, such as float32 or int8"))?;
+        lexer.advance();
+        lexer.expect("[")?;
+        let mut shape = Vec::new();
+        while lexer.continues_list(shape.len(), "]")? {
+            shape.push(extent(lexer, shape.len())?);
+        }
+        let id = self.define(lexer, at, Tensor { name, dtype, shape, source })?;
+        self.arguments.push(id);
+        Ok(())
+    }
+
+    /// `NAME[AXIS: EXTENT, ...] = EXPRESSION`, or `... = sum(AXIS: EXTENT, ...; EXPRESSION)`
+    fn compute(&mut self, lexer: &mut Lexer) -> Result<TensorId, ParseError> {
+        let (at, name) = (lexer.next.offset, lexer.name()?.into_owned());
+        lexer.expect("[")?;
+        let mut axis_names = Vec::new();
+        let spatial = axes(lexer, &mut axis_names, "]")?;
+        lexer.expect("=")?;
+        let mut reduction = None;
+        let op = ReduceOp::ALL.into_iter().find(|op| lexer.next.is(op.name()));
+        if let Some(op) = op.filter(|_| lexer.ahead(1).is("(") && lexer.ahead(3).is(":")) {
+            lexer.advance();
+            lexer.advance();
+            reduction = Some(Reduction { op, axes: axes(lexer, &mut axis_names, ";")? });
+        }
+        let (tensors, tensor_names) = (&self.tensors, &self.names);
+        let body =
+            ExpressionParser { lexer, tensors, tensor_names, axis_names: &axis_names, nesting: 0 }
+                .expression(Level::If)?;
+        if reduction.is_some() {
+            lexer.expect(")")?;
+            if lexer.next.kind == Kind::Symbol {
+                return Err(lexer.error(lexer.next.offset, REDUCTION_IS_WHOLE));
+            }
+        }
+        self.nodes += body.nodes;
+        let (axis_names, shape) = spatial.into_iter().map(|axis| (axis.name, axis.extent)).unzip();
+        let source = Source::Compute(Compute { axis_names, reduction, body: body.expr });
+        self.define(lexer, at, Tensor { name, dtype: body.dtype, shape, source })
+    }
+
+    fn define(&mut self, lexer: &Lexer, at: usize, tensor: Tensor) -> Result<TensorId, ParseError> {
+        let id = TensorId(self.tensors.len());
+        if self.names.insert(tensor.name.clone(), id).is_some() {
+            return Err(lexer.error(at, format!("`{}` is already defined", tensor.name)));
+        }
+        if id.0 == MAX_TENSORS || self.nodes > MAX_NODES {
+            let cause = format!("a task has at most {MAX_TENSORS} tensors and {MAX_NODES} nodes");
+            return Err(lexer.error(at, cause));
+        }
+        self.tensors.push(tensor);
+        self.offsets.push(at);
+        Ok(id)
+    }
+
+    /// `(NAME, ...)`
+    fn reorder_arguments(&mut self, lexer: &mut Lexer, at: usize) -> Result<(), ParseError> {
+        lexer.expect("(")?;
+        let mut order = Vec::new();
+        while lexer.continues_list(order.len(), ")")? {
+            order.push(self.names.get(&*lexer.name()?).copied());
+        }
+        let is_listed = |id: &TensorId| order.contains(&Some(*id));
+        if order.len() != self.arguments.len() || !self.arguments.iter().all(is_listed) {
+            let cause = "`arguments` must name each input, constant and output above it, once";
+            return Err(lexer.error(at, cause));
+        }
+        self.arguments = order.into_iter().flatten().collect();
+        Ok(())
+    }
+}
+
+/// `AXIS: EXTENT, ...` up to `close`. Their names are added to those in scope.
+fn axes(
+    lexer: &mut Lexer,
+    in_scope: &mut Vec<String>,
+    close: &str,
+) -> Result<Vec<Axis>, ParseError> {
+    let mut axes = Vec::new();
+    while lexer.continues_list(axes.len(), close)? {
+        let (at, name) = (lexer.next.offset, lexer.name()?.into_owned());
+        if in_scope.contains(&name) {
+            return Err(lexer.error(at, format!("there is already an axis `{name}`")));
+        }
+        if !lexer.accept(":") {
+            let hint = if close == ";" { ", or `;` before the reduced expression" } else { "" };
+            return Err(lexer.unexpected(&format!("`:` and the extent of `{name}`{hint}")));
+        }
+        in_scope.push(name.clone());
+        axes.push(Axis { name, extent: extent(lexer, axes.len())? });
+    }
+    Ok(axes)
+}
+
+fn extent(lexer: &mut Lexer, position: usize) -> Result<i64, ParseError> {
+    let at = lexer.next.offset;
+    match lexer.number("an extent of at least 1")? {
+        0 => Err(lexer.error(at, "an extent must be at least 1")),
+        _ if position == MAX_RANK => Err(lexer.error(at, format!("the limit is {MAX_RANK} axes"))),
+        extent => Ok(extent),
+    }
+}
