@@ -1,5 +1,17 @@
 //! Schedule steps, the loop state they build, and its lowering to loops.
 
+mod loops;
+mod lower;
+mod state;
 mod step;
 
+pub use loops::{
+    Access, Atom, Buffer, BufferId, Index, IndexOp, Interval, Kernel, Loop, LoopKind, Memory,
+    Program, Ranges, Real, Stmt, Value, Var, Variable,
+};
+pub use lower::{LowerError, infer_bounds, lower, native_lanes};
+pub use state::{
+    Definition, DimensionTerm, Factor, Formula, Iter, IterKey, Place, Prefetch, Read, Relation,
+    Stage, StageKey, State, StepError, Work,
+};
 pub use step::{Annotation, IterId, LayoutPart, Scope, StageId, Step};

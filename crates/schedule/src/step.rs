@@ -133,6 +133,16 @@ pub enum Step {
 }
 
 impl Step {
+    pub(crate) fn inserts_stage(&self) -> bool {
+        matches!(
+            self,
+            Step::CacheRead { .. }
+                | Step::CacheWrite { .. }
+                | Step::FactorReduction { .. }
+                | Step::Pack { .. }
+        )
+    }
+
     /// Whether TVM knows this step.
     pub fn is_ansor(&self) -> bool {
         !matches!(

@@ -1,0 +1,13 @@
+//! The loop IR: what lowering produces and code generators print.
+
+mod display;
+mod fold;
+mod index;
+mod program;
+mod ranges;
+mod value;
+
+pub use index::{Atom, Index, IndexOp, Var};
+pub use program::{Buffer, BufferId, Kernel, Loop, LoopKind, Memory, Program, Stmt, Variable};
+pub use ranges::{Interval, Ranges};
+pub use value::{Access, Real, Value};

@@ -1,0 +1,234 @@
+//! Statements, kernels and whole programs.
+
+use std::collections::BTreeSet;
+
+use tune_ir::{DType, ReduceOp};
+
+use super::{Access, Index, Ranges, Value, Var};
+
+/// A position in [`Program::buffers`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BufferId(pub usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Memory {
+    /// The task's argument at this position.
+    Argument(usize),
+    /// Filled once, by [`Program::prepare`].
+    Prepared,
+    /// Passes values between kernels.
+    Intermediate,
+    /// A GPU block's.
+    Shared,
+    /// A thread's.
+    Local,
+    /// A thread's running reduction, meant for registers. Every lane of a vector has its own
+    /// element, so a store need not be masked.
+    Accumulator,
+}
+
+impl Memory {
+    /// Whether it outlives a kernel, so that kernels take it as a parameter.
+    pub fn is_global(self) -> bool {
+        matches!(self, Memory::Argument(_) | Memory::Prepared | Memory::Intermediate)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Buffer {
+    /// The user's text, which code generators must not trust.
+    pub name: String,
+    pub dtype: DType,
+    pub elements: i64,
+    pub memory: Memory,
+}
+
+impl Buffer {
+    pub fn bytes(&self) -> usize {
+        self.elements as usize * self.dtype.bytes()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Variable {
+    /// The user's text, which code generators must not trust. Names repeat.
+    pub name: String,
+    /// The variable stays in `0..extent`.
+    pub extent: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LoopKind {
+    Serial,
+    /// Only a GPU program keeps these; a CPU program is already unrolled.
+    Unrolled,
+    /// Holds one store, perhaps under an `If`. On a CPU its extent is a power of two.
+    Vector,
+    /// A CPU kernel's outermost statement.
+    Parallel,
+    /// The variable is `blockIdx` on this axis.
+    Block(usize),
+    /// The variable is `threadIdx` on this axis, and threads past the end skip the body.
+    Thread(usize),
+}
+
+/// Only a serial loop has other bounds than 0 and its variable's extent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Loop {
+    pub var: Var,
+    pub kind: LoopKind,
+    pub begin: Index,
+    pub end: Index,
+}
+
+impl Loop {
+    pub fn new(var: Var, kind: LoopKind, extent: i64) -> Loop {
+        Loop { var, kind, begin: 0.into(), end: extent.into() }
+    }
+
+    pub fn around(self, body: Stmt) -> Stmt {
+        if body.is_nothing() { body } else { Stmt::For(self, Box::new(body)) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Stmt {
+    Block(Vec<Stmt>),
+    For(Loop, Box<Stmt>),
+    /// Takes `then` when no condition is negative.
+    If {
+        conditions: Vec<Index>,
+        then: Box<Stmt>,
+        otherwise: Box<Stmt>,
+    },
+    /// A buffer that is not global lives, uninitialised, for the statement inside.
+    Allocate(BufferId, Box<Stmt>),
+    Store(Access, Value),
+    /// A hint, whose address may be outside the buffer.
+    Prefetch(Access),
+    /// All threads of a block meet.
+    Barrier,
+    /// Leaves in each thread's accumulator the reduction of all those along `threadIdx.x`.
+    AllReduce(ReduceOp, Access),
+}
+
+impl Stmt {
+    pub fn nothing() -> Stmt {
+        Stmt::Block(Vec::new())
+    }
+
+    pub fn is_nothing(&self) -> bool {
+        matches!(self, Stmt::Block(statements) if statements.is_empty())
+    }
+
+    pub fn block(statements: impl IntoIterator<Item = Stmt>) -> Stmt {
+        let mut flat = Vec::new();
+        for statement in statements {
+            match statement {
+                Stmt::Block(inner) => flat.extend(inner),
+                other => flat.push(other),
+            }
+        }
+        if flat.len() == 1 { flat.remove(0) } else { Stmt::Block(flat) }
+    }
+
+    pub fn branch(conditions: Vec<Index>, then: Stmt, otherwise: Stmt) -> Stmt {
+        if conditions.is_empty() || then == otherwise {
+            return then;
+        }
+        Stmt::If { conditions, then: Box::new(then), otherwise: Box::new(otherwise) }
+    }
+
+    pub fn guarded(conditions: Vec<Index>, then: Stmt) -> Stmt {
+        Stmt::branch(conditions, then, Stmt::nothing())
+    }
+
+    pub fn allocate(buffer: BufferId, body: Stmt) -> Stmt {
+        if body.is_nothing() { body } else { Stmt::Allocate(buffer, Box::new(body)) }
+    }
+
+    pub fn children(&self) -> impl Iterator<Item = &Stmt> {
+        let (boxed, listed): ([Option<&Stmt>; 2], &[Stmt]) = match self {
+            Stmt::Block(statements) => ([None; 2], statements),
+            Stmt::For(_, body) | Stmt::Allocate(_, body) => ([Some(body), None], &[]),
+            Stmt::If { then, otherwise, .. } => ([Some(then), Some(otherwise)], &[]),
+            _ => ([None; 2], &[]),
+        };
+        boxed.into_iter().flatten().chain(listed)
+    }
+
+    /// The same statement around changed children.
+    pub fn map_children(&self, mut change: impl FnMut(&Stmt) -> Stmt) -> Stmt {
+        match self {
+            Stmt::Block(statements) => Stmt::block(statements.iter().map(change)),
+            Stmt::For(header, body) => header.clone().around(change(body)),
+            Stmt::Allocate(buffer, body) => Stmt::allocate(*buffer, change(body)),
+            Stmt::If { conditions, then, otherwise } => {
+                Stmt::branch(conditions.clone(), change(then), change(otherwise))
+            }
+            _ => self.clone(),
+        }
+    }
+
+    /// Calls `visitor` on every statement, outer ones first.
+    pub fn visit<'a>(&'a self, visitor: &mut dyn FnMut(&'a Stmt)) {
+        visitor(self);
+        self.children().for_each(|child| child.visit(visitor));
+    }
+
+    /// Calls `visitor` on every access, with whether it writes.
+    pub fn visit_accesses<'a>(&'a self, visitor: &mut dyn FnMut(&'a Access, bool)) {
+        self.visit(&mut |statement| match statement {
+            Stmt::Store(access, value) => {
+                value.visit(&mut |value| {
+                    if let Value::Load(read) | Value::Horizontal { first: read, .. } = value {
+                        visitor(read, false);
+                    }
+                });
+                visitor(access, true);
+            }
+            Stmt::Prefetch(access) => visitor(access, false),
+            Stmt::AllReduce(_, access) => visitor(access, true),
+            _ => {}
+        });
+    }
+}
+
+/// One root stage, with all that is computed inside it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Kernel {
+    pub body: Stmt,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Program {
+    pub variables: Vec<Variable>,
+    pub buffers: Vec<Buffer>,
+    /// Runs once, and reads only constants.
+    pub prepare: Vec<Kernel>,
+    pub kernels: Vec<Kernel>,
+}
+
+impl Program {
+    pub fn buffer(&self, id: BufferId) -> &Buffer {
+        &self.buffers[id.0]
+    }
+
+    pub fn extent(&self, var: Var) -> i64 {
+        self.variables[var.0].extent
+    }
+
+    /// What holds everywhere in the program.
+    pub fn ranges(&self) -> Ranges {
+        Ranges::new(self.variables.iter().map(|variable| variable.extent))
+    }
+
+    /// The global buffers that a kernel uses, in ascending order.
+    pub fn parameters(&self, kernel: &Kernel) -> Vec<BufferId> {
+        let mut used = BTreeSet::new();
+        kernel.body.visit_accesses(&mut |access, _| {
+            used.insert(access.buffer);
+        });
+        used.into_iter().filter(|id| self.buffer(*id).memory.is_global()).collect()
+    }
+}

@@ -1,0 +1,153 @@
+//! The values that statements store.
+
+use std::sync::Arc;
+
+use tune_ir::{BinaryOp, CompareOp, DType, MathFn, ReduceOp};
+
+use super::{Atom, BufferId, Index, IndexOp, Var};
+
+/// A float that can be ordered and hashed, by its bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Real(u64);
+
+impl Real {
+    pub fn get(self) -> f64 {
+        f64::from_bits(self.0)
+    }
+}
+
+/// One element of a buffer.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Access {
+    pub buffer: BufferId,
+    pub dtype: DType,
+    pub index: Index,
+}
+
+/// Operators mean what they do in [`tune_ir::Expr`]. `F16` arithmetic may be done in `F32`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Value {
+    Int(i64, DType),
+    Float(Real, DType),
+    /// An `I32` or an `I64`.
+    Index(Index, DType),
+    /// A `Bool`: whether the index is not negative.
+    Test(Index),
+    Load(Access),
+    Binary(BinaryOp, Arc<Value>, Arc<Value>),
+    Compare(CompareOp, Arc<Value>, Arc<Value>),
+    Not(Arc<Value>),
+    /// The condition guards the branches' loads.
+    Select(Arc<Value>, Arc<Value>, Arc<Value>),
+    Cast(DType, Arc<Value>),
+    Call(MathFn, Vec<Value>),
+    /// The reduction of `vectors` consecutive vectors of `lanes` elements, from `first` on.
+    Horizontal {
+        op: ReduceOp,
+        first: Access,
+        lanes: i64,
+        vectors: i64,
+    },
+    /// An `I32`: the sum of four products of 8-bit integers.
+    Dot(Arc<[Value; 4]>, Arc<[Value; 4]>),
+}
+
+impl Value {
+    pub fn float(value: f64, dtype: DType) -> Value {
+        let rounded = if dtype == DType::F64 { value } else { f64::from(value as f32) };
+        Value::Float(Real(rounded.to_bits()), dtype)
+    }
+
+    pub fn boolean(value: bool) -> Value {
+        Value::Int(i64::from(value), DType::Bool)
+    }
+
+    pub fn identity(op: ReduceOp, dtype: DType) -> Value {
+        match op.identity(dtype) {
+            tune_ir::Expr::Float(value, _) => Value::float(value, dtype),
+            tune_ir::Expr::Int(value, _) => Value::Int(value, dtype),
+            other => unreachable!("an identity is a constant, not {other:?}"),
+        }
+    }
+
+    pub fn dtype(&self) -> DType {
+        match self {
+            Value::Int(_, dtype) | Value::Float(_, dtype) => *dtype,
+            Value::Index(_, dtype) | Value::Cast(dtype, _) => *dtype,
+            Value::Test(_) | Value::Compare(..) => DType::Bool,
+            Value::Load(access) | Value::Horizontal { first: access, .. } => access.dtype,
+            Value::Binary(_, a, _) | Value::Not(a) | Value::Select(_, a, _) => a.dtype(),
+            Value::Call(_, arguments) => arguments[0].dtype(),
+            Value::Dot(..) => DType::I32,
+        }
+    }
+
+    pub fn as_number(&self) -> Option<f64> {
+        match self {
+            Value::Int(value, _) => Some(*value as f64),
+            Value::Float(value, _) => Some(value.get()),
+            _ => None,
+        }
+    }
+
+    /// The direct operands. Values inside indices are not among them.
+    pub fn children(&self) -> impl Iterator<Item = &Value> {
+        let (shared, listed): ([Option<&Value>; 3], [&[Value]; 2]) = match self {
+            Value::Binary(_, a, b) | Value::Compare(_, a, b) => {
+                ([Some(a), Some(b), None], [&[], &[]])
+            }
+            Value::Not(a) | Value::Cast(_, a) => ([Some(a), None, None], [&[], &[]]),
+            Value::Select(a, b, c) => ([Some(a), Some(b), Some(c)], [&[], &[]]),
+            Value::Call(_, arguments) => ([None; 3], [arguments, &[]]),
+            Value::Dot(a, b) => ([None; 3], [&a[..], &b[..]]),
+            _ => ([None; 3], [&[], &[]]),
+        };
+        shared.into_iter().flatten().chain(listed.into_iter().flatten())
+    }
+
+    /// The index that this node itself holds.
+    pub fn index(&self) -> Option<&Index> {
+        match self {
+            Value::Index(index, _) | Value::Test(index) => Some(index),
+            Value::Load(access) | Value::Horizontal { first: access, .. } => Some(&access.index),
+            _ => None,
+        }
+    }
+
+    /// Calls `visitor` on every node, those inside indices included.
+    pub fn visit<'a>(&'a self, visitor: &mut dyn FnMut(&'a Value)) {
+        visitor(self);
+        if let Some(index) = self.index() {
+            visit_data(index, visitor);
+        }
+        self.children().for_each(|child| child.visit(visitor));
+    }
+
+    pub fn any_var(&self, test: &mut dyn FnMut(Var) -> bool) -> bool {
+        self.index().is_some_and(|index| index.any_var(test))
+            || self.children().any(|child| child.any_var(test))
+    }
+
+    /// An integer value as an index.
+    pub fn into_index(self) -> Index {
+        match self {
+            Value::Int(value, _) => value.into(),
+            Value::Index(index, _) => index,
+            other => IndexOp::Data(other).into(),
+        }
+    }
+}
+
+fn visit_data<'a>(index: &'a Index, visitor: &mut dyn FnMut(&'a Value)) {
+    for (atom, _) in index.terms() {
+        let Atom::Op(op) = atom else { continue };
+        match &**op {
+            IndexOp::Div(a, _) | IndexOp::Mod(a, _) => visit_data(a, visitor),
+            IndexOp::Min(a, b) | IndexOp::Max(a, b) => {
+                visit_data(a, visitor);
+                visit_data(b, visitor);
+            }
+            IndexOp::Data(value) => value.visit(visitor),
+        }
+    }
+}

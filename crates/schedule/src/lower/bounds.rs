@@ -1,0 +1,247 @@
+//! Bound inference: which part of each stage is computed, and by what loops.
+//!
+//! Readers come first. Loops at or outside a stage's attachment stand still and the others range,
+//! and the stage computes a box around what is read meanwhile.
+
+use std::collections::BTreeSet;
+
+use super::region::Span;
+use super::translate::translate;
+use super::{LowerError, gpu};
+use crate::loops::{Access, BufferId, Index, Memory, Ranges, Value, Var, Variable};
+use crate::{Annotation, IterKey, Place, Relation, Stage, StageKey, State};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct BoundLoop {
+    pub stage: StageKey,
+    pub iter: IterKey,
+    pub var: Var,
+    pub extent: i64,
+    pub annotation: Annotation,
+    pub is_reduction: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct StageBounds {
+    /// The loops that the stage is computed in, outermost first.
+    pub enclosing: Vec<BoundLoop>,
+    pub loops: Vec<BoundLoop>,
+    pub region: Vec<Span>,
+    /// Absent for an input or an inlined stage.
+    pub memory: Option<Memory>,
+    /// The computed stages that read it, directly or through inlined ones.
+    pub readers: Vec<StageKey>,
+    /// Every iterator's extent and variable, by [`IterKey`].
+    iters: Vec<(i64, Var)>,
+}
+
+/// A stage's axes in terms of its loops.
+pub(super) struct Point {
+    pub axes: Vec<Index>,
+    /// Whether the element exists and is visited for the first time.
+    pub spatial_guards: Vec<Index>,
+    /// Whether the term belongs to the reduction.
+    pub reduction_guards: Vec<Index>,
+}
+
+pub(super) struct Bounds {
+    stages: Vec<StageBounds>,
+    pub variables: Vec<Variable>,
+    pub ranges: Ranges,
+}
+
+impl Bounds {
+    pub fn infer(state: &State, on_gpu: bool) -> Result<Bounds, LowerError> {
+        let stages = vec![StageBounds::default(); state.order().len()];
+        let mut bounds = Bounds { stages, variables: Vec::new(), ranges: Ranges::default() };
+        for &key in state.order().iter().rev() {
+            let stage = state.stage(key);
+            let readers = state.readers(key).flat_map(|reader| match state.stage(reader).place {
+                Place::Inline => bounds.of(reader).readers.clone(),
+                _ => vec![reader],
+            });
+            bounds.stages[key.0].readers = readers.collect::<BTreeSet<_>>().into_iter().collect();
+            if stage.is_computed() {
+                bounds.place(state, key, on_gpu)?;
+                bounds.stages[key.0].region = bounds.region(state, key)?;
+                bounds.declare_loops(stage, key);
+            }
+        }
+        Ok(bounds)
+    }
+
+    pub fn of(&self, key: StageKey) -> &StageBounds {
+        &self.stages[key.0]
+    }
+
+    fn place(&mut self, state: &State, key: StageKey, on_gpu: bool) -> Result<(), LowerError> {
+        let stage = state.stage(key);
+        let Place::At(host, iter) = stage.place else {
+            let other = if stage.is_prepared() { Memory::Prepared } else { Memory::Intermediate };
+            self.stages[key.0].memory = Some(stage.argument.map_or(other, Memory::Argument));
+            return Ok(());
+        };
+        let is_inside = |reader: StageKey| {
+            let is_attachment = |outer: &BoundLoop| (outer.stage, outer.iter) == (host, iter);
+            reader == host || self.of(reader).enclosing.iter().any(is_attachment)
+        };
+        if let Some(outside) = self.of(key).readers.iter().find(|reader| !is_inside(**reader)) {
+            let (name, host, reader) =
+                (stage.name(), state.stage(host).name(), state.stage(*outside).name());
+            return Err(LowerError::Refused(format!(
+                "`{name}` is computed in a loop of `{host}`, but `{reader}` reads it outside that loop"
+            )));
+        }
+        let depth = state.stage(host).position(iter).0;
+        let enclosing = [&self.of(host).enclosing[..], &self.of(host).loops[..=depth]].concat();
+        let memory = if on_gpu { gpu::memory_of(stage, &enclosing)? } else { Memory::Local };
+        (self.stages[key.0].enclosing, self.stages[key.0].memory) = (enclosing, Some(memory));
+        Ok(())
+    }
+
+    fn region(&self, state: &State, key: StageKey) -> Result<Vec<Span>, LowerError> {
+        let (stage, own) = (state.stage(key), self.of(key));
+        if stage.is_output() || (stage.is_packed && stage.place == Place::Root) {
+            return Ok(stage.shape().iter().map(|size| Span::whole(*size)).collect());
+        }
+        let spans_threads = own.memory == Some(Memory::Shared);
+        let still =
+            own.enclosing.iter().filter(|outer| !(spans_threads && gpu::is_within_block(outer)));
+        let fixed: Vec<Var> = still.map(|outer| outer.var).collect();
+        let is_fixed = |var: Var| fixed.contains(&var);
+
+        let mut reads = BTreeSet::new();
+        for &reader in &own.readers {
+            let axes = self.point(state.stage(reader), reader, &is_fixed).axes;
+            let mut loads = 0;
+            translate(state, reader, &axes, &self.ranges, &mut |read, indices| {
+                if read == key {
+                    reads.insert(indices);
+                }
+                // Only the indices matter, but two loads must not pass for one.
+                loads += 1;
+                let dtype = state.stage(read).definition.dtype;
+                Value::Load(Access { buffer: BufferId(read.0), dtype, index: loads.into() })
+            })?;
+        }
+        let span = |(dimension, size): (usize, &i64)| {
+            let spans =
+                reads.iter().map(|read| Span::of(&read[dimension], &is_fixed, &self.ranges));
+            spans
+                .reduce(|a, b| a.union(&b, &self.ranges))
+                .map_or(Span::whole(1), |span| span.within(*size))
+        };
+        Ok(stage.shape().iter().enumerate().map(span).collect())
+    }
+
+    fn declare_loops(&mut self, stage: &Stage, key: StageKey) {
+        let spatial: Vec<i64> = self.of(key).region.iter().map(|span| span.extent).collect();
+        let declare = |(extent, name): (i64, String)| {
+            self.variables.push(Variable { name, extent });
+            (extent, self.ranges.declare(extent))
+        };
+        let iters: Vec<_> =
+            stage.extents(&spatial).into_iter().zip(iter_names(stage)).map(declare).collect();
+        let bound = |&iter: &IterKey| {
+            let ((extent, var), known) = (iters[iter.0], stage.iters[iter.0]);
+            BoundLoop {
+                stage: key,
+                iter,
+                var,
+                extent,
+                annotation: known.annotation,
+                is_reduction: known.is_reduction,
+            }
+        };
+        self.stages[key.0].loops = stage.loops.iter().map(bound).collect();
+        self.stages[key.0].iters = iters;
+    }
+
+    /// Follows the splits and fusions back from the loops to the axes.
+    ///
+    /// An iterator none of whose loops `is_fixed` stands for itself, so that overhanging tiles do
+    /// not widen what it reaches.
+    pub fn point(&self, stage: &Stage, key: StageKey, is_fixed: &dyn Fn(Var) -> bool) -> Point {
+        let own = self.of(key);
+        let extent = |iter: IterKey| own.iters[iter.0].0;
+        let itself =
+            |&(extent, var): &(i64, Var)| if extent == 1 { 0.into() } else { Index::from(var) };
+        let mut values: Vec<Index> = own.iters.iter().map(itself).collect();
+        let mut is_whole: Vec<bool> =
+            own.iters.iter().map(|(extent, var)| *extent == 1 || !is_fixed(*var)).collect();
+        let (mut spatial_guards, mut reduction_guards) = (Vec::new(), Vec::new());
+        for relation in stage.relations.iter().rev() {
+            match *relation {
+                Relation::Split { parent, outer, inner, .. } => {
+                    is_whole[parent.0] = is_whole[outer.0] && is_whole[inner.0];
+                    let value = values[outer.0].clone() * extent(inner) + &values[inner.0];
+                    if extent(outer) * extent(inner) > extent(parent) {
+                        let is_reduction = stage.iters[parent.0].is_reduction;
+                        let guards =
+                            if is_reduction { &mut reduction_guards } else { &mut spatial_guards };
+                        guards.push(value.below(extent(parent)));
+                    }
+                    if !is_whole[parent.0] || is_fixed(own.iters[parent.0].1) {
+                        values[parent.0] = value;
+                    }
+                }
+                Relation::Fuse { outer, inner, fused } => {
+                    (is_whole[outer.0], is_whole[inner.0]) = (is_whole[fused.0], is_whole[fused.0]);
+                    if !is_whole[fused.0] || is_fixed(own.iters[fused.0].1) {
+                        values[outer.0] = self.ranges.div(&values[fused.0], extent(inner));
+                        values[inner.0] = self.ranges.modulo(&values[fused.0], extent(inner));
+                    }
+                }
+            }
+        }
+        values.truncate(stage.formula().map_or(0, |formula| formula.axes.len()));
+        for ((axis, span), size) in values.iter_mut().zip(&own.region).zip(stage.shape()) {
+            axis.add_multiple(&span.first, 1);
+            let reach = self.ranges.bounds(&span.first);
+            spatial_guards.extend((reach.low < 0).then(|| axis.clone()));
+            spatial_guards.extend((reach.high + span.extent > *size).then(|| axis.below(*size)));
+        }
+        Point { axes: values, spatial_guards, reduction_guards }
+    }
+}
+
+/// Names such as `k.0` and `i.0@j.0`, as Ansor prints them.
+fn iter_names(stage: &Stage) -> Vec<String> {
+    const MAX_FUSED_NAME: usize = 48;
+    let axes = stage.formula().into_iter().flat_map(|formula| &formula.axes);
+    let mut stems: Vec<String> = axes.map(|axis| axis.name.clone()).collect();
+    stems.resize(stage.iters.len(), "unit".to_owned());
+    let mut parents = vec![None; stage.iters.len()];
+    for relation in &stage.relations {
+        if let Relation::Split { parent, outer, inner, .. } = *relation {
+            (parents[outer.0], parents[inner.0]) = (Some((parent, 0)), Some((parent, 1)));
+        }
+    }
+    // The unsplit parts of one axis are numbered from the outermost.
+    let lineage = |mut iter: IterKey| {
+        let mut sides = Vec::new();
+        while let Some((parent, side)) = parents[iter.0] {
+            sides.insert(0, side);
+            iter = parent;
+        }
+        (iter, sides)
+    };
+    let is_split = |iter: &IterKey| parents.iter().flatten().any(|(parent, _)| parent == iter);
+    let parts: Vec<_> =
+        (0..stems.len()).map(IterKey).filter(|iter| !is_split(iter)).map(lineage).collect();
+    let name = |stems: &[String], iter: IterKey| match lineage(iter) {
+        (root, sides) if sides.is_empty() => stems[root.0].clone(),
+        (root, sides) => {
+            let earlier = parts.iter().filter(|(other, path)| *other == root && *path < sides);
+            format!("{}.{}", stems[root.0], earlier.count())
+        }
+    };
+    for relation in &stage.relations {
+        if let Relation::Fuse { outer, inner, fused } = *relation {
+            let joined = format!("{}@{}", name(&stems, outer), name(&stems, inner));
+            stems[fused.0] =
+                if joined.len() <= MAX_FUSED_NAME { joined } else { "fused".to_owned() };
+        }
+    }
+    (0..stems.len()).map(|iter| name(&stems, IterKey(iter))).collect()
+}

@@ -1,0 +1,86 @@
+//! Steps that change how a stage's term is fetched or computed, but not its loops.
+
+use std::sync::Arc;
+
+use tune_ir::{BinaryOp, DType};
+
+use super::region::Span;
+use crate::loops::{Access, BufferId, Index, Interval, Ranges, Stmt, Value, Var};
+
+const CACHE_LINE_BYTES: i64 = 64;
+const MAX_PREFETCHES_PER_PASS: i64 = 8;
+
+/// Prefetches for the start of the innermost of `loops`.
+///
+/// The innermost loops that move through `source` sweep one tile of it, and the loops just
+/// outside them sweep that tile again. A later tile is fetched evenly over all those passes, so
+/// that memory is busy while the core computes.
+pub(super) fn prefetch(
+    term: &Value,
+    source: BufferId,
+    loops: &[(Var, i64)],
+    distance: i64,
+    ranges: &Ranges,
+) -> Vec<Stmt> {
+    let mut read = None;
+    term.visit(&mut |value| match value {
+        Value::Load(access) if access.buffer == source && !access.index.reads_data() => {
+            read = Some(access)
+        }
+        _ => {}
+    });
+    let Some(read) = read else { return Vec::new() };
+    let loops: Vec<_> = loops.iter().filter(|(_, extent)| *extent > 1).collect();
+    let sweep =
+        loops.iter().rposition(|(var, _)| !read.index.uses(*var)).map_or(0, |last| last + 1);
+    let repeat = loops[..sweep]
+        .iter()
+        .rposition(|(var, _)| read.index.uses(*var))
+        .map_or(0, |last| last + 1);
+
+    let tile =
+        Span::of(&read.index, &|var| loops[..sweep].iter().any(|outer| outer.0 == var), ranges);
+    let passes: i64 = loops[repeat..].iter().map(|(_, extent)| extent).product();
+    let pass = loops[repeat..]
+        .iter()
+        .fold(Index::default(), |pass, (var, extent)| pass * *extent + &(*var).into());
+    let share = (tile.extent - 1) / passes + 1;
+    let first = tile.first + tile.extent * distance + &(pass * share);
+    let line = CACHE_LINE_BYTES / read.dtype.bytes() as i64;
+    let lines = ((share - 1) / line + 1).min(MAX_PREFETCHES_PER_PASS);
+    (0..lines)
+        .map(|next| Stmt::Prefetch(Access { index: first.clone() + next * line, ..*read }))
+        .collect()
+}
+
+/// The sum of `term` over the four values of `var`, which takes over the guards that use it.
+/// Where the term is a product of 8-bit integers, that is a [`Value::Dot`].
+pub(super) fn dot_product(
+    term: &Value,
+    var: Var,
+    guards: &mut Vec<Index>,
+    ranges: &mut Ranges,
+) -> Value {
+    let own_guards: Vec<_> = guards.extract_if(.., |guard| guard.uses(var)).collect();
+    let mut passes = |value: &Value| {
+        let guarded = own_guards.iter().fold(value.clone(), |value, guard| {
+            let zero = Value::Int(0, value.dtype());
+            Value::Select(Value::Test(guard.clone()).into(), value.into(), zero.into())
+        });
+        [0, 1, 2, 3].map(|pass| {
+            ranges.assuming(&var.into(), Interval::point(pass), |at| at.simplify(&guarded))
+        })
+    };
+    let narrow = |factor: &Value| match factor {
+        Value::Cast(_, byte) if matches!(byte.dtype(), DType::I8 | DType::U8) => Some(byte.clone()),
+        _ => None,
+    };
+    if let Value::Binary(BinaryOp::Mul, a, b) = term
+        && let (Some(a), Some(b)) = (narrow(a), narrow(b))
+    {
+        return Value::Dot(Arc::new(passes(&a)), Arc::new(passes(&b)));
+    }
+    passes(term)
+        .into_iter()
+        .fold(Value::Int(0, DType::I32), |sum, next| ranges.binary(BinaryOp::Add, sum, next))
+}

@@ -1,0 +1,72 @@
+//! From the loop state to the loop IR.
+
+mod bounds;
+mod gpu;
+mod hints;
+mod loop_plan;
+mod nest;
+mod region;
+mod specialize;
+mod tighten;
+mod translate;
+mod unroll_limit;
+mod verify;
+
+use tune_target::Target;
+
+use crate::loops::{Kernel, Program, Ranges, Stmt};
+use crate::{Annotation, State};
+use bounds::Bounds;
+pub use loop_plan::native_lanes;
+
+/// Why a state has no program.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LowerError {
+    /// The schedule's fault.
+    #[error("the schedule cannot be lowered: {0}")]
+    Refused(String),
+    /// Our fault.
+    #[error("lowering made an invalid program, which is a bug in tune: {0}")]
+    Bug(String),
+}
+
+type Pass = fn(&Stmt, &mut Ranges) -> Stmt;
+
+const CPU_PASSES: &[Pass] =
+    &[unroll_limit::limit_unrolling, specialize::specialize, tighten::tighten_loops];
+
+/// A GPU's compiler unrolls, and predicates cost it little.
+const GPU_PASSES: &[Pass] = &[];
+
+pub fn lower(state: &State, target: &Target) -> Result<Program, LowerError> {
+    let bounds = Bounds::infer(state, matches!(target, Target::Gpu(_)))?;
+    let mut program = nest::build(state, &bounds, target)?;
+    let passes = match target {
+        Target::Cpu(_) => CPU_PASSES,
+        Target::Gpu(_) => GPU_PASSES,
+    };
+    let mut ranges = program.ranges();
+    for pass in passes {
+        if cfg!(debug_assertions) {
+            verify::verify(&program).map_err(LowerError::Bug)?;
+        }
+        for Kernel { body } in program.prepare.iter_mut().chain(&mut program.kernels) {
+            *body = pass(body, &mut ranges);
+        }
+    }
+    verify::verify(&program).map_err(LowerError::Bug)?;
+    Ok(program)
+}
+
+/// Each stage's loops, as extent and annotation, once every stage computes only what its readers
+/// need. Stages are in their order, and inputs and inlined stages have no loops.
+pub fn infer_bounds(state: &State) -> Result<Vec<Vec<(i64, Annotation)>>, LowerError> {
+    let is_bound = |key: &crate::StageKey| {
+        state.stage(*key).iters.iter().any(|iter| iter.annotation >= Annotation::VirtualThread)
+    };
+    let bounds = Bounds::infer(state, state.order().iter().any(is_bound))?;
+    let loops = |key: &crate::StageKey| {
+        bounds.of(*key).loops.iter().map(|each| (each.extent, each.annotation)).collect()
+    };
+    Ok(state.order().iter().map(loops).collect())
+}

@@ -1,0 +1,156 @@
+//! Gives edge tiles their own code, and writes out unrolled loops.
+//!
+//! A guard inside a register tile compares a sum of outer loop variables with a limit that moves
+//! with the unrolled and vector loops. For most values of that sum the guard is decided for the
+//! whole tile, and for a few it is decided lane by lane. Branching on the sum once, as soon as it
+//! is known, leaves every tile without a test. This serves tiles that do not divide and padding
+//! alike. Unrolling happens in the same walk, because it needs what the branches established.
+
+use std::collections::BTreeSet;
+
+use super::unroll_limit::unrolled_size;
+use crate::loops::{Index, Interval, LoopKind, Ranges, Stmt, Value, Var};
+
+/// Edge positions that each get their own code; more than that share one that keeps its tests.
+const MAX_EDGE_CASES: i64 = 4;
+
+/// The statements that all versions of a nest may have together.
+const STATEMENT_BUDGET: i64 = 3000;
+
+pub(super) fn specialize(statement: &Stmt, ranges: &mut Ranges) -> Stmt {
+    Specializer { ranges, known: Vec::new(), settled: Vec::new() }
+        .statement(statement, STATEMENT_BUDGET)
+}
+
+struct Specializer<'a> {
+    ranges: &'a mut Ranges,
+    /// The variables of the enclosing loops.
+    known: Vec<Var>,
+    /// The sums that enclosing branches have dealt with.
+    settled: Vec<Index>,
+}
+
+impl Specializer<'_> {
+    fn statement(&mut self, statement: &Stmt, budget: i64) -> Stmt {
+        match statement {
+            Stmt::For(header, body) if header.kind == LoopKind::Unrolled => {
+                let passes = header.end.constant;
+                Stmt::block((0..passes).map(|pass| {
+                    self.assuming(&header.var.into(), Interval::point(pass), |inside| {
+                        inside.statement(body, budget / passes)
+                    })
+                }))
+            }
+            Stmt::For(header, body) if header.kind != LoopKind::Vector => {
+                self.known.push(header.var);
+                let body = self.versions(&self.ranges.simplify_statement(body), budget);
+                self.known.pop();
+                header.clone().around(body)
+            }
+            Stmt::Block(_) | Stmt::Allocate(..) => {
+                statement.map_children(|child| self.statement(child, budget))
+            }
+            _ => self.ranges.simplify_statement(statement),
+        }
+    }
+
+    fn assuming(
+        &mut self,
+        sum: &Index,
+        range: Interval,
+        inside: impl FnOnce(&mut Self) -> Stmt,
+    ) -> Stmt {
+        let undo = self.ranges.assume(sum, range);
+        let result = inside(self);
+        self.ranges.retract(undo);
+        result
+    }
+
+    /// Branches on each sum that is known here and decides conditions in `body`.
+    fn versions(&mut self, body: &Stmt, budget: i64) -> Stmt {
+        let Some((sum, segments)) = self.next_branch(body) else {
+            return self.statement(body, budget);
+        };
+        let simplified = |range: &Interval| {
+            self.ranges.assuming(&sum, *range, |ranges| ranges.simplify_statement(body))
+        };
+        let bodies: Vec<Stmt> = segments.iter().map(simplified).collect();
+        let total: i64 = bodies.iter().map(unrolled_size).sum();
+        self.settled.push(sum.clone());
+        let result = if total > budget.max(unrolled_size(body)) {
+            self.versions(body, budget)
+        } else {
+            let mut chain = Stmt::nothing();
+            let is_exhaustive = !bodies.iter().any(Stmt::is_nothing);
+            for (position, (range, body)) in segments.iter().zip(&bodies).enumerate().rev() {
+                let share = budget * unrolled_size(body) / total.max(1);
+                let version = self.assuming(&sum, *range, |inside| inside.versions(body, share));
+                let above = (position > 0 && !is_exhaustive).then(|| sum.clone() + -range.low);
+                let below = (position + 1 < segments.len()).then(|| sum.below(range.high + 1));
+                if is_exhaustive || !version.is_nothing() {
+                    chain = Stmt::branch(above.into_iter().chain(below).collect(), version, chain);
+                }
+            }
+            chain
+        };
+        self.settled.pop();
+        result
+    }
+
+    /// A sum worth branching on, and its range cut into the parts that get their own code.
+    fn next_branch(&self, body: &Stmt) -> Option<(Index, Vec<Interval>)> {
+        let mut chosen: Option<Index> = None;
+        let mut starts = BTreeSet::new();
+        let (conditions, written_out) = conditions_and_static_variables(body);
+        for condition in conditions {
+            let (outer, inner) = condition.partition(|atom, _| {
+                !atom.reads_data() && !atom.any_var(&mut |var| !self.known.contains(&var))
+            });
+            let Some((_, leading)) = outer.terms().first() else { continue };
+            if inner.reads_data() || inner.any_var(&mut |var| !written_out.contains(&var)) {
+                continue;
+            }
+            let scale = outer.common_factor() * leading.signum();
+            let sum = outer.divide_exactly(scale);
+            if self.settled.contains(&sum) || *chosen.get_or_insert_with(|| sum.clone()) != sum {
+                continue;
+            }
+            // The condition is `scale * sum + inner >= 0`, and is undecided from `first` to `end`.
+            let Interval { low, high } = self.ranges.bounds(&inner);
+            let (first, end) = match scale > 0 {
+                true => (-high.div_euclid(scale), -low.div_euclid(scale)),
+                false => (low.div_euclid(-scale) + 1, high.div_euclid(-scale) + 1),
+            };
+            let range = self.ranges.bounds(&sum);
+            let (first, end) =
+                (first.clamp(range.low, range.high + 1), end.clamp(range.low, range.high + 1));
+            starts.extend([range.low, first, end, range.high + 1]);
+            if end - first <= MAX_EDGE_CASES {
+                starts.extend(first..end);
+            }
+        }
+        let starts: Vec<i64> = starts.into_iter().collect();
+        Some((
+            chosen?,
+            starts.windows(2).map(|pair| Interval { low: pair[0], high: pair[1] - 1 }).collect(),
+        ))
+    }
+}
+
+/// Every condition on indices, and the variables of unrolled and vector loops.
+fn conditions_and_static_variables(body: &Stmt) -> (Vec<&Index>, Vec<Var>) {
+    let (mut conditions, mut variables) = (Vec::new(), Vec::new());
+    body.visit(&mut |statement| match statement {
+        Stmt::For(header, _) if matches!(header.kind, LoopKind::Unrolled | LoopKind::Vector) => {
+            variables.push(header.var);
+        }
+        Stmt::If { conditions: own, .. } => conditions.extend(own),
+        Stmt::Store(_, value) => value.visit(&mut |value| {
+            if let Value::Test(condition) = value {
+                conditions.push(condition);
+            }
+        }),
+        _ => {}
+    });
+    (conditions, variables)
+}

@@ -1,0 +1,191 @@
+//! What a stage computes, with a summary of it for rules and cost models.
+
+use smallvec::SmallVec;
+use tune_ir::{Axis, BinaryOp, DType, Expr, MathFn, ReduceOp, Tensor, TensorId};
+
+use super::StageKey;
+
+#[derive(Clone, Debug)]
+pub struct Definition {
+    pub name: String,
+    pub dtype: DType,
+    pub shape: Vec<i64>,
+    /// Absent for an input or a constant.
+    pub formula: Option<Formula>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Formula {
+    /// Spatial axes, then reduction axes.
+    pub axes: Vec<Axis>,
+    pub reduction: Option<ReduceOp>,
+    /// Its loads name positions in [`Stage::inputs`](super::Stage::inputs).
+    pub body: Expr,
+    /// The distinct loads of the body.
+    pub reads: Vec<Read>,
+    pub work: Work,
+}
+
+/// Roughly `axis / divisor % modulus * factor`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DimensionTerm {
+    pub dimension: usize,
+    pub axis: usize,
+    pub factor: i64,
+    pub divisor: i64,
+    pub modulus: Option<i64>,
+}
+
+/// How a load's indices move with the axes. It guides choices, and is not exact enough to lower.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Read {
+    /// A position in [`Stage::inputs`](super::Stage::inputs).
+    pub input: usize,
+    pub terms: SmallVec<[DimensionTerm; 8]>,
+    /// Whether each index is exactly the sum of its terms' `axis * factor`, with no constant.
+    pub is_linear: bool,
+}
+
+impl Read {
+    pub fn uses(&self, axis: usize) -> bool {
+        self.terms.iter().any(|term| term.axis == axis)
+    }
+
+    fn add(&mut self, index: &Expr, term: DimensionTerm) {
+        let constant = |expr: &Expr| match expr {
+            Expr::Int(value, _) => Some(*value),
+            _ => None,
+        };
+        let scaled =
+            |factor: i64| DimensionTerm { factor: term.factor.saturating_mul(factor), ..term };
+        match index {
+            Expr::Axis(axis) => self.terms.push(DimensionTerm { axis: *axis, ..term }),
+            Expr::Int(value, _) => self.is_linear &= *value == 0,
+            Expr::Binary(op, a, b) => match (op, constant(a), constant(b)) {
+                (BinaryOp::Add | BinaryOp::Sub, ..) => {
+                    self.add(a, term);
+                    self.add(b, scaled(if *op == BinaryOp::Add { 1 } else { -1 }));
+                }
+                (BinaryOp::Mul, Some(factor), _) => self.add(b, scaled(factor)),
+                (BinaryOp::Mul, _, Some(factor)) => self.add(a, scaled(factor)),
+                (BinaryOp::Div | BinaryOp::FloorDiv, _, Some(divisor @ 1..)) => {
+                    self.is_linear = false;
+                    self.add(
+                        a,
+                        DimensionTerm { divisor: term.divisor.saturating_mul(divisor), ..term },
+                    );
+                }
+                (BinaryOp::Rem | BinaryOp::FloorMod, _, Some(modulus @ 1..)) => {
+                    self.is_linear = false;
+                    self.add(a, DimensionTerm { modulus: term.modulus.or(Some(modulus)), ..term });
+                }
+                _ => self.add_operands(index, term),
+            },
+            _ => self.add_operands(index, term),
+        }
+    }
+
+    fn add_operands(&mut self, index: &Expr, term: DimensionTerm) {
+        self.is_linear = false;
+        index.children().for_each(|operand| self.add(operand, term));
+    }
+}
+
+/// The operations of one evaluation of a body, index arithmetic aside.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Work {
+    pub arithmetic: u32,
+    /// Divisions, roots and transcendental functions.
+    pub costly: u32,
+    /// Selects on the axes, such as padding, which lowering can often decide.
+    pub guards: u32,
+    /// Repeats included, since inlining an input copies it into each.
+    pub loads: u32,
+}
+
+impl Work {
+    /// Returns whether the expression reads a tensor.
+    fn count(&mut self, expr: &Expr) -> bool {
+        match expr {
+            Expr::Load(..) => {
+                self.loads += 1;
+                return true;
+            }
+            Expr::Select(condition, then, otherwise) => {
+                let on_data = self.count(condition);
+                *(if on_data { &mut self.arithmetic } else { &mut self.guards }) += 1;
+                return on_data | self.count(then) | self.count(otherwise);
+            }
+            _ => {}
+        }
+        let on_data = expr.children().filter(|operand| self.count(operand)).count() > 0;
+        match expr {
+            _ if !on_data => {}
+            Expr::Call(MathFn::Abs | MathFn::Floor | MathFn::Ceil | MathFn::RoundEven, _) => {
+                self.arithmetic += 1;
+            }
+            Expr::Call(..) | Expr::Binary(BinaryOp::Div | BinaryOp::FloorDiv, ..) => {
+                self.costly += 1
+            }
+            _ => self.arithmetic += 1,
+        }
+        on_data
+    }
+}
+
+impl Formula {
+    pub(crate) fn new(axes: Vec<Axis>, reduction: Option<ReduceOp>, body: Expr) -> Formula {
+        let mut reads: Vec<Read> = Vec::new();
+        body.visit(&mut |expr| {
+            let Expr::Load(input, indices) = expr else { return };
+            let mut read = Read { input: input.0, terms: SmallVec::new(), is_linear: true };
+            for (dimension, index) in indices.iter().enumerate() {
+                read.add(
+                    index,
+                    DimensionTerm { dimension, axis: 0, factor: 1, divisor: 1, modulus: None },
+                );
+            }
+            read.terms.retain(|term| axes[term.axis].extent > 1);
+            if !reads.contains(&read) {
+                reads.push(read);
+            }
+        });
+        let mut work = Work::default();
+        work.count(&body);
+        Formula { axes, reduction, body, reads, work }
+    }
+
+    /// Each element is the same element of the only input.
+    pub(crate) fn copy(axes: Vec<Axis>) -> Formula {
+        let body = Expr::Load(TensorId(0), (0..axes.len()).map(Expr::Axis).collect());
+        Formula::new(axes, None, body)
+    }
+}
+
+impl Definition {
+    /// Also returns the stages that the formula's loads stand for.
+    pub(crate) fn of_tensor(tensor: &Tensor) -> (Definition, SmallVec<[StageKey; 4]>) {
+        let mut inputs = SmallVec::<[StageKey; 4]>::new();
+        let formula = tensor.compute().map(|compute| {
+            let body = compute.body.rewrite(&mut |expr| match expr {
+                Expr::Load(read, indices) => {
+                    let known = inputs.iter().position(|input| input.0 == read.0);
+                    let position = known.unwrap_or_else(|| {
+                        inputs.push(StageKey(read.0));
+                        inputs.len() - 1
+                    });
+                    Expr::Load(TensorId(position), indices)
+                }
+                other => other,
+            });
+            let spatial = compute.axis_names.iter().zip(&tensor.shape);
+            let mut axes: Vec<_> = spatial
+                .map(|(name, extent)| Axis { name: name.clone(), extent: *extent })
+                .collect();
+            axes.extend(compute.reduction.iter().flat_map(|reduction| reduction.axes.clone()));
+            Formula::new(axes, compute.reduction.as_ref().map(|reduction| reduction.op), body)
+        });
+        let (name, shape) = (tensor.name.clone(), tensor.shape.clone());
+        (Definition { name, dtype: tensor.dtype, shape, formula }, inputs)
+    }
+}

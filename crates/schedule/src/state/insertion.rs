@@ -1,0 +1,304 @@
+//! Steps that insert a stage.
+
+use std::sync::Arc;
+
+use smallvec::{SmallVec, smallvec};
+use tune_ir::{Axis, BinaryOp, CompareOp, Expr, TensorId};
+
+use super::{Applied, Definition, Formula, IterKey, Relation, Stage, StageKey, State};
+use crate::{IterId, LayoutPart, Scope, StageId};
+
+/// Each insertion lengthens a chain that lowering follows by recursion.
+const MAX_STAGES_PER_TENSOR: usize = 8;
+
+impl State {
+    /// `b[i] = f(a[i])` becomes `a.shared[i] = a[i]` and `b[i] = f(a.shared[i])`.
+    pub(super) fn cache_read(&mut self, id: StageId, scope: Scope, readers: &[StageId]) -> Applied {
+        let source = self.key(id)?;
+        let readers = readers.iter().map(|reader| self.reader_of(source, *reader));
+        let readers = readers.collect::<Applied<SmallVec<[StageKey; 2]>>>()?;
+        if readers.is_empty() {
+            return Err("a cached copy needs a reader".into());
+        }
+        let formula = Formula::copy(numbered_axes(self.stage(source).shape()));
+        let copy = self.insert(id.0 + 1, source, scope.name(), formula, smallvec![source])?;
+        self.stages[copy.0].scope = Some(scope);
+        for reader in readers {
+            self.redirect(reader, source, copy);
+        }
+        Ok(())
+    }
+
+    /// `c[i] = f(i)` becomes `c.local[i] = f(i)` and `c[i] = c.local[i]`.
+    pub(super) fn cache_write(&mut self, id: StageId, scope: Scope) -> Applied {
+        let key = self.computed(id)?;
+        let stage = self.stage(key);
+        if !stage.relations.is_empty() || self.has_attachments(key) {
+            return Err("a cache write must come before other steps on its stage".into());
+        }
+        let formula = stage.formula().expect("the stage is computed").clone();
+        let copy = Formula::copy(formula.axes[..stage.shape().len()].to_vec());
+        let cache = self.insert(id.0, key, scope.name(), formula, stage.inputs.clone())?;
+        self.stages[cache.0].scope = Some(scope);
+        self.redefine(key, self.stage(key).name().to_owned(), copy, cache);
+        Ok(())
+    }
+
+    /// With `k = k0 * 4 + k1` and `k1` factored, `s = sum(a[k])` becomes
+    /// `s.rf[k1] = sum over k0 of a[k0 * 4 + k1]` and `s.repl = sum(s.rf[k1])`.
+    pub(super) fn factor_reduction(
+        &mut self,
+        id: StageId,
+        iter: IterId,
+        position: usize,
+    ) -> Applied {
+        let (key, factored) = self.iter(id, iter)?;
+        let stage = self.stage(key);
+        let (formula, rank) =
+            (stage.formula().expect("the stage is computed"), stage.shape().len());
+        let (Some(op), true) = (formula.reduction, stage.iters[factored.0].is_reduction) else {
+            return Err("only a reduction loop can be factored".into());
+        };
+        if position > rank {
+            return Err(format!(
+                "the stage has {rank} dimensions, so a new one cannot be number {position}"
+            ));
+        } else if self.has_attachments(key) {
+            return Err("a reduction cannot be factored while a stage is attached to it".into());
+        }
+
+        let mut iters: Vec<IterKey> = (0..rank).map(IterKey).collect();
+        iters.insert(position, factored);
+        let remaining = stage
+            .loops
+            .iter()
+            .filter(|iter| stage.iters[iter.0].is_reduction && **iter != factored);
+        let (untouched, parts): (Vec<IterKey>, Vec<IterKey>) =
+            remaining.partition(|iter| iter.0 < formula.axes.len());
+        iters.extend(untouched.into_iter().chain(parts));
+        let axis_of = |iter: &IterKey| {
+            let part = || Axis { name: format!("k{}", iter.0), extent: stage.iters[iter.0].extent };
+            formula.axes.get(iter.0).cloned().unwrap_or_else(part)
+        };
+        let (values, in_range) = axes_in_terms_of(stage, &iters);
+        let term = formula.body.rewrite(&mut |expr| match expr {
+            Expr::Axis(axis) => values[axis].clone(),
+            other => other,
+        });
+        let body = guarded(term, in_range, op.identity(stage.definition.dtype));
+        let partial = Formula::new(iters.iter().map(axis_of).collect(), Some(op), body);
+
+        let mut axes = numbered_axes(stage.shape());
+        axes.push(axis_of(&factored));
+        let mut indices: Vec<_> = (0..rank).map(Expr::Axis).collect();
+        indices.insert(position, Expr::Axis(rank));
+        let total = Formula::new(axes, Some(op), Expr::Load(TensorId(0), indices));
+
+        let shape = partial.axes[..=rank].iter().map(|axis| axis.extent).collect();
+        let name = format!("{}.repl", stage.name());
+        let partial = self.insert_shaped(id.0, key, "rf", shape, partial, stage.inputs.clone())?;
+        self.redefine(key, name, total, partial);
+        Ok(())
+    }
+
+    /// With `j` in blocks of 16, `c = f(w[j, k])` becomes `w.packed[j0, k, j1] = w[j0 * 16 + j1, k]`
+    /// and `c = f(w.packed[j / 16, k, j % 16])`.
+    pub(super) fn pack(&mut self, id: StageId, reader: StageId, layout: &[LayoutPart]) -> Applied {
+        let source = self.key(id)?;
+        let reader = self.reader_of(source, reader)?;
+        let definition = &self.stage(source).definition;
+        let covered = covered_extents(layout, &definition.shape)?;
+
+        let mut indices = vec![Expr::index(0); covered.len()];
+        for (axis, part) in layout.iter().enumerate() {
+            let term = Expr::Axis(axis) * Expr::index(part.stride);
+            indices[part.dim] = std::mem::replace(&mut indices[part.dim], Expr::index(0)) + term;
+        }
+        let overhanging = (0..covered.len()).filter(|dim| covered[*dim] > definition.shape[*dim]);
+        let in_range = overhanging.map(|dim| below(&indices[dim], definition.shape[dim])).collect();
+        let body = guarded(
+            Expr::Load(TensorId(0), indices),
+            in_range,
+            Expr::constant(0.0, definition.dtype),
+        );
+        let shape: Vec<i64> = layout.iter().map(|part| part.extent).collect();
+        let formula = Formula::new(numbered_axes(&shape), None, body);
+        let packed =
+            self.insert_shaped(id.0 + 1, source, "packed", shape, formula, smallvec![source])?;
+        self.stages[packed.0].is_packed = true;
+
+        let part_of = |indices: &[Expr], part: &LayoutPart| {
+            let mut index = indices[part.dim].clone();
+            if !matches!(index, Expr::Axis(_)) {
+                index = index.cast(tune_ir::DType::I32);
+            }
+            if part.stride > 1 {
+                index = index.binary(BinaryOp::FloorDiv, Expr::index(part.stride));
+            }
+            if part.stride * part.extent < covered[part.dim] {
+                index = index.binary(BinaryOp::FloorMod, Expr::index(part.extent));
+            }
+            index
+        };
+        let stage = &mut self.stages[reader.0];
+        let old = stage.formula().expect("a reader is computed");
+        let body = old.body.rewrite(&mut |expr| match expr {
+            Expr::Load(input, indices) if stage.inputs[input.0] == source => {
+                Expr::Load(input, layout.iter().map(|part| part_of(&indices, part)).collect())
+            }
+            other => other,
+        });
+        stage.definition = Arc::new(Definition {
+            name: stage.name().to_owned(),
+            dtype: stage.definition.dtype,
+            shape: stage.shape().to_vec(),
+            formula: Some(Formula::new(old.axes.clone(), old.reduction, body)),
+        });
+        self.redirect(reader, source, packed);
+        Ok(())
+    }
+
+    fn reader_of(&self, source: StageKey, id: StageId) -> Applied<StageKey> {
+        let reader = self.key(id)?;
+        match self.stage(reader).inputs.contains(&source) {
+            true => Ok(reader),
+            false => Err(format!(
+                "`{}` does not read `{}`",
+                self.stage(reader).name(),
+                self.stage(source).name()
+            )),
+        }
+    }
+
+    fn redirect(&mut self, reader: StageKey, from: StageKey, to: StageKey) {
+        self.stages[reader.0]
+            .inputs
+            .iter_mut()
+            .filter(|input| **input == from)
+            .for_each(|input| *input = to);
+    }
+
+    /// Adds a stage with the type and shape of `like`, and named after it.
+    fn insert(
+        &mut self,
+        position: usize,
+        like: StageKey,
+        suffix: &str,
+        formula: Formula,
+        inputs: SmallVec<[StageKey; 4]>,
+    ) -> Applied<StageKey> {
+        self.insert_shaped(
+            position,
+            like,
+            suffix,
+            self.stage(like).shape().to_vec(),
+            formula,
+            inputs,
+        )
+    }
+
+    fn insert_shaped(
+        &mut self,
+        position: usize,
+        like: StageKey,
+        suffix: &str,
+        shape: Vec<i64>,
+        formula: Formula,
+        inputs: SmallVec<[StageKey; 4]>,
+    ) -> Applied<StageKey> {
+        let inserted = self.steps.iter().filter(|step| step.inserts_stage()).count();
+        if inserted >= (self.stages.len() - inserted) * MAX_STAGES_PER_TENSOR {
+            return Err(format!(
+                "a schedule adds at most {MAX_STAGES_PER_TENSOR} stages for each tensor"
+            ));
+        }
+        let like = self.stage(like);
+        let name = [like.name(), suffix].join(".");
+        let definition =
+            Definition { name, dtype: like.definition.dtype, shape, formula: Some(formula) };
+        let stage = Stage::new(Arc::new(definition), inputs, like.is_constant);
+        self.stages.push(stage);
+        self.order.insert(position, StageKey(self.stages.len() - 1));
+        Ok(StageKey(self.stages.len() - 1))
+    }
+
+    /// Gives a stage fresh loops and a formula that reads only `input`.
+    fn redefine(&mut self, key: StageKey, name: String, formula: Formula, input: StageKey) {
+        let old = self.stage(key);
+        let (dtype, shape) = (old.definition.dtype, old.shape().to_vec());
+        let definition = Arc::new(Definition { name, dtype, shape, formula: Some(formula) });
+        let fresh = Stage::new(definition, smallvec![input], old.is_constant);
+        self.stages[key.0] =
+            Stage { argument: old.argument, place: old.place, scope: old.scope, ..fresh };
+    }
+}
+
+fn numbered_axes(shape: &[i64]) -> Vec<Axis> {
+    let axis =
+        |(number, extent): (usize, &i64)| Axis { name: format!("ax{number}"), extent: *extent };
+    shape.iter().enumerate().map(axis).collect()
+}
+
+fn below(index: &Expr, limit: i64) -> Expr {
+    index.clone().compare(CompareOp::Lt, Expr::index(limit))
+}
+
+fn guarded(value: Expr, conditions: Vec<Expr>, otherwise: Expr) -> Expr {
+    match conditions.into_iter().reduce(|all, next| all & next) {
+        Some(condition) => condition.select(value, otherwise),
+        None => value,
+    }
+}
+
+/// Each iterator of `stage` as an expression of new axes that stand for `iters`, which cover the
+/// reduction, and the conditions under which no split overhangs.
+fn axes_in_terms_of(stage: &Stage, iters: &[IterKey]) -> (Vec<Expr>, Vec<Expr>) {
+    let mut values = vec![Expr::index(0); stage.iters.len()];
+    for (axis, iter) in iters.iter().enumerate() {
+        values[iter.0] = Expr::Axis(axis);
+    }
+    let extent = |iter: IterKey| stage.iters[iter.0].extent;
+    let mut in_range = Vec::new();
+    for relation in stage.relations.iter().rev() {
+        match *relation {
+            Relation::Split { parent, outer, inner, .. } if stage.iters[parent.0].is_reduction => {
+                values[parent.0] =
+                    values[outer.0].clone() * Expr::index(extent(inner)) + values[inner.0].clone();
+                if extent(outer) * extent(inner) > extent(parent) {
+                    in_range.push(below(&values[parent.0], extent(parent)));
+                }
+            }
+            Relation::Fuse { outer, inner, fused } if stage.iters[fused.0].is_reduction => {
+                let part = |op| values[fused.0].clone().binary(op, Expr::index(extent(inner)));
+                (values[outer.0], values[inner.0]) =
+                    (part(BinaryOp::FloorDiv), part(BinaryOp::FloorMod));
+            }
+            _ => {}
+        }
+    }
+    (values, in_range)
+}
+
+/// How far a layout reaches in each dimension, if it holds every element exactly once.
+fn covered_extents(layout: &[LayoutPart], shape: &[i64]) -> Applied<Vec<i64>> {
+    let mut parts: SmallVec<[LayoutPart; 8]> = layout.into();
+    parts.sort_by_key(|part| (part.stride, part.extent));
+    let mut covered = vec![1; shape.len()];
+    let mut elements = 1i64;
+    for part in parts {
+        elements = elements.saturating_mul(part.extent);
+        if covered.get(part.dim) != Some(&part.stride) || !(1..1 << 31).contains(&elements) {
+            return Err(format!(
+                "the layout's parts of dimension {} do not nest, or are too large",
+                part.dim
+            ));
+        }
+        covered[part.dim] *= part.extent;
+    }
+    match (0..shape.len()).find(|dim| covered[*dim] < shape[*dim]) {
+        Some(dim) => {
+            Err(format!("the layout covers {} of {} in dimension {dim}", covered[dim], shape[dim]))
+        }
+        None => Ok(covered),
+    }
+}

@@ -1,0 +1,179 @@
+//! The loop state: stages and their loops, as steps have left them.
+
+mod definition;
+mod insertion;
+mod loop_steps;
+mod placement;
+mod stage;
+
+use std::sync::Arc;
+
+use tune_ir::Task;
+
+use crate::{IterId, StageId, Step};
+pub use definition::{Definition, DimensionTerm, Formula, Read, Work};
+pub use stage::{Factor, Iter, IterKey, Place, Prefetch, Relation, Stage, StageKey};
+
+/// Why a step cannot apply.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("step {step} cannot apply: {cause}")]
+pub struct StepError {
+    /// The step's position in its schedule, from 0.
+    pub step: usize,
+    pub cause: String,
+}
+
+/// A step either applies, or leaves the state as it was and gives the cause.
+type Applied<T = ()> = Result<T, String>;
+
+/// Limits that keep a log from making lowering slow. Ansor's largest schedules have about a tenth.
+const MAX_STEPS: usize = 8192;
+const MAX_ITERS_PER_STAGE: usize = 512;
+
+/// A task under a schedule.
+#[derive(Clone, Debug)]
+pub struct State {
+    /// By [`StageKey`].
+    stages: Vec<Stage>,
+    /// By [`StageId`].
+    order: Vec<StageKey>,
+    steps: Vec<Step>,
+}
+
+impl State {
+    /// Every stage at the root, with one serial loop for each axis. A tensor's [`StageKey`] is its
+    /// position in the task.
+    pub fn new(task: &Task) -> State {
+        let mut stages: Vec<Stage> = Vec::with_capacity(task.tensors().len());
+        for tensor in task.tensors() {
+            let (definition, inputs) = Definition::of_tensor(tensor);
+            let is_constant = match tensor.compute() {
+                Some(_) => inputs.iter().all(|input| stages[input.0].is_constant),
+                None => tensor.source == tune_ir::Source::Constant,
+            };
+            stages.push(Stage::new(Arc::new(definition), inputs, is_constant));
+        }
+        for (position, id) in task.arguments().iter().enumerate() {
+            stages[id.0].argument = Some(position);
+        }
+        State { order: (0..stages.len()).map(StageKey).collect(), stages, steps: Vec::new() }
+    }
+
+    pub fn replay(task: &Task, steps: &[Step]) -> Result<State, StepError> {
+        let mut state = State::new(task);
+        steps.iter().try_for_each(|step| state.apply(step.clone()))?;
+        Ok(state)
+    }
+
+    /// Gives a step its meaning. A refused step changes nothing.
+    pub fn apply(&mut self, step: Step) -> Result<(), StepError> {
+        self.dispatch(&step).map_err(|cause| StepError { step: self.steps.len(), cause })?;
+        self.steps.push(step);
+        Ok(())
+    }
+
+    fn dispatch(&mut self, step: &Step) -> Applied {
+        if self.steps.len() >= MAX_STEPS {
+            return Err(format!("a schedule has at most {MAX_STEPS} steps"));
+        }
+        match step {
+            Step::Split { stage, iter, lengths, inner_to_outer, .. } => {
+                self.split(*stage, *iter, lengths, *inner_to_outer)
+            }
+            Step::FollowSplit { stage, iter, step, inner_parts } => {
+                self.follow_split(*stage, *iter, *step, *inner_parts)
+            }
+            Step::FollowFusedSplit { stage, iter, steps, level, inner_to_outer } => {
+                self.follow_fused_split(*stage, *iter, steps, *level, *inner_to_outer)
+            }
+            Step::Fuse { stage, iters } => self.fuse(*stage, iters),
+            Step::Reorder { stage, order } => self.reorder(*stage, order),
+            Step::Annotate { stage, iter, annotation } => self.annotate(*stage, *iter, *annotation),
+            Step::Pragma { stage, iter, text } => self.pragma(*stage, *iter, text),
+            Step::StorageAlign { stage, iter, factor, offset } => {
+                self.storage_align(*stage, *iter, *factor, *offset)
+            }
+            Step::ComputeAt { stage, target, iter } => self.compute_at(*stage, *target, *iter),
+            Step::Inline { stage } => self.inline(*stage),
+            Step::ComputeRoot { stage } => self.compute_root(*stage),
+            Step::CacheRead { stage, scope, readers } => self.cache_read(*stage, *scope, readers),
+            Step::CacheWrite { stage, scope } => self.cache_write(*stage, *scope),
+            Step::FactorReduction { stage, iter, position } => {
+                self.factor_reduction(*stage, *iter, *position)
+            }
+            Step::Pack { stage, reader, layout } => self.pack(*stage, *reader, layout),
+            Step::Prefetch { stage, iter, source, distance } => {
+                self.prefetch(*stage, *iter, *source, *distance)
+            }
+            Step::DoubleBuffer { stage } => self.double_buffer(*stage),
+            Step::DotProduct { stage, iter } => self.dot_product(*stage, *iter),
+        }
+    }
+
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    /// The stages by [`StageId`]: each after those that it reads.
+    pub fn order(&self) -> &[StageKey] {
+        &self.order
+    }
+
+    pub fn stage(&self, key: StageKey) -> &Stage {
+        &self.stages[key.0]
+    }
+
+    /// How the next step names a stage.
+    pub fn position(&self, key: StageKey) -> StageId {
+        StageId(
+            self.order.iter().position(|other| *other == key).expect("stages are never removed"),
+        )
+    }
+
+    /// The stages whose formulas read this one directly.
+    pub fn readers(&self, key: StageKey) -> impl Iterator<Item = StageKey> {
+        self.order.iter().copied().filter(move |reader| self.stage(*reader).inputs.contains(&key))
+    }
+
+    /// The stages computed in a loop.
+    pub fn attached_at(&self, key: StageKey, iter: IterKey) -> impl Iterator<Item = StageKey> {
+        let place = Place::At(key, iter);
+        self.order.iter().copied().filter(move |other| self.stage(*other).place == place)
+    }
+
+    fn has_attachments(&self, key: StageKey) -> bool {
+        self.stages.iter().any(|stage| matches!(stage.place, Place::At(host, _) if host == key))
+    }
+
+    fn key(&self, id: StageId) -> Applied<StageKey> {
+        let count = self.order.len();
+        self.order
+            .get(id.0)
+            .copied()
+            .ok_or_else(|| format!("there is no stage {}, only {count}", id.0))
+    }
+
+    /// A stage that has a formula.
+    fn computed(&self, id: StageId) -> Applied<StageKey> {
+        let key = self.key(id)?;
+        match self.stage(key).formula() {
+            Some(_) => Ok(key),
+            None => Err(format!("stage {} (`{}`) is an input", id.0, self.stage(key).name())),
+        }
+    }
+
+    fn iter(&self, id: StageId, iter: IterId) -> Applied<(StageKey, IterKey)> {
+        let key = self.computed(id)?;
+        let stage = self.stage(key);
+        let count = stage.loops.len();
+        match stage.loops.get(iter.0) {
+            Some(found) => Ok((key, *found)),
+            None => Err(format!(
+                "stage {} (`{}`) has no loop {}, only {count}",
+                id.0,
+                stage.name(),
+                iter.0
+            )),
+        }
+    }
+}
