@@ -1,0 +1,46 @@
+//! What a test needs from outside the repository, and what it does without it.
+
+use std::env;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+/// Says that a test is skipped, or fails it under CI, which provides everything but a GPU.
+pub fn skip(why: &str) {
+    assert!(env::var_os("CI").is_none(), "CI must not skip a test: {why}");
+    // The harness would hide `eprintln!` of a test that passes.
+    writeln!(std::io::stderr(), "skipped: {why}").expect("stderr is open");
+}
+
+/// A path in this repository.
+pub fn repository(path: &str) -> PathBuf {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2);
+    root.expect("the crate is in crates/").join(path)
+}
+
+/// A path under `../shared`, such as `data/dumps/ops.task.pkl`. Skips the test if it is absent.
+pub fn shared(path: &str) -> Option<PathBuf> {
+    let found = repository("../shared").join(path).canonicalize().ok();
+    if found.is_none() {
+        skip(&format!("../shared/{path} is absent"));
+    }
+    found
+}
+
+/// The files whose names end with `suffix` in a folder of `../shared`, sorted. Skips likewise.
+pub fn shared_files(folder: &str, suffix: &str) -> Option<Vec<PathBuf>> {
+    let entries = shared(folder)?.read_dir().expect("the folder is readable");
+    let mut files: Vec<PathBuf> = entries.map(|entry| entry.expect("an entry").path()).collect();
+    files.retain(|file| file.to_string_lossy().ends_with(suffix));
+    files.sort();
+    assert!(!files.is_empty(), "../shared/{folder} has no *{suffix}");
+    Some(files)
+}
+
+/// The Python that has the peers installed. Skips the test if there is none.
+pub fn python() -> Option<PathBuf> {
+    let found = env::var_os("TUNE_TEST_PYTHON").map(PathBuf::from);
+    if found.is_none() {
+        skip("TUNE_TEST_PYTHON is not set");
+    }
+    found
+}
