@@ -15,8 +15,8 @@ pub use cuda::{
 };
 pub use image::{Image, ImageError};
 pub use library::{
-    Backend, Description, Entry, Interface, Layer, LinkError, Linker, Place, Plan, PlannedCall,
-    Port, Workshop, Written, cpu_backend,
+    Backend, CudaModule, Description, Entry, Interface, Layer, LinkError, Linker, Place, Plan,
+    PlannedCall, Port, Workshop, Written, cpu_backend, cuda_backend, cuda_sources,
 };
 pub use llvm::{Llvm, LlvmError};
 pub use runtime::{BoundCall, Kernel, Memory, Pool};

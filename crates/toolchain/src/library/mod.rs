@@ -1,6 +1,7 @@
 //! Libraries: a plan of buffers and calls, printed as C tables and linked with kernels.
 
 mod cpu;
+mod cuda;
 mod description;
 mod header;
 mod link;
@@ -8,6 +9,7 @@ mod plan;
 mod tables;
 
 pub use cpu::cpu_backend;
+pub use cuda::{CudaModule, cuda_backend, cuda_sources};
 pub use description::{Description, Interface, Layer, Port};
 pub use link::{LinkError, Linker, Workshop, Written};
 pub use plan::{Backend, Entry, Place, Plan, PlannedCall};

@@ -18,6 +18,7 @@ enum {
   INVALID_CONTEXT = 201,
   NOT_FOUND = 500,
   LAUNCH_FAILED = 719,
+  NOT_SUPPORTED = 801,
   MOST_ARGUMENTS = 512,
 };
 
@@ -59,6 +60,12 @@ EXPORT int cuStreamDestroy_v2(void *stream) { return SUCCESS; }
 EXPORT int cuStreamSynchronize(void *stream) { READY(); return SUCCESS; }
 EXPORT int cuModuleLoadData(void **module, const void *image) { READY(); *module = &handle; return SUCCESS; }
 EXPORT int cuModuleUnload(void *module) { return SUCCESS; }
+
+/* Emulation yields no times. */
+EXPORT int cuEventCreate(void **event, unsigned flags) { return NOT_SUPPORTED; }
+EXPORT int cuEventRecord(void *event, void *stream) { return NOT_SUPPORTED; }
+EXPORT int cuEventElapsedTime(float *time, void *start, void *end) { return NOT_SUPPORTED; }
+EXPORT int cuEventDestroy_v2(void *event) { return NOT_SUPPORTED; }
 
 static void *own_symbol(const char *prefix, const char *name) {
   char symbol[512];

@@ -1,0 +1,222 @@
+//! The CUDA driver's objects, each freed when dropped.
+//!
+//! cudarc looks each function up at its first use, and we use only those that every driver from
+//! CUDA 11.4 on exports. All work goes to one stream, in order.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_void};
+use std::mem::MaybeUninit;
+use std::ptr;
+
+use cudarc::driver::sys;
+
+pub use sys::CUdevice_attribute as Attribute;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DriverError {
+    #[error("the CUDA driver (libcuda.so.1) is not installed")]
+    Missing,
+    #[error("the driver is of CUDA {}.{}, and 11.4 is the oldest supported", .0 / 1000, .0 % 1000 / 10)]
+    TooOld(u32),
+    #[error("{function} failed: {description}")]
+    Call { function: &'static str, code: u32, description: String },
+}
+
+impl DriverError {
+    /// Whether the device lacked memory or registers. The context outlives these errors.
+    pub fn is_over_limit(&self) -> bool {
+        use sys::CUresult::{CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, CUDA_ERROR_OUT_OF_MEMORY};
+        let limits = [CUDA_ERROR_OUT_OF_MEMORY as u32, CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES as u32];
+        matches!(self, DriverError::Call { code, .. } if limits.contains(code))
+    }
+}
+
+type Result<T> = std::result::Result<T, DriverError>;
+
+fn check(function: &'static str, status: sys::CUresult) -> Result<()> {
+    if status == sys::CUresult::CUDA_SUCCESS {
+        return Ok(());
+    }
+    let mut text = ptr::null();
+    // SAFETY: the driver gives a static string, or leaves the pointer null.
+    let description = unsafe {
+        sys::cuGetErrorString(status, &mut text);
+        if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }
+    };
+    let description = description.to_string_lossy().into_owned();
+    Err(DriverError::Call { function, code: status as u32, description })
+}
+
+/// Calls the driver. With `out`, the first argument is a result that the call fills in.
+///
+/// Every use passes handles that their owners keep alive, and pointers with their true lengths.
+macro_rules! call {
+    ($function:ident(out $(, $argument:expr)*)) => {{
+        let mut result = MaybeUninit::uninit();
+        call!($function(result.as_mut_ptr() $(, $argument)*)).map(|()| unsafe { result.assume_init() })
+    }};
+    ($function:ident($($argument:expr),*)) => {
+        check(stringify!($function), unsafe { sys::$function($($argument),*) })
+    };
+}
+
+/// Defines the owner of a handle. Freeing fails only in a context that is lost anyway.
+macro_rules! handle {
+    ($name:ident, $handle:ident, $free:ident) => {
+        pub struct $name(sys::$handle);
+
+        impl Drop for $name {
+            fn drop(&mut self) {
+                let _ = call!($free(self.0));
+            }
+        }
+    };
+}
+
+handle!(Allocation, CUdeviceptr, cuMemFree_v2);
+handle!(Module, CUmodule, cuModuleUnload);
+handle!(Graph, CUgraphExec, cuGraphExecDestroy);
+handle!(Event, CUevent, cuEventDestroy_v2);
+handle!(Stream, CUstream, cuStreamDestroy_v2);
+
+impl Allocation {
+    /// Aligned to at least 256 bytes.
+    pub fn address(&self) -> u64 {
+        self.0
+    }
+}
+
+/// The first visible GPU. Asking about it makes no context.
+pub struct Device {
+    ordinal: sys::CUdevice,
+    /// The newest CUDA that the driver supports, such as 11040.
+    pub driver_version: u32,
+}
+
+impl Device {
+    pub fn open() -> Result<Device> {
+        // SAFETY: loading the driver has no preconditions.
+        if !unsafe { sys::is_culib_present() } {
+            return Err(DriverError::Missing);
+        }
+        call!(cuInit(0))?;
+        let driver_version = call!(cuDriverGetVersion(out))? as u32;
+        if driver_version < 11_040 {
+            return Err(DriverError::TooOld(driver_version));
+        }
+        Ok(Device { ordinal: call!(cuDeviceGet(out, 0))?, driver_version })
+    }
+
+    pub fn name(&self) -> Result<String> {
+        let mut name = [0u8; 256];
+        call!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, self.ordinal))?;
+        Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned())
+    }
+
+    pub fn attribute(&self, attribute: Attribute) -> Result<usize> {
+        Ok(call!(cuDeviceGetAttribute(out, attribute, self.ordinal))? as usize)
+    }
+}
+
+/// A kernel with its launch shape and arguments. It is valid while its module is loaded.
+pub struct Kernel {
+    pub function: sys::CUfunction,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub arguments: Vec<u64>,
+}
+
+impl Module {
+    pub fn function(&self, symbol: &str) -> Result<sys::CUfunction> {
+        let symbol = CString::new(symbol).unwrap_or_default();
+        call!(cuModuleGetFunction(out, self.0, symbol.as_ptr()))
+    }
+}
+
+/// The device's primary context, current on the thread that made it until the process ends.
+pub struct Context {
+    stream: Stream,
+    start: Event,
+    stop: Event,
+}
+
+impl Context {
+    pub fn new(device: &Device) -> Result<Context> {
+        let context = call!(cuDevicePrimaryCtxRetain(out, device.ordinal))?;
+        call!(cuCtxSetCurrent(context))?;
+        let non_blocking = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        Ok(Context {
+            stream: Stream(call!(cuStreamCreate(out, non_blocking))?),
+            start: Event(call!(cuEventCreate(out, 0))?),
+            stop: Event(call!(cuEventCreate(out, 0))?),
+        })
+    }
+
+    pub fn allocate(&self, bytes: usize) -> Result<Allocation> {
+        call!(cuMemAlloc_v2(out, bytes.max(1))).map(Allocation)
+    }
+
+    pub fn load(&self, cubin: &[u8]) -> Result<Module> {
+        call!(cuModuleLoadData(out, cubin.as_ptr().cast())).map(Module)
+    }
+
+    pub fn upload(&self, to: u64, from: &[u8]) -> Result<()> {
+        call!(cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), self.stream.0))?;
+        self.wait()
+    }
+
+    pub fn download(&self, to: &mut [u8], from: u64) -> Result<()> {
+        call!(cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from, to.len(), self.stream.0))?;
+        self.wait()
+    }
+
+    pub fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()> {
+        call!(cuMemcpyDtoDAsync_v2(to, from, bytes, self.stream.0))
+    }
+
+    pub fn fill(&self, to: u64, value: u8, bytes: usize) -> Result<()> {
+        call!(cuMemsetD8Async(to, value, bytes, self.stream.0))
+    }
+
+    pub fn launch(&self, kernel: &Kernel) -> Result<()> {
+        let pointer = |argument| ptr::from_ref::<u64>(argument).cast_mut().cast();
+        let mut arguments: Vec<*mut c_void> = kernel.arguments.iter().map(pointer).collect();
+        let ([x, y, z], [width, height, depth]) = (kernel.grid, kernel.block);
+        let (function, stream) = (kernel.function, self.stream.0);
+        let (list, extra) = (arguments.as_mut_ptr(), ptr::null_mut());
+        call!(cuLaunchKernel(function, x, y, z, width, height, depth, 0, stream, list, extra))
+    }
+
+    /// Waits for the stream, and reports what its kernels did wrong.
+    pub fn wait(&self) -> Result<()> {
+        call!(cuStreamSynchronize(self.stream.0))
+    }
+
+    /// Records launches without running them, so that they can be replayed with no host work.
+    pub fn capture(&self, launches: impl FnOnce() -> Result<()>) -> Result<Graph> {
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+        call!(cuStreamBeginCapture_v2(self.stream.0, mode))?;
+        let launched = launches();
+        let mut recorded = ptr::null_mut();
+        let ended = call!(cuStreamEndCapture(self.stream.0, &mut recorded));
+        let graph =
+            launched.and(ended).and_then(|()| call!(cuGraphInstantiateWithFlags(out, recorded, 0)));
+        if !recorded.is_null() {
+            call!(cuGraphDestroy(recorded))?;
+        }
+        graph.map(Graph)
+    }
+
+    pub fn replay(&self, graph: &Graph) -> Result<()> {
+        call!(cuGraphLaunch(graph.0, self.stream.0))
+    }
+
+    /// The seconds that the device takes over the work that `enqueue` gives it.
+    pub fn time(&self, enqueue: impl FnOnce() -> Result<()>) -> Result<f64> {
+        call!(cuEventRecord(self.start.0, self.stream.0))?;
+        enqueue()?;
+        call!(cuEventRecord(self.stop.0, self.stream.0))?;
+        call!(cuEventSynchronize(self.stop.0))?;
+        Ok(f64::from(call!(cuEventElapsedTime(out, self.start.0, self.stop.0))?) * 1e-3)
+    }
+}

@@ -1,0 +1,84 @@
+//! Checks CUDA C on the CPU.
+
+use tune_codegen::{Call, Role};
+use tune_toolchain::{EmulatedModule, Emulator, Memory};
+
+use super::grid_and_block;
+use crate::{Argument, Backend, Compiled, Failure, Identity, Loaded, POISON, Setup};
+
+pub struct EmulatedBackend(Emulator);
+
+impl EmulatedBackend {
+    pub fn open() -> Result<EmulatedBackend, String> {
+        Emulator::new().map(EmulatedBackend).map_err(|error| error.to_string())
+    }
+}
+
+impl Backend for EmulatedBackend {
+    fn identity(&self) -> Identity {
+        Identity { name: "CUDA emulator".into(), emulated: true, ..Identity::host() }
+    }
+
+    fn load<'a>(
+        &'a self,
+        program: &'a Compiled,
+        setup: &Setup<'a>,
+    ) -> Result<Box<dyn Loaded + 'a>, Failure> {
+        let module = self.0.compile(&String::from_utf8_lossy(&program.code));
+        let module = module.map_err(|error| Failure::Wrong(error.to_string()))?;
+        let mut buffers = Vec::new();
+        for storage in &program.manifest.buffers {
+            // Slack keeps one buffer from starting where another ends, which would hide an overrun.
+            let memory = Memory::new(storage.bytes + 4096);
+            let mut memory = memory.map_err(|error| Failure::OverLimit(error.to_string()))?;
+            memory.fill(POISON);
+            if let Role::Argument(position) = storage.role
+                && let Argument::Input(data) | Argument::Constant(data) = setup.arguments[position]
+            {
+                memory[..data.len()].copy_from_slice(data);
+            }
+            buffers.push(memory);
+        }
+        let mut loaded = Emulation { program, module, buffers };
+        loaded.launch(&program.manifest.prepare)?;
+        Ok(Box::new(loaded))
+    }
+}
+
+struct Emulation<'a> {
+    program: &'a Compiled,
+    module: EmulatedModule,
+    buffers: Vec<Memory>,
+}
+
+impl Emulation<'_> {
+    fn launch(&mut self, calls: &[Call]) -> Result<(), Failure> {
+        for call in calls {
+            let (grid, block) = grid_and_block(call)?;
+            let sized = self.buffers.iter_mut().zip(&self.program.manifest.buffers);
+            let mut all: Vec<_> =
+                sized.map(|(memory, storage)| &mut memory[..storage.bytes]).collect();
+            let mut used: Vec<_> =
+                call.buffers.iter().map(|buffer| std::mem::take(&mut all[*buffer])).collect();
+            let launched = self.module.launch(&call.symbol, grid, block, &mut used);
+            launched.map_err(|fault| Failure::Wrong(fault.to_string()))?;
+        }
+        Ok(())
+    }
+}
+
+impl Loaded for Emulation<'_> {
+    fn run(&mut self) -> Result<f64, Failure> {
+        self.launch(&self.program.manifest.run).map(|()| 0.0)
+    }
+
+    fn output(&self, position: usize) -> &[u8] {
+        let mut sized = self.buffers.iter().zip(&self.program.manifest.buffers);
+        let found = sized.find(|(_, storage)| storage.role == Role::Argument(position));
+        found.map_or(&[], |(memory, storage)| &memory[..storage.bytes])
+    }
+
+    fn time(&mut self, _: u32) -> Result<f64, Failure> {
+        Err(Failure::Wrong("the emulator gives no times".into()))
+    }
+}
