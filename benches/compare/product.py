@@ -1,0 +1,99 @@
+"""The `tune` command, and the libraries that it builds."""
+
+import ctypes
+import json
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Arrays = dict[str, NDArray[Any]]
+
+
+class Library:
+    """A built library, called through its C interface as a user's program would call it."""
+
+    def __init__(self, built: Mapping[str, Any], feed: Arrays) -> None:
+        self.path = Path(built["library"]).resolve()
+        self._code = ctypes.CDLL(str(self.path))
+        self._name = built["name"]
+        (entry,) = built["entries"]
+        self._inputs = [np.ascontiguousarray(feed[port["name"]]) for port in entry["inputs"]]
+        self.outputs: Arrays = {
+            port["name"]: np.empty(port["shape"], port["dtype"]) for port in entry["outputs"]
+        }
+        self._handle = ctypes.c_void_p(self._function("create", ctypes.c_void_p)(0))
+        if not self._handle:
+            raise RuntimeError(self._error())
+        self._run = self._function("run", ctypes.c_int)
+        self._arguments = addresses(self._inputs), addresses(list(self.outputs.values()))
+
+    def run(self) -> None:
+        if self._run(self._handle, *self._arguments):
+            raise RuntimeError(self._error())
+
+    def close(self) -> None:
+        self._function("destroy", None)(self._handle)
+
+    def _function(self, name: str, returns: Any) -> Any:
+        function = getattr(self._code, f"{self._name}_{name}")
+        function.restype = returns
+        return function
+
+    def _error(self) -> str:
+        return str(self._function("error", ctypes.c_char_p)(self._handle).decode())
+
+
+def addresses(arrays: Sequence[NDArray[Any]]) -> ctypes.Array[ctypes.c_void_p]:
+    return (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
+
+
+@dataclass(frozen=True)
+class Built:
+    """What `tune build` printed, and what the tuning before it did, if there was any."""
+
+    build: dict[str, Any]
+    tuning: dict[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Tuner:
+    binary: Path
+    folder: Path
+    threads: int
+    target: str | None
+    reuse_logs: bool
+
+    def command(self, *arguments: object) -> Any:
+        command = [str(self.binary), *map(str, arguments), "--json"]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise RuntimeError(f"{' '.join(command)} failed:\n{done.stderr}")
+        return json.loads(done.stdout)
+
+    def make(
+        self, name: str, source: Sequence[object], seconds: float, task: int | None = None
+    ) -> Built:
+        """Tunes from an empty log, unless an old one is reused, and builds the best."""
+        common = [*source, "--threads", self.threads]
+        if self.target:
+            common += ["--target", self.target]
+        log, summary = self.folder / f"{name}.jsonl", self.folder / f"{name}.tuning.json"
+        tuning = None
+        if seconds:
+            common += ["--log", log]
+            if not (self.reuse_logs and summary.exists()):
+                log.unlink(missing_ok=True)
+                only = [] if task is None else ["--tasks", task]
+                summary.write_text(json.dumps(self.command(*common, *only, "--time", seconds)))
+            tuning = json.loads(summary.read_text())
+        only = [] if task is None else ["--task", task]
+        library = self.folder / f"lib{name}.so"
+        return Built(self.command("build", *common, *only, "-o", library), tuning)
+
+    def bench(self, built: Built, seconds: float) -> dict[str, Any]:
+        return dict(self.command("bench", built.build["library"], "--time", seconds))

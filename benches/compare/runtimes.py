@@ -1,0 +1,123 @@
+"""The runtimes that read each kind of model: what they answer, and how to run them for timing."""
+
+import re
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .product import Arrays
+
+Shapes = dict[str, list[int]]
+OPEN_EXTENT = 128
+
+
+@dataclass(frozen=True)
+class Reference:
+    feed: Arrays
+    # In the model's order.
+    outputs: list[NDArray[Any]]
+    # Made only when they are to be timed.
+    runners: Callable[[], dict[str, Callable[[], object]]]
+    # What `tune` needs beside the model's path.
+    flags: Sequence[object] = ()
+
+
+def example(name: str, shape: Sequence[int], dtype: Any, rng: np.random.Generator) -> NDArray[Any]:
+    dtype = np.dtype(dtype)
+    if dtype.kind == "f":
+        return rng.standard_normal(shape).astype(dtype)
+    if dtype.itemsize == 1 and dtype.kind != "b":
+        return rng.integers(256, size=shape).astype(dtype)
+    if "mask" in name or "type" in name:
+        return np.full(shape, "mask" in name, dtype)
+    return rng.integers(1000, size=shape).astype(dtype)
+
+
+def onnx(path: Path, shapes: Shapes, threads: int) -> Reference:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    rng, feed = np.random.default_rng(0), {}
+    for port in session.get_inputs():
+        fixed = [
+            extent if isinstance(extent, int) and extent > 0 else OPEN_EXTENT if axis else 1
+            for axis, extent in enumerate(port.shape)
+        ]
+        dtype = re.sub(r"^float$", "float32", port.type.removeprefix("tensor(").removesuffix(")"))
+        feed[port.name] = example(port.name, shapes.get(port.name, fixed), dtype, rng)
+
+    def runners() -> dict[str, Callable[[], object]]:
+        request = openvino_request(path, feed, threads)
+        return {
+            "ONNX Runtime": lambda: session.run(None, feed),
+            "OpenVINO": lambda: request.infer(feed, share_inputs=True, share_outputs=True),
+        }
+
+    listed = " ".join(f"{name}:[{','.join(map(str, x.shape))}]" for name, x in feed.items())
+    return Reference(feed, session.run(None, feed), runners, ["--input-shapes", listed])
+
+
+def openvino_request(path: Path, feed: Arrays, threads: int) -> Any:
+    # With this module blocked, OpenVINO sends no usage statistics.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
+    model = openvino.Core().read_model(path)
+    model.reshape({name: array.shape for name, array in feed.items()})
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        # Its default is bfloat16, on a CPU that has it.
+        "INFERENCE_PRECISION_HINT": "f32",
+    }
+    return openvino.compile_model(model, "CPU", settings).create_infer_request()
+
+
+def tflite(path: Path, _shapes: Shapes, threads: int) -> Reference:
+    """Answers come from LiteRT's reference kernels, and times from XNNPACK."""
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    rng = np.random.default_rng(0)
+    ports = Interpreter(str(path)).get_input_details()
+    feed = {port["name"]: example("", port["shape"], port["dtype"], rng) for port in ports}
+
+    def ready(**options: Any) -> Any:
+        interpreter = Interpreter(str(path), **options)
+        interpreter.allocate_tensors()
+        for port in ports:
+            interpreter.set_tensor(port["index"], feed[port["name"]])
+        return interpreter
+
+    plain = ready(experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    plain.invoke()
+    outputs = [plain.get_tensor(port["index"]) for port in plain.get_output_details()]
+    return Reference(feed, outputs, lambda: {"LiteRT": ready(num_threads=threads).invoke})
+
+
+def darknet(path: Path, _shapes: Shapes, threads: int) -> Reference:
+    import cv2
+
+    cv2.setNumThreads(threads)
+    weights = path.with_suffix(".weights")
+    network = cv2.dnn.readNetFromDarknet(str(path), str(weights))
+    net = dict(reversed(re.findall(r"^\s*(\w+)\s*=\s*(\d+)", path.read_text(), re.MULTILINE)))
+    shape = [1, *(int(net[key]) for key in ("channels", "height", "width"))]
+    image = np.random.default_rng(0).random(shape, np.float32)
+    names = network.getUnconnectedOutLayersNames()
+
+    def run() -> list[NDArray[Any]]:
+        network.setInput(image)
+        return list(network.forward(names))
+
+    return Reference({"input": image}, run(), lambda: {"OpenCV": run}, ["--weights", weights])
+
+
+READERS = {".onnx": onnx, ".tflite": tflite, ".cfg": darknet}
