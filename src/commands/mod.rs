@@ -1,6 +1,8 @@
 //! One file for each command, with its arguments and its `run`.
 
 mod bench;
+mod completions;
+mod man;
 mod run;
 pub mod tune;
 
@@ -21,6 +23,8 @@ pub enum Status {
 pub enum Command {
     Run(run::Args),
     Bench(bench::Args),
+    Completions(completions::Args),
+    Man(man::Args),
 }
 
 impl Command {
@@ -28,6 +32,8 @@ impl Command {
         match self {
             Command::Run(args) => run::run(args, output),
             Command::Bench(args) => bench::run(args, output),
+            Command::Completions(args) => completions::run(args),
+            Command::Man(args) => man::run(args),
         }
     }
 }

@@ -17,6 +17,7 @@ pub use image::{Image, ImageError};
 pub use library::{
     Backend, CudaModule, Description, Entry, Interface, Layer, LinkError, Linker, Place, Plan,
     PlannedCall, Port, Workshop, Written, cpu_backend, cuda_backend, cuda_sources,
+    run_prepare_calls,
 };
 pub use llvm::{Llvm, LlvmError};
 pub use runtime::{BoundCall, Kernel, Memory, Pool};

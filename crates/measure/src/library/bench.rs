@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 use tune_ir::{Array, DType};
-use tune_target::Cpu;
 use tune_toolchain::{Interface, Port};
 
+use crate::Identity;
 use crate::library::loaded::{BoundEntry, LoadedLibrary};
 use crate::library::peak::Peak;
 
@@ -95,7 +95,7 @@ pub(super) fn bench(
         entries.push(EntryTimes { libraries, layer_ms });
     }
     let peak_gflops = (!peaks.is_empty()).then(|| quantile(&mut peaks, 0.5));
-    Ok(Bench { machine: Cpu::host_model(), threads, peak_gflops, entries })
+    Ok(Bench { machine: Identity::host().name, threads, peak_gflops, entries })
 }
 
 /// After each round, calls `between` with the seconds of a run.

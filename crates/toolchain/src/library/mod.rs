@@ -5,6 +5,8 @@ mod cuda;
 mod description;
 mod header;
 mod link;
+#[allow(unsafe_code)]
+mod pack;
 mod plan;
 mod tables;
 
@@ -12,4 +14,5 @@ pub use cpu::cpu_backend;
 pub use cuda::{CudaModule, cuda_backend, cuda_sources};
 pub use description::{Description, Interface, Layer, Port};
 pub use link::{LinkError, Linker, Workshop, Written};
+pub use pack::run_prepare_calls;
 pub use plan::{Backend, Entry, Place, Plan, PlannedCall};

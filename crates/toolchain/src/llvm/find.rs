@@ -19,6 +19,8 @@ pub fn installed() -> Vec<PathBuf> {
     if prefixes.is_empty() {
         prefixes.extend(rustc_sysroot());
     }
+    // A release archive has `lib/` beside `bin/`.
+    prefixes.extend(env::current_exe().ok().and_then(|exe| Some(exe.parent()?.parent()?.into())));
     prefixes.extend(variable("CONDA_PREFIX"));
     prefixes.extend(["/usr", "/usr/local"].map(PathBuf::from));
     let system = [Path::new("/usr/lib").join(Architecture::HOST.triple()), "/usr/lib64".into()];

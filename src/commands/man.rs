@@ -1,0 +1,33 @@
+//! `tune man`: the manual pages.
+
+use std::path::PathBuf;
+
+use clap::CommandFactory;
+use tune_driver::{Error, InFile, Result};
+
+use crate::Cli;
+use crate::commands::Status;
+use crate::output::print;
+
+/// Prints the main manual page, or writes one for each command
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  tune man -o ~/.local/share/man/man1")]
+pub struct Args {
+    /// The folder for all the pages
+    #[arg(long, short, value_name = "FOLDER")]
+    output: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    match &args.output {
+        Some(folder) => std::fs::create_dir_all(folder)
+            .and_then(|()| clap_mangen::generate_to(Cli::command(), folder))
+            .in_file(folder)?,
+        None => {
+            let mut page = Vec::new();
+            clap_mangen::Man::new(Cli::command()).render(&mut page).map_err(Error::bug)?;
+            print(String::from_utf8_lossy(&page))?;
+        }
+    }
+    Ok(Status::Done)
+}
