@@ -39,6 +39,10 @@ pub struct Port {
 }
 
 impl Port {
+    pub fn new(name: &str, dtype: DType, shape: &[i64]) -> Port {
+        Port { name: name.into(), dtype, shape: shape.to_vec(), quantization: None }
+    }
+
     pub fn bytes(&self) -> usize {
         self.shape.iter().product::<i64>() as usize * self.dtype.bytes()
     }
@@ -77,8 +81,7 @@ pub struct Network {
 impl Network {
     /// The tasks with their weights. Pieces that offer the same tasks make one group.
     pub fn workload(&self) -> Workload {
-        let unweighted =
-            |task: &Arc<Task>| WeightedTask { task: task.clone(), weight: 0, tvm_key: None };
+        let unweighted = |task: &Arc<Task>| WeightedTask::new(task.clone(), 0);
         let mut tasks: Vec<_> = self.tasks.iter().map(unweighted).collect();
         let mut groups: Vec<Group> = Vec::new();
         for piece in &self.pieces {

@@ -1,0 +1,175 @@
+//! Gives a task's tensors the shapes that its loops like. Buffers are dense, so this is free.
+//!
+//! A dimension that is read as `head * 64 + column` is split, and axes that always move together
+//! are merged: a pointwise convolution becomes a product of matrices.
+
+use std::collections::BTreeSet;
+
+use tune_ir::{Expr, TensorId};
+
+use crate::Index;
+use crate::draft::Draft;
+use crate::graph::Role;
+use crate::index::Atom;
+use crate::rewrite::{exprs, extents};
+
+/// A tensor, and the first of two neighbouring axes of it. Reduction axes follow the spatial ones.
+type Seam = (usize, usize);
+
+impl Draft {
+    /// Splits each dimension that all its readers index by the same digits.
+    pub fn split_axes(&mut self) {
+        for position in (0..self.entries.len()).rev() {
+            for axis in (0..self.entries[position].tensor.shape.len()).rev() {
+                if let Some(digits) = self.digits_read(position, axis) {
+                    self.split(position, axis, &digits);
+                }
+            }
+        }
+    }
+
+    fn digits_read(&self, position: usize, axis: usize) -> Option<Vec<i64>> {
+        let tensor = &self.entries[position].tensor;
+        let digits = |(reader, indices): &(usize, Vec<Expr>)| {
+            let reader = &self.entries[*reader];
+            // A stage that feeds a reduction, such as padding, keeps its long rows.
+            if tensor.compute().is_some() && reader.role != Role::Map {
+                return None;
+            }
+            let index = Index::parse(&indices[axis], &extents(&reader.tensor));
+            let as_axis = |(atom, _): &(Atom, i64)| Index::from(atom.clone());
+            let axes: Vec<Index> = index.terms.iter().map(as_axis).collect();
+            let digits: Vec<i64> =
+                axes.iter().map(|axis| Some(axis.as_axis()?.1)).collect::<Option<_>>()?;
+            let is_whole = Index::flatten(&axes, &digits) == index
+                && digits.iter().product::<i64>() == tensor.shape[axis];
+            (digits.len() > 1 && is_whole).then_some(digits)
+        };
+        let mut ways: BTreeSet<_> = self.reads_of(position).iter().map(digits).collect();
+        ways.pop_first().filter(|_| ways.is_empty()).flatten()
+    }
+
+    fn split(&mut self, position: usize, axis: usize, digits: &[i64]) {
+        let tensor = &self.entries[position].tensor;
+        let rank = tensor.shape.len() + digits.len() - 1;
+        let mut extents = extents(tensor);
+        extents.splice(axis..=axis, digits.iter().copied());
+        let mut values = Index::axes(&extents);
+        let whole = Index::flatten(&values[axis..], digits);
+        values.splice(axis..axis + digits.len(), [whole]);
+        self.reshape(
+            position,
+            extents[..rank].to_vec(),
+            &extents[rank..],
+            &exprs(&values),
+            |_, mut at| {
+                let parts = at[axis].unflatten(digits);
+                at.splice(axis..=axis, parts);
+                at
+            },
+        );
+    }
+
+    /// Merges neighbouring axes wherever no index tells them apart.
+    pub fn merge_axes(&mut self) {
+        let mut seams = BTreeSet::new();
+        for (position, entry) in self.entries.iter().enumerate() {
+            let inner =
+                (1..extents(&entry.tensor).len()).filter(|n| *n != entry.tensor.shape.len());
+            seams.extend(inner.map(|axis| (position, axis - 1)));
+        }
+        while let Some(seam) = seams.iter().copied().find(|seam| !self.can_merge(*seam, &seams)) {
+            seams.remove(&seam);
+        }
+        // A tensor's loads are merged before the axes of the stages that make them.
+        for position in 0..self.entries.len() {
+            for (_, axis) in seams.range((position, 0)..(position + 1, 0)).rev() {
+                self.merge(position, *axis);
+            }
+        }
+    }
+
+    fn can_merge(&self, (position, axis): Seam, seams: &BTreeSet<Seam>) -> bool {
+        let tensor = &self.entries[position].tensor;
+        let readers_agree = axis >= tensor.shape.len()
+            || self.reads_of(position).iter().all(|(reader, indices)| {
+                let pair = &indices[axis..axis + 2];
+                let pair = Index::parse_all(pair, &extents(&self.entries[*reader].tensor));
+                let shape = &tensor.shape[axis..axis + 2];
+                match (pair[0].as_axis(), pair[1].as_axis()) {
+                    (Some((outer, rows)), Some((inner, columns))) => {
+                        inner == outer + 1
+                            && shape == [rows, columns]
+                            && seams.contains(&(*reader, outer))
+                    }
+                    _ => {
+                        let apart = pair[0].divisions().len() + pair[1].divisions().len();
+                        Index::flatten(&pair, shape).divisions().len() < apart
+                    }
+                }
+            });
+        let together = Together { axis, extents: extents(tensor), seams };
+        readers_agree && tensor.compute().is_none_or(|compute| together.in_expr(&compute.body))
+    }
+
+    fn merge(&mut self, position: usize, axis: usize) {
+        let tensor = &self.entries[position].tensor;
+        let is_spatial = axis < tensor.shape.len();
+        let rank = tensor.shape.len() - usize::from(is_spatial);
+        let mut extents = extents(tensor);
+        let inner = extents.remove(axis + 1);
+        extents[axis] *= inner;
+        // The two appear only as `outer * extent + inner`, so the inner one can stand for both.
+        let mut values = Index::axes(&extents);
+        values.insert(axis, 0.into());
+        self.reshape(
+            position,
+            extents[..rank].to_vec(),
+            &extents[rank..],
+            &exprs(&values),
+            |_, mut at| {
+                if is_spatial {
+                    let outer = at.remove(axis);
+                    at[axis] = outer * inner + &at[axis];
+                }
+                at
+            },
+        );
+    }
+}
+
+/// Whether `axis` and the one after it appear only as `outer * extent + inner`.
+struct Together<'a> {
+    axis: usize,
+    extents: Vec<i64>,
+    seams: &'a BTreeSet<Seam>,
+}
+
+impl Together<'_> {
+    fn in_expr(&self, expr: &Expr) -> bool {
+        match expr {
+            Expr::Load(tensor, indices) => self.in_load(*tensor, indices),
+            _ => match Index::parse(expr, &self.extents) {
+                index if index.is_static() => self.in_index(&index),
+                _ => expr.children().all(|child| self.in_expr(child)),
+            },
+        }
+    }
+
+    fn in_load(&self, tensor: TensorId, indices: &[Expr]) -> bool {
+        let pair = [Expr::Axis(self.axis), Expr::Axis(self.axis + 1)];
+        let merges =
+            |at: usize| indices[at..].starts_with(&pair) && self.seams.contains(&(tensor.0, at));
+        (0..indices.len())
+            .all(|at| merges(at) || at > 0 && merges(at - 1) || self.in_expr(&indices[at]))
+    }
+
+    fn in_index(&self, index: &Index) -> bool {
+        let moves_as_one = |index: &Index| {
+            index.coefficient(self.axis)
+                == index.coefficient(self.axis + 1) * self.extents[self.axis + 1]
+        };
+        moves_as_one(index)
+            && index.divisions().into_iter().all(|(dividend, _)| moves_as_one(dividend))
+    }
+}

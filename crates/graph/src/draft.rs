@@ -1,0 +1,241 @@
+//! A task being cut out of the graph.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tune_ir::{Expr, Source, Task, Tensor, TensorId};
+
+use crate::graph::{Role, stage};
+use crate::rewrite::{axes_in, extents, loads, replace_loads, simplify, substitute};
+use crate::{Graph, Index, Result};
+
+/// A tensor of a draft.
+pub(crate) struct Entry {
+    pub tensor: Tensor,
+    /// The node that it is, or was made for.
+    pub node: TensorId,
+    pub role: Role,
+    pub is_constant: bool,
+}
+
+/// Tensors that load each other by position, each after those that it reads. The last is the result.
+pub(crate) struct Draft {
+    pub entries: Vec<Entry>,
+}
+
+impl Draft {
+    /// Takes `root` and what it reads, as far back as the nodes that are arguments. With a
+    /// `variant`, its second node is computed in place of its first.
+    pub fn gather(
+        graph: &Graph,
+        root: TensorId,
+        is_argument: &dyn Fn(TensorId) -> bool,
+        variant: Option<(TensorId, TensorId)>,
+    ) -> Draft {
+        let chosen = |node| variant.filter(|(old, _)| *old == node).map_or(node, |(_, new)| new);
+        let mut positions = BTreeMap::new();
+        let mut entries = Vec::new();
+        // Depth first, so that equal tasks list their tensors in one order.
+        let mut pending = vec![root];
+        while let Some(&node) = pending.last() {
+            let (mut tensor, note) =
+                (graph.tensors[chosen(node).0].clone(), graph.note(chosen(node)));
+            if node != root && is_argument(node) {
+                tensor.source = if note.data.is_some() { Source::Constant } else { Source::Input };
+            }
+            let reads = loads(&tensor);
+            if let Some((read, _)) = reads.iter().find(|(read, _)| !positions.contains_key(read)) {
+                pending.push(*read);
+                continue;
+            }
+            renumber(&mut tensor, |read| positions[&read]);
+            positions.insert(node, TensorId(entries.len()));
+            entries.push(Entry { tensor, node, role: note.role, is_constant: note.is_constant });
+            pending.pop();
+        }
+        Draft { entries }
+    }
+
+    /// Every load of a tensor, with the position of the stage that makes it.
+    pub fn reads_of(&self, read: usize) -> Vec<(usize, Vec<Expr>)> {
+        let mut found = Vec::new();
+        for (reader, entry) in self.entries.iter().enumerate().skip(read + 1) {
+            let matching = loads(&entry.tensor).into_iter().filter(|(tensor, _)| tensor.0 == read);
+            found.extend(matching.map(|(_, indices)| (reader, indices.to_vec())));
+        }
+        found
+    }
+
+    /// Substitutes each elementwise stage that is loaded once into its reader, unless that would
+    /// repeat its work, or move it from build time to run time.
+    pub fn inline(&mut self) {
+        for position in (0..self.entries.len()).rev() {
+            let entry = &self.entries[position];
+            let reads = self.reads_of(position);
+            let ([(reader, indices)], Some(compute)) = (reads.as_slice(), entry.tensor.compute())
+            else {
+                continue;
+            };
+            let target = &self.entries[*reader];
+            if entry.role == Role::Map
+                && target.role != Role::Anchor
+                && entry.is_constant == target.is_constant
+                && axes_in(indices).len() == extents(&target.tensor).len()
+            {
+                let body = compute.body.clone();
+                let target = &mut self.entries[*reader].tensor;
+                replace_loads(target, TensorId(position), |at| substitute(&body, &at));
+                self.remove(position);
+            }
+        }
+    }
+
+    /// Gives each constant that a stage would read across its loops a build-time copy in their
+    /// order, with the stage's last axis innermost.
+    pub fn arrange_constants(&mut self) {
+        let mut position = 0;
+        while position < self.entries.len() {
+            match self.misarranged(position) {
+                Some((read, indices, axes)) => self.arrange(position, read, &indices, &axes),
+                None => position += 1,
+            }
+        }
+    }
+
+    /// A load of a constant, and the axes that it uses in the order that suits the stage.
+    fn misarranged(&self, position: usize) -> Option<(TensorId, Vec<Expr>, Vec<usize>)> {
+        let entry = &self.entries[position];
+        let body = &entry.tensor.compute().filter(|_| !entry.is_constant)?.body;
+        let (extents, last) = (extents(&entry.tensor), entry.tensor.shape.len().checked_sub(1));
+        unguarded_loads(body).into_iter().find_map(|(read, indices)| {
+            let mut axes = axes_in(indices);
+            axes.sort_by_key(|axis| Some(*axis) == last);
+            let shape: Vec<i64> = axes.iter().map(|axis| extents[*axis]).collect();
+            let in_order: Vec<Index> =
+                axes.iter().map(|id| Index::axis(*id, extents[*id])).collect();
+            let (constant, parsed) = (&self.entries[read.0], Index::parse_all(indices, &extents));
+            let is_misarranged = constant.is_constant
+                && !axes.is_empty()
+                && parsed.iter().all(Index::is_static)
+                && shape.iter().map(|n| *n as f64).product::<f64>()
+                    <= constant.tensor.elements() as f64
+                && Index::flatten(&parsed, &constant.tensor.shape)
+                    != Index::flatten(&in_order, &shape);
+            is_misarranged.then(|| (read, indices.to_vec(), axes))
+        })
+    }
+
+    fn arrange(&mut self, position: usize, read: TensorId, indices: &[Expr], axes: &[usize]) {
+        let extents = extents(&self.entries[position].tensor);
+        let shape: Vec<i64> = axes.iter().map(|axis| extents[*axis]).collect();
+        let mut values = vec![Expr::index(0); extents.len()];
+        for (new, old) in axes.iter().enumerate() {
+            values[*old] = Expr::Axis(new);
+        }
+        let body = simplify(&substitute(&Expr::Load(read, indices.to_vec()), &values), &shape);
+        let original = &self.entries[read.0];
+        let tensor = stage(original.tensor.dtype, shape, None, &[], body);
+        let copy = Entry { tensor, node: original.node, role: Role::Map, is_constant: true };
+        for entry in &mut self.entries[position..] {
+            renumber(&mut entry.tensor, |id| TensorId(id.0 + usize::from(id.0 >= position)));
+        }
+        replace_loads(&mut self.entries[position].tensor, read, |at| match at == indices {
+            true => Expr::Load(TensorId(position), axes.iter().map(|id| Expr::Axis(*id)).collect()),
+            false => Expr::Load(read, at),
+        });
+        self.entries.insert(position, copy);
+    }
+
+    /// Drops a tensor that nothing reads.
+    fn remove(&mut self, position: usize) {
+        self.entries.remove(position);
+        for entry in &mut self.entries[position..] {
+            renumber(&mut entry.tensor, |id| TensorId(id.0 - usize::from(id.0 > position)));
+        }
+    }
+
+    /// The task, and the node of each of its arguments: inputs, then constants, then the result.
+    pub fn into_task(mut self, name: &str) -> Result<(Task, Vec<TensorId>)> {
+        let result = self.entries.len() - 1;
+        let scalars: BTreeSet<usize> =
+            (0..=result).filter(|id| self.entries[*id].tensor.shape.is_empty()).collect();
+        for scalar in scalars {
+            self.give_one_axis(scalar);
+        }
+        let mut arguments: Vec<usize> =
+            (0..result).filter(|id| self.entries[*id].tensor.compute().is_none()).collect();
+        arguments.sort_by_key(|id| self.entries[*id].is_constant);
+        arguments.push(result);
+        let nodes = arguments.iter().map(|id| self.entries[*id].node).collect();
+
+        let mut counts = BTreeMap::new();
+        let mut named = |(position, entry): (usize, Entry)| {
+            let kind = match (&entry.tensor.source, entry.role) {
+                _ if position == result => "output",
+                (Source::Input, _) => "input",
+                (Source::Constant, _) => "constant",
+                _ if entry.is_constant => "prepared",
+                (_, Role::Map) => "mapped",
+                (_, Role::Rows | Role::Anchor) => "reduced",
+            };
+            let count = counts.entry(kind).and_modify(|count| *count += 1).or_insert(0);
+            let name = if *count == 0 { kind.into() } else { format!("{kind}{count}") };
+            Tensor { name, ..entry.tensor }
+        };
+        let tensors = self.entries.into_iter().enumerate().map(&mut named).collect();
+        Ok((Task::new(name, tensors, arguments.into_iter().map(TensorId).collect())?, nodes))
+    }
+
+    /// Gives a scalar the shape `[1]`, so that every stage has a loop.
+    fn give_one_axis(&mut self, position: usize) {
+        let reduced = extents(&self.entries[position].tensor);
+        let shifted: Vec<Expr> = (1..=reduced.len()).map(Expr::Axis).collect();
+        self.reshape(position, vec![1], &reduced, &shifted, |_, _| vec![0.into()]);
+    }
+
+    /// Changes a tensor's loops. `values` are its old axes in terms of the new, and `reindex` gives
+    /// a reader's new indices from the reader's extents and old indices.
+    pub fn reshape(
+        &mut self,
+        position: usize,
+        shape: Vec<i64>,
+        reduced: &[i64],
+        values: &[Expr],
+        reindex: impl Fn(&[i64], Vec<Index>) -> Vec<Index>,
+    ) {
+        let tensor = &mut self.entries[position].tensor;
+        match tensor.compute() {
+            Some(compute) => {
+                let op = compute.reduction.as_ref().map(|reduction| reduction.op);
+                let body =
+                    simplify(&substitute(&compute.body, values), &[&shape, reduced].concat());
+                *tensor = stage(tensor.dtype, shape, op, reduced, body);
+            }
+            None => tensor.shape = shape,
+        }
+        for reader in &mut self.entries[position + 1..] {
+            let extents = extents(&reader.tensor);
+            replace_loads(&mut reader.tensor, TensorId(position), |at| {
+                let indices = reindex(&extents, Index::parse_all(&at, &extents));
+                Expr::Load(TensorId(position), indices.iter().map(Index::expr).collect())
+            });
+        }
+    }
+}
+
+fn renumber(tensor: &mut Tensor, new: impl Fn(TensorId) -> TensorId) {
+    if let Source::Compute(compute) = &mut tensor.source {
+        compute.body = compute.body.rewrite(&mut |expr| match expr {
+            Expr::Load(read, indices) => Expr::Load(new(read), indices),
+            other => other,
+        });
+    }
+}
+
+/// The loads that happen at every position, and so are in bounds at every position.
+fn unguarded_loads(expr: &Expr) -> Vec<(TensorId, &[Expr])> {
+    match expr {
+        Expr::Load(tensor, indices) => vec![(*tensor, indices)],
+        Expr::Select(condition, ..) => unguarded_loads(condition),
+        _ => expr.children().flat_map(unguarded_loads).collect(),
+    }
+}

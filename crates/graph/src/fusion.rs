@@ -1,0 +1,152 @@
+//! Decides which nodes share a task.
+//!
+//! A task has one result, its root. A node joins a task only when all its readers are in that task,
+//! so nothing is computed twice. Each anchor first takes the elementwise work behind it; what is
+//! left joins its readers.
+
+use std::collections::BTreeSet;
+
+use tune_ir::TensorId;
+
+use crate::Graph;
+use crate::graph::Role;
+use crate::rewrite::{is_aligned, loads};
+
+/// Keeps the schedules of long elementwise chains small.
+const MAX_NODES_PER_TASK: usize = 32;
+
+/// The nodes of one task.
+#[derive(Clone, Debug)]
+pub(crate) struct Cluster {
+    pub root: TensorId,
+    pub anchor: Option<TensorId>,
+    pub members: BTreeSet<TensorId>,
+}
+
+/// The tasks that the outputs need, each after those that it reads.
+pub(crate) fn partition(graph: &Graph) -> Vec<Cluster> {
+    let mut fusion = Fusion::new(graph);
+    let nodes: Vec<TensorId> = (0..graph.tensors.len())
+        .map(TensorId)
+        .filter(|node| fusion.is_output(*node) || fusion.runs(*node))
+        .collect();
+    for node in nodes.iter().rev().filter(|node| graph.note(**node).role == Role::Anchor) {
+        fusion.claim_epilogue(*node);
+    }
+    let finishers = fusion.row_finishers(&nodes);
+    for node in nodes.iter().rev() {
+        if fusion.owners[node.0].is_none() {
+            fusion.join_readers(*node, finishers.contains(node));
+        }
+    }
+    fusion.clusters.sort_by_key(|cluster| cluster.root);
+    fusion.clusters
+}
+
+struct Fusion<'a> {
+    graph: &'a Graph,
+    /// Each node's readers among those that the outputs need.
+    readers: Vec<BTreeSet<TensorId>>,
+    /// Each node's position in `clusters`.
+    owners: Vec<Option<usize>>,
+    clusters: Vec<Cluster>,
+}
+
+impl<'a> Fusion<'a> {
+    fn new(graph: &'a Graph) -> Fusion<'a> {
+        let count = graph.tensors.len();
+        let (readers, owners) = (vec![BTreeSet::new(); count], vec![None; count]);
+        let mut fusion = Fusion { graph, readers, owners, clusters: Vec::new() };
+        for node in (0..count).rev().map(TensorId) {
+            if fusion.is_output(node) || !fusion.readers[node.0].is_empty() {
+                for (read, _) in loads(&graph.tensors[node.0]) {
+                    fusion.readers[read.0].insert(node);
+                }
+            }
+        }
+        fusion
+    }
+
+    fn is_output(&self, node: TensorId) -> bool {
+        self.graph.outputs.iter().any(|(_, output)| *output == node)
+    }
+
+    /// Whether the node is needed, and computed on every run.
+    fn runs(&self, node: TensorId) -> bool {
+        !self.readers[node.0].is_empty()
+            && self.graph.tensors[node.0].compute().is_some()
+            && !self.graph.note(node).is_constant
+    }
+
+    /// Takes the longest run of elementwise readers of which only the last is read elsewhere.
+    fn claim_epilogue(&mut self, anchor: TensorId) {
+        let mut run = vec![anchor];
+        let mut length = 1;
+        let mut pending = self.readers[anchor.0].clone();
+        while !self.is_output(run[run.len() - 1])
+            && run.len() < MAX_NODES_PER_TASK
+            && let Some(next) = pending.pop_first()
+            && self.continues(next, &run)
+        {
+            run.push(next);
+            if pending.is_empty() {
+                length = run.len();
+            }
+            pending.extend(&self.readers[next.0]);
+        }
+        self.start_cluster(&run[..length], Some(anchor));
+    }
+
+    /// Whether `node` is free, and reads the nodes of `run` element for element.
+    fn continues(&self, node: TensorId, run: &[TensorId]) -> bool {
+        let tensors = &self.graph.tensors;
+        self.owners[node.0].is_none()
+            && self.graph.note(node).role == Role::Map
+            && loads(&tensors[node.0]).iter().all(|(read, indices)| {
+                !run.contains(read) || is_aligned(indices, &tensors[read.0], &tensors[node.0].shape)
+            })
+    }
+
+    /// Row reductions and the work that finishes them, such as LayerNorm's scaling. These stay
+    /// together instead of becoming the prologue of an anchor.
+    fn row_finishers(&self, nodes: &[TensorId]) -> BTreeSet<TensorId> {
+        let tensors = &self.graph.tensors;
+        let mut finishers = BTreeSet::new();
+        for node in nodes.iter().filter(|node| self.owners[node.0].is_none()) {
+            let reads = loads(&tensors[node.0]);
+            let grows =
+                |(read, _): &(TensorId, _)| tensors[read.0].elements() < tensors[node.0].elements();
+            let finishes = reads.iter().any(|(read, _)| {
+                finishers.contains(read)
+                    && (self.graph.note(*read).role == Role::Rows
+                        || self.readers[read.0].len() == 1)
+            });
+            if self.graph.note(*node).role == Role::Rows || finishes && !reads.iter().all(grows) {
+                finishers.insert(*node);
+            }
+        }
+        finishers
+    }
+
+    fn join_readers(&mut self, node: TensorId, is_finisher: bool) {
+        let owners: BTreeSet<_> = self.readers[node.0].iter().map(|by| self.owners[by.0]).collect();
+        if let (1, Some(&Some(owner))) = (owners.len(), owners.first())
+            && !self.is_output(node)
+            && self.clusters[owner].members.len() < MAX_NODES_PER_TASK
+            && !(is_finisher && self.clusters[owner].anchor.is_some())
+        {
+            self.owners[node.0] = Some(owner);
+            self.clusters[owner].members.insert(node);
+        } else {
+            self.start_cluster(&[node], None);
+        }
+    }
+
+    fn start_cluster(&mut self, members: &[TensorId], anchor: Option<TensorId>) {
+        for member in members {
+            self.owners[member.0] = Some(self.clusters.len());
+        }
+        let root = members[members.len() - 1];
+        self.clusters.push(Cluster { root, anchor, members: members.iter().copied().collect() });
+    }
+}

@@ -1,0 +1,270 @@
+//! A network under construction: every operator adds tensor expressions to one graph.
+
+use std::sync::Arc;
+
+use tune_ir::{Array, Axis, Compute, DType, Expr, ReduceOp, Reduction, Source, Tensor, TensorId};
+
+use crate::layout::{Order, lay_out};
+use crate::rewrite::{exprs, is_aligned, loads, loads_in};
+use crate::{Index, Port, Result, View, check_shape, ensure};
+
+/// Bounds the time that an unrolled or crafted model takes to import.
+const MAX_NODES: usize = 500_000;
+
+/// What fusion may do with a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// No reduction: elementwise work, padding, concatenation, gathering.
+    Map,
+    /// A reduction that reads each element once, as in softmax.
+    Rows,
+    /// The one heavy reduction of a task: a product of matrices or a sliding window.
+    Anchor,
+}
+
+/// What the graph knows of a node beyond its tensor.
+#[derive(Clone, Debug)]
+pub(crate) struct Note {
+    pub role: Role,
+    /// It depends on no input.
+    pub is_constant: bool,
+    pub data: Option<Array>,
+    /// Other nodes with the same elements in the same order, computed another way.
+    pub variants: Vec<TensorId>,
+    pub layer: Arc<Layer>,
+}
+
+/// The node of the model's file that some of the graph's nodes come from.
+#[derive(Debug, Default)]
+pub(crate) struct Layer {
+    pub name: String,
+    /// In lower-case letters and digits.
+    pub operator: String,
+}
+
+/// The loops of a node to be added.
+pub(crate) struct Loops<'a> {
+    pub shape: &'a [i64],
+    pub reduction: Option<(ReduceOp, &'a [i64])>,
+    pub role: Role,
+    pub order: Order,
+}
+
+impl<'a> Loops<'a> {
+    pub fn map(shape: &'a [i64], order: Order) -> Loops<'a> {
+        Loops { shape, reduction: None, role: Role::Map, order }
+    }
+
+    pub fn anchor(shape: &'a [i64], op: ReduceOp, reduced: &'a [i64], order: Order) -> Loops<'a> {
+        Loops { shape, reduction: Some((op, reduced)), role: Role::Anchor, order }
+    }
+}
+
+/// Inputs, constants and what operators compute from them. [`Graph::finish`] makes the network.
+#[derive(Debug, Default)]
+pub struct Graph {
+    pub(crate) tensors: Vec<Tensor>,
+    pub(crate) notes: Vec<Note>,
+    pub(crate) inputs: Vec<(Port, TensorId)>,
+    pub(crate) outputs: Vec<(Port, TensorId)>,
+    layer: Arc<Layer>,
+}
+
+impl Graph {
+    /// Names the nodes that follow, for profiles and errors.
+    pub fn begin_layer(&mut self, name: &str, operator: &str) {
+        let operator = operator.chars().filter(char::is_ascii_alphanumeric).collect::<String>();
+        self.layer = Arc::new(Layer { name: name.into(), operator: operator.to_lowercase() });
+    }
+
+    pub fn input(&mut self, port: Port) -> Result<View> {
+        ensure!(check_shape(&port.shape)? > 0, "the shape {:?} has no elements", port.shape);
+        let view = self.dense(port.dtype, &port.shape, None);
+        self.inputs.push((port, TensorId(self.tensors.len() - 1)));
+        Ok(view)
+    }
+
+    /// Makes `view` the next output, stored densely as its shape says.
+    pub fn output(&mut self, name: &str, view: &View) -> Result<&mut Port> {
+        ensure!(view.elements() > 0, "the shape {:?} has no elements", view.shape);
+        let is_free = |id: &TensorId| {
+            self.tensors[id.0].compute().is_some()
+                && !self.note(*id).is_constant
+                && self.outputs.iter().all(|(_, other)| other != id)
+        };
+        let node = match self.dense_node(view).filter(is_free) {
+            Some(node) => node,
+            None => {
+                self.begin_layer(name, "output");
+                self.add_unfolded(Loops::map(&view.shape, Order::Logical), |at| view.at(at))?;
+                TensorId(self.tensors.len() - 1)
+            }
+        };
+        self.outputs.push((Port::new(name, view.dtype, &view.shape), node));
+        let last = self.outputs.len() - 1;
+        Ok(&mut self.outputs[last].0)
+    }
+
+    /// A constant. One of a single element becomes a literal in the tasks that read it.
+    pub fn constant(&mut self, array: Array) -> Result<View> {
+        let (expected, found) = (check_shape(&array.shape)? as usize, array.data.len());
+        let (shape, dtype) = (&array.shape, array.dtype);
+        let needed = expected * dtype.bytes();
+        ensure!(found == needed, "{dtype} {shape:?} needs {needed} bytes but has {found}");
+        Ok(if expected <= 1 { View::uniform(&array) } else { self.table(array) })
+    }
+
+    pub fn floats(&mut self, dtype: DType, shape: &[i64], values: &[f64]) -> Result<View> {
+        self.constant(Array::from_f64(dtype, shape, values.iter().copied()))
+    }
+
+    pub fn integers(&mut self, dtype: DType, shape: &[i64], values: &[i64]) -> Result<View> {
+        self.constant(Array::from_i64(dtype, shape, values.iter().copied()))
+    }
+
+    /// A constant that is always an argument, so tasks that differ only in it are one task.
+    pub(crate) fn table(&mut self, array: Array) -> View {
+        self.dense(array.dtype, &array.shape.clone(), Some(array))
+    }
+
+    /// A tensor whose elements are `element(position)`.
+    pub fn map(&mut self, shape: &[i64], element: impl FnOnce(&[Index]) -> Expr) -> Result<View> {
+        self.add(Loops::map(shape, Order::Follow), element)
+    }
+
+    /// A tensor whose elements are reductions of `term(position, step)` over steps in `reduced`.
+    pub fn reduce(
+        &mut self,
+        op: ReduceOp,
+        shape: &[i64],
+        reduced: &[i64],
+        term: impl FnOnce(&[Index], &[Index]) -> Expr,
+    ) -> Result<View> {
+        let loops = Loops { role: Role::Rows, ..Loops::anchor(shape, op, reduced, Order::Follow) };
+        self.add(loops, |at| term(&at[..shape.len()], &at[shape.len()..]))
+    }
+
+    /// Copies a view whose index arithmetic has grown large. Importers pass every result through
+    /// this, so that no chain of reshapes can make it grow without bound.
+    pub fn untangle(&mut self, view: View) -> Result<View> {
+        if !view.is_tangled() {
+            return Ok(view);
+        }
+        let flat = view.reshape(&[-1])?;
+        self.add(Loops::map(&flat.shape, Order::Verbatim), |at| flat.at(at))?.reshape(&view.shape)
+    }
+
+    /// Whether the view depends on no input.
+    pub fn is_constant(&self, view: &View) -> bool {
+        loads_in(&view.element).iter().all(|(tensor, _)| self.note(*tensor).is_constant)
+    }
+
+    /// Adds a node whose `body` takes the spatial indices, then the reduction's.
+    pub(crate) fn add(
+        &mut self,
+        loops: Loops,
+        body: impl FnOnce(&[Index]) -> Expr,
+    ) -> Result<View> {
+        let may_fold = loops.order != Order::Verbatim;
+        let view = self.add_unfolded(loops, body)?;
+        if may_fold { self.fold_if_small(view) } else { Ok(view) }
+    }
+
+    pub(crate) fn add_unfolded(
+        &mut self,
+        loops: Loops,
+        body: impl FnOnce(&[Index]) -> Expr,
+    ) -> Result<View> {
+        ensure!(self.tensors.len() < MAX_NODES, "the model needs over {MAX_NODES} tensors");
+        let reduced = loops.reduction.map_or(&[][..], |(_, reduced)| reduced);
+        let (elements, steps) = (check_shape(loops.shape)?, check_shape(reduced)?);
+        let extents: Vec<i64> = loops.shape.iter().chain(reduced).map(|n| *n.max(&1)).collect();
+        let body = body(&Index::axes(&extents));
+        check_types(&body, &self.tensors)?;
+        let (dtype, shape) = (body.dtype(&self.tensors), loops.shape.to_vec());
+        match loops.reduction {
+            _ if elements == 0 => return Ok(View { shape, ..View::scalar(0.0, dtype) }),
+            Some((op, _)) if steps == 0 => {
+                return Ok(View { dtype, shape, element: op.identity(dtype) });
+            }
+            _ => {}
+        }
+        let nest = lay_out(self, &body, &extents, shape.len(), &loops.order);
+        let op = loops.reduction.map(|(op, _)| op).filter(|_| steps > 1);
+        let tensor = stage(dtype, nest.shape, op, &nest.reduced, nest.body);
+        let is_constant = loads(&tensor).iter().all(|(read, _)| self.note(*read).is_constant);
+        let role = if op.is_some() { loops.role } else { Role::Map };
+        let node = self.push(tensor, role, is_constant, None);
+        Ok(View { dtype, shape, element: Expr::Load(node, nest.position) })
+    }
+
+    pub(crate) fn note(&self, node: TensorId) -> &Note {
+        &self.notes[node.0]
+    }
+
+    /// The node whose bytes are exactly the view's elements in order.
+    pub(crate) fn dense_node(&self, view: &View) -> Option<TensorId> {
+        let Expr::Load(node, indices) = &view.element else { return None };
+        is_aligned(indices, &self.tensors[node.0], &view.shape).then_some(*node)
+    }
+
+    /// Adds an input, or a constant if there is data.
+    fn dense(&mut self, dtype: DType, shape: &[i64], data: Option<Array>) -> View {
+        let stored: Vec<i64> = shape.iter().copied().filter(|extent| *extent > 1).collect();
+        let mut position = Index::axes(shape);
+        position.retain(|index| index.as_axis().is_some());
+        let source = if data.is_some() { Source::Constant } else { Source::Input };
+        let tensor = Tensor { name: String::new(), dtype, shape: stored, source };
+        let node = self.push(tensor, Role::Map, data.is_some(), data);
+        View { dtype, shape: shape.to_vec(), element: Expr::Load(node, exprs(&position)) }
+    }
+
+    fn push(
+        &mut self,
+        tensor: Tensor,
+        role: Role,
+        is_constant: bool,
+        data: Option<Array>,
+    ) -> TensorId {
+        let layer = self.layer.clone();
+        self.tensors.push(tensor);
+        self.notes.push(Note { role, is_constant, data, variants: Vec::new(), layer });
+        TensorId(self.tensors.len() - 1)
+    }
+}
+
+/// An unnamed computed tensor.
+pub(crate) fn stage(
+    dtype: DType,
+    shape: Vec<i64>,
+    op: Option<ReduceOp>,
+    reduced: &[i64],
+    body: Expr,
+) -> Tensor {
+    let axis =
+        |(number, extent): (usize, &i64)| Axis { name: format!("r{number}"), extent: *extent };
+    let reduction =
+        op.map(|op| Reduction { op, axes: reduced.iter().enumerate().map(axis).collect() });
+    let axis_names = (0..shape.len()).map(|number| format!("i{number}")).collect();
+    let source = Source::Compute(Compute { axis_names, reduction, body });
+    Tensor { name: String::new(), dtype, shape, source }
+}
+
+/// Finds a file's mismatched operands while the node at fault is still known.
+fn check_types(expr: &Expr, tensors: &[Tensor]) -> Result<()> {
+    expr.children().try_for_each(|child| check_types(child, tensors))?;
+    match expr {
+        Expr::Binary(_, left, right)
+        | Expr::Compare(_, left, right)
+        | Expr::Select(_, left, right) => {
+            let (left, right) = (left.dtype(tensors), right.dtype(tensors));
+            ensure!(left == right, "the operands are {left} and {right}, but must be of one type");
+        }
+        Expr::Call(function, _) => {
+            let dtype = expr.dtype(tensors);
+            ensure!(dtype.is_float(), "{} needs floats, not {dtype}", function.name());
+        }
+        _ => {}
+    }
+    Ok(())
+}

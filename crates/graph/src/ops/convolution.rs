@@ -1,0 +1,142 @@
+//! Convolutions of any rank: grouped, dilated and transposed.
+
+use tune_ir::{DType, Expr, ReduceOp};
+
+use super::matmul::product;
+use super::window::{channels_last, output_extents, tap_positions};
+use crate::graph::Loops;
+use crate::layout::Order;
+use crate::{Graph, Index, Result, View, Window, ensure};
+
+impl Graph {
+    /// Convolves with weights of shape `[outputs, channels / groups, window..]`, padding with
+    /// `fill`. Integers are summed as `I32`.
+    pub fn convolve(
+        &mut self,
+        x: &View,
+        weights: &View,
+        windows: &[Window],
+        groups: i64,
+        fill: f64,
+    ) -> Result<View> {
+        let outputs = output_extents(x, windows)?;
+        check_weights(x, weights, windows, groups)?;
+        let (filters, depth) = (weights.shape[0], weights.shape[1]);
+        let fits = depth.checked_mul(groups) == Some(x.shape[1]);
+        ensure!(fits, "weights of {:?} in {groups} groups do not fit {:?}", weights.shape, x.shape);
+
+        // A dense convolution reads single elements, so any layout of its input will do.
+        let order = if groups == 1 { Order::Follow } else { channels_last(1, windows.len()) };
+        let padded = self.pad_for(x, windows, View::scalar(fill, x.dtype), order)?;
+        let shape = [&[x.shape[0], groups, filters / groups], &outputs[..]].concat();
+        let order = channels_last(2, windows.len());
+        let sums =
+            self.add(Loops::anchor(&shape, ReduceOp::Sum, &weights.shape[1..], order), |at| {
+                let (at, step) = at.split_at(shape.len());
+                let channel = [at[0].clone(), &at[1] * depth + &step[0]];
+                let pixel = padded.at(&[
+                    &channel[..],
+                    &tap_positions(windows, &at[3..], &step[1..]),
+                ]
+                .concat());
+                let weight = weights.at(&[&[&at[1] * shape[2] + &at[2]], step].concat());
+                product(pixel, weight, x.dtype)
+            })?;
+        let result = sums.reshape(&[&[x.shape[0], filters], &outputs[..]].concat())?;
+        if groups == 1 && fill == 0.0 {
+            self.offer_winograd(&result, x, weights, windows)?;
+        }
+        Ok(result)
+    }
+
+    /// The gradient of a convolution, with weights of shape `[channels, outputs / groups,
+    /// window..]`. The windows' padding is cut from the result.
+    ///
+    /// Outputs at one phase of the stride use the same few taps, so this is an ordinary convolution
+    /// with a filter for each phase, and no product has an inserted zero.
+    pub fn convolve_transposed(
+        &mut self,
+        x: &View,
+        weights: &View,
+        windows: &[Window],
+        groups: i64,
+        fill: f64,
+    ) -> Result<View> {
+        check_weights(x, weights, windows, groups)?;
+        ensure!(
+            weights.shape[0] == x.shape[1],
+            "weights of {:?} do not fit {:?}",
+            weights.shape,
+            x.shape
+        );
+        let (mut outputs, mut phased) = (Vec::new(), Vec::new());
+        for (window, extent) in windows.iter().zip(&x.shape[2..]) {
+            let count = (extent - 1) * window.stride + window.span() - window.before - window.after;
+            let taps = (window.span() - 1) / window.stride + 1;
+            let first = window.before.div_euclid(window.stride);
+            let last = (window.before + count - 1).div_euclid(window.stride);
+            phased.push(Window::new(taps, 1, 1)?.padded(taps - 1 - first, last + 1 - extent)?);
+            outputs.push(count);
+        }
+        let strides: Vec<i64> = windows.iter().map(|window| window.stride).collect();
+        let filters = self.phase_filters(weights, windows, &phased, groups)?;
+        let sums = self.convolve(x, &filters, &phased, groups, fill)?;
+
+        let per_group = weights.shape[1];
+        let channels = [&[groups], &strides[..], &[per_group]].concat();
+        sums.reindex(&[&[x.shape[0], groups * per_group], &outputs[..]].concat(), |at| {
+            let shifted =
+                |(at, window): (&Index, &Window)| at + window.before.rem_euclid(window.stride);
+            let positions: Vec<Index> = at[2..].iter().zip(windows).map(shifted).collect();
+            let (cells, phases): (Vec<Index>, Vec<Index>) = positions
+                .iter()
+                .zip(&strides)
+                .map(|(at, stride)| (at / *stride, at % *stride))
+                .unzip();
+            let channel = [&[&at[1] / per_group], &phases[..], &[&at[1] % per_group]].concat();
+            [&[at[0].clone(), Index::flatten(&channel, &channels)], &cells[..]].concat()
+        })
+    }
+
+    /// Weights of shape `[groups * phases * outputs per group, channels / groups, taps..]`.
+    fn phase_filters(
+        &mut self,
+        weights: &View,
+        windows: &[Window],
+        phased: &[Window],
+        groups: i64,
+    ) -> Result<View> {
+        let (depth, rank) = (weights.shape[0] / groups, windows.len());
+        let strides = windows.iter().map(|window| window.stride);
+        let filter: Vec<i64> =
+            [depth].into_iter().chain(phased.iter().map(|window| window.size)).collect();
+        let shape: Vec<i64> =
+            [groups].into_iter().chain(strides).chain([weights.shape[1]]).collect();
+        let filters =
+            self.add(Loops::map(&[&shape[..], &filter].concat(), Order::Logical), |at| {
+                let (at, step) = at.split_at(shape.len());
+                let mut source = vec![&at[0] * depth + &step[0], at[rank + 1].clone()];
+                let mut exists = Expr::Int(1, DType::Bool);
+                for (axis, window) in windows.iter().enumerate() {
+                    let flipped = Index::from(phased[axis].size - 1) - &step[axis + 1];
+                    let offset = flipped * window.stride + &at[axis + 1];
+                    exists =
+                        exists & offset.below(window.span()) & (&offset % window.dilation).below(1);
+                    source.push(offset / window.dilation % window.size);
+                }
+                exists.select(weights.at(&source), Expr::constant(0.0, weights.dtype))
+            })?;
+        filters.reshape(&[&[-1], &filter[..]].concat())
+    }
+}
+
+fn check_weights(x: &View, weights: &View, windows: &[Window], groups: i64) -> Result<()> {
+    let sizes: Vec<i64> = windows.iter().map(|window| window.size).collect();
+    let fits = weights.rank() == x.rank()
+        && weights.shape.get(2..) == Some(&sizes)
+        && groups > 0
+        && weights.elements() > 0
+        && weights.shape[0] % groups == 0;
+    ensure!(fits, "weights of {:?} in {groups} groups do not fit {:?}", weights.shape, x.shape);
+    Ok(())
+}
