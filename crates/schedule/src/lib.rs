@@ -6,8 +6,8 @@ mod state;
 mod step;
 
 pub use loops::{
-    Access, Atom, Buffer, BufferId, Index, IndexOp, Interval, Kernel, Loop, LoopKind, Memory,
-    Program, Ranges, Real, Stmt, Value, Var, Variable,
+    Access, Atom, Buffer, BufferId, GpuLaunch, Index, IndexOp, Interval, Kernel, Loop, LoopKind,
+    Memory, Program, Ranges, Real, Stmt, Value, Var, Variable,
 };
 pub use lower::{LowerError, infer_bounds, lower, native_lanes};
 pub use state::{

@@ -3,11 +3,13 @@
 mod display;
 mod fold;
 mod index;
+mod launch;
 mod program;
 mod ranges;
 mod value;
 
 pub use index::{Atom, Index, IndexOp, Var};
+pub use launch::GpuLaunch;
 pub use program::{Buffer, BufferId, Kernel, Loop, LoopKind, Memory, Program, Stmt, Variable};
 pub use ranges::{Interval, Ranges};
 pub use value::{Access, Real, Value};

@@ -41,6 +41,8 @@ pub struct Buffer {
     pub dtype: DType,
     pub elements: i64,
     pub memory: Memory,
+    /// Whether the schedule wants its next tile fetched while the current one is in use.
+    pub is_double_buffered: bool,
 }
 
 impl Buffer {
@@ -176,6 +178,12 @@ impl Stmt {
         self.children().for_each(|child| child.visit(visitor));
     }
 
+    /// Whether a block's threads wait for each other inside it.
+    pub fn synchronizes(&self) -> bool {
+        matches!(self, Stmt::Barrier | Stmt::AllReduce(..))
+            || self.children().any(Stmt::synchronizes)
+    }
+
     /// Calls `visitor` on every access, with whether it writes.
     pub fn visit_accesses<'a>(&'a self, visitor: &mut dyn FnMut(&'a Access, bool)) {
         self.visit(&mut |statement| match statement {
@@ -216,6 +224,11 @@ impl Program {
 
     pub fn extent(&self, var: Var) -> i64 {
         self.variables[var.0].extent
+    }
+
+    pub(crate) fn declare(&mut self, name: &str, extent: i64) -> Var {
+        self.variables.push(Variable { name: name.to_owned(), extent });
+        Var(self.variables.len() - 1)
     }
 
     /// What holds everywhere in the program.

@@ -128,6 +128,25 @@ impl Value {
             || self.children().any(|child| child.any_var(test))
     }
 
+    /// The same value with each load changed, those inside indices aside.
+    pub fn map_loads(&self, change: &dyn Fn(&Access) -> Access) -> Value {
+        let map = |operand: &Value| Arc::new(operand.map_loads(change));
+        let map_four = |four: &[Value; 4]| Arc::new(four.each_ref().map(|a| a.map_loads(change)));
+        match self {
+            Value::Load(access) => Value::Load(change(access)),
+            Value::Binary(op, a, b) => Value::Binary(*op, map(a), map(b)),
+            Value::Compare(op, a, b) => Value::Compare(*op, map(a), map(b)),
+            Value::Not(a) => Value::Not(map(a)),
+            Value::Select(a, b, c) => Value::Select(map(a), map(b), map(c)),
+            Value::Cast(dtype, a) => Value::Cast(*dtype, map(a)),
+            Value::Call(function, arguments) => {
+                Value::Call(*function, arguments.iter().map(|a| a.map_loads(change)).collect())
+            }
+            Value::Dot(a, b) => Value::Dot(map_four(a), map_four(b)),
+            _ => self.clone(),
+        }
+    }
+
     /// An integer value as an index.
     pub fn into_index(self) -> Index {
         match self {

@@ -35,15 +35,15 @@ type Pass = fn(&Stmt, &mut Ranges) -> Stmt;
 const CPU_PASSES: &[Pass] =
     &[unroll_limit::limit_unrolling, specialize::specialize, tighten::tighten_loops];
 
-/// A GPU's compiler unrolls, and predicates cost it little.
-const GPU_PASSES: &[Pass] = &[];
-
 pub fn lower(state: &State, target: &Target) -> Result<Program, LowerError> {
     let bounds = Bounds::infer(state, matches!(target, Target::Gpu(_)))?;
     let mut program = nest::build(state, &bounds, target)?;
     let passes = match target {
         Target::Cpu(_) => CPU_PASSES,
-        Target::Gpu(_) => GPU_PASSES,
+        Target::Gpu(gpu) => {
+            gpu::finish(&mut program, gpu)?;
+            &[]
+        }
     };
     let mut ranges = program.ranges();
     for pass in passes {

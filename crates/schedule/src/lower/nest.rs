@@ -97,8 +97,8 @@ impl Builder<'_> {
         let dtype = stage.definition.dtype;
         let dtype =
             if reduces && stage.argument.is_none() { accumulator_type(dtype) } else { dtype };
-        let buffer =
-            self.add_buffer(Buffer { name: stage.name().to_owned(), dtype, elements, memory });
+        let (name, is_double_buffered) = (stage.name().to_owned(), stage.double_buffered);
+        let buffer = self.add_buffer(Buffer { name, dtype, elements, memory, is_double_buffered });
         Ok(Layout { buffer, strides, offset })
     }
 
@@ -294,7 +294,8 @@ impl Builder<'_> {
         let dtype = accumulator_type(element.destination.dtype);
         let name = format!("{}.acc", self.state.stage(key).name());
         let elements = tile.iter().map(|each| each.extent).product();
-        let buffer = self.add_buffer(Buffer { name, dtype, elements, memory: Memory::Accumulator });
+        let (memory, is_double_buffered) = (Memory::Accumulator, false);
+        let buffer = self.add_buffer(Buffer { name, dtype, elements, memory, is_double_buffered });
         let accumulator = Access { buffer, dtype, index: slot_of(&tile) };
         let identity = Value::identity(op, dtype);
         let so_far = so_far.map(|value| self.ranges.cast(dtype, value));

@@ -1,17 +1,17 @@
 //! What loops bound to a GPU's blocks and threads mean for memory and barriers.
 
-use super::LowerError;
-use super::bounds::{BoundLoop, Bounds};
+use crate::LowerError;
 use crate::loops::{Memory, Stmt};
+use crate::lower::bounds::{BoundLoop, Bounds};
 use crate::{Annotation, Scope, Stage, StageKey};
 
 /// Whether the loop's passes are threads or virtual threads of one block.
-pub(super) fn is_within_block(each: &BoundLoop) -> bool {
+pub fn is_within_block(each: &BoundLoop) -> bool {
     each.annotation == Annotation::VirtualThread || each.annotation.thread_axis().is_some()
 }
 
 /// Where an attached stage lives: as its scope says, else with whoever computes it.
-pub(super) fn memory_of(stage: &Stage, enclosing: &[BoundLoop]) -> Result<Memory, LowerError> {
+pub fn memory_of(stage: &Stage, enclosing: &[BoundLoop]) -> Result<Memory, LowerError> {
     let refused = |cause: &str| Err(LowerError::Refused(format!("`{}` {cause}", stage.name())));
     let annotations = || stage.loops.iter().map(|iter| stage.iters[iter.0]);
     let memory = match stage.scope {
@@ -35,7 +35,7 @@ pub(super) fn memory_of(stage: &Stage, enclosing: &[BoundLoop]) -> Result<Memory
 }
 
 /// The virtual threads whose work a stage interleaves, each with its own copy of a local buffer.
-pub(super) fn virtual_threads(bounds: &Bounds, key: StageKey) -> Vec<BoundLoop> {
+pub fn virtual_threads(bounds: &Bounds, key: StageKey) -> Vec<BoundLoop> {
     let own = bounds.of(key);
     let is_shared = |stage: StageKey| bounds.of(stage).memory == Some(Memory::Shared);
     if is_shared(key) {
@@ -49,7 +49,7 @@ pub(super) fn virtual_threads(bounds: &Bounds, key: StageKey) -> Vec<BoundLoop> 
 
 /// Puts barriers among the stages that are computed in one loop: after shared memory is filled,
 /// and before a later pass overwrites it.
-pub(super) fn with_barriers(bounds: &Bounds, producers: Vec<(StageKey, Stmt)>) -> Vec<Stmt> {
+pub fn with_barriers(bounds: &Bounds, producers: Vec<(StageKey, Stmt)>) -> Vec<Stmt> {
     let mut statements = Vec::new();
     let mut unpublished: Vec<StageKey> = Vec::new();
     let mut has_waited = false;

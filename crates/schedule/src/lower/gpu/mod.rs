@@ -1,0 +1,37 @@
+//! Lowering for a GPU. Its compiler unrolls and predicates, so loops stay loops.
+
+mod double_buffer;
+mod guards;
+mod limits;
+mod scopes;
+mod single_writer;
+
+use tune_target::Gpu;
+
+use super::{LowerError, unroll_limit};
+use crate::loops::{Kernel, Program, Stmt};
+pub(super) use scopes::{is_within_block, memory_of, virtual_threads, with_barriers};
+
+/// Rewrites a kernel's body, and may add to the program's variables and buffers.
+type Pass = fn(&Stmt, &mut Program, &Gpu) -> Stmt;
+
+const PASSES: &[Pass] = &[
+    |body, program, _| unroll_limit::limit_unrolling(body, &mut program.ranges()),
+    guards::compute_whole_tiles,
+    double_buffer::fetch_ahead,
+    guards::separate_last_tile,
+    single_writer::elect_writers,
+];
+
+/// Runs the passes on each kernel, and refuses one that the device could not launch.
+pub(super) fn finish(program: &mut Program, gpu: &Gpu) -> Result<(), LowerError> {
+    let mut phases = [std::mem::take(&mut program.prepare), std::mem::take(&mut program.kernels)];
+    for Kernel { body } in phases.iter_mut().flatten() {
+        for pass in PASSES {
+            *body = pass(body, program, gpu);
+        }
+        limits::check(body, program, gpu).map_err(LowerError::Refused)?;
+    }
+    [program.prepare, program.kernels] = phases;
+    Ok(())
+}
