@@ -4,6 +4,7 @@ mod loops;
 mod lower;
 mod state;
 mod step;
+mod step_json;
 
 pub use loops::{
     Access, Atom, Buffer, BufferId, GpuLaunch, Index, IndexOp, Interval, Kernel, Loop, LoopKind,

@@ -1,0 +1,117 @@
+//! Writes trials, each after the task and the device that it refers to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use tune_ir::{TaskHash, WeightedTask, Workload};
+
+use crate::line::{print_device, print_run, print_task, print_trial};
+use crate::{Appender, Device, DeviceId, LINE_START, Line, Lines, Run, Trial};
+
+/// Seconds since 1970, to the microsecond.
+pub fn unix_time() -> f64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as f64 / 1e6
+}
+
+/// Prints a log's lines, and remembers what they have defined.
+#[derive(Clone, Debug, Default)]
+pub struct LogText {
+    tvm_keys: BTreeMap<TaskHash, BTreeSet<String>>,
+    devices: BTreeSet<DeviceId>,
+    run: Option<f64>,
+}
+
+impl LogText {
+    /// Goes on from the lines of a file, which need not exist.
+    pub fn continuing(path: &Path) -> io::Result<LogText> {
+        let mut log = LogText::default();
+        if !path.is_file() {
+            return Ok(log);
+        }
+        let trial_start = format!("{LINE_START}1,\"kind\":\"trial\"");
+        let mut lines = Lines::new(File::open(path)?);
+        while let Some((_, line)) = lines.next_line()? {
+            if line.starts_with(trial_start.as_bytes()) || !line.starts_with(LINE_START.as_bytes())
+            {
+                continue;
+            }
+            // A definition that cannot be read, or that has another label, is written again.
+            match Line::parse(&String::from_utf8_lossy(line)) {
+                Ok(Line::Task { label, task, tvm_keys })
+                    if label == task.identity().to_string() =>
+                {
+                    log.tvm_keys.entry(task.identity()).or_default().extend(tvm_keys);
+                }
+                Ok(Line::Device { label, device }) if label == device.id().to_string() => {
+                    log.devices.insert(device.id());
+                }
+                _ => {}
+            }
+        }
+        Ok(log)
+    }
+
+    /// The trial's line, after those of its task and its device if they are new.
+    pub fn trial(&mut self, task: &WeightedTask, device: &Device, trial: &Trial) -> String {
+        let (mut lines, id) = (self.define(task), device.id());
+        if self.devices.insert(id) {
+            lines += &print_device(device);
+        }
+        lines + &print_trial(task.task.identity(), id, self.run, trial)
+    }
+
+    fn define(&mut self, task: &WeightedTask) -> String {
+        let known = self.tvm_keys.get(&task.task.identity());
+        if known.is_some_and(|known| task.tvm_keys.iter().all(|key| known.contains(key))) {
+            return String::new();
+        }
+        self.tvm_keys
+            .entry(task.task.identity())
+            .or_default()
+            .extend(task.tvm_keys.iter().cloned());
+        print_task(task)
+    }
+}
+
+/// Appends to a log file, which other runs may be appending to as well.
+pub struct LogWriter {
+    file: Appender,
+    text: LogText,
+}
+
+impl LogWriter {
+    /// Creates the file if it is missing.
+    pub fn open(path: &Path) -> io::Result<LogWriter> {
+        Ok(LogWriter { file: Appender::open(path)?, text: LogText::continuing(path)? })
+    }
+
+    /// Notes a run that began `elapsed` ago. Later trials belong to it.
+    pub fn begin_run(&mut self, workload: &Workload, elapsed: Duration) -> io::Result<()> {
+        let started = ((unix_time() - elapsed.as_secs_f64()) * 1e6).round() / 1e6;
+        self.text.run = Some(started);
+        let tasks: String = workload.tasks.iter().map(|task| self.text.define(task)).collect();
+        self.append(&(tasks + &print_run(Run::new(workload, started))))
+    }
+
+    /// The trial is in the file when this returns.
+    pub fn write(
+        &mut self,
+        task: &WeightedTask,
+        device: &Device,
+        mut trial: Trial,
+    ) -> io::Result<()> {
+        trial.timestamp.get_or_insert_with(unix_time);
+        let lines = self.text.trial(task, device, &trial);
+        self.append(&lines)
+    }
+
+    fn append(&mut self, lines: &str) -> io::Result<()> {
+        // The lost lines may have held definitions.
+        let forget =
+            |_: &io::Error| self.text = LogText { run: self.text.run, ..LogText::default() };
+        self.file.append(lines).inspect_err(forget)
+    }
+}

@@ -1,0 +1,152 @@
+//! Steps as Ansor's JSON arrays, such as `["SP", 2, 0, 512, [16, 4], 1]`. Both its log and ours
+//! hold them.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{Error, IgnoredAny, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::{Annotation, IterId, LayoutPart, Scope, StageId, Step};
+
+/// A step's field, and the plain value that stands for it.
+trait Field: Sized {
+    type Json: Serialize + for<'de> Deserialize<'de>;
+
+    fn to_json(&self) -> Self::Json;
+    fn from_json(json: Self::Json) -> Result<Self, String>;
+}
+
+macro_rules! fields {
+    ($($field:ty => $json:ty, $to:expr, $from:expr;)*) => {$(
+        impl Field for $field {
+            type Json = $json;
+
+            fn to_json(&self) -> $json {
+                let to: fn(&$field) -> $json = $to;
+                to(self)
+            }
+
+            fn from_json(json: $json) -> Result<$field, String> {
+                let from: fn($json) -> Result<$field, String> = $from;
+                from(json)
+            }
+        }
+    )*};
+}
+
+fields! {
+    usize => usize, |count| *count, Ok;
+    i64 => i64, |length| *length, Ok;
+    String => String, String::clone, Ok;
+    StageId => usize, |stage| stage.0, |position| Ok(StageId(position));
+    IterId => usize, |iter| iter.0, |position| Ok(IterId(position));
+    bool => u8, |flag| u8::from(*flag), |flag| Ok(flag != 0);
+    Annotation => usize, |annotation| *annotation as usize, |code| {
+        Annotation::ALL.get(code).copied().ok_or_else(|| format!("unknown annotation {code}"))
+    };
+    Scope => String, |scope| scope.name().into(), |name| {
+        let mut scopes = [Scope::Global, Scope::Shared, Scope::Local].into_iter();
+        scopes.find(|scope| scope.name() == name).ok_or_else(|| format!("unknown scope {name:?}"))
+    };
+    LayoutPart => (usize, i64, i64), |part| (part.dim, part.stride, part.extent),
+        |(dim, stride, extent)| Ok(LayoutPart { dim, stride, extent });
+}
+
+impl<T: Field> Field for Vec<T> {
+    type Json = Vec<T::Json>;
+
+    fn to_json(&self) -> Self::Json {
+        self.iter().map(T::to_json).collect()
+    }
+
+    fn from_json(json: Self::Json) -> Result<Self, String> {
+        json.into_iter().map(T::from_json).collect()
+    }
+}
+
+fn next_field<'de, T: Field, A: SeqAccess<'de>>(
+    items: &mut A,
+    tag: &str,
+    name: &str,
+) -> Result<T, A::Error> {
+    let missing = || A::Error::custom(format_args!("`{tag}` lacks its field `{name}`"));
+    T::from_json(items.next_element()?.ok_or_else(missing)?).map_err(A::Error::custom)
+}
+
+macro_rules! steps {
+    ($($tag:literal $variant:ident { $($field:ident),* })*) => {
+        impl Step {
+            /// The first item of its array, such as `SP`.
+            pub fn tag(&self) -> &'static str {
+                match self {
+                    $(Step::$variant { .. } => $tag,)*
+                }
+            }
+        }
+
+        impl Serialize for Step {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                match self {
+                    $(Step::$variant { $($field),* } => ($tag, $($field.to_json()),*).serialize(serializer),)*
+                }
+            }
+        }
+
+        fn step_after_tag<'de, A: SeqAccess<'de>>(tag: &str, items: &mut A) -> Result<Step, A::Error> {
+            match tag {
+                $($tag => Ok(Step::$variant { $($field: next_field(items, tag, stringify!($field))?),* }),)*
+                _ => Err(A::Error::custom(format_args!("unknown step {tag:?}"))),
+            }
+        }
+    };
+}
+
+steps! {
+    "SP" Split { stage, iter, extent, lengths, inner_to_outer }
+    "FSP" FollowSplit { stage, iter, step, inner_parts }
+    "FFSP" FollowFusedSplit { stage, iter, steps, level, inner_to_outer }
+    "FU" Fuse { stage, iters }
+    "RE" Reorder { stage, order }
+    "AN" Annotate { stage, iter, annotation }
+    "PR" Pragma { stage, iter, text }
+    "SA" StorageAlign { stage, iter, factor, offset }
+    "CA" ComputeAt { stage, target, iter }
+    "CI" Inline { stage }
+    "CR" ComputeRoot { stage }
+    "CHR" CacheRead { stage, scope, readers }
+    "CHW" CacheWrite { stage, scope }
+    "RF" FactorReduction { stage, iter, position }
+    "PK" Pack { stage, reader, layout }
+    "PF" Prefetch { stage, iter, source, distance }
+    "DB" DoubleBuffer { stage }
+    "DP" DotProduct { stage, iter }
+}
+
+impl<'de> Deserialize<'de> for Step {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Step, D::Error> {
+        deserializer.deserialize_seq(StepVisitor)
+    }
+}
+
+#[derive(Deserialize)]
+struct Tag<'a>(#[serde(borrow)] Cow<'a, str>);
+
+struct StepVisitor;
+
+impl<'de> Visitor<'de> for StepVisitor {
+    type Value = Step;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a step, such as [\"CI\", 1]")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Step, A::Error> {
+        let Tag(tag) = items.next_element()?.ok_or_else(|| A::Error::custom("an empty step"))?;
+        let step = step_after_tag(&tag, &mut items)?;
+        match items.next_element::<IgnoredAny>()? {
+            Some(_) => Err(A::Error::custom(format_args!("`{tag}` has too many fields"))),
+            None => Ok(step),
+        }
+    }
+}
