@@ -3,10 +3,13 @@
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 use tune_driver::{Error, Result};
+use tune_measure::{DeviceOptions, DeviceSpec, TimingOptions};
+use tune_target::TargetSpec;
 
 const MAX_THREADS: u64 = 1024;
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -41,6 +44,18 @@ pub struct TargetFlags {
     pub threads: Option<usize>,
 }
 
+impl TargetFlags {
+    /// What `--target` names, or else `unnamed`, with `--target-host` applied.
+    pub fn spec(&self, unnamed: TargetSpec) -> Result<TargetSpec> {
+        let spec = self.target.as_deref().map_or(Ok(unnamed), str::parse);
+        let spec = match &self.target_host {
+            Some(host) => spec.and_then(|spec| spec.with_host(host)),
+            None => spec,
+        };
+        spec.map_err(Error::usage)
+    }
+}
+
 /// Where the compilers are.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Compilers")]
@@ -60,11 +75,47 @@ pub struct CompilerFlags {
 pub struct DeviceFlags {
     /// local, ssh://[USER@]HOST[:PORT], slurm:[SRUN ARGS], exec:COMMAND or emulate; repeatable
     #[arg(long = "device", value_name = "DEVICE")]
-    pub devices: Vec<String>,
+    pub devices: Vec<DeviceSpec>,
 
     /// Where `tune` is on the far side
     #[arg(long, value_name = "PATH")]
     pub worker_path: Option<String>,
+
+    /// Copies this program, or FILE, to each SSH device as its worker
+    #[arg(long, value_name = "FILE", require_equals = true)]
+    pub copy_worker: Option<Option<PathBuf>>,
+
+    /// How many workers each Slurm device asks for
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub workers: u16,
+
+    /// How long a lost device is tried again [default: 3m over SSH, else 20s]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub reconnect_for: Option<Duration>,
+}
+
+impl DeviceFlags {
+    /// One for each worker.
+    pub fn specs(&self) -> Vec<DeviceSpec> {
+        let copies = |spec: &DeviceSpec| match spec {
+            DeviceSpec::Slurm(_) => vec![spec.clone(); self.workers.into()],
+            _ => vec![spec.clone()],
+        };
+        self.devices.iter().flat_map(copies).collect()
+    }
+
+    /// The options that these flags set. Notices go to stderr.
+    pub fn options(&self) -> DeviceOptions {
+        let defaults = DeviceOptions::default();
+        let this_program = || defaults.local_worker.clone();
+        DeviceOptions {
+            worker_path: self.worker_path.clone(),
+            copy_worker: self.copy_worker.clone().map(|file| file.unwrap_or_else(this_program)),
+            reconnect_for: self.reconnect_for,
+            notice: Arc::new(|text| crate::output::warn(text)),
+            ..defaults
+        }
+    }
 }
 
 /// How a program is timed. Each is adaptive when absent.
@@ -90,6 +141,13 @@ pub struct TimingFlags {
     /// Empties the caches before each run
     #[arg(long)]
     pub flush_cache: bool,
+}
+
+impl TimingFlags {
+    pub fn options(&self) -> TimingOptions {
+        let TimingFlags { number, repeat, min_repeat_ms, timeout, flush_cache } = *self;
+        TimingOptions { number, repeat, min_repeat_ms, timeout, flush_cache }
+    }
 }
 
 /// Reads `90`, `90s`, `500ms`, `1.5m`, `2h` or `1h30m`. A bare number is seconds.

@@ -4,7 +4,9 @@ mod bench;
 mod completions;
 mod man;
 mod run;
+mod targets;
 pub mod tune;
+mod worker;
 
 use clap::Subcommand;
 use tune_driver::Result;
@@ -25,6 +27,8 @@ pub enum Command {
     Bench(bench::Args),
     Completions(completions::Args),
     Man(man::Args),
+    Targets(targets::Args),
+    Worker(worker::Args),
 }
 
 impl Command {
@@ -34,6 +38,8 @@ impl Command {
             Command::Bench(args) => bench::run(args, output),
             Command::Completions(args) => completions::run(args),
             Command::Man(args) => man::run(args),
+            Command::Targets(args) => targets::run(args, output),
+            Command::Worker(_) => worker::run(),
         }
     }
 }

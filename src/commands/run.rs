@@ -6,6 +6,7 @@ use serde_json::json;
 use tune_driver::{InputFiles, LibraryCall, Result, run_library, write_arrays};
 
 use crate::commands::Status;
+use crate::options::DeviceFlags;
 use crate::output::{Output, table};
 
 const SHOWN_VALUES: usize = 4;
@@ -44,16 +45,24 @@ pub struct LibraryFlags {
     /// How many threads to run on [default: as built]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
+
+    #[command(flatten)]
+    device: DeviceFlags,
 }
 
 impl LibraryFlags {
     pub fn call(self) -> Result<LibraryCall> {
-        Ok(LibraryCall {
+        let mut call = LibraryCall {
             path: self.library,
             task: self.task,
             threads: self.threads.map(usize::from),
             inputs: InputFiles { archive: self.inputs, named: self.input },
-        })
+            device: None,
+        };
+        if !self.device.devices.is_empty() {
+            call.connect(&self.device.specs(), self.device.options())?;
+        }
+        Ok(call)
     }
 }
 

@@ -61,14 +61,23 @@ impl Identity {
 
 /// qemu-user disguises `/proc/self/exe`, but this path still leads to the emulator itself.
 fn runs_under_emulator() -> bool {
-    let processor_in_header = |path| {
-        let mut header = [0; 20];
-        fs::File::open(path).and_then(|mut file| file.read_exact(&mut header)).ok()?;
-        Some(u16::from_le_bytes([header[18], header[19]]))
-    };
-    let own = match Architecture::HOST {
-        Architecture::X86_64 => libc::EM_X86_64,
-        Architecture::Aarch64 => libc::EM_AARCH64,
-    };
-    processor_in_header("/proc/thread-self/exe").is_some_and(|found| found != own)
+    let mut header = [0; 20];
+    let read =
+        fs::File::open("/proc/thread-self/exe").and_then(|mut it| it.read_exact(&mut header));
+    read.is_ok() && architecture_of_program(&header) != Some(Architecture::HOST)
+}
+
+/// Reads the start of an ELF file.
+pub(crate) fn architecture_of_program(header: &[u8]) -> Option<Architecture> {
+    let machine = header.strip_prefix(b"\x7fELF")?.get(14..)?.first_chunk()?;
+    match u16::from_le_bytes(*machine) {
+        libc::EM_X86_64 => Some(Architecture::X86_64),
+        libc::EM_AARCH64 => Some(Architecture::Aarch64),
+        _ => None,
+    }
+}
+
+/// Tells whether two processes share a machine, even from inside containers.
+pub(crate) fn boot() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }

@@ -1,19 +1,29 @@
 //! The worker and its devices, which check and time kernels.
 
 mod backend;
+#[allow(unsafe_code)]
+mod cpu;
 mod cuda;
+mod devices;
+mod expected;
 mod identity;
+mod inputs;
+#[allow(unsafe_code)]
+mod library;
 mod outcome;
+mod protocol;
+mod timing;
+mod worker;
 
 pub use backend::{
     Argument, Backend, BackendKind, Caches, Compiled, Failure, Loaded, POISON, Setup,
 };
-pub use cuda::open as open_cuda;
+pub use devices::{DeviceOptions, DeviceSpec, Devices, MeasureError, SshHost, Subject};
 pub use identity::Identity;
-pub use outcome::{Outcome, Timing};
-#[allow(unsafe_code)]
-mod library;
-
 pub use library::{
     Bench, BenchOptions, EntryTimes, LibraryJob, LibraryReport, LoadedLibrary, Times,
 };
+pub use outcome::{Outcome, Timing};
+pub use protocol::Goal;
+pub use timing::TimingOptions;
+pub use worker::{run_here, serve, serve_with};

@@ -41,6 +41,7 @@ pub struct TargetSpec(Kind);
 
 #[derive(Clone, Debug, PartialEq)]
 enum Kind {
+    Exact(Box<Target>),
     Cpu(CpuSpec),
     Gpu { named: Option<Box<Gpu>>, limits: [Option<usize>; 4], host: Option<CpuSpec> },
 }
@@ -59,14 +60,25 @@ impl Default for TargetSpec {
     }
 }
 
+/// A target that leaves nothing open, such as a log's.
+impl From<Target> for TargetSpec {
+    fn from(target: Target) -> TargetSpec {
+        TargetSpec(Kind::Exact(Box::new(target)))
+    }
+}
+
 impl TargetSpec {
     pub fn is_gpu(&self) -> bool {
-        matches!(self.0, Kind::Gpu { .. })
+        match &self.0 {
+            Kind::Exact(target) => target.gpu().is_some(),
+            kind => matches!(kind, Kind::Gpu { .. }),
+        }
     }
 
     /// Whether this is a bare `llvm` or `cuda`, which name no hardware.
     pub fn asks_device(&self) -> bool {
         match &self.0 {
+            Kind::Exact(_) => false,
             Kind::Cpu(cpu) => cpu.named.is_none(),
             Kind::Gpu { named, .. } => named.is_none(),
         }
@@ -78,6 +90,12 @@ impl TargetSpec {
             let cause = "a host is a CPU, such as `llvm -mcpu=carmel`".into();
             return Err(TargetError::Invalid { text: text.into(), cause });
         };
+        if let Kind::Exact(target) = &self.0
+            && let Some(gpu) = target.gpu()
+        {
+            let named = Some(Box::new(gpu.clone()));
+            self.0 = Kind::Gpu { named, limits: [None; 4], host: None };
+        }
         if let Kind::Gpu { host, .. } = &mut self.0 {
             *host = Some(cpu);
         }
@@ -87,6 +105,7 @@ impl TargetSpec {
     /// Fills in what was left open from `machine`, which need not be able to run the result.
     pub fn resolve(&self, machine: &Machine) -> Result<Target, TargetError> {
         match &self.0 {
+            Kind::Exact(target) => Ok((**target).clone()),
             Kind::Cpu(cpu) => Ok(Target::Cpu(cpu.resolve(&machine.cpu))),
             Kind::Gpu { named, limits, host } => {
                 let gpu = named.as_deref().or(machine.gpu.as_ref());

@@ -6,16 +6,17 @@ mod data;
 mod numpy;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use tune_ir::Array;
-use tune_measure::{LibraryJob, LibraryReport};
+use tune_measure::{DeviceOptions, DeviceSpec, Devices, LibraryJob, LibraryReport};
 use tune_toolchain::Description;
 
 pub use baseline::{Comparison, compare_with_baseline};
 pub use bench::{BenchReport, BenchSettings, LayerTime, TaskTime, bench_library};
 pub use data::{InputFiles, write_arrays};
 
-use crate::{InFile, Result};
+use crate::{Error, InFile, Result};
 
 /// A built library, and how to call it.
 #[derive(Clone, Debug, Default)]
@@ -26,9 +27,24 @@ pub struct LibraryCall {
     /// `None` means those that the library was built for.
     pub threads: Option<usize>,
     pub inputs: InputFiles,
+    /// Where it runs, if not in this process.
+    pub device: Option<Arc<Devices>>,
 }
 
 impl LibraryCall {
+    /// Connects to a device of the library's kind, to run it there.
+    pub fn connect(&mut self, specs: &[DeviceSpec], options: DeviceOptions) -> Result<()> {
+        let target = match self.describe()?.threads {
+            // The library itself refuses a GPU that it cannot use, and the emulator is any GPU.
+            0 if specs.contains(&DeviceSpec::Emulate) => "nvidia/nvidia-v100",
+            0 => "cuda",
+            _ => "llvm",
+        };
+        let devices = Devices::open(specs, &target.parse().map_err(Error::bug)?, options);
+        self.device = Some(Arc::new(devices.map_err(Error::failed)?));
+        Ok(())
+    }
+
     fn describe(&self) -> Result<Description> {
         Description::read(&self.path).in_file(&self.path)
     }
@@ -41,7 +57,11 @@ impl LibraryCall {
         data: &[Vec<u8>],
     ) -> Result<(LibraryReport, Vec<Vec<u8>>)> {
         let libraries = [std::slice::from_ref(&self.path), others].concat();
-        job.perform(&libraries, data).in_file(&self.path)
+        let Some(device) = &self.device else {
+            return job.perform(&libraries, data).in_file(&self.path);
+        };
+        let contents = libraries.iter().map(|path| std::fs::read(path).in_file(path));
+        device.library_job(job, contents.collect::<Result<_>>()?, data).in_file(&self.path)
     }
 }
 

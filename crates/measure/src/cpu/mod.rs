@@ -1,0 +1,286 @@
+//! Runs kernels on this machine's CPU, on the thread pool that built libraries use.
+
+mod helpers;
+mod region;
+
+use std::cell::{RefCell, RefMut};
+use std::collections::BTreeSet;
+use std::ffi::c_void;
+use std::time::{Duration, Instant};
+
+use tune_codegen::{Call, Launch, Manifest, Role};
+use tune_target::Cpu;
+use tune_toolchain::{BoundCall, Image, Pool};
+
+pub use self::region::Region;
+use self::region::Spares;
+use crate::{Argument, Backend, Compiled, Failure, Identity, Loaded, POISON, Setup};
+
+const LINE_BYTES: usize = 64;
+
+#[derive(Default)]
+pub struct CpuBackend {
+    /// With its thread count.
+    pool: RefCell<Option<(usize, Pool)>>,
+    spares: RefCell<Spares>,
+}
+
+impl CpuBackend {
+    fn pool(&self, threads: usize) -> Result<RefMut<'_, Pool>, Failure> {
+        let mut slot = self.pool.borrow_mut();
+        let pool = match slot.take() {
+            Some((count, pool)) if count == threads => pool,
+            _ => Pool::new(threads).map_err(over_limit)?,
+        };
+        Ok(RefMut::map(slot, |slot| &mut slot.insert((threads, pool)).1))
+    }
+}
+
+fn over_limit(error: std::io::Error) -> Failure {
+    Failure::OverLimit(error.to_string())
+}
+
+impl Backend for CpuBackend {
+    fn identity(&self) -> Identity {
+        Identity::host()
+    }
+
+    fn load<'a>(
+        &'a self,
+        program: &'a Compiled,
+        setup: &Setup<'a>,
+    ) -> Result<Box<dyn Loaded + 'a>, Failure> {
+        let manifest = &program.manifest;
+        let buffers = manifest.buffers.iter().map(|storage| {
+            let alignment = match storage.role {
+                Role::Argument(position) => match setup.arguments.get(position) {
+                    Some(Argument::Input(data) | Argument::Constant(data)) => {
+                        return Ok(Buffer::Given(data));
+                    }
+                    _ => 1,
+                },
+                Role::Prepared | Role::Intermediate => LINE_BYTES,
+            };
+            let mut region = self.spares.borrow_mut().take(storage.bytes, alignment)?;
+            region.as_mut().fill(POISON);
+            Ok(Buffer::Written(region))
+        });
+        let mut loaded = Program {
+            backend: self,
+            manifest,
+            image: Image::load(&program.code).map_err(|error| Failure::Wrong(error.to_string()))?,
+            buffers: buffers.collect::<Result<_, Failure>>()?,
+            threads: setup.threads,
+            cold: Cold::choose(manifest, setup),
+        };
+        loaded.run_watched(&manifest.prepare)?;
+        Ok(Box::new(loaded))
+    }
+}
+
+enum Buffer<'a> {
+    Given(&'a [u8]),
+    Written(Region),
+}
+
+impl Buffer<'_> {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Buffer::Given(data) => data,
+            Buffer::Written(region) => region.as_ref(),
+        }
+    }
+
+    fn address(&self) -> *mut c_void {
+        match self {
+            Buffer::Given(data) => data.as_ptr().cast_mut().cast(),
+            Buffer::Written(region) => region.address(),
+        }
+    }
+}
+
+/// How buffers, by their positions, are kept out of the caches between timed runs.
+enum Cold {
+    Nothing,
+    /// Out of every cache.
+    Evicted(Vec<usize>),
+    /// Out of L2 alone: runs take turns among copies that fill `span` bytes.
+    Rotated {
+        buffers: Vec<usize>,
+        span: usize,
+        copies: Option<Region>,
+        turn: usize,
+    },
+}
+
+impl Cold {
+    fn choose(manifest: &Manifest, setup: &Setup) -> Cold {
+        let used: BTreeSet<usize> =
+            manifest.run.iter().flat_map(|call| call.buffers.clone()).collect();
+        let is_constant = |buffer: &usize| match manifest.buffers[*buffer].role {
+            Role::Argument(at) => matches!(setup.arguments.get(at), Some(Argument::Constant(_))),
+            role => role == Role::Prepared,
+        };
+        let constants: Vec<usize> = used.iter().copied().filter(is_constant).collect();
+        let cpu = Cpu::host();
+        let (network, all_l2) = (setup.caches.network_constant_bytes, cpu.l2_bytes * setup.threads);
+        if setup.caches.flush {
+            Cold::Evicted(used.into_iter().collect())
+        } else if constants.is_empty() || network <= all_l2 / 2 {
+            Cold::Nothing
+        } else if network > cpu.l3_bytes / 4 * 3 {
+            Cold::Evicted(constants)
+        } else {
+            let span = network.min(2 * all_l2);
+            Cold::Rotated { buffers: constants, span, copies: None, turn: 0 }
+        }
+    }
+}
+
+struct Program<'a> {
+    backend: &'a CpuBackend,
+    manifest: &'a Manifest,
+    image: Image,
+    buffers: Vec<Buffer<'a>>,
+    threads: usize,
+    cold: Cold,
+}
+
+/// Calls with the tables of addresses that they point to.
+struct Bound {
+    calls: Vec<BoundCall>,
+    tables: Vec<Vec<*mut c_void>>,
+}
+
+impl Program<'_> {
+    fn addresses(&self) -> Vec<*mut c_void> {
+        self.buffers.iter().map(Buffer::address).collect()
+    }
+
+    fn bind(&self, calls: &[Call], addresses: &[*mut c_void]) -> Result<Bound, Failure> {
+        let mut bound = Bound { calls: Vec::new(), tables: Vec::new() };
+        for call in calls {
+            let kernel = self.image.kernel(&call.symbol);
+            let kernel = kernel.map_err(|error| Failure::Wrong(error.to_string()))?;
+            let table: Vec<_> = call.buffers.iter().map(|buffer| addresses[*buffer]).collect();
+            bound.calls.push(BoundCall { kernel, buffers: table.as_ptr(), items: sizes(call)?.0 });
+            bound.tables.push(table);
+        }
+        Ok(bound)
+    }
+
+    fn run_watched(&mut self, calls: &[Call]) -> Result<f64, Failure> {
+        let bound = self.bind(calls, &self.addresses())?;
+        let mut pool = self.backend.pool(self.threads)?;
+        let mut elapsed = Duration::ZERO;
+        for (call, bound) in calls.iter().zip(&bound.calls) {
+            let scratch_bytes = sizes(call)?.1;
+            let with_margin = scratch_bytes.saturating_add(helpers::SCRATCH_MARGIN.len());
+            pool.reserve_scratch(with_margin).map_err(over_limit)?;
+            let start = Instant::now();
+            // SAFETY: a kernel that strays ends this process, which is why it is a worker.
+            let kept_within = unsafe { helpers::run_watched(&mut pool, *bound, scratch_bytes) };
+            elapsed += start.elapsed();
+            let is_overrun = |buffer: &Buffer| match buffer {
+                Buffer::Given(_) => false,
+                Buffer::Written(region) => !region.margins_are_intact(),
+            };
+            let strayed = match self.buffers.iter().position(is_overrun) {
+                Some(buffer) => format!("outside buffer {buffer}"),
+                None if kept_within => continue,
+                None => "past its scratch".into(),
+            };
+            return Err(Failure::Wrong(format!("`{}` wrote {strayed}", call.symbol)));
+        }
+        Ok(elapsed.as_secs_f64())
+    }
+
+    /// The buffers' addresses for the next timed run.
+    fn next_turn(&mut self) -> Result<Vec<*mut c_void>, Failure> {
+        let mut addresses = self.addresses();
+        let Cold::Rotated { buffers, span, copies, turn } = &mut self.cold else {
+            return Ok(addresses);
+        };
+        let originals = || buffers.iter().map(|buffer| self.buffers[*buffer].bytes());
+        let padded = |bytes: &[u8]| bytes.len().next_multiple_of(LINE_BYTES);
+        let stride = originals().map(padded).sum::<usize>().max(LINE_BYTES);
+        let count = span.div_ceil(stride);
+        if count < 2 {
+            return Ok(addresses);
+        }
+        let region = match copies {
+            Some(region) => region,
+            None => {
+                let mut region =
+                    self.backend.spares.borrow_mut().take(count * stride, LINE_BYTES)?;
+                let mut offset = 0;
+                for original in (0..count).flat_map(|_| originals()) {
+                    region.as_mut()[offset..][..original.len()].copy_from_slice(original);
+                    offset += padded(original);
+                }
+                copies.insert(region)
+            }
+        };
+        let mut offset = *turn % count * stride;
+        *turn += 1;
+        for (buffer, original) in buffers.iter().zip(originals()) {
+            addresses[*buffer] = region.address().wrapping_byte_add(offset);
+            offset += padded(original);
+        }
+        Ok(addresses)
+    }
+}
+
+/// A call's items and its bytes of scratch.
+fn sizes(call: &Call) -> Result<(i64, usize), Failure> {
+    match call.launch {
+        Launch::Cpu { items, scratch_bytes } => Ok((items as i64, scratch_bytes)),
+        Launch::Gpu { .. } => Err(Failure::Wrong("a GPU program was sent to a CPU".into())),
+    }
+}
+
+impl Loaded for Program<'_> {
+    fn run(&mut self) -> Result<f64, Failure> {
+        self.run_watched(&self.manifest.run)
+    }
+
+    fn output(&self, position: usize) -> &[u8] {
+        let found = self.manifest.buffers.iter().position(|it| it.role == Role::Argument(position));
+        found.map_or(&[], |buffer| self.buffers[buffer].bytes())
+    }
+
+    fn time(&mut self, runs: u32) -> Result<f64, Failure> {
+        // Warm runs go back to back. Cold ones are timed singly, around the work that cools them.
+        let (stretches, length) = if let Cold::Nothing = self.cold { (1, runs) } else { (runs, 1) };
+        let mut elapsed = Duration::ZERO;
+        for _ in 0..stretches {
+            let addresses = self.next_turn()?;
+            let bound = self.bind(&self.manifest.run, &addresses)?;
+            let mut pool = self.backend.pool(self.threads)?;
+            if let Cold::Evicted(buffers) = &self.cold {
+                buffers.iter().for_each(|at| helpers::evict(&mut pool, self.buffers[*at].bytes()));
+            }
+            let start = Instant::now();
+            for _ in 0..length {
+                // SAFETY: these calls kept within their buffers and scratch in `run`.
+                unsafe { pool.run(&bound.calls) };
+            }
+            elapsed += start.elapsed();
+        }
+        Ok(elapsed.as_secs_f64())
+    }
+}
+
+impl Drop for Program<'_> {
+    fn drop(&mut self) {
+        let copies = match &mut self.cold {
+            Cold::Rotated { copies, .. } => copies.take(),
+            _ => None,
+        };
+        let written = self.buffers.drain(..).filter_map(|buffer| match buffer {
+            Buffer::Given(_) => None,
+            Buffer::Written(region) => Some(region),
+        });
+        self.backend.spares.borrow_mut().give(written.chain(copies));
+    }
+}

@@ -1,0 +1,257 @@
+//! The thread that keeps one device connected and busy.
+
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use tune_target::Target;
+
+use super::link::{Broken, Link};
+use super::roster::{Agreement, Job, Roster, Standing, State, lock};
+use super::{DeviceSpec, ssh};
+use crate::protocol::{self, Reply, Request, Settings};
+use crate::{BackendKind, Identity, Outcome, identity};
+
+/// A login, or a container's start, may be silent this many times as long as a worker.
+const GREETING_PATIENCE: u32 = 3;
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const LOCAL_PATIENCE: Duration = Duration::from_secs(2);
+/// A program that was on this many workers as they were lost is what kills them.
+const MOST_LOSSES: usize = 4;
+
+/// Why a device stopped serving.
+enum Fault {
+    Link(Broken),
+    /// It is not the device that the run needs.
+    Unfit(String),
+}
+
+impl From<Broken> for Fault {
+    fn from(broken: Broken) -> Fault {
+        Fault::Link(broken)
+    }
+}
+
+pub struct Keeper<'a> {
+    roster: &'a Roster,
+    position: usize,
+    spec: DeviceSpec,
+    has_joined: bool,
+    /// Since when it has finished no job, after a fault.
+    failing_since: Option<Instant>,
+    /// The worker said that it was starting afresh, so losing the link is no news.
+    is_restarting: bool,
+}
+
+impl<'a> Keeper<'a> {
+    pub fn new(roster: &'a Roster, position: usize, spec: DeviceSpec) -> Keeper<'a> {
+        Keeper {
+            roster,
+            position,
+            spec,
+            has_joined: false,
+            failing_since: None,
+            is_restarting: false,
+        }
+    }
+
+    pub fn run(mut self) {
+        let options = &self.roster.options;
+        if let (DeviceSpec::Ssh(host), Some(program)) = (&self.spec, &options.copy_worker)
+            && let Err(cause) = host.install(program, options.worker_path.as_deref())
+        {
+            return self.give_up(&format!("cannot copy the worker: {cause}"));
+        }
+        let patience = match self.spec {
+            DeviceSpec::Local | DeviceSpec::Emulate => LOCAL_PATIENCE,
+            DeviceSpec::Ssh(_) => options.reconnect_for.unwrap_or(Duration::from_secs(180)),
+            _ => options.reconnect_for.unwrap_or(Duration::from_secs(20)),
+        };
+        loop {
+            let Err(fault) = self.serve();
+            let (cause, may_mend) = match fault {
+                Fault::Link(Broken::Closing) => return,
+                _ if std::mem::take(&mut self.is_restarting) => continue,
+                Fault::Link(Broken::Lost(cause)) => (self.with_advice(cause, false), true),
+                Fault::Link(Broken::Mismatched(cause)) => (self.with_advice(cause, true), false),
+                // A board that has rebooted may not have its GPU, or its clocks, yet.
+                Fault::Unfit(cause) => (cause, self.has_joined),
+            };
+            let is_news = self.failing_since.is_none();
+            let failing_for = self.failing_since.get_or_insert_with(Instant::now).elapsed();
+            if !may_mend || failing_for >= patience {
+                return self.give_up(&cause);
+            }
+            self.stand(Standing::Down(format!("device {}: {cause}", self.spec)));
+            if is_news && self.others_go_on() {
+                (options.notice)(&format!("device {} will be tried again: {cause}", self.spec));
+            }
+            let retry = Instant::now() + failing_for.clamp(FIRST_PAUSE, LONGEST_PAUSE);
+            if self.roster.wait_for(|_| (Instant::now() >= retry).then_some(())).is_none() {
+                return;
+            }
+        }
+    }
+
+    fn stand(&self, standing: Standing) {
+        self.roster.change(|state| state.standings[self.position] = standing);
+    }
+
+    /// Otherwise the caller gets this device's fault as an error, and needs no warning.
+    fn others_go_on(&self) -> bool {
+        let is_out =
+            |standing: &Standing| matches!(standing, Standing::Down(_) | Standing::Gone(_));
+        let state = lock(&self.roster.state);
+        match state.agreement {
+            Some(_) => state.standings.iter().any(|it| !matches!(it, Standing::Gone(_))),
+            None => !state.standings.iter().all(is_out),
+        }
+    }
+
+    fn give_up(&self, cause: &str) {
+        self.stand(Standing::Gone(format!("device {}: {cause}", self.spec)));
+        if self.others_go_on() {
+            (self.roster.options.notice)(&format!("device {} is left out: {cause}", self.spec));
+        }
+    }
+
+    fn with_advice(&self, cause: String, is_mismatched: bool) -> String {
+        let machine = cause.split_once(ssh::NO_WORKER).map(|(_, rest)| rest.split(' ').nth(3));
+        let advice = match &self.spec {
+            DeviceSpec::Ssh(_) if is_mismatched || machine.is_some() => {
+                ssh::install_advice(machine.flatten().unwrap_or_default())
+            }
+            DeviceSpec::Ssh(host)
+                if cause.contains("Permission denied") || cause.contains("Host key") =>
+            {
+                host.login_advice()
+            }
+            DeviceSpec::Slurm(_) | DeviceSpec::Exec(_) if !self.has_joined => {
+                "The far side needs this version of tune; `--worker-path PATH` says where it is"
+                    .into()
+            }
+            _ => return cause,
+        };
+        format!("{cause}\n{advice}")
+    }
+
+    /// Connects, and does jobs until something breaks.
+    fn serve(&mut self) -> Result<std::convert::Infallible, Fault> {
+        let roster = self.roster;
+        let mut link = Link::start(self.spec.command(&roster.options), roster.closing.clone())?;
+        let mut patience = match self.spec.has_queue() {
+            true => Duration::MAX,
+            false => GREETING_PATIENCE * roster.options.longest_silence,
+        };
+        loop {
+            link.await_greeting(patience)?;
+            self.is_restarting = false;
+            patience = GREETING_PATIENCE * roster.options.longest_silence;
+            self.join(&mut link)?;
+            while !self.is_restarting {
+                let job = roster.wait_for(|state| state.jobs.pop_front()).ok_or(Broken::Closing)?;
+                self.work(&mut link, job)?;
+            }
+        }
+    }
+
+    fn ask(&mut self, link: &mut Link, request: &Request) -> Result<Reply, Broken> {
+        let reply = match protocol::encode(request) {
+            Ok(frame) => link.ask(frame, self.roster.options.longest_silence)?,
+            Err(error) => Reply::Refused(error.to_string()),
+        };
+        let Reply::Fatal(outcome) = reply else { return Ok(reply) };
+        self.is_restarting = true;
+        Ok(Reply::Outcome(outcome))
+    }
+
+    /// The handshake.
+    fn join(&mut self, link: &mut Link) -> Result<(), Fault> {
+        let roster = self.roster;
+        let reply = self.ask(link, &Request::Open(roster.backend))?;
+        self.is_restarting = false;
+        let (identity, boot) = match reply {
+            Reply::Opened { identity, boot } => (identity, boot),
+            Reply::Refused(cause) => return Err(Fault::Unfit(cause)),
+            Reply::Outcome(outcome) => return Err(Fault::Unfit(format!("its driver {outcome}"))),
+            _ => return Err(Broken::Lost("it does not follow the protocol".into()).into()),
+        };
+        let agreed =
+            roster.wait_for(|state| self.agree(state, &identity)).ok_or(Broken::Closing)?;
+        let threads = agreed.map_err(Fault::Unfit)?.cpu().map_or(1, |cpu| cpu.threads);
+        self.ask(link, &Request::Configure(Settings { threads, timing: roster.options.timing }))?;
+        if !std::mem::replace(&mut self.has_joined, true) {
+            for warning in &identity.warnings {
+                (roster.options.notice)(&format!("device {}: {warning}", self.spec));
+            }
+        }
+        let is_here = self.spec.is_local() || boot == identity::boot();
+        let times_a_cpu = roster.backend == BackendKind::Cpu && !identity.emulated;
+        roster.change(|state| {
+            state.shares_this_cpu |= is_here && times_a_cpu;
+            state.standings[self.position] = Standing::Ready;
+        });
+        Ok(())
+    }
+
+    /// The first device in the user's order that answers sets the run's target and identity.
+    /// Gives nothing while an earlier one still may.
+    fn agree(&self, state: &mut State, identity: &Identity) -> Option<Result<Target, String>> {
+        if let Some(agreement) = &state.agreement {
+            let difference = agreement.identity.difference(identity);
+            return Some(difference.map_or_else(|| Ok(agreement.target.clone()), Err));
+        }
+        if state.standings[..self.position].contains(&Standing::Starting) {
+            return None;
+        }
+        let resolved = self.roster.target.resolve(&identity.machine).and_then(|target| {
+            if self.roster.backend != BackendKind::Emulate {
+                identity.machine.check(&target)?;
+            }
+            let threads = self.roster.options.threads;
+            Ok(threads.into_iter().fold(target, Target::with_threads))
+        });
+        let agreement = |target| Agreement { identity: identity.clone(), target };
+        state.agreement = resolved.clone().ok().map(agreement);
+        Some(resolved.map_err(|error| error.to_string()))
+    }
+
+    /// A job whose worker is lost goes back to the front of the queue, for any device.
+    fn work(&mut self, link: &mut Link, mut job: Job) -> Result<(), Broken> {
+        if job.batch.is_cancelled.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        job.update_goal();
+        match self.attempt(link, &job) {
+            Ok(reply) => {
+                self.failing_since = None;
+                job.finish(reply);
+                Ok(())
+            }
+            Err(broken) => {
+                job.losses += 1;
+                match &broken {
+                    Broken::Lost(cause) if job.losses >= MOST_LOSSES => {
+                        let cause =
+                            format!("{MOST_LOSSES} workers were lost with it; last, {cause}");
+                        job.finish(Ok(Reply::Outcome(Outcome::Crashed(cause))));
+                    }
+                    _ => self.roster.change(|state| state.jobs.push_front(job)),
+                }
+                Err(broken)
+            }
+        }
+    }
+
+    fn attempt(&mut self, link: &mut Link, job: &Job) -> Result<Result<Reply, Outcome>, Broken> {
+        let reply = self.ask(link, &job.request)?;
+        let (Reply::Undefined, Some(subject)) = (&reply, &job.batch.subject) else {
+            return Ok(Ok(reply));
+        };
+        match self.ask(link, subject.definition())? {
+            Reply::Done => self.ask(link, &job.request).map(Ok),
+            Reply::Outcome(outcome) => Ok(Err(outcome)),
+            other => Ok(Ok(other)),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! What callers and the devices' threads share: the jobs, and how each device stands.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+use tune_target::{Target, TargetSpec};
+
+use super::{DeviceOptions, Subject, TICK};
+use crate::protocol::{Goal, Reply, Request};
+use crate::{BackendKind, Identity, Outcome};
+
+/// The jobs of one call.
+pub struct Batch {
+    pub subject: Option<Subject>,
+    /// With each job's index. An `Err` is the outcome of the subject's reference program.
+    pub replies: Sender<(usize, Result<Reply, Outcome>)>,
+    /// The best seconds among this batch's own results.
+    pub best: Mutex<Option<f64>>,
+    pub is_cancelled: AtomicBool,
+}
+
+pub struct Job {
+    pub batch: Arc<Batch>,
+    pub index: usize,
+    pub request: Request,
+    /// How many workers were lost while they had it.
+    pub losses: usize,
+}
+
+impl Job {
+    /// Tells the worker of a better time that was found since the job was queued.
+    pub fn update_goal(&mut self) {
+        if let Request::Measure { goal: Goal::Time { best }, .. } = &mut self.request {
+            *best = best.iter().chain(&*lock(&self.batch.best)).copied().reduce(f64::min);
+        }
+    }
+
+    pub fn finish(self, reply: Result<Reply, Outcome>) {
+        if let Ok(Reply::Outcome(Outcome::Timed(timing))) = &reply {
+            let mut best = lock(&self.batch.best);
+            *best = Some(timing.seconds().min(best.unwrap_or(f64::INFINITY)));
+        }
+        self.batch.replies.send((self.index, reply)).ok();
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Standing {
+    /// On its first attempt.
+    Starting,
+    /// On its first attempt, which may take any time.
+    Queued,
+    Ready,
+    /// It is tried again, after this fault.
+    Down(String),
+    Gone(String),
+}
+
+/// What the first device decided for the whole run.
+#[derive(Clone)]
+pub struct Agreement {
+    pub identity: Identity,
+    pub target: Target,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub jobs: VecDeque<Job>,
+    pub standings: Vec<Standing>,
+    pub agreement: Option<Agreement>,
+    pub shares_this_cpu: bool,
+}
+
+impl State {
+    pub fn faults(&self) -> String {
+        let mut faults: Vec<&str> = Vec::new();
+        for standing in &self.standings {
+            if let Standing::Down(fault) | Standing::Gone(fault) = standing {
+                faults.push(fault);
+            }
+        }
+        faults.dedup();
+        faults.join("\n")
+    }
+}
+
+pub struct Roster {
+    pub target: TargetSpec,
+    pub backend: BackendKind,
+    pub options: DeviceOptions,
+    pub state: Mutex<State>,
+    pub changed: Condvar,
+    pub closing: Arc<AtomicBool>,
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Roster {
+    pub fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let result = change(&mut lock(&self.state));
+        self.changed.notify_all();
+        result
+    }
+
+    /// Waits until `look` finds something, or the devices are closed.
+    pub fn wait_for<T>(&self, mut look: impl FnMut(&mut State) -> Option<T>) -> Option<T> {
+        let mut state = lock(&self.state);
+        while !self.closing.load(Ordering::Relaxed) {
+            if let Some(found) = look(&mut state) {
+                return Some(found);
+            }
+            state =
+                self.changed.wait_timeout(state, TICK).unwrap_or_else(PoisonError::into_inner).0;
+        }
+        None
+    }
+}

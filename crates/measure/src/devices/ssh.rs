@@ -1,0 +1,164 @@
+//! Devices behind the user's own `ssh`, with its configuration and keys.
+
+use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::num::NonZeroU16;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::str::FromStr;
+
+use tune_target::Architecture;
+
+use crate::identity::architecture_of_program;
+use crate::protocol::VERSION;
+
+/// What the far shell prints when it finds no worker.
+pub const NO_WORKER: &str = "no tune worker is installed";
+
+/// `$0` is where a worker of this version is copied to. A login without a terminal often lacks
+/// Cargo's folder in its PATH.
+const FIND_WORKER: &str = "PATH=$PATH:$HOME/.cargo/bin:$HOME/.local/bin; \
+    for program in \"$0\" tune tune-worker; do \
+    command -v \"$program\" >/dev/null && exec \"$program\" worker; done";
+const RUN_WORKER: &str = "command -v \"$0\" >/dev/null && exec \"$0\" worker";
+const RECEIVE_WORKER: &str = "mkdir -p \"$(dirname \"$0\")\" && cat >\"$0.$$\" && chmod +x \"$0.$$\" && mv -f \"$0.$$\" \"$0\"";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SshHost {
+    user: Option<String>,
+    host: String,
+    port: Option<NonZeroU16>,
+}
+
+/// Reads `//[USER@]HOST[:PORT]`.
+impl FromStr for SshHost {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<SshHost, String> {
+        let address = text.strip_prefix("//").ok_or("expected ssh://[USER@]HOST[:PORT]")?;
+        let address = address.strip_suffix('/').unwrap_or(address);
+        let (user, rest) = address.rsplit_once('@').map_or((None, address), |(a, b)| (Some(a), b));
+        let (host, port) = match rest.rsplit_once(':') {
+            Some((host, port)) if !rest.ends_with(']') => (host, Some(port)),
+            _ => (rest, None),
+        };
+        let port = port.map(|port| port.parse().map_err(|_| format!("`{port}` is not a port")));
+        let host = match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+            Some(bracketed) => plain_name(bracketed, ":%", "an address")?,
+            None => plain_name(host, "", "a host name")?,
+        };
+        let user = user.map(|user| plain_name(user, "@", "a user name")).transpose()?;
+        Ok(SshHost { user, host, port: port.transpose()? })
+    }
+}
+
+/// A `ProxyCommand` in the user's configuration puts these names into shell text.
+fn plain_name(name: &str, also: &str, kind: &str) -> Result<String, String> {
+    let is_plain = |c: char| c.is_alphanumeric() || "._-".contains(c) || also.contains(c);
+    match !name.is_empty() && !name.starts_with('-') && name.chars().all(is_plain) {
+        true => Ok(name.into()),
+        false => Err(format!("{name:?} is not {kind}")),
+    }
+}
+
+impl fmt::Display for SshHost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let user = self.user.as_ref().map(|user| format!("{user}@")).unwrap_or_default();
+        let port = self.port.map(|port| format!(":{port}")).unwrap_or_default();
+        match self.host.contains(':') {
+            true => write!(f, "ssh://{user}[{}]{port}", self.host),
+            false => write!(f, "ssh://{user}{}{port}", self.host),
+        }
+    }
+}
+
+impl SshHost {
+    pub(super) fn worker_command(&self, worker_path: Option<&str>) -> Command {
+        let start = if worker_path.is_some() { RUN_WORKER } else { FIND_WORKER };
+        let script = format!("{start}; echo {NO_WORKER} on this $(uname -m) machine >&2; exit 127");
+        self.command(&script, worker_path)
+    }
+
+    /// Copies `program` to where [`SshHost::worker_command`] looks first.
+    pub(super) fn install(&self, program: &Path, worker_path: Option<&str>) -> Result<(), String> {
+        let unreadable = |error| format!("{}: {error}", program.display());
+        let mut header = Vec::new();
+        File::open(program)
+            .and_then(|file| file.take(64).read_to_end(&mut header))
+            .map_err(unreadable)?;
+        let built_for = architecture_of_program(&header)
+            .ok_or_else(|| format!("{} is not a program for Linux", program.display()))?;
+        let machine = output(self.command("uname -m", None).stdin(Stdio::null()))?;
+        let machine = machine.split_whitespace().next_back().unwrap_or_default();
+        if machine != built_for.name() {
+            let (program, own) = (program.display(), built_for.name());
+            return Err(format!(
+                "it is {machine}, and {program} is for {own}. {}",
+                build_advice(machine)
+            ));
+        }
+        let file = File::open(program).map_err(unreadable)?;
+        output(self.command(RECEIVE_WORKER, worker_path).stdin(file)).map(drop)
+    }
+
+    /// How to let `ssh` in without a question, which a background process cannot answer.
+    pub(super) fn login_advice(&self) -> String {
+        let port = self.port.map(|port| format!("-p {port} ")).unwrap_or_default();
+        let user = self.user.as_ref().map(|user| format!("{user}@")).unwrap_or_default();
+        format!("To log in without a prompt, run: ssh-copy-id {port}{user}{}", self.host)
+    }
+
+    /// Runs a POSIX script, with the worker's path as its `$0`, whatever the login shell is.
+    fn command(&self, script: &str, worker_path: Option<&str>) -> Command {
+        let path = match worker_path {
+            // A command starts in the home folder.
+            Some(path) if path.starts_with("~/") => path.replacen('~', ".", 1),
+            Some(path) if path.starts_with('-') => format!("./{path}"),
+            Some(path) => path.into(),
+            None => format!(".cache/tune/worker-{VERSION}"),
+        };
+        let mut command = Command::new("ssh");
+        command.args(["-T", "-e", "none", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10"]);
+        command.args(["-o", "ServerAliveInterval=5", "-o", "RemoteCommand=none"]);
+        command.args(self.user.iter().flat_map(|user| ["-l", user]));
+        command.args(self.port.iter().flat_map(|port| ["-p".into(), port.to_string()]));
+        command.args(["--", &self.host, &format!("exec sh -c {} {}", quote(script), quote(&path))]);
+        command
+    }
+}
+
+/// How to get a matching worker onto a machine, which `uname -m` may have named.
+pub(super) fn install_advice(machine: &str) -> String {
+    match machine {
+        "" => format!(
+            "To copy this program there, run the same command with `--copy-worker`. If it is a board: {}",
+            build_advice("aarch64")
+        ),
+        _ if machine == Architecture::HOST.name() => {
+            "To copy this program there, run the same command with `--copy-worker`".into()
+        }
+        _ => build_advice(machine),
+    }
+}
+
+fn build_advice(machine: &str) -> String {
+    format!(
+        "Build a worker for it in tune's source folder, with `tools/cross-worker.sh {machine}`, and \
+         run the same command with \
+         `--copy-worker=target/{machine}-unknown-linux-gnu/release/tune-worker`; or run \
+         `cargo install --path crates/measure` on the device"
+    )
+}
+
+fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+fn output(command: &mut Command) -> Result<String, String> {
+    let output = command.output().map_err(|error| format!("cannot start ssh: {error}"))?;
+    match output.status.success() {
+        true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+        false => Err(String::from_utf8_lossy(&output.stderr).trim().into()),
+    }
+}

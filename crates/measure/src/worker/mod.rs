@@ -1,0 +1,77 @@
+//! The measuring end of a device.
+
+mod library;
+#[allow(unsafe_code)]
+mod lifeline;
+mod session;
+
+use std::io::{self, BufRead};
+use std::time::Duration;
+
+use tune_ir::{Array, Task};
+
+use self::session::Session;
+use crate::cpu::CpuBackend;
+use crate::protocol::{self, Reply, Request, Settings};
+use crate::{Backend, BackendKind, Compiled, Outcome};
+
+/// For receiving a request, and for any part of it that sets no time of its own.
+const LONGEST_STEP: Duration = Duration::from_secs(3600);
+
+fn open_backend(kind: BackendKind) -> Result<Box<dyn Backend>, String> {
+    match kind {
+        BackendKind::Cpu => Ok(Box::new(CpuBackend::default())),
+        BackendKind::Cuda | BackendKind::Emulate => crate::cuda::open(kind),
+    }
+}
+
+/// Answers requests on stdin until it closes. This takes over the process: after a crash or a
+/// hang it runs the same command again, on the same streams.
+pub fn serve() -> io::Result<()> {
+    serve_with(open_backend)
+}
+
+/// As [`serve`], with other back ends.
+pub fn serve_with(
+    open: impl Fn(BackendKind) -> Result<Box<dyn Backend>, String>,
+) -> io::Result<()> {
+    lifeline::start()?;
+    let mut input = io::stdin().lock();
+    let mut session = None;
+    while !input.fill_buf()?.is_empty() {
+        lifeline::allow(LONGEST_STEP);
+        let reply = match (protocol::read(&mut input)?, &mut session) {
+            (Request::Open(kind), _) => match open(kind) {
+                Ok(backend) => session.insert(Session::new(kind, backend)).opened(),
+                Err(cause) => Reply::Refused(cause),
+            },
+            (request, Some(session)) => session.answer(request),
+            (_, None) => Reply::Refused("the device is not open".into()),
+        };
+        match reply {
+            // A GPU's context is of no more use after a fault.
+            Reply::Outcome(crash @ Outcome::Crashed(_)) => {
+                drop(session);
+                lifeline::restart(&protocol::encode(&Reply::Fatal(crash))?);
+            }
+            reply => lifeline::finish(&reply)?,
+        }
+    }
+    Ok(())
+}
+
+/// Runs a program once in this process, on inputs in the order of [`Task::inputs`].
+///
+/// A program that strays from its buffers may end the process. [`crate::Devices::run`] survives that.
+pub fn run_here(
+    kind: BackendKind,
+    threads: usize,
+    task: &Task,
+    program: &Compiled,
+    inputs: &[Array],
+) -> Result<Vec<Array>, Outcome> {
+    let mut session = Session::new(kind, open_backend(kind).map_err(Outcome::Crashed)?);
+    session.answer(Request::Configure(Settings { threads, ..Settings::default() }));
+    let inputs: Vec<_> = inputs.iter().map(|input| input.data.clone()).collect();
+    Ok(crate::inputs::output_arrays(task, session.run(task, program, &inputs)?))
+}

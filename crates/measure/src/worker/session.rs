@@ -1,0 +1,292 @@
+//! The worker's answers to requests, and the tasks that it keeps between them.
+
+use std::cell::Cell;
+use std::fs;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tune_ir::{Array, Task};
+
+use super::{library, lifeline};
+use crate::cpu::Region;
+use crate::expected::Expected;
+use crate::protocol::{Definition, Goal, Reply, Request, Settings};
+use crate::{
+    Backend, BackendKind, Caches, Compiled, Failure, LibraryJob, Loaded, Outcome, Setup, Timing,
+    inputs,
+};
+
+/// Tasks are kept up to this size or an eighth of the memory, and the last one at any size.
+const MOST_KEPT_BYTES: usize = 512 << 20;
+/// The slowest operations a second that are not taken for a hang.
+const SLOWEST_RATE: f64 = 5e7;
+const SLOWEST_EMULATED_RATE: f64 = 2e5;
+/// Once the best time is known, a run this many times as long is not worth waiting for.
+const WORST_SLOWDOWN: f64 = 100.0;
+
+/// A task whose right answer is known.
+struct Case {
+    key: u64,
+    task: Task,
+    inputs: Vec<Array>,
+    setup_key: u64,
+    expected: Vec<Expected>,
+    network_constant_bytes: usize,
+}
+
+impl Case {
+    fn bytes(&self) -> usize {
+        let inputs = self.inputs.iter().map(|input| Region::capacity_for(input.data.len()));
+        inputs.chain(self.expected.iter().map(Expected::bytes)).sum()
+    }
+}
+
+pub struct Session {
+    backend: Box<dyn Backend>,
+    kind: BackendKind,
+    is_emulated: bool,
+    settings: Settings,
+    memory_bytes: usize,
+    setups_made: Cell<u64>,
+    /// The most recently used is last.
+    cases: Vec<Case>,
+}
+
+impl Session {
+    pub fn new(kind: BackendKind, backend: Box<dyn Backend>) -> Session {
+        Session {
+            kind,
+            is_emulated: backend.identity().emulated,
+            backend,
+            settings: Settings::default(),
+            memory_bytes: memory_bytes().unwrap_or(usize::MAX),
+            setups_made: Cell::new(0),
+            cases: Vec::new(),
+        }
+    }
+
+    pub fn opened(&self) -> Reply {
+        Reply::Opened { identity: Box::new(self.backend.identity()), boot: crate::identity::boot() }
+    }
+
+    pub fn answer(&mut self, request: Request) -> Reply {
+        if let Some(timeout) = self.settings.timing.timeout {
+            lifeline::allow(timeout);
+        }
+        let answer = match request {
+            Request::Open(_) => Ok(self.opened()),
+            Request::Configure(settings) => {
+                self.settings = settings;
+                Ok(Reply::Done)
+            }
+            Request::Define(definition) => self.define(definition).map(|()| Reply::Done),
+            Request::Measure { key, program, goal } => self.with_case(key, |session, case| {
+                session.measure(case, &program, goal).map(Reply::Outcome)
+            }),
+            Request::Duel { key, programs } => self
+                .with_case(key, |session, case| session.duel(case, &programs).map(Reply::Timings)),
+            Request::Run { task, program, inputs } => {
+                self.run(&task, &program, &inputs).map(Reply::Outputs)
+            }
+            Request::Library { job, libraries, data } => {
+                if let LibraryJob::Bench(options) = &job {
+                    self.allow(3600.0 + 10.0 * options.seconds);
+                }
+                let (device, emulates_cuda) =
+                    (self.backend.identity(), self.kind == BackendKind::Emulate);
+                let reply = library::perform(&device, emulates_cuda, &job, libraries, data);
+                Ok(reply.unwrap_or_else(Reply::Refused))
+            }
+        };
+        answer.unwrap_or_else(|failure| Reply::Outcome(failure.into()))
+    }
+
+    pub fn run(
+        &self,
+        task: &Task,
+        program: &Compiled,
+        data: &[Bytes],
+    ) -> Result<Vec<Bytes>, Failure> {
+        let tensors = || task.inputs().map(|id| task.tensor(id));
+        if !tensors().map(|tensor| tensor.bytes()).eq(data.iter().map(Bytes::len)) {
+            return Err(Failure::Wrong("the inputs do not have the task's sizes".into()));
+        }
+        let guarded = tensors().zip(data).map(|(tensor, data)| inputs::guarded(tensor, data));
+        let inputs = guarded.collect::<Result<Vec<_>, _>>()?;
+        let setup = self.setup(task, &inputs, self.new_setup_key(), 0);
+        let (loaded, _) = self.run_once(task, program, &setup, None)?;
+        let output = |(position, _)| Bytes::copy_from_slice(loaded.output(position));
+        Ok(inputs::outputs(task).map(output).collect())
+    }
+
+    fn with_case(
+        &mut self,
+        key: u64,
+        work: impl FnOnce(&Session, &mut Case) -> Result<Reply, Failure>,
+    ) -> Result<Reply, Failure> {
+        let Some(position) = self.cases.iter().position(|case| case.key == key) else {
+            return Ok(Reply::Undefined);
+        };
+        let mut case = self.cases.remove(position);
+        let answer = work(self, &mut case);
+        self.cases.push(case);
+        answer
+    }
+
+    fn define(&mut self, definition: Definition) -> Result<(), Failure> {
+        let Definition { key, task, reference, network_constant_bytes } = definition;
+        // The reference's outputs, or a new input, are held twice.
+        let needed = argument_bytes(&task).saturating_mul(2);
+        self.check_memory(needed)?;
+        let room = MOST_KEPT_BYTES.min(self.memory_bytes / 8).saturating_sub(needed);
+        while self.cases.iter().map(Case::bytes).sum::<usize>() > room {
+            self.cases.remove(0);
+        }
+        let mut case = Case {
+            key,
+            task,
+            inputs: vec![],
+            setup_key: 0,
+            expected: vec![],
+            network_constant_bytes,
+        };
+        // Where no range gives finite outputs, infinities and NaNs are part of the answer.
+        for range in inputs::FLOAT_RANGES {
+            if self.try_inputs(&mut case, &reference, range)? {
+                break;
+            }
+        }
+        self.cases.push(case);
+        Ok(())
+    }
+
+    /// Makes the case's inputs and right answer, and returns whether they make a telling check.
+    fn try_inputs(
+        &self,
+        case: &mut Case,
+        reference: &Compiled,
+        range: (f32, f32),
+    ) -> Result<bool, Failure> {
+        let task = &case.task;
+        self.allow_work(task);
+        (case.inputs, case.setup_key) = (inputs::seeded(task, range)?, self.new_setup_key());
+        let setup = self.setup(task, &case.inputs, case.setup_key, 0);
+        let (loaded, _) = self.run_once(task, reference, &setup, None)?;
+        lifeline::allow(super::LONGEST_STEP);
+        let expect = |(position, id)| {
+            let mut expected = Expected::new(task, id, loaded.output(position));
+            expected.confirm((task, &case.inputs)).map_err(Failure::Wrong)?;
+            Ok(expected)
+        };
+        case.expected = inputs::outputs(task).map(expect).collect::<Result<_, Failure>>()?;
+        Ok(case.expected.iter().all(|it| it.is_finite() && it.is_well_conditioned()))
+    }
+
+    fn measure(&self, case: &mut Case, program: &Compiled, goal: Goal) -> Result<Outcome, Failure> {
+        let Case { task, inputs, expected, .. } = case;
+        let setup = self.setup(task, inputs, case.setup_key, case.network_constant_bytes);
+        let best = if let Goal::Time { best } = goal { best } else { None };
+        let (mut loaded, first) = self.run_once(task, program, &setup, best)?;
+        self.allow_work(task);
+        for ((position, _), expected) in inputs::outputs(task).zip(expected) {
+            expected.compare((task, inputs), loaded.output(position)).map_err(Failure::Wrong)?;
+        }
+        if goal == Goal::Check || self.is_emulated {
+            return Ok(Outcome::Checked);
+        }
+        let mut stopwatch = |runs| self.time(loaded.as_mut(), runs, first);
+        self.settings.timing.time(&mut stopwatch, first, best).map(Outcome::Timed)
+    }
+
+    /// Both programs have been checked already.
+    fn duel(&self, case: &Case, [a, b]: &[Compiled; 2]) -> Result<[Timing; 2], Failure> {
+        if self.is_emulated {
+            return Err(Failure::OverLimit("an emulator gives no times".into()));
+        }
+        let setup =
+            self.setup(&case.task, &case.inputs, case.setup_key, case.network_constant_bytes);
+        let (mut a, first_of_a) = self.run_once(&case.task, a, &setup, None)?;
+        let (mut b, first_of_b) = self.run_once(&case.task, b, &setup, None)?;
+        let mut time_a = |runs| self.time(a.as_mut(), runs, first_of_a);
+        let mut time_b = |runs| self.time(b.as_mut(), runs, first_of_b);
+        self.settings.timing.duel([&mut time_a, &mut time_b])
+    }
+
+    fn run_once<'a>(
+        &'a self,
+        task: &Task,
+        program: &'a Compiled,
+        setup: &Setup<'a>,
+        best: Option<f64>,
+    ) -> Result<(Box<dyn Loaded + 'a>, f64), Failure> {
+        let buffers = program.manifest.buffers.iter();
+        self.check_memory(buffers.fold(0, |sum, buffer| buffer.bytes.saturating_add(sum)))?;
+        self.allow_work(task);
+        let mut loaded = self.backend.load(program, setup)?;
+        if let Some(best) = best.filter(|_| !self.is_emulated) {
+            self.allow(2.0 + WORST_SLOWDOWN * best);
+        }
+        let seconds = loaded.run()?;
+        Ok((loaded, seconds))
+    }
+
+    fn time(&self, loaded: &mut dyn Loaded, runs: u32, first: f64) -> Result<f64, Failure> {
+        self.allow(10.0 + f64::from(runs) * (0.01 + 10.0 * first));
+        loaded.time(runs)
+    }
+
+    fn new_setup_key(&self) -> u64 {
+        self.setups_made.replace(self.setups_made.get() + 1)
+    }
+
+    fn setup<'a>(
+        &self,
+        task: &Task,
+        inputs: &'a [Array],
+        key: u64,
+        network_constant_bytes: usize,
+    ) -> Setup<'a> {
+        Setup {
+            arguments: inputs::arguments(task, inputs),
+            key,
+            threads: self.settings.threads,
+            caches: Caches { flush: self.settings.timing.flush_cache, network_constant_bytes },
+        }
+    }
+
+    /// Linux would promise the memory, and kill the worker when it was touched.
+    fn check_memory(&self, needed: usize) -> Result<(), Failure> {
+        if needed <= self.memory_bytes {
+            return Ok(());
+        }
+        let [needed, installed] = [needed, self.memory_bytes].map(|bytes| bytes as f64 / 1e9);
+        let limit =
+            format!("it needs {needed:.1} GB of memory, and the device has {installed:.1} GB");
+        Err(Failure::OverLimit(limit))
+    }
+
+    /// Allows time for one pass over the task at the slowest rate.
+    fn allow_work(&self, task: &Task) {
+        let work = task.flops() + argument_bytes(task) as f64;
+        self.allow(match self.is_emulated {
+            true => 120.0 + work / SLOWEST_EMULATED_RATE,
+            false => 10.0 + work / SLOWEST_RATE,
+        });
+    }
+
+    fn allow(&self, seconds: f64) {
+        if self.settings.timing.timeout.is_none() {
+            lifeline::allow(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
+        }
+    }
+}
+
+fn argument_bytes(task: &Task) -> usize {
+    task.arguments().iter().fold(0, |sum, id| task.tensor(*id).bytes().saturating_add(sum))
+}
+
+fn memory_bytes() -> Option<usize> {
+    let text = fs::read_to_string("/proc/meminfo").ok()?;
+    let kibibytes = text.strip_prefix("MemTotal:")?.split_whitespace().next()?;
+    kibibytes.parse::<usize>().ok()?.checked_mul(1024)
+}

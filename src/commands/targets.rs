@@ -1,0 +1,118 @@
+//! `tune targets`: known targets, and what this machine can compile and run.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::sync::Arc;
+
+use serde::Serialize;
+use tune_driver::{Error, Result};
+use tune_measure::{DeviceOptions, Devices};
+use tune_target::{Architecture, Target, cpu_names, tags};
+use tune_toolchain::{Llvm, Nvrtc};
+
+use crate::commands::Status;
+use crate::options::{CompilerFlags, DeviceFlags};
+use crate::output::{Output, table};
+
+/// NVRTC is looked for as if for a V100, where no GPU says otherwise.
+const USUAL_ARCH: u32 = 70;
+const NAMES_PER_LINE: usize = 6;
+
+/// Lists known targets, and what this machine can compile and run
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  tune targets\n  tune targets --device ssh://jetson")]
+pub struct Args {
+    #[command(flatten)]
+    compilers: CompilerFlags,
+
+    #[command(flatten)]
+    device: DeviceFlags,
+}
+
+#[derive(Serialize)]
+struct Report {
+    tags: BTreeMap<String, Target>,
+    /// The values of `-mcpu`, by architecture.
+    processors: BTreeMap<&'static str, Vec<&'static str>>,
+    llvm: Ability,
+    nvrtc: Ability,
+    cpu: Ability,
+    gpu: Ability,
+}
+
+#[derive(Serialize)]
+struct Ability {
+    available: bool,
+    /// What it is, or why it is missing.
+    detail: String,
+}
+
+impl<E: ToString> From<Result<String, E>> for Ability {
+    fn from(found: Result<String, E>) -> Ability {
+        Ability {
+            available: found.is_ok(),
+            detail: found.unwrap_or_else(|cause| cause.to_string()),
+        }
+    }
+}
+
+pub fn run(args: Args, output: &Output) -> Result<Status> {
+    let open = |kind: &str, options| {
+        Devices::open(&args.device.specs(), &kind.parse().map_err(Error::bug)?, options)
+            .map_err(Error::failed)
+    };
+    let describe = |devices: Devices| format!("{}: {}", devices.identity().name, devices.target());
+    let cpu = open("llvm", args.device.options()).map(describe)?;
+    let no_notices = DeviceOptions { notice: Arc::new(|_| {}), ..args.device.options() };
+    let gpu = open("cuda", DeviceOptions { copy_worker: None, ..no_notices });
+    let arch =
+        gpu.as_ref().ok().and_then(|gpu| gpu.target().gpu()).map_or(USUAL_ARCH, |gpu| gpu.arch);
+    let driver = gpu.as_ref().ok().and_then(|gpu| gpu.identity().driver_version);
+    let nvrtc = match &args.compilers.nvrtc {
+        Some(path) => Nvrtc::find_in(std::slice::from_ref(path), arch, driver),
+        None => Nvrtc::find(arch, driver),
+    };
+    let llvm = Llvm::load(args.compilers.llvm.as_deref());
+    let with_target = |tag: String| Ok((tag.clone(), tag.parse().map_err(Error::bug)?));
+    let with_names = |it: Architecture| (it.name(), cpu_names(it).collect());
+    let report = Report {
+        tags: tags().map(with_target).collect::<Result<_>>()?,
+        processors: [Architecture::X86_64, Architecture::Aarch64].map(with_names).into(),
+        llvm: llvm.map(|it| format!("LLVM {}, {}", it.version(), it.path().display())).into(),
+        nvrtc: nvrtc.map(|it| format!("NVRTC {}, {}", it.version(), it.path().display())).into(),
+        cpu: Ability { available: true, detail: cpu },
+        gpu: gpu.map(describe).into(),
+    };
+    output.result(&report, text(&report))?;
+    Ok(Status::Done)
+}
+
+fn text(report: &Report) -> String {
+    let row = |(tag, target): (&String, &Target)| match target {
+        Target::Cpu(cpu) => vec![tag.clone(), format!("{}, {} cores", cpu.name, cpu.threads)],
+        Target::Gpu(gpu) => {
+            let host = gpu.host.as_ref().map(|host| format!(", {} host", host.name));
+            let (arch, count) = (gpu.arch, gpu.multiprocessors);
+            vec![tag.clone(), format!("sm_{arch}, {count} SMs{}", host.unwrap_or_default())]
+        }
+    };
+    let mut text = table(&report.tags.iter().map(row).collect::<Vec<_>>(), &[0, 1]);
+    for (architecture, names) in &report.processors {
+        let lines: Vec<String> = names.chunks(NAMES_PER_LINE).map(|line| line.join(" ")).collect();
+        let _ = writeln!(text, "\nllvm -mcpu=NAME, for {architecture}:\n  {}", lines.join("\n  "));
+    }
+    let abilities = [
+        ("compiles for CPUs", &report.llvm),
+        ("compiles for GPUs", &report.nvrtc),
+        ("runs `llvm`", &report.cpu),
+        ("runs `cuda`", &report.gpu),
+    ];
+    let row = |(what, ability): (&str, &Ability)| {
+        vec![
+            what.into(),
+            if ability.available { "yes" } else { "no" }.into(),
+            ability.detail.clone(),
+        ]
+    };
+    text + "\n" + &table(&abilities.map(row), &[0, 1, 2])
+}

@@ -1,0 +1,21 @@
+//! `tune worker`: the measuring end of a device.
+
+use std::io::IsTerminal;
+
+use tune_driver::{Error, Result};
+
+use crate::commands::Status;
+
+/// Checks and times programs for another `tune`, which starts it through --device
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run() -> Result<Status> {
+    if std::io::stdin().is_terminal() {
+        return Err(Error::usage(
+            "`tune worker` talks to another tune through pipes, not a terminal; see `--device`",
+        ));
+    }
+    tune_measure::serve().map_err(|cause| Error::failed(format!("worker: {cause}")))?;
+    Ok(Status::Done)
+}
