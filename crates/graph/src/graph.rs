@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use tune_ir::{Array, Axis, Compute, DType, Expr, ReduceOp, Reduction, Source, Tensor, TensorId};
+use tune_ir::{
+    Array, Axis, BinaryOp, Compute, DType, Expr, ReduceOp, Reduction, Source, Tensor, TensorId,
+};
 
 use crate::layout::{Order, lay_out};
 use crate::rewrite::{exprs, is_aligned, loads, loads_in};
@@ -179,7 +181,7 @@ impl Graph {
         let reduced = loops.reduction.map_or(&[][..], |(_, reduced)| reduced);
         let (elements, steps) = (check_shape(loops.shape)?, check_shape(reduced)?);
         let extents: Vec<i64> = loops.shape.iter().chain(reduced).map(|n| *n.max(&1)).collect();
-        let body = body(&Index::axes(&extents));
+        let body = self.newest_first(body(&Index::axes(&extents)));
         check_types(&body, &self.tensors)?;
         let (dtype, shape) = (body.dtype(&self.tensors), loops.shape.to_vec());
         match loops.reduction {
@@ -196,6 +198,22 @@ impl Graph {
         let role = if op.is_some() { loops.role } else { Role::Map };
         let node = self.push(tensor, role, is_constant, None);
         Ok(View { dtype, shape, element: Expr::Load(node, nest.position) })
+    }
+
+    /// Orders the operands of a sum or product, so that tasks which differ only in that are equal.
+    fn newest_first(&self, body: Expr) -> Expr {
+        let age = |operand: &Expr| match operand {
+            Expr::Load(node, _) => Some((!self.note(*node).is_constant, *node)),
+            _ => None,
+        };
+        match body {
+            Expr::Binary(op @ (BinaryOp::Add | BinaryOp::Mul), left, right)
+                if age(&left).is_some() && age(&left) < age(&right) =>
+            {
+                Expr::Binary(op, right, left)
+            }
+            other => other,
+        }
     }
 
     pub(crate) fn note(&self, node: TensorId) -> &Note {

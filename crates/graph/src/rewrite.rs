@@ -1,6 +1,6 @@
 //! Reading and rewriting the bodies of stages.
 
-use tune_ir::{BinaryOp, DType, Expr, Source, Tensor, TensorId};
+use tune_ir::{BinaryOp, DType, Expr, MathFn, Source, Tensor, TensorId};
 
 use crate::Index;
 
@@ -87,6 +87,17 @@ pub(crate) fn simplify(expr: &Expr, extents: &[i64]) -> Expr {
             Expr::Int(0, _) => *otherwise,
             Expr::Int(..) => *then,
             _ => Expr::Select(condition, then, otherwise),
+        },
+        // Exported GELUs divide by the root of 2. Inside erf, the reciprocal's rounding is lost.
+        Expr::Call(MathFn::Erf, ref operands) => match &operands[0] {
+            Expr::Binary(BinaryOp::Div, x, by) => match **by {
+                Expr::Float(by, DType::F32) => {
+                    let factor = Expr::Float(f64::from(1.0 / by as f32), DType::F32);
+                    Expr::Call(MathFn::Erf, vec![(**x).clone() * factor])
+                }
+                _ => expr,
+            },
+            _ => expr,
         },
         Expr::Binary(op, left, right) if is_neutral(op, &right) => *left,
         Expr::Binary(op @ (BinaryOp::Add | BinaryOp::Mul | BinaryOp::And), left, right)

@@ -1,9 +1,15 @@
 //! ONNX, TFLite and Darknet readers.
 
+mod inputs;
+mod onnx;
+mod unsupported;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use tune_graph::Network;
+use bytes::Bytes;
+use tune_graph::{Graph, GraphError, Network, invalid};
+use tune_ir::Array;
 
 /// The formats of model files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,12 +29,24 @@ impl Format {
             _ => None,
         }
     }
+
+    /// The operators that are read, each with its limits if it has any.
+    pub fn operators(self) -> Vec<(&'static str, &'static str)> {
+        let mut operators = match self {
+            Format::Onnx => onnx::operators(),
+            _ => Vec::new(),
+        };
+        operators.sort_unstable();
+        operators
+    }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct ImportOptions {
     /// Shapes by input name, which fix open dimensions.
     pub input_shapes: BTreeMap<String, Vec<i64>>,
+    /// Values by input name. These inputs become constants, and so may decide shapes.
+    pub input_values: BTreeMap<String, Array>,
     /// A Darknet model's weights. Without them it gets seeded ones, which are enough to tune.
     pub weights: Option<PathBuf>,
 }
@@ -41,8 +59,28 @@ pub struct ImportError {
     pub cause: String,
 }
 
-/// Reads a model and splits it into tasks.
+impl ImportError {
+    fn new(path: &Path, error: &GraphError) -> ImportError {
+        // Names in the cause are the file's, and must not drive a terminal.
+        let printable = |c: char| if c.is_control() && c != '\n' { '?' } else { c };
+        ImportError { path: path.into(), cause: error.0.chars().map(printable).collect() }
+    }
+}
+
+/// Reads a model and splits it into tasks. Its constants share the bytes read from its files.
 pub fn import_model(path: &Path, options: &ImportOptions) -> Result<Network, ImportError> {
-    let _ = options;
-    Err(ImportError { path: path.into(), cause: "this format cannot be read".into() })
+    let graph = match Format::of(path) {
+        Some(Format::Onnx) => onnx::read(path, options),
+        _ => Err(invalid!("a model's name must end with .onnx, .tflite or .cfg")),
+    };
+    graph.and_then(Graph::finish).map_err(|error| ImportError::new(path, &error))
+}
+
+/// Reads a serialised ONNX tensor, such as the `.pb` files of a model's test data.
+pub fn read_onnx_tensor(path: &Path) -> Result<Array, ImportError> {
+    onnx::read_tensor(path).map_err(|error| ImportError::new(path, &error))
+}
+
+fn read_file(path: &Path) -> tune_graph::Result<Bytes> {
+    std::fs::read(path).map(Bytes::from).map_err(|error| invalid!("{error}"))
 }

@@ -1,0 +1,270 @@
+//! ONNX, from opset 7. Values of type float16 are computed in float32.
+
+mod node;
+mod ops;
+mod proto;
+mod tensor;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use prost::Message;
+use tune_graph::{Graph, Result, View, ensure, invalid};
+use tune_ir::{Array, DType};
+
+use self::node::{Attributes, Node};
+pub(crate) use self::ops::operators;
+use self::tensor::Storage;
+use crate::inputs::{Declaration, Dimension, declare};
+use crate::unsupported::Unsupported;
+use crate::{ImportOptions, read_file};
+
+const OLDEST_OPSET: i64 = 7;
+/// How deep functions and branches may nest.
+const MAX_NESTING: usize = 32;
+/// How many nodes a model may have once its functions are expanded.
+const MAX_NODES: usize = 1_000_000;
+
+pub(crate) fn read(path: &Path, options: &ImportOptions) -> Result<Graph> {
+    let model = proto::Model::decode(read_file(path)?)
+        .map_err(|error| invalid!("it is cut short, or is not an ONNX model ({error})"))?;
+    let main =
+        model.graph.as_ref().ok_or_else(|| invalid!("it is not an ONNX model: it has no graph"))?;
+    let storage = Storage::new(path);
+    let mut reader =
+        Reader { model: &model, storage: &storage, graph: Graph::default(), nodes_read: 0 };
+    let mut unsupported = Unsupported::default();
+    reader.find_unsupported(&main.nodes, &mut unsupported);
+    for function in &model.functions {
+        reader.find_unsupported(&function.nodes, &mut unsupported);
+    }
+    unsupported.check()?;
+
+    let mut scope =
+        Scope { opset: opset(&model.opsets).unwrap_or(OLDEST_OPSET), ..Scope::default() };
+    let is_given = |input: &&proto::ValueInfo| {
+        main.initializers.iter().all(|tensor| tensor.name != input.name)
+    };
+    let inputs: Vec<_> = main.inputs.iter().filter(is_given).collect();
+    let declarations = inputs.iter().map(|input| declaration(input)).collect::<Result<Vec<_>>>()?;
+    for (input, view) in inputs.iter().zip(declare(&mut reader.graph, &declarations, options)?) {
+        reader.bind(&mut scope, &input.name, view)?;
+    }
+    for (output, mut view) in main.outputs.iter().zip(reader.run_graph(main, scope)?) {
+        let graph = &mut reader.graph;
+        if declaration(output).is_ok_and(|declared| declared.dtype == DType::F16) {
+            view = graph.cast(&view, DType::F16)?;
+        }
+        graph
+            .output(&output.name, &view)
+            .map_err(|error| error.at(format!("output `{}`", output.name)))?;
+    }
+    Ok(reader.graph)
+}
+
+pub(crate) fn read_tensor(path: &Path) -> Result<Array> {
+    let tensor = proto::Tensor::decode(read_file(path)?)
+        .map_err(|error| invalid!("it is not an ONNX tensor ({error})"))?;
+    Storage::new(path).array(&tensor)
+}
+
+fn is_standard(domain: &str) -> bool {
+    matches!(domain, "" | "ai.onnx")
+}
+
+fn opset(imports: &[proto::Opset]) -> Option<i64> {
+    imports.iter().find(|import| is_standard(&import.domain)).map(|import| import.version)
+}
+
+fn declaration(value: &proto::ValueInfo) -> Result<Declaration> {
+    let name = value.name.clone();
+    let tensor = value.kind.as_ref().and_then(|kind| kind.tensor.as_ref());
+    let tensor = tensor
+        .ok_or_else(|| invalid!("input `{name}`: values other than tensors are not supported"))?;
+    let dtype = tensor::dtype(tensor.data_type.into())
+        .map_err(|error| error.at(format!("input `{name}`")))?;
+    let dimension = |dimension: &proto::Dimension| match dimension.extent {
+        Some(extent @ 0..) => Dimension::Fixed(extent),
+        _ => Dimension::Open { name: dimension.name.replace('?', ""), default: None },
+    };
+    let shape = tensor.shape.as_ref().map(|shape| shape.dimensions.iter().map(dimension).collect());
+    Ok(Declaration { name, dtype, shape, quantization: None })
+}
+
+/// A node's name, or else its first output's.
+fn name_of(node: &proto::Node) -> &str {
+    node.outputs.first().filter(|_| node.name.is_empty()).unwrap_or(&node.name)
+}
+
+/// What the nodes of one graph or function can see.
+#[derive(Default)]
+struct Scope<'a, 'outer> {
+    values: BTreeMap<&'a str, View>,
+    /// The graph around a branch.
+    outer: Option<&'outer Scope<'a, 'outer>>,
+    /// The attributes of the call, inside a function.
+    arguments: Attributes<'a>,
+    opset: i64,
+    depth: usize,
+}
+
+impl Scope<'_, '_> {
+    fn find(&self, name: &str) -> Option<&View> {
+        self.values.get(name).or_else(|| self.outer?.find(name))
+    }
+
+    fn get(&self, name: &str) -> Result<View> {
+        self.find(name)
+            .cloned()
+            .ok_or_else(|| invalid!("nothing before it makes the value `{name}`"))
+    }
+}
+
+struct Reader<'a> {
+    model: &'a proto::Model,
+    storage: &'a Storage<'a>,
+    graph: Graph,
+    nodes_read: usize,
+}
+
+impl<'a> Reader<'a> {
+    fn function(&self, node: &proto::Node) -> Option<&'a proto::Function> {
+        self.model.functions.iter().find(|function| {
+            (&function.name, &function.domain, &function.overload)
+                == (&node.operator, &node.domain, &node.overload)
+        })
+    }
+
+    fn find_unsupported(&self, nodes: &[proto::Node], unsupported: &mut Unsupported) {
+        for node in nodes {
+            let is_standard = is_standard(&node.domain);
+            let is_built_in =
+                is_standard && (node.operator == "If" || ops::find(&node.operator).is_some());
+            if !is_built_in && self.function(node).is_none() {
+                let domain = if is_standard { String::new() } else { format!("{}.", node.domain) };
+                unsupported.add(domain + &node.operator, format!("`{}`", name_of(node)));
+            }
+            for branch in node.attributes.iter().filter_map(|attribute| attribute.graph.as_ref()) {
+                self.find_unsupported(&branch.nodes, unsupported);
+            }
+        }
+    }
+
+    fn bind(&mut self, scope: &mut Scope<'a, '_>, name: &'a str, view: View) -> Result<()> {
+        let view =
+            if view.dtype() == DType::F16 { self.graph.cast(&view, DType::F32)? } else { view };
+        scope.values.insert(name, self.graph.untangle(view)?);
+        Ok(())
+    }
+
+    fn run_graph(
+        &mut self,
+        graph: &'a proto::Graph,
+        mut scope: Scope<'a, '_>,
+    ) -> Result<Vec<View>> {
+        for tensor in &graph.initializers {
+            let view = self.storage.array(tensor).and_then(|array| self.graph.constant(array));
+            let view = view.map_err(|error| error.at(format!("initializer `{}`", tensor.name)))?;
+            self.bind(&mut scope, &tensor.name, view)?;
+        }
+        self.run_nodes(&graph.nodes, &mut scope)?;
+        graph
+            .outputs
+            .iter()
+            .map(|output| scope.get(&output.name).map_err(|error| error.at("an output")))
+            .collect()
+    }
+
+    fn run_nodes(&mut self, nodes: &'a [proto::Node], scope: &mut Scope<'a, '_>) -> Result<()> {
+        ensure!(scope.depth <= MAX_NESTING, "functions and branches nest over {MAX_NESTING} deep");
+        self.nodes_read += nodes.len();
+        ensure!(self.nodes_read <= MAX_NODES, "the model has over {MAX_NODES} nodes");
+        for node in nodes {
+            self.run_node(node, scope).map_err(|error| {
+                error.at(format!("node `{}` ({})", name_of(node), node.operator))
+            })?;
+        }
+        Ok(())
+    }
+
+    fn run_node(&mut self, source: &'a proto::Node, scope: &mut Scope<'a, '_>) -> Result<()> {
+        let input = |name: &String| (!name.is_empty()).then(|| scope.get(name)).transpose();
+        // A function's optional input that the call leaves out is absent, not an error.
+        let inputs = source.inputs.iter().map(|name| {
+            input(name).or_else(|error| match scope.outer {
+                None if scope.depth > 0 => Ok(None),
+                _ => Err(error),
+            })
+        });
+        let attributes =
+            source.attributes.iter().filter_map(|attribute| match attribute.reference.as_str() {
+                "" => Some((attribute.name.as_str(), attribute)),
+                reference => Some((attribute.name.as_str(), *scope.arguments.get(reference)?)),
+            });
+        let node = Node {
+            opset: scope.opset,
+            inputs: inputs.collect::<Result<_>>()?,
+            output_count: source.outputs.len(),
+            storage: self.storage,
+            attributes: attributes.collect(),
+            asked: Default::default(),
+        };
+        self.graph.begin_layer(name_of(source), &source.operator);
+        let results = match (self.function(source), ops::find(&source.operator)) {
+            (Some(function), _) => self.call(function, node, scope)?,
+            (None, Some(operator)) => {
+                let results = operator.build(&mut self.graph, &node)?;
+                node.check_attributes().map_err(|error| match node.opset {
+                    old @ ..OLDEST_OPSET => {
+                        error.at(format!("opset {old} is older than {OLDEST_OPSET}"))
+                    }
+                    _ => error,
+                })?;
+                results
+            }
+            (None, None) => self.branch(&node, scope)?,
+        };
+        for (position, name) in
+            source.outputs.iter().enumerate().filter(|(_, name)| !name.is_empty())
+        {
+            let view = results
+                .get(position)
+                .ok_or_else(|| invalid!("the output `{name}` is not supported"))?;
+            self.bind(scope, name, view.clone())?;
+        }
+        Ok(())
+    }
+
+    /// Reads the branch of an `If` that its condition picks.
+    fn branch(&mut self, node: &Node<'a>, outer: &Scope<'a, '_>) -> Result<Vec<View>> {
+        let holds = node.number(&mut self.graph, 0, "the condition")? != 0.0;
+        let branch = node.required(if holds { "then_branch" } else { "else_branch" })?;
+        let branch = branch.graph.as_ref().ok_or_else(|| invalid!("a branch is not a graph"))?;
+        let (arguments, depth) = (outer.arguments.clone(), outer.depth + 1);
+        let values = BTreeMap::new();
+        self.run_graph(
+            branch,
+            Scope { values, outer: Some(outer), arguments, opset: outer.opset, depth },
+        )
+    }
+
+    fn call(
+        &mut self,
+        function: &'a proto::Function,
+        node: Node<'a>,
+        caller: &Scope,
+    ) -> Result<Vec<View>> {
+        let given = function.inputs.iter().zip(node.inputs);
+        let defaults =
+            function.defaults.iter().map(|attribute| (attribute.name.as_str(), attribute));
+        let mut scope = Scope {
+            values: given.filter_map(|(name, view)| Some((name.as_str(), view?))).collect(),
+            outer: None,
+            arguments: defaults.chain(node.attributes).collect(),
+            opset: opset(&function.opsets).unwrap_or(caller.opset),
+            depth: caller.depth + 1,
+        };
+        self.run_nodes(&function.nodes, &mut scope)?;
+        function.outputs.iter().map(|name| scope.get(name)).collect()
+    }
+}

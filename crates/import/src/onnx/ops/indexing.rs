@@ -1,0 +1,81 @@
+//! Operators that pick or place elements by index.
+
+use tune_graph::{Graph, Result, View, ensure};
+use tune_ir::{BinaryOp, CompareOp, DType, Expr};
+
+use super::Builder::One;
+use super::{Node, Operator};
+
+const SCATTER_LIMITS: &str = "The indices are known at build time; no reduction";
+/// A scatter keeps a table with an entry for each element of its result.
+const MAX_SCATTERED: i64 = 1 << 26;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator(
+        "Gather",
+        One(|graph, node| graph.gather(node.input(0)?, node.input(1)?, node.int("axis", 0))),
+        "",
+    ),
+    Operator("GatherElements", One(gather_elements), ""),
+    Operator("GatherND", One(gather_nd), ""),
+    Operator("OneHot", One(one_hot), ""),
+    Operator("ScatterElements", One(scatter_elements), SCATTER_LIMITS),
+    Operator("ScatterND", One(scatter_nd), SCATTER_LIMITS),
+    Operator("Trilu", One(triangle), ""),
+];
+
+fn gather_elements(graph: &mut Graph, node: &Node) -> Result<View> {
+    graph.gather_elements(node.input(0)?, node.input(1)?, node.int("axis", 0))
+}
+
+fn gather_nd(graph: &mut Graph, node: &Node) -> Result<View> {
+    graph.gather_nd(node.input(0)?, node.input(1)?, node.int("batch_dims", 0) as usize)
+}
+
+fn scatter_elements(graph: &mut Graph, node: &Node) -> Result<View> {
+    scatter(graph, node, |graph, x, indices| graph.gather_elements(x, indices, node.int("axis", 0)))
+}
+
+fn scatter_nd(graph: &mut Graph, node: &Node) -> Result<View> {
+    scatter(graph, node, |graph, x, indices| graph.gather_nd(x, indices, 0))
+}
+
+/// Writes to the places that the matching `gather` would read.
+fn scatter(
+    graph: &mut Graph,
+    node: &Node,
+    gather: impl FnOnce(&mut Graph, &View, &View) -> Result<View>,
+) -> Result<View> {
+    node.choice("reduction", &[("none", ())])?;
+    let [x, indices, updates] = node.operands()?;
+    ensure!(x.elements() <= MAX_SCATTERED, "over {MAX_SCATTERED} elements are not supported");
+    let positions = graph.map(&[x.elements()], |at| at[0].expr())?.reshape(x.shape())?;
+    let targets = gather(graph, &positions, indices)?;
+    let targets = graph.integer_values(&targets).map_err(|error| error.at("indices"))?;
+    graph.scatter(x, &targets, updates)
+}
+
+fn one_hot(graph: &mut Graph, node: &Node) -> Result<View> {
+    let depth = node.number(graph, 1, "depth")?;
+    let indices = graph.cast(node.input(0)?, DType::I32)?.unsqueeze(&[node.int("axis", -1)])?;
+    let classes = graph.map(&[depth as i64], |at| at[0].expr())?;
+    let classes = classes.along(indices.axis(node.int("axis", -1))?, indices.rank())?;
+    let values = node.input(2)?.reshape(&[2])?;
+    let operands = [&indices, &classes, &values.pick(0, 0)?, &values.pick(0, 1)?];
+    graph.elementwise(operands, |[index, class, off, on]| {
+        let from_end = index.compare(CompareOp::Eq, &class - depth);
+        index.compare(CompareOp::Eq, class).binary(BinaryOp::Or, from_end).select(on, off)
+    })
+}
+
+fn triangle(graph: &mut Graph, node: &Node) -> Result<View> {
+    let x = node.input(0)?;
+    let diagonal =
+        node.optional(1).map_or(Ok(View::scalar(0.0, DType::I64)), |k| k.reshape(&[]))?;
+    let keeps = if node.int("upper", 1) != 0 { CompareOp::Ge } else { CompareOp::Le };
+    let row = x.axis(-2)?;
+    graph.map(x.shape(), |at| {
+        let offset = (&at[row + 1] - &at[row]).expr().cast(diagonal.dtype());
+        offset.compare(keeps, diagonal.at(&[])).select(x.at(at), Expr::constant(0.0, x.dtype()))
+    })
+}

@@ -1,0 +1,65 @@
+//! The table from ONNX operators to their builders.
+
+mod constants;
+mod indexing;
+mod layers;
+mod math;
+mod normalization;
+mod quantized;
+mod recurrent;
+mod reduction;
+mod resize;
+mod shape;
+
+use tune_graph::{Activation, Graph, Result, Scalar, View};
+
+use super::node::Node;
+
+#[derive(Clone, Copy)]
+enum Builder {
+    Unary(fn(Scalar) -> Scalar),
+    Binary(fn(Scalar, Scalar) -> Scalar),
+    /// An activation function, from the node's attributes.
+    Activate(fn(&Node) -> Activation),
+    /// An operator with one result.
+    One(fn(&mut Graph, &Node) -> Result<View>),
+    Many(fn(&mut Graph, &Node) -> Result<Vec<View>>),
+}
+
+/// An operator's name, its builder, and its limits for the docs.
+pub(super) struct Operator(&'static str, Builder, &'static str);
+
+impl Operator {
+    pub fn build(&self, graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
+        let result = match self.1 {
+            Builder::Unary(formula) => graph.elementwise(node.operands()?, |[x]| formula(x)),
+            Builder::Binary(formula) => graph.elementwise(node.operands()?, |[a, b]| formula(a, b)),
+            Builder::Activate(activation) => graph.activate(node.input(0)?, activation(node)),
+            Builder::One(build) => build(graph, node),
+            Builder::Many(build) => return build(graph, node),
+        };
+        Ok(vec![result?])
+    }
+}
+
+const TABLES: &[&[Operator]] = &[
+    constants::OPERATORS,
+    indexing::OPERATORS,
+    layers::OPERATORS,
+    math::OPERATORS,
+    normalization::OPERATORS,
+    quantized::OPERATORS,
+    recurrent::OPERATORS,
+    reduction::OPERATORS,
+    resize::OPERATORS,
+    shape::OPERATORS,
+];
+
+pub(super) fn find(name: &str) -> Option<&'static Operator> {
+    TABLES.iter().copied().flatten().find(|operator| operator.0 == name)
+}
+
+pub(crate) fn operators() -> Vec<(&'static str, &'static str)> {
+    let built = TABLES.iter().copied().flatten().map(|operator| (operator.0, operator.2));
+    built.chain([("If", "The condition is known at build time")]).collect()
+}

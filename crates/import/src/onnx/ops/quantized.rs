@@ -1,0 +1,124 @@
+//! Linear quantisation, and products of integers.
+
+use tune_graph::{Graph, Result, Scalar, View, ensure};
+use tune_ir::{DType, MathFn, ReduceOp};
+
+use super::Builder::{Many, One};
+use super::layers::windows;
+use super::{Node, Operator};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator("ConvInteger", One(|graph, node| convolve(graph, node, [0, 2], [1, 3])), ""),
+    Operator("DequantizeLinear", One(dequantize), "Not in blocks"),
+    Operator("DynamicQuantizeLinear", Many(quantize_dynamically), ""),
+    Operator("MatMulInteger", One(|graph, node| multiply(graph, node, [0, 2], [1, 3])), ""),
+    Operator("QLinearConv", One(linear_convolution), ""),
+    Operator("QLinearMatMul", One(linear_matmul), ""),
+    Operator("QuantizeLinear", One(quantize), "Not in blocks"),
+];
+
+/// A scale or zero point that broadcasts along `axis` of `x`. A missing one is zero.
+fn parameter(node: &Node, position: usize, x: &View, axis: i64) -> Result<View> {
+    match node.optional(position) {
+        None => Ok(View::scalar(0.0, DType::I32)),
+        Some(single) if single.elements() == 1 => single.reshape(&[]),
+        Some(vector) if vector.rank() == 1 => vector.along(x.axis(axis)?, x.rank()),
+        Some(tensor) => Ok(tensor.clone()),
+    }
+}
+
+/// The scale and zero point of a QuantizeLinear or DequantizeLinear.
+fn mapping(node: &Node) -> Result<[View; 2]> {
+    ensure!(!node.flag("block_size"), "blocks are not supported");
+    let ([x, _], axis) = (node.operands()?, node.int("axis", 1));
+    Ok([parameter(node, 1, x, axis)?, parameter(node, 2, x, axis)?])
+}
+
+fn rounded(steps: Scalar, zero: Scalar, dtype: DType) -> Scalar {
+    (steps.call(MathFn::RoundEven) + zero.cast(steps.dtype)).saturate(dtype)
+}
+
+fn quantize(graph: &mut Graph, node: &Node) -> Result<View> {
+    let [scale, zero] = mapping(node)?;
+    let dtype =
+        node.dtype("output_dtype")?.or(node.optional(2).map(View::dtype)).unwrap_or(DType::U8);
+    graph.elementwise([node.input(0)?, &scale, &zero], |[x, scale, zero]| {
+        rounded(x.cast(scale.dtype) / scale, zero, dtype)
+    })
+}
+
+fn dequantize(graph: &mut Graph, node: &Node) -> Result<View> {
+    let [scale, zero] = mapping(node)?;
+    let dtype = node.dtype("output_dtype")?.unwrap_or(scale.dtype());
+    graph.elementwise([node.input(0)?, &scale, &zero], |[x, scale, zero]| {
+        ((x.cast(scale.dtype) - zero.cast(scale.dtype)) * scale).cast(dtype)
+    })
+}
+
+fn quantize_dynamically(graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
+    let x = node.input(0)?;
+    let all: Vec<usize> = (0..x.rank()).collect();
+    let low = graph.reduce_axes(ReduceOp::Min, x, &all)?.reshape(&[])?;
+    let high = graph.reduce_axes(ReduceOp::Max, x, &all)?.reshape(&[])?;
+    let scale = graph.elementwise([&low, &high], |[low, high]| {
+        let range = high.max(0.0) - low.min(0.0);
+        range.is_above(0.0).select(range / 255.0, 1.0)
+    })?;
+    let zero = graph.elementwise([&low, &scale], |[low, scale]| {
+        rounded(low.min(0.0).negated() / scale, low.like(0.0), DType::U8)
+    })?;
+    let y = graph
+        .elementwise([x, &scale, &zero], |[x, scale, zero]| rounded(x / scale, zero, DType::U8))?;
+    Ok(vec![y, scale, zero])
+}
+
+/// The input at `position` less its zero point, as `I16`.
+fn centred(
+    graph: &mut Graph,
+    node: &Node,
+    [position, zero]: [usize; 2],
+    axis: i64,
+) -> Result<View> {
+    let x = node.input(position)?;
+    let zero = parameter(node, zero, x, axis)?;
+    graph.elementwise([x, &zero], |[x, zero]| x.cast(DType::I16) - zero.cast(DType::I16))
+}
+
+fn multiply(graph: &mut Graph, node: &Node, left: [usize; 2], right: [usize; 2]) -> Result<View> {
+    let (left, right) = (centred(graph, node, left, -2)?, centred(graph, node, right, -1)?);
+    graph.matmul(&left, &right)
+}
+
+fn convolve(graph: &mut Graph, node: &Node, x: [usize; 2], weights: [usize; 2]) -> Result<View> {
+    let (x, weights) = (centred(graph, node, x, 1)?, centred(graph, node, weights, 0)?);
+    graph.convolve(&x, &weights, &windows(node, Some(&weights))?, node.int("group", 1), 0.0)
+}
+
+/// Scales the sums of a QLinear operator, whose operands' scales lie along these axes.
+fn requantize(
+    graph: &mut Graph,
+    node: &Node,
+    sums: &View,
+    [first, second]: [i64; 2],
+) -> Result<View> {
+    let scales = [(1, first), (4, second), (6, first)]
+        .map(|(position, axis)| parameter(node, position, sums, axis));
+    let [left, right, output] = scales;
+    let scale = graph
+        .elementwise([&left?, &right?, &output?], |[left, right, output]| left * right / output)?;
+    let (zero, dtype) = (parameter(node, 7, sums, first)?, node.input(7)?.dtype());
+    graph.elementwise([sums, &scale, &zero], |[sum, scale, zero]| {
+        rounded(sum.cast(scale.dtype) * scale, zero, dtype)
+    })
+}
+
+fn linear_matmul(graph: &mut Graph, node: &Node) -> Result<View> {
+    let sums = multiply(graph, node, [0, 2], [3, 5])?;
+    requantize(graph, node, &sums, [-2, -1])
+}
+
+fn linear_convolution(graph: &mut Graph, node: &Node) -> Result<View> {
+    let sums = convolve(graph, node, [0, 2], [3, 5])?;
+    let sums = graph.add_bias(&sums, node.optional(8), 1)?;
+    requantize(graph, node, &sums, [1, 1])
+}

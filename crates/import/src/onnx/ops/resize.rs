@@ -1,0 +1,134 @@
+//! Resize, and its older name.
+
+use tune_graph::{Graph, Interpolation, Result, View, ensure};
+
+use super::Builder::One;
+use super::{Node, Operator};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator("Resize", One(resize), "Not tf_crop_and_resize"),
+    Operator("Upsample", One(resize), ""),
+];
+
+/// One axis before and after.
+#[derive(Clone, Copy)]
+struct Scaling {
+    from: f64,
+    to: f64,
+    scale: f64,
+}
+
+impl Scaling {
+    /// The new extent before it is rounded.
+    fn exact(self) -> f64 {
+        self.from * self.scale
+    }
+
+    fn half_pixel(self, at: f64) -> f64 {
+        (at + 0.5) / self.scale - 0.5
+    }
+}
+
+type Transform = fn(Scaling, f64) -> f64;
+type Rounding = fn(f64) -> f64;
+
+const ASYMMETRIC: Transform = |axis, at| at / axis.scale;
+
+const TRANSFORMS: &[(&str, Transform)] = &[
+    ("half_pixel", Scaling::half_pixel),
+    ("half_pixel_symmetric", |axis, at| {
+        axis.half_pixel(at) + axis.from / 2.0 * (1.0 - axis.to / axis.exact())
+    }),
+    ("pytorch_half_pixel", |axis, at| if axis.to > 1.0 { axis.half_pixel(at) } else { 0.0 }),
+    (
+        "align_corners",
+        |axis, at| if axis.to > 1.0 { at * (axis.from - 1.0) / (axis.to - 1.0) } else { 0.0 },
+    ),
+    ("asymmetric", ASYMMETRIC),
+    ("tf_half_pixel_for_nn", |axis, at| (at + 0.5) / axis.scale),
+];
+
+const ROUNDINGS: &[(&str, Rounding)] = &[
+    ("round_prefer_floor", |at| (at - 0.5).ceil()),
+    ("round_prefer_ceil", |at| (at + 0.5).floor()),
+    ("floor", f64::floor),
+    ("ceil", f64::ceil),
+];
+
+fn resize(graph: &mut Graph, node: &Node) -> Result<View> {
+    let cubic = Interpolation::Cubic(node.float("cubic_coeff_a", -0.75));
+    let modes = [
+        ("nearest", Interpolation::Nearest),
+        ("linear", Interpolation::Linear),
+        ("bilinear", Interpolation::Linear),
+        ("cubic", cubic),
+    ];
+    let interpolation = node.choice("mode", &modes)?;
+    let (transform, rounding): (Transform, Rounding) = match node.opset {
+        ..11 => (ASYMMETRIC, f64::floor),
+        _ => (
+            node.choice("coordinate_transformation_mode", TRANSFORMS)?,
+            node.choice("nearest_mode", ROUNDINGS)?,
+        ),
+    };
+    let is_nearest = interpolation == Interpolation::Nearest;
+    let (antialias, inside_only) =
+        (node.flag("antialias") && !is_nearest, node.flag("exclude_outside"));
+    // Only tf_crop_and_resize extrapolates.
+    node.attribute("extrapolation_value");
+
+    let mut x = node.input(0)?.clone();
+    for (axis, scaling) in scalings(graph, node)?.into_iter().filter(|(_, axis)| axis.scale != 1.0)
+    {
+        let position = |at| match transform(scaling, at) {
+            // Runtimes round a float32 position.
+            exact if is_nearest => rounding(f64::from(exact as f32)),
+            exact => exact,
+        };
+        let stretch = if antialias { scaling.scale.recip().max(1.0) } else { 1.0 };
+        x = graph.resample(
+            &x,
+            axis,
+            scaling.to as i64,
+            position,
+            (interpolation, stretch, inside_only),
+        )?;
+    }
+    Ok(x)
+}
+
+fn scalings(graph: &mut Graph, node: &Node) -> Result<Vec<(usize, Scaling)>> {
+    let x = node.input(0)?;
+    let axes = x.axes(&node.ints("axes").unwrap_or_else(|| (0..x.rank() as i64).collect()))?;
+    let extents: Vec<f64> = axes.iter().map(|axis| x.shape()[*axis] as f64).collect();
+    let mut values = |position: usize, name: &'static str| match node.optional(position) {
+        Some(view) => graph.float_values(view).map_err(|error| error.at(name)),
+        None => Ok(node
+            .attribute(name)
+            .iter()
+            .flat_map(|found| &found.floats)
+            .map(|n| f64::from(*n))
+            .collect()),
+    };
+    let (scales, sizes) =
+        (values(if node.opset < 11 { 1 } else { 2 }, "scales")?, values(3, "sizes")?);
+    ensure!(
+        scales.len().max(sizes.len()) == axes.len(),
+        "its scales or sizes do not fit {:?}",
+        x.shape()
+    );
+
+    let ratios = sizes.iter().zip(&extents).map(|(to, from)| to / from);
+    let (smallest, largest) = (ratios.clone().reduce(f64::min), ratios.reduce(f64::max));
+    let policies = [("stretch", None), ("not_larger", smallest), ("not_smaller", largest)];
+    let common = node.choice("keep_aspect_ratio_policy", &policies)?;
+    let scaling = |(position, from): (usize, f64)| match (sizes.get(position), common) {
+        (Some(_), Some(scale)) => Scaling { from, to: (from * scale).round(), scale },
+        (Some(to), None) => Scaling { from, to: *to, scale: to / from },
+        (None, _) => {
+            let scale = scales[position];
+            Scaling { from, to: f64::from(from as f32 * scale as f32).floor(), scale }
+        }
+    };
+    Ok(axes.into_iter().zip(extents.iter().copied().enumerate().map(scaling)).collect())
+}

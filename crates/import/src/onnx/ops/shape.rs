@@ -1,0 +1,145 @@
+//! Operators that rearrange, cut or pad a tensor.
+
+use tune_graph::{Graph, Padding, Result, View, broadcast_shape, ensure, invalid};
+
+use super::Builder::{Many, One};
+use super::{Node, Operator};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator(
+        "Concat",
+        One(|graph, node| graph.concat(&node.all_inputs()?, node.required("axis")?.int)),
+        "",
+    ),
+    Operator("DepthToSpace", One(depth_to_space), ""),
+    Operator("Expand", One(expand), ""),
+    Operator("Flatten", One(flatten), ""),
+    Operator("Identity", One(|_, node| node.input(0).cloned()), ""),
+    Operator("Pad", One(pad), ""),
+    Operator("Reshape", One(reshape), ""),
+    Operator("Slice", One(slice), ""),
+    Operator("SpaceToDepth", One(space_to_depth), ""),
+    Operator("Split", Many(split), ""),
+    Operator("Squeeze", One(squeeze), ""),
+    Operator(
+        "Tile",
+        One(|graph, node| node.input(0)?.tile(&node.required_integers(graph, 1, "repeats")?)),
+        "",
+    ),
+    Operator("Transpose", One(transpose), ""),
+    Operator(
+        "Unsqueeze",
+        One(|graph, node| node.input(0)?.unsqueeze(&node.required_integers(graph, 1, "axes")?)),
+        "",
+    ),
+];
+
+fn block_size(node: &Node) -> Result<i64> {
+    let size = node.required("blocksize")?.int;
+    ensure!((1..=1 << 15).contains(&size), "blocksize is {size}");
+    Ok(size)
+}
+
+fn depth_to_space(_: &mut Graph, node: &Node) -> Result<View> {
+    let (x, size) = (node.input(0)?, block_size(node)?);
+    let [batch, channels, height, width] = x.dimensions()?;
+    let depth = channels / (size * size);
+    let blocks_first = ([batch, size, size, depth, height, width], [0, 3, 4, 1, 5, 2]);
+    let blocks_last = ([batch, depth, size, size, height, width], [0, 1, 4, 2, 5, 3]);
+    let (split, order) = node.choice("mode", &[("DCR", blocks_first), ("CRD", blocks_last)])?;
+    x.shuffle(&split, &order, &[batch, depth, height * size, width * size])
+}
+
+fn space_to_depth(_: &mut Graph, node: &Node) -> Result<View> {
+    let (x, size) = (node.input(0)?, block_size(node)?);
+    let [batch, channels, height, width] = x.dimensions()?;
+    let (rows, columns) = (height / size, width / size);
+    let split = [batch, channels, rows, size, columns, size];
+    x.shuffle(&split, &[0, 3, 5, 1, 2, 4], &[batch, channels * size * size, rows, columns])
+}
+
+fn expand(graph: &mut Graph, node: &Node) -> Result<View> {
+    let x = node.input(0)?;
+    x.broadcast(&broadcast_shape(&[x.shape(), &node.required_integers(graph, 1, "shape")?])?)
+}
+
+fn flatten(_: &mut Graph, node: &Node) -> Result<View> {
+    let x = node.input(0)?;
+    let axis = if node.int("axis", 1) == x.rank() as i64 { x.rank() } else { node.axis(1)? };
+    let (outer, inner) = x.shape().split_at(axis);
+    x.reshape(&[outer.iter().product(), inner.iter().product()])
+}
+
+/// The axes that the node names, or else the first `count`.
+pub(super) fn named_axes(
+    graph: &mut Graph,
+    node: &Node,
+    position: usize,
+    count: usize,
+) -> Result<Vec<usize>> {
+    let axes = node.integers(graph, position, "axes")?;
+    node.input(0)?.axes(&axes.unwrap_or_else(|| (0..count as i64).collect()))
+}
+
+fn pad(graph: &mut Graph, node: &Node) -> Result<View> {
+    let (x, pads) = (node.input(0)?, node.required_integers(graph, 1, "pads")?);
+    let axes = named_axes(graph, node, 3, x.rank())?;
+    ensure!(pads.len() == 2 * axes.len(), "the pads {pads:?} do not fit {:?}", x.shape());
+    let mut amounts = vec![(0, 0); x.rank()];
+    for (position, axis) in axes.iter().enumerate() {
+        amounts[*axis] = (pads[position], pads[position + axes.len()]);
+    }
+    let fill =
+        node.optional(2).cloned().unwrap_or(View::scalar(node.float("value", 0.0), x.dtype()));
+    let modes = [
+        ("constant", Padding::Fill(fill)),
+        ("reflect", Padding::Reflect),
+        ("edge", Padding::Edge),
+        ("wrap", Padding::Wrap),
+    ];
+    graph.pad(x, &amounts, &node.choice("mode", &modes)?)
+}
+
+fn reshape(graph: &mut Graph, node: &Node) -> Result<View> {
+    let (x, mut shape) = (node.input(0)?, node.required_integers(graph, 1, "shape")?);
+    if !node.flag("allowzero") {
+        for (extent, old) in shape.iter_mut().zip(x.shape()).filter(|(extent, _)| **extent == 0) {
+            *extent = *old;
+        }
+    }
+    x.reshape(&shape)
+}
+
+fn slice(graph: &mut Graph, node: &Node) -> Result<View> {
+    let starts = node.required_integers(graph, 1, "starts")?;
+    let ends = node.required_integers(graph, 2, "ends")?;
+    let axes = named_axes(graph, node, 3, starts.len())?;
+    let steps = node.integers(graph, 4, "steps")?.unwrap_or(vec![1; starts.len()]);
+    let agree = [ends.len(), axes.len(), steps.len()] == [starts.len(); 3];
+    ensure!(agree, "starts, ends, axes and steps differ in length");
+    let cut = |x: View, n: usize| x.python_slice(axes[n], starts[n], ends[n], steps[n]);
+    (0..starts.len()).try_fold(node.input(0)?.clone(), cut)
+}
+
+fn split(graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
+    let (x, axis) = (node.input(0)?, node.axis(0)?);
+    let (extent, count) = (x.shape()[axis], node.output_count as i64);
+    ensure!(count > 0 && node.int("num_outputs", count) == count, "it has {count} outputs");
+    let size = (extent + count - 1) / count;
+    let even = || (0..count).map(|part| (extent - part * size).clamp(0, size)).collect();
+    x.split(axis, &node.integers(graph, 1, "split")?.unwrap_or_else(even))
+}
+
+fn squeeze(graph: &mut Graph, node: &Node) -> Result<View> {
+    let x = node.input(0)?;
+    match node.integers(graph, 1, "axes")?.filter(|axes| !axes.is_empty()) {
+        Some(axes) => x.squeeze(&x.axes(&axes)?),
+        None => x.squeeze(&(0..x.rank()).filter(|axis| x.shape()[*axis] == 1).collect::<Vec<_>>()),
+    }
+}
+
+fn transpose(_: &mut Graph, node: &Node) -> Result<View> {
+    let x = node.input(0)?;
+    let order = node.ints("perm").unwrap_or_else(|| (0..x.rank() as i64).rev().collect());
+    x.transpose(&x.axes(&order).map_err(|error| invalid!("perm: {error}"))?)
+}
