@@ -119,7 +119,7 @@ impl<'a> Keeper<'a> {
         let machine = cause.split_once(ssh::NO_WORKER).map(|(_, rest)| rest.split(' ').nth(3));
         let advice = match &self.spec {
             DeviceSpec::Ssh(_) if is_mismatched || machine.is_some() => {
-                ssh::install_advice(machine.flatten().unwrap_or_default())
+                ssh::install_advice(machine.flatten())
             }
             DeviceSpec::Ssh(host)
                 if cause.contains("Permission denied") || cause.contains("Host key") =>

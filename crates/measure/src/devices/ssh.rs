@@ -95,7 +95,7 @@ impl SshHost {
             let (program, own) = (program.display(), built_for.name());
             return Err(format!(
                 "it is {machine}, and {program} is for {own}. {}",
-                build_advice(machine)
+                install_advice(Some(machine))
             ));
         }
         let file = File::open(program).map_err(unreadable)?;
@@ -129,26 +129,17 @@ impl SshHost {
 }
 
 /// How to get a matching worker onto a machine, which `uname -m` may have named.
-pub(super) fn install_advice(machine: &str) -> String {
+pub(super) fn install_advice(machine: Option<&str>) -> String {
+    let copy = "To copy this program there, run the same command with `--copy-worker`";
+    let cross_build = "Run `crates/measure/cross-build.sh` in tune's source folder, then the same \
+                       command with `--copy-worker=target/cross/tune-worker`";
+    let build_there = "run `cargo install --path crates/measure` in tune's source folder on the device";
     match machine {
-        "" => format!(
-            "To copy this program there, run the same command with `--copy-worker`. If it is a board: {}",
-            build_advice("aarch64")
-        ),
-        _ if machine == Architecture::HOST.name() => {
-            "To copy this program there, run the same command with `--copy-worker`".into()
-        }
-        _ => build_advice(machine),
+        None => copy.into(),
+        Some(machine) if machine == Architecture::HOST.name() => copy.into(),
+        Some("aarch64") => format!("{cross_build}; or {build_there}"),
+        Some(_) => format!("To get a worker, {build_there}"),
     }
-}
-
-fn build_advice(machine: &str) -> String {
-    format!(
-        "Build a worker for it in tune's source folder, with `tools/cross-worker.sh {machine}`, and \
-         run the same command with \
-         `--copy-worker=target/{machine}-unknown-linux-gnu/release/tune-worker`; or run \
-         `cargo install --path crates/measure` on the device"
-    )
 }
 
 fn quote(text: &str) -> String {
