@@ -1,6 +1,7 @@
 //! How to call printed code: its buffers, and its kernels in order.
 
 use serde::{Deserialize, Serialize};
+use tune_schedule::{Kernel, Memory, Program};
 
 /// A printed program.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,6 +18,37 @@ pub struct Manifest {
     pub prepare: Vec<Call>,
     /// Runs for every inference. Each call finishes before the next starts.
     pub run: Vec<Call>,
+}
+
+impl Manifest {
+    /// Calls `print` on each kernel with its symbol, and lists what it returns.
+    pub(crate) fn of(
+        program: &Program,
+        prefix: &str,
+        mut print: impl FnMut(&Kernel, &str) -> Launch,
+    ) -> Manifest {
+        let mut buffers = Vec::new();
+        let mut positions = Vec::new();
+        for buffer in &program.buffers {
+            positions.push(buffers.len());
+            let role = match buffer.memory {
+                Memory::Argument(position) => Role::Argument(position),
+                Memory::Prepared => Role::Prepared,
+                Memory::Intermediate => Role::Intermediate,
+                Memory::Shared | Memory::Local | Memory::Accumulator => continue,
+            };
+            buffers.push(Storage { bytes: buffer.bytes(), role });
+        }
+        let call = |(number, kernel): (usize, &Kernel)| {
+            let symbol = format!("{prefix}_{number}");
+            let buffers = program.parameters(kernel).iter().map(|id| positions[id.0]).collect();
+            Call { launch: print(kernel, &symbol), symbol, buffers }
+        };
+        let mut prepare: Vec<_> =
+            program.prepare.iter().chain(&program.kernels).enumerate().map(call).collect();
+        let run = prepare.split_off(program.prepare.len());
+        Manifest { buffers, prepare, run }
+    }
 }
 
 /// A buffer in main or device memory. Buffers do not overlap. On a CPU an argument needs only its

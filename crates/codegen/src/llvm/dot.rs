@@ -1,0 +1,144 @@
+//! Sums of four 8-bit products: VNNI on x86, SDOT and UDOT on NEON, else widening multiplies.
+
+use tune_ir::{BinaryOp, DType};
+use tune_schedule::Value;
+use tune_target::Isa;
+
+use super::{Name, Printer, listed};
+
+/// Each lane is an `i32` that holds four bytes.
+struct Quads {
+    name: Name,
+    is_signed: bool,
+}
+
+/// The top bit of each byte: flipping it adds 128 to a signed byte, and takes it from an unsigned.
+const SIGN_BITS: i64 = 0x8080_8080;
+
+impl Printer<'_> {
+    pub(super) fn dot(&mut self, addend: &str, a: &[Value; 4], b: &[Value; 4]) -> Name {
+        let (a, b) = (self.quads(a), self.quads(b));
+        let is_neon = self.cpu.isa == Isa::Neon;
+        let has_instruction =
+            self.cpu.dot_product && if is_neon { self.lanes == 4 } else { self.lanes >= 4 };
+        if !has_instruction {
+            return self.widening_dot(addend, &a, &b);
+        }
+        // NEON multiplies bytes of one signedness, and x86 unsigned by signed.
+        if (a.is_signed == b.is_signed) == is_neon {
+            return self.dot_instruction(addend, &a, &b);
+        }
+        // With `a` moved by 128 into the other signedness, a correction of 128 * sum(b) remains.
+        let sign_bits = self.integer(SIGN_BITS, DType::I32);
+        let moved = Quads {
+            name: self.binary(BinaryOp::Xor, DType::I32, &a.name, &sign_bits),
+            is_signed: !a.is_signed,
+        };
+        let sum = self.dot_instruction(addend, &moved, &b);
+        let excess =
+            self.dot_instruction("zeroinitializer", &Quads { name: sign_bits, ..moved }, &b);
+        self.binary(BinaryOp::Sub, DType::I32, &sum, &excess)
+    }
+
+    fn dot_instruction(&mut self, addend: &str, a: &Quads, b: &Quads) -> Name {
+        let words = &*self.vector_of("i32");
+        if self.cpu.isa == Isa::Neon {
+            let [x, y] = [a, b].map(|quads| {
+                self.function.compute(format!("bitcast {words} {} to <16 x i8>", quads.name))
+            });
+            let function =
+                format!("llvm.aarch64.neon.{}dot.v4i32.v16i8", if a.is_signed { 's' } else { 'u' });
+            return self.call(
+                words,
+                &function,
+                &[(words, addend), ("<16 x i8>", &x), ("<16 x i8>", &y)],
+            );
+        }
+        let (unsigned, signed) = if a.is_signed { (b, a) } else { (a, b) };
+        let function = format!("llvm.x86.avx512.vpdpbusd.{}", self.lanes * 32);
+        self.call(
+            words,
+            &function,
+            &[(words, addend), (words, &unsigned.name), (words, &signed.name)],
+        )
+    }
+
+    /// Multiplies the even bytes and the odd bytes as 16-bit pairs, which is `pmaddwd` on x86 and
+    /// `smull` on NEON.
+    fn widening_dot(&mut self, addend: &str, a: &Quads, b: &Quads) -> Name {
+        let (lanes, words) = (self.lanes, self.vector_of("i32"));
+        let pairs = format!("<{} x i32>", 2 * lanes);
+        let mut sum: Name = addend.into();
+        for is_odd in [false, true] {
+            self.lanes = 2 * lanes;
+            let [x, y] = [a, b].map(|quads| {
+                let dtype = if quads.is_signed { DType::I16 } else { DType::U16 };
+                let (halves, eight) = (self.vector_of("i16"), self.integer(8, dtype));
+                let mut bytes =
+                    self.function.compute(format!("bitcast {words} {} to {halves}", quads.name));
+                if !is_odd {
+                    bytes = self.binary(BinaryOp::ShiftLeft, dtype, &bytes, &eight);
+                }
+                let bytes = self.binary(BinaryOp::ShiftRight, dtype, &bytes, &eight);
+                self.cast(&bytes, DType::I16, DType::I32)
+            });
+            let products = self.binary(BinaryOp::Mul, DType::I32, &x, &y);
+            self.lanes = lanes;
+            let [low, high] = [0, 1].map(|first| {
+                let picks = listed("i32", (0..lanes as i64).map(|lane| 2 * lane + first));
+                self.function.compute(match lanes {
+                    1 => format!("extractelement {pairs} {products}, i64 {first}"),
+                    _ => {
+                        format!("shufflevector {pairs} {products}, {pairs} poison, {words} {picks}")
+                    }
+                })
+            });
+            let both = self.binary(BinaryOp::Add, DType::I32, &low, &high);
+            sum = self.binary(BinaryOp::Add, DType::I32, &sum, &both);
+        }
+        sum
+    }
+
+    fn quads(&mut self, bytes: &[Value; 4]) -> Quads {
+        let is_signed = bytes[0].dtype() == DType::I8;
+        let name = self.load_quads(bytes).unwrap_or_else(|| {
+            let mut quads = self.integer(0, DType::I32);
+            for (position, byte) in bytes.iter().enumerate() {
+                let (byte, shift) =
+                    (self.value(byte), self.integer(8 * position as i64, DType::I32));
+                let wide = self.cast(&byte, DType::U8, DType::I32);
+                let placed = self.binary(BinaryOp::ShiftLeft, DType::I32, &wide, &shift);
+                quads = self.binary(BinaryOp::Or, DType::I32, &quads, &placed);
+            }
+            quads
+        });
+        Quads { name, is_signed }
+    }
+
+    /// One load, where the four bytes are neighbours and the lanes share them or follow each other.
+    fn load_quads(&mut self, bytes: &[Value; 4]) -> Option<Name> {
+        let Value::Load(access) = &bytes[0] else { return None };
+        let follows = |(position, byte): (usize, &Value)| match byte {
+            Value::Load(next) => {
+                let is_harmless = self.mask.lanes.is_none() || self.is_always_inside(next);
+                let is_shared = !self.mask.may_be_empty
+                    && self.ramp(&next.index).is_some_and(|(_, stride)| stride == 0);
+                next.buffer == access.buffer
+                    && next.index == access.index.clone() + position as i64
+                    && (is_harmless || is_shared)
+            }
+            _ => false,
+        };
+        if !bytes.iter().enumerate().all(follows) {
+            return None;
+        }
+        let (first, stride) =
+            self.ramp(&access.index).filter(|(_, stride)| matches!(stride, 0 | 4))?;
+        let (address, kind) = (
+            self.address(access, &first),
+            if stride == 0 { "i32".into() } else { self.vector_of("i32") },
+        );
+        let loaded = self.read(access, format!("load {kind}, ptr {address}, align 1"));
+        Some(if stride == 0 { self.splat("i32", &loaded) } else { loaded })
+    }
+}

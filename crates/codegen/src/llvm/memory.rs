@@ -1,0 +1,179 @@
+//! Loads and stores: scalar, broadcast, contiguous, strided or gathered, and masked where needed.
+
+use tune_ir::{CompareOp, DType};
+use tune_schedule::{Access, Index, Interval, Memory};
+
+use super::{Name, Printer, computed_as, listed, stored_as};
+
+/// Up to this stride, loading the gaps too and shuffling beats a gather.
+const MAX_SHUFFLED_STRIDE: i64 = 4;
+
+impl Printer<'_> {
+    /// The address of an element whose index is the same in every lane.
+    pub(super) fn address(&mut self, access: &Access, index: &Index) -> Name {
+        let kind = stored_as(access.dtype);
+        let mut address = self.buffers[&access.buffer].clone();
+        for (term, depth) in self.scalar_terms(index) {
+            (address, _) =
+                self.place(depth, format!("getelementptr {kind}, ptr {address}, i64 {term}"));
+        }
+        // Not hoisted, so that the constant becomes part of the instruction that uses it.
+        match index.constant {
+            0 => address,
+            offset => {
+                self.function.compute(format!("getelementptr {kind}, ptr {address}, i64 {offset}"))
+            }
+        }
+    }
+
+    /// The first lane's index and the step between lanes, if that is constant.
+    pub(super) fn ramp(&self, index: &Index) -> Option<(Index, i64)> {
+        let (varying, first) = index.partition(|atom, _| self.varies(atom));
+        let stride = self.lane.map_or(Some(0), |lane| varying.stride(lane))?;
+        (varying.terms().len() == usize::from(stride != 0)).then_some((first, stride))
+    }
+
+    /// Whether every lane is inside the buffer whatever the guards say, so that reading is harmless.
+    pub(super) fn is_always_inside(&self, access: &Access) -> bool {
+        let Interval { low, high } = self.ranges.bounds(&access.index);
+        low >= 0 && high < self.program.buffer(access.buffer).elements
+    }
+
+    pub(super) fn read(&mut self, access: &Access, instruction: String) -> Name {
+        self.function.compute_as(instruction, self.versions.get(&access.buffer).copied())
+    }
+
+    pub(super) fn load(&mut self, access: &Access) -> Name {
+        let (scalar, align) = (stored_as(access.dtype), access.dtype.bytes());
+        let (vector, mangled, lanes) =
+            (self.vector_of(scalar), self.mangled(scalar), self.lanes as i64);
+        let mask = self.mask.lanes.clone().filter(|_| !self.is_always_inside(access));
+        let (bits, align_text) = (self.vector_of("i1"), align.to_string());
+        let stored = match (self.ramp(&access.index), &mask) {
+            (Some((first, 0)), _) if mask.is_none() || !self.mask.may_be_empty => {
+                let address = self.address(access, &first);
+                let element =
+                    self.read(access, format!("load {scalar}, ptr {address}, align {align}"));
+                self.splat(scalar, &element)
+            }
+            (Some((first, 1)), None) => self.load_consecutive(access, &first),
+            (Some((first, 1)), Some(mask)) => {
+                let address = self.address(access, &first);
+                let arguments = [
+                    ("ptr", &*address),
+                    ("i32", &align_text),
+                    (&bits, mask),
+                    (&vector, "zeroinitializer"),
+                ];
+                let call =
+                    self.call_text(&vector, &format!("llvm.masked.load.{mangled}.p0"), &arguments);
+                self.read(access, format!("call {call}"))
+            }
+            (Some((first, stride)), None) if stride.abs() <= MAX_SHUFFLED_STRIDE => {
+                // Two halves that overlap, since one load of the odd length would be split badly.
+                let span = (lanes - 1) * stride.abs() + 1;
+                let width = (span as u64).div_ceil(2).next_power_of_two() as i64;
+                let lowest = first + stride.min(0) * (lanes - 1);
+                let half = format!("<{width} x {scalar}>");
+                let [low, high] = [0, span - width].map(|offset| {
+                    let address = self.address(access, &(lowest.clone() + offset));
+                    self.read(access, format!("load {half}, ptr {address}, align {align}"))
+                });
+                let picks = (0..lanes).map(|lane| lane * stride - stride.min(0) * (lanes - 1));
+                let picks = listed(
+                    "i32",
+                    picks.map(|at| if at < width { at } else { at + 2 * width - span }),
+                );
+                self.function.compute(format!(
+                    "shufflevector {half} {low}, {half} {high}, <{lanes} x i32> {picks}"
+                ))
+            }
+            _ => {
+                let (addresses, pointers) = (self.addresses(access), self.vector_of("ptr"));
+                let mask = mask.unwrap_or_else(|| self.splat("i1", "1"));
+                let arguments = [
+                    (&*pointers, &*addresses),
+                    ("i32", &align_text),
+                    (&bits, &mask),
+                    (&vector, "zeroinitializer"),
+                ];
+                let function = format!("llvm.masked.gather.{mangled}.{}", self.mangled("ptr"));
+                let call = self.call_text(&vector, &function, &arguments);
+                self.read(access, format!("call {call}"))
+            }
+        };
+        self.for_computing(access.dtype, stored)
+    }
+
+    pub(super) fn load_consecutive(&mut self, access: &Access, first: &Index) -> Name {
+        let (vector, address) =
+            (self.vector_of(stored_as(access.dtype)), self.address(access, first));
+        self.read(access, format!("load {vector}, ptr {address}, align {}", access.dtype.bytes()))
+    }
+
+    pub(super) fn for_computing(&mut self, dtype: DType, stored: Name) -> Name {
+        match dtype {
+            DType::Bool => self.compare(CompareOp::Ne, DType::U8, &stored, "zeroinitializer"),
+            DType::F16 => self.convert("fpext", &stored, "half", "float"),
+            _ => stored,
+        }
+    }
+
+    pub(super) fn store(&mut self, access: &Access, value: &Name) {
+        let (scalar, align) = (stored_as(access.dtype), access.dtype.bytes());
+        let value = match access.dtype {
+            DType::Bool => self.convert("zext", value, "i1", "i8"),
+            DType::F16 => self.convert("fptrunc", value, computed_as(DType::F16), scalar),
+            _ => value.clone(),
+        };
+        let (vector, mangled) = (self.vector_of(scalar), self.mangled(scalar));
+        let (bits, align_text) = (self.vector_of("i1"), align.to_string());
+        let is_accumulator = self.program.buffer(access.buffer).memory == Memory::Accumulator;
+        let first = self.ramp(&access.index).filter(|(_, stride)| *stride == 1 || self.lanes == 1);
+        let instruction = match (first, self.mask.lanes.clone().filter(|_| !is_accumulator)) {
+            (Some((first, _)), None) => format!(
+                "store {vector} {value}, ptr {}, align {align}",
+                self.address(access, &first)
+            ),
+            (Some((first, _)), Some(mask)) => {
+                let address = self.address(access, &first);
+                let arguments =
+                    [(&*vector, &*value), ("ptr", &address), ("i32", &align_text), (&bits, &mask)];
+                format!(
+                    "call {}",
+                    self.call_text("void", &format!("llvm.masked.store.{mangled}.p0"), &arguments)
+                )
+            }
+            (None, mask) => {
+                let (addresses, pointers) = (self.addresses(access), self.vector_of("ptr"));
+                let mask = mask.unwrap_or_else(|| self.splat("i1", "1"));
+                let arguments = [
+                    (&*vector, &*value),
+                    (&pointers, &addresses),
+                    ("i32", &align_text),
+                    (&bits, &mask),
+                ];
+                let function = format!("llvm.masked.scatter.{mangled}.{}", self.mangled("ptr"));
+                format!("call {}", self.call_text("void", &function, &arguments))
+            }
+        };
+        self.function.line(format_args!("{instruction}"));
+        *self.versions.entry(access.buffer).or_default() += 1;
+    }
+
+    fn addresses(&mut self, access: &Access) -> Name {
+        let (varying, uniform) = access.index.partition(|atom, _| self.varies(atom));
+        let (first, offsets) = (self.address(access, &uniform), self.index_i32(&varying));
+        let (kind, indices) = (stored_as(access.dtype), self.vector_of("i32"));
+        self.function.compute(format!("getelementptr {kind}, ptr {first}, {indices} {offsets}"))
+    }
+
+    /// Into the second-level cache, so that it does not evict what the loop is using.
+    pub(super) fn prefetch(&mut self, access: &Access) {
+        let address = self.address(access, &access.index);
+        let (read, locality, data) = (("i32", "0"), ("i32", "2"), ("i32", "1"));
+        let call =
+            self.call_text("void", "llvm.prefetch.p0", &[("ptr", &address), read, locality, data]);
+        self.function.line(format_args!("call {call}"));
+    }
+}

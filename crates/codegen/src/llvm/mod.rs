@@ -1,0 +1,206 @@
+//! Prints a CPU program as LLVM IR, with explicit vectors.
+//!
+//! The text needs only the passes `sroa` and `early-cse`. Addresses are built up loop by loop as
+//! they are printed, so nothing is left for LLVM to hoist.
+
+mod arithmetic;
+mod dot;
+mod function;
+mod index;
+mod math;
+mod memory;
+mod statement;
+mod value;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+
+use tune_ir::DType;
+use tune_schedule::{BufferId, Kernel, LoopKind, Program, Ranges, Stmt, Var};
+use tune_target::Cpu;
+
+use crate::{Launch, Manifest, Source};
+use function::{Function, Name};
+
+/// Prints one module. Its kernels are named `PREFIX_0`, `PREFIX_1` and so on.
+pub fn print_llvm(program: &Program, cpu: &Cpu, prefix: &str) -> Source {
+    let (mut text, mut declarations) = (String::new(), BTreeSet::new());
+    let manifest = Manifest::of(program, prefix, |kernel, symbol| {
+        let mut printer = Printer::new(program, cpu, &mut declarations);
+        let launch = printer.kernel(kernel);
+        let signature = "(ptr %buffers, ptr %scratch, i64 %begin, i64 %end) #0";
+        let _ = write!(
+            text,
+            "define void @{symbol}{signature} {{\n{}  ret void\n}}\n\n",
+            printer.function.finish()
+        );
+        launch
+    });
+    text.extend(declarations.iter().map(|declaration| format!("declare {declaration}\n")));
+    text.push_str("attributes #0 = { nounwind \"min-legal-vector-width\"=\"512\" \"prefer-vector-width\"=\"512\" }\n");
+    Source { text, manifest }
+}
+
+/// Which lanes of the current vector count.
+#[derive(Clone, Debug, Default)]
+struct Mask {
+    /// Absent when all do.
+    lanes: Option<Name>,
+    /// Whether it could be that none does.
+    may_be_empty: bool,
+}
+
+struct Printer<'a> {
+    program: &'a Program,
+    cpu: &'a Cpu,
+    ranges: Ranges,
+    declarations: &'a mut BTreeSet<String>,
+    function: Function,
+    /// Each variable's value, and the depth of the scope that defines it.
+    variables: BTreeMap<Var, (Name, usize)>,
+    /// Each buffer's address.
+    buffers: BTreeMap<BufferId, Name>,
+    /// For each buffer that the kernel writes, a number that changes whenever its contents may.
+    versions: BTreeMap<BufferId, usize>,
+    /// The variable of the vector loop that is being printed.
+    lane: Option<Var>,
+    lanes: usize,
+    mask: Mask,
+    stack_bytes: usize,
+    scratch_bytes: usize,
+    most_scratch_bytes: usize,
+}
+
+impl<'a> Printer<'a> {
+    fn new(program: &'a Program, cpu: &'a Cpu, declarations: &'a mut BTreeSet<String>) -> Self {
+        Printer {
+            program,
+            cpu,
+            ranges: program.ranges(),
+            declarations,
+            function: Function::default(),
+            variables: BTreeMap::new(),
+            buffers: BTreeMap::new(),
+            versions: BTreeMap::new(),
+            lane: None,
+            lanes: 1,
+            mask: Mask::default(),
+            stack_bytes: 0,
+            scratch_bytes: 0,
+            most_scratch_bytes: 0,
+        }
+    }
+
+    fn kernel(&mut self, kernel: &Kernel) -> Launch {
+        for (position, buffer) in self.program.parameters(kernel).into_iter().enumerate() {
+            let slot =
+                self.function.hoist(0, format!("getelementptr ptr, ptr %buffers, i64 {position}"));
+            let address = self.function.hoist(0, format!("load ptr, ptr {slot}, align 8"));
+            self.buffers.insert(buffer, address);
+        }
+        kernel.body.visit_accesses(&mut |access, is_write| {
+            if is_write {
+                self.versions.insert(access.buffer, 0);
+            }
+        });
+        let items = match &kernel.body {
+            Stmt::For(header, _) if header.kind == LoopKind::Parallel => {
+                self.statement(&kernel.body);
+                self.program.extent(header.var) as u64
+            }
+            whole => {
+                let has_item = self.function.compute("icmp slt i64 %begin, %end".to_owned());
+                self.branch(&has_item, whole, &Stmt::nothing());
+                1
+            }
+        };
+        Launch::Cpu { items, scratch_bytes: self.most_scratch_bytes }
+    }
+
+    /// The type of the current vector, or the scalar type outside a vector loop.
+    fn vector_of(&self, scalar: &str) -> String {
+        if self.lanes == 1 { scalar.to_owned() } else { format!("<{} x {scalar}>", self.lanes) }
+    }
+
+    fn type_of(&self, dtype: DType) -> String {
+        self.vector_of(computed_as(dtype))
+    }
+
+    /// How an intrinsic's name spells [`Printer::vector_of`].
+    fn mangled(&self, scalar: &str) -> String {
+        let short = match scalar {
+            "half" => "f16",
+            "float" => "f32",
+            "double" => "f64",
+            "ptr" => "p0",
+            integer => integer,
+        };
+        if self.lanes == 1 { short.to_owned() } else { format!("v{}{short}", self.lanes) }
+    }
+
+    fn call_text(&mut self, result: &str, function: &str, arguments: &[(&str, &str)]) -> String {
+        let types: Vec<_> = arguments.iter().map(|(kind, _)| *kind).collect();
+        self.declarations.insert(format!("{result} @{function}({})", types.join(", ")));
+        let arguments: Vec<_> =
+            arguments.iter().map(|(kind, name)| format!("{kind} {name}")).collect();
+        format!("{result} @{function}({})", arguments.join(", "))
+    }
+
+    /// Calls a function that depends on its arguments alone.
+    fn call(&mut self, result: &str, function: &str, arguments: &[(&str, &str)]) -> Name {
+        let call = self.call_text(result, function, arguments);
+        self.function.compute(format!("call {call}"))
+    }
+
+    /// Prints `inside` as if outside the vector loop. It must not use the lane.
+    fn as_scalar(&mut self, inside: impl FnOnce(&mut Self) -> Name) -> Name {
+        let saved = (
+            self.lane.take(),
+            std::mem::replace(&mut self.lanes, 1),
+            std::mem::take(&mut self.mask),
+        );
+        let result = inside(self);
+        (self.lane, self.lanes, self.mask) = saved;
+        result
+    }
+
+    fn splat(&mut self, scalar_type: &str, scalar: &str) -> Name {
+        if self.lanes == 1 {
+            return scalar.into();
+        }
+        let (vector, indices) = (self.vector_of(scalar_type), self.vector_of("i32"));
+        let first = self
+            .function
+            .compute(format!("insertelement {vector} poison, {scalar_type} {scalar}, i64 0"));
+        self.function.compute(format!(
+            "shufflevector {vector} {first}, {vector} poison, {indices} zeroinitializer"
+        ))
+    }
+}
+
+fn stored_as(dtype: DType) -> &'static str {
+    match dtype {
+        DType::Bool | DType::I8 | DType::U8 => "i8",
+        DType::I16 | DType::U16 => "i16",
+        DType::I32 | DType::U32 => "i32",
+        DType::I64 | DType::U64 => "i64",
+        DType::F16 => "half",
+        DType::F32 => "float",
+        DType::F64 => "double",
+    }
+}
+
+fn computed_as(dtype: DType) -> &'static str {
+    match dtype {
+        DType::Bool => "i1",
+        DType::F16 => "float",
+        other => stored_as(other),
+    }
+}
+
+/// A vector constant of integers.
+fn listed(scalar_type: &str, elements: impl IntoIterator<Item = i64>) -> String {
+    let elements: Vec<_> =
+        elements.into_iter().map(|element| format!("{scalar_type} {element}")).collect();
+    format!("<{}>", elements.join(", "))
+}

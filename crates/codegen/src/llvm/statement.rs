@@ -1,0 +1,171 @@
+//! Loops, branches and allocations.
+
+use tune_schedule::{Atom, BufferId, Index, Loop, LoopKind, Stmt, Var};
+
+use super::{Mask, Name, Printer, stored_as};
+
+/// Twice the largest register file.
+const MAX_REGISTER_BUFFER_BYTES: usize = 4096;
+
+/// Kernels run on their callers' stacks, which may be small.
+const MAX_STACK_BYTES: usize = 96 << 10;
+
+impl Printer<'_> {
+    pub(super) fn statement(&mut self, statement: &Stmt) {
+        match statement {
+            Stmt::Block(statements) => statements.iter().for_each(|each| self.statement(each)),
+            Stmt::For(header, body) if header.kind == LoopKind::Vector => {
+                self.vector_loop(header.var, body)
+            }
+            Stmt::For(header, body) => self.counted_loop(header, body),
+            Stmt::If { conditions, then, otherwise } => {
+                let holds = self.all_hold(conditions);
+                self.branch(&holds, then, otherwise);
+            }
+            Stmt::Allocate(buffer, body) => self.allocate(*buffer, body),
+            Stmt::Store(access, value) => {
+                let value = self.value(value);
+                self.store(access, &value);
+            }
+            Stmt::Prefetch(access) => self.prefetch(access),
+            Stmt::Barrier | Stmt::AllReduce(..) => {
+                unreachable!("only a GPU program has {statement:?}")
+            }
+        }
+    }
+
+    fn all_hold(&mut self, conditions: &[Index]) -> Name {
+        let tests: Vec<_> = conditions.iter().map(|condition| self.test(condition)).collect();
+        let kind = self.vector_of("i1");
+        let both = |a: Name, b: Name| self.function.compute(format!("and {kind} {a}, {b}"));
+        tests.into_iter().reduce(both).expect("a branch has a condition")
+    }
+
+    pub(super) fn branch(&mut self, holds: &str, then: &Stmt, otherwise: &Stmt) {
+        self.arms(holds, |printer, taken| printer.statement(if taken { then } else { otherwise }));
+    }
+
+    /// Prints both sides of a branch. They end in the blocks `then{N}.end` and `else{N}.end`, for
+    /// the number returned.
+    pub(super) fn arms(&mut self, holds: &str, mut arm: impl FnMut(&mut Self, bool)) -> usize {
+        let id = self.function.unique();
+        self.function.line(format_args!("br i1 {holds}, label %then{id}, label %else{id}"));
+        for (side, taken) in [("then", true), ("else", false)] {
+            self.function.label(format_args!("{side}{id}"));
+            self.function.enter();
+            arm(self, taken);
+            self.function.leave();
+            self.function.continue_in(format_args!("{side}{id}.end"));
+            self.function.line(format_args!("br label %join{id}"));
+        }
+        self.function.label(format_args!("join{id}"));
+        id
+    }
+
+    fn counted_loop(&mut self, header: &Loop, body: &Stmt) {
+        let is_parallel = header.kind == LoopKind::Parallel;
+        let (begin, end): (Name, Name) = match is_parallel {
+            true => ("%begin".into(), "%end".into()),
+            false => (self.scalar_index(&header.begin).0, self.scalar_index(&header.end).0),
+        };
+        let id = self.function.unique();
+        self.function.continue_in(format_args!("before{id}"));
+        if !is_parallel && self.ranges.bounds(&(header.end.clone() - &header.begin)).low > 0 {
+            self.function.line(format_args!("br label %loop{id}"));
+        } else {
+            self.function.line(format_args!("%runs{id} = icmp slt i64 {begin}, {end}"));
+            self.function.line(format_args!("br i1 %runs{id}, label %loop{id}, label %after{id}"));
+        }
+        self.function.label(format_args!("loop{id}"));
+        self.function
+            .line(format_args!("%i{id} = phi i64 [{begin}, %before{id}], [%next{id}, %latch{id}]"));
+        self.function.enter();
+        self.variables.insert(header.var, (format!("%i{id}").into(), self.function.depth()));
+        self.versions.values_mut().for_each(|version| *version += 1);
+        self.statement(body);
+        self.function.leave();
+        self.function.continue_in(format_args!("latch{id}"));
+        self.function.line(format_args!("%next{id} = add nsw i64 %i{id}, 1"));
+        self.function.line(format_args!("%again{id} = icmp slt i64 %next{id}, {end}"));
+        self.function.line(format_args!("br i1 %again{id}, label %loop{id}, label %after{id}"));
+        self.function.label(format_args!("after{id}"));
+    }
+
+    fn vector_loop(&mut self, lane: Var, body: &Stmt) {
+        let (conditions, store) = match body {
+            Stmt::If { conditions, then, .. } => (&conditions[..], &**then),
+            store => (&[][..], store),
+        };
+        let (by_lane, uniform): (Vec<Index>, Vec<Index>) =
+            conditions.iter().cloned().partition(|condition| condition.uses(lane));
+        let vector_store = |printer: &mut Self| {
+            (printer.lane, printer.lanes) = (Some(lane), printer.program.extent(lane) as usize);
+            if !by_lane.is_empty() {
+                let lanes = Some(printer.all_hold(&by_lane));
+                printer.mask = Mask { lanes, may_be_empty: !printer.holds_for_some_lane(&by_lane) };
+            }
+            printer.statement(store);
+            (printer.lane, printer.lanes, printer.mask) = (None, 1, Mask::default());
+        };
+        if uniform.is_empty() {
+            return vector_store(self);
+        }
+        let holds = self.all_hold(&uniform);
+        self.arms(&holds, |printer, taken| {
+            if taken {
+                vector_store(printer);
+            }
+        });
+    }
+
+    fn holds_for_some_lane(&mut self, conditions: &[Index]) -> bool {
+        let by_lane: Option<Vec<_>> =
+            conditions.iter().map(|condition| self.lane_values(condition)).collect();
+        by_lane.is_some_and(|all| {
+            (0..self.lanes).any(|lane| all.iter().all(|values| values[lane] >= 0))
+        })
+    }
+
+    /// A buffer whose every address is a constant goes on the stack, from where `sroa` moves it to
+    /// registers. The others go in the thread's scratch memory.
+    fn allocate(&mut self, id: BufferId, body: &Stmt) {
+        let buffer = self.program.buffer(id);
+        let bytes = buffer.bytes().next_multiple_of(64);
+        let outer_scratch_bytes = self.scratch_bytes;
+        let fits =
+            bytes <= MAX_REGISTER_BUFFER_BYTES && self.stack_bytes + bytes <= MAX_STACK_BYTES;
+        let address = if fits && has_constant_addresses(id, body) {
+            self.stack_bytes += bytes;
+            let (elements, kind) = (buffer.elements, stored_as(buffer.dtype));
+            self.function.hoist_anew(0, &format!("alloca [{elements} x {kind}], align 16"))
+        } else {
+            self.scratch_bytes += bytes;
+            self.most_scratch_bytes = self.most_scratch_bytes.max(self.scratch_bytes);
+            self.function
+                .hoist(0, format!("getelementptr i8, ptr %scratch, i64 {outer_scratch_bytes}"))
+        };
+        self.buffers.insert(id, address);
+        // Scratch memory is reused, so a load from here must not pass for one of another buffer.
+        let version = self.function.unique() << 20;
+        self.versions.insert(id, version);
+        self.statement(body);
+        self.scratch_bytes = outer_scratch_bytes;
+    }
+}
+
+fn has_constant_addresses(buffer: BufferId, body: &Stmt) -> bool {
+    let mut lanes = Vec::new();
+    body.visit(&mut |statement| match statement {
+        Stmt::For(header, _) if header.kind == LoopKind::Vector && !lanes.contains(&header.var) => {
+            lanes.push(header.var);
+        }
+        _ => {}
+    });
+    let mut is_constant = true;
+    body.visit_accesses(&mut |access, _| {
+        let is_lane =
+            |term: &(Atom, i64)| matches!(term, (Atom::Var(var), 1) if lanes.contains(var));
+        is_constant &= access.buffer != buffer || access.index.terms().iter().all(is_lane);
+    });
+    is_constant
+}

@@ -1,0 +1,164 @@
+//! Values, as vectors inside a vector loop and as scalars outside.
+
+use tune_ir::{BinaryOp, DType, ReduceOp};
+use tune_schedule::{Access, Value};
+
+use super::{Mask, Name, Printer, computed_as};
+
+impl Printer<'_> {
+    pub(super) fn value(&mut self, value: &Value) -> Name {
+        match value {
+            Value::Int(number, dtype) => self.integer(*number, *dtype),
+            Value::Float(number, dtype) => self.float(number.get(), *dtype),
+            Value::Index(index, dtype) => {
+                let narrow = self.index_i32(index);
+                self.cast(&narrow, DType::I32, *dtype)
+            }
+            Value::Test(condition) => self.test(condition),
+            Value::Load(access) => self.load(access),
+            Value::Binary(BinaryOp::Add, a, b) => self.sum(a, b),
+            Value::Binary(op, a, b) => {
+                let (dtype, a, b) = (a.dtype(), self.value(a), self.value(b));
+                self.binary(*op, dtype, &a, &b)
+            }
+            Value::Compare(op, a, b) => {
+                let (dtype, a, b) = (a.dtype(), self.value(a), self.value(b));
+                self.compare(*op, dtype, &a, &b)
+            }
+            Value::Not(operand) => {
+                let (bits, ones) = (self.value(operand), self.integer(-1, operand.dtype()));
+                self.binary(BinaryOp::Xor, operand.dtype(), &bits, &ones)
+            }
+            Value::Select(condition, then, otherwise) => {
+                self.guarded_select(condition, then, otherwise)
+            }
+            Value::Cast(dtype, operand) => {
+                let name = self.value(operand);
+                self.cast(&name, operand.dtype(), *dtype)
+            }
+            Value::Call(function, arguments) => {
+                let names: Vec<_> = arguments.iter().map(|argument| self.value(argument)).collect();
+                self.math(*function, value.dtype(), &names)
+            }
+            Value::Horizontal { op, first, lanes, vectors } => {
+                self.horizontal(*op, first, *lanes, *vectors)
+            }
+            Value::Dot(a, b) => {
+                let zero = self.integer(0, DType::I32);
+                self.dot(&zero, a, b)
+            }
+        }
+    }
+
+    /// Adds in the same instruction as a product or a dot product.
+    fn sum(&mut self, a: &Value, b: &Value) -> Name {
+        let dtype = a.dtype();
+        let addend = self.value(a);
+        match b {
+            Value::Dot(x, y) => self.dot(&addend, x, y),
+            Value::Binary(BinaryOp::Mul, x, y) if dtype.is_float() && y.as_number().is_none() => {
+                let (x, y) = (self.value(x), self.value(y));
+                self.multiply_add(dtype, &x, &y, &addend)
+            }
+            _ => {
+                let b = self.value(b);
+                self.binary(BinaryOp::Add, dtype, &addend, &b)
+            }
+        }
+    }
+
+    pub(super) fn integer(&mut self, number: i64, dtype: DType) -> Name {
+        let unused_bits = 64 - 8 * dtype.bytes();
+        let signed = if dtype == DType::Bool {
+            dtype.wrap(number)
+        } else {
+            number << unused_bits >> unused_bits
+        };
+        self.splat(computed_as(dtype), &signed.to_string())
+    }
+
+    /// LLVM spells a `float` exactly as the bits of the equal `double`.
+    pub(super) fn float(&mut self, number: f64, dtype: DType) -> Name {
+        let rounded = if dtype == DType::F64 { number } else { f64::from(number as f32) };
+        match rounded.to_bits() {
+            0 => "zeroinitializer".into(),
+            bits => self.splat(computed_as(dtype), &format!("0x{bits:016X}")),
+        }
+    }
+
+    /// Evaluates both branches if that cannot read outside a buffer. Otherwise it jumps where the
+    /// lanes agree, and masks the loads where they may not.
+    fn guarded_select(&mut self, condition: &Value, then: &Value, otherwise: &Value) -> Name {
+        let dtype = then.dtype();
+        let mut needs_guard = false;
+        for branch in [then, otherwise] {
+            branch.visit(&mut |value| {
+                needs_guard |=
+                    matches!(value, Value::Load(access) if !self.is_always_inside(access))
+            });
+        }
+        let is_uniform =
+            !self.mask.may_be_empty && !condition.any_var(&mut |var| Some(var) == self.lane);
+        if needs_guard && is_uniform {
+            let holds = self.as_scalar(|scalar| scalar.value(condition));
+            let mut results = Vec::new();
+            let id = self.arms(&holds, |printer, taken| {
+                results.push(printer.value(if taken { then } else { otherwise }))
+            });
+            let (kind, a, b) = (self.type_of(dtype), &results[0], &results[1]);
+            return self
+                .function
+                .compute(format!("phi {kind} [{a}, %then{id}.end], [{b}, %else{id}.end]"));
+        }
+        let holds = self.value(condition);
+        let outer = self.mask.clone();
+        let [a, b] = [(then, 0), (otherwise, 1)].map(|(branch, flip)| {
+            if needs_guard {
+                let flip = self.integer(flip, DType::Bool);
+                let taken = self.binary(BinaryOp::Xor, DType::Bool, &holds, &flip);
+                let lanes = outer.lanes.iter().fold(taken, |taken, outer| {
+                    self.binary(BinaryOp::And, DType::Bool, &taken, outer)
+                });
+                self.mask = Mask { lanes: Some(lanes), may_be_empty: true };
+            }
+            self.value(branch)
+        });
+        self.mask = outer;
+        self.select(dtype, &holds, &a, &b)
+    }
+
+    pub(super) fn select(&mut self, dtype: DType, holds: &str, a: &str, b: &str) -> Name {
+        let (bits, kind) = (self.vector_of("i1"), self.type_of(dtype));
+        self.function.compute(format!("select {bits} {holds}, {kind} {a}, {kind} {b}"))
+    }
+
+    /// Combines the vectors, then halves the result until one lane is left.
+    fn horizontal(&mut self, op: ReduceOp, first: &Access, lanes: i64, vectors: i64) -> Name {
+        let (dtype, scalar) = (first.dtype, computed_as(first.dtype));
+        self.lanes = lanes as usize;
+        let parts: Vec<_> = (0..vectors)
+            .map(|vector| self.load_consecutive(first, &(first.index.clone() + vector * lanes)))
+            .collect();
+        let parts: Vec<_> =
+            parts.into_iter().map(|stored| self.for_computing(dtype, stored)).collect();
+        let combine = |a: Name, b: Name| self.binary(op.combiner(), dtype, &a, &b);
+        let mut total = parts.into_iter().reduce(combine).expect("there is a vector");
+        while self.lanes > 1 {
+            let (whole, half) = (self.vector_of(scalar), self.lanes as i64 / 2);
+            self.lanes /= 2;
+            let [low, high] = [0, half].map(|start| {
+                self.function.compute(match half {
+                    1 => format!("extractelement {whole} {total}, i64 {start}"),
+                    _ => {
+                        let picks = super::listed("i32", start..start + half);
+                        format!(
+                            "shufflevector {whole} {total}, {whole} poison, <{half} x i32> {picks}"
+                        )
+                    }
+                })
+            });
+            total = self.binary(op.combiner(), dtype, &low, &high);
+        }
+        total
+    }
+}
