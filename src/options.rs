@@ -7,9 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
-use tune_driver::{Error, Result};
+use tune_driver::logs::LogFormat;
+use tune_driver::{Error, InputOptions, Loaded, Result, load_inputs};
+use tune_ir::Workload;
 use tune_measure::{DeviceOptions, DeviceSpec, TimingOptions};
 use tune_target::TargetSpec;
+
+use crate::output::note;
 
 const MAX_THREADS: u64 = 1024;
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -25,6 +29,44 @@ pub struct InputFlags {
     /// Shapes of a model's inputs: "a:[1,3,224,224] b:[1,8]" or a:1x3x224x224,b:1x8
     #[arg(long, value_name = "SHAPES")]
     pub input_shapes: Option<String>,
+}
+
+impl InputFlags {
+    pub fn options(&self) -> InputOptions {
+        let (weights, input_shapes) = (self.weights.clone(), self.input_shapes.clone());
+        InputOptions { weights, input_shapes, ..InputOptions::default() }
+    }
+
+    /// Reads the inputs, or `network_info/` if there are none, and says how they were read.
+    pub fn load(&self, paths: &[PathBuf], prefer_gpu: bool) -> Result<Loaded> {
+        InputFlags::load_with(paths, &InputOptions { prefer_gpu, ..self.options() })
+    }
+
+    /// For commands that work on logs, and need an input only for Ansor's.
+    pub fn load_if_given(&self, paths: &[PathBuf], prefer_gpu: bool) -> Result<Option<Workload>> {
+        (!paths.is_empty()).then(|| Ok(self.load(paths, prefer_gpu)?.workload)).transpose()
+    }
+
+    pub fn load_with(paths: &[PathBuf], options: &InputOptions) -> Result<Loaded> {
+        load_inputs(paths, options).inspect(|loaded| loaded.notes.iter().for_each(note))
+    }
+}
+
+/// The format of a log that is written.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Format {
+    Tune,
+    /// Version 0.6, which TVM, TenSet and TLM read
+    Ansor,
+}
+
+impl From<Format> for LogFormat {
+    fn from(format: Format) -> LogFormat {
+        match format {
+            Format::Tune => LogFormat::Tune,
+            Format::Ansor => LogFormat::Ansor,
+        }
+    }
 }
 
 /// What to compile for.

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 
 use serde::Serialize;
+use tune_driver::logs::LogSummary;
 use tune_driver::{Error, InFile, Result};
 
 /// Prints a command's result in the form that the user asked for.
@@ -38,6 +39,12 @@ pub fn note(text: impl Display) {
 
 pub fn warn(text: impl Display) {
     note(format_args!("warning: {text}"));
+}
+
+/// Says how many of the logs' records matched, and why the others were skipped.
+pub fn report_logs(summary: &LogSummary) {
+    summary.warnings.iter().for_each(warn);
+    note(summary);
 }
 
 /// Lines up rows in columns. The columns in `left` are text; the others are numbers.

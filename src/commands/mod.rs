@@ -1,10 +1,12 @@
 //! One file for each command, with its arguments and its `run`.
 
 mod bench;
+mod best;
 mod completions;
 mod man;
 mod run;
 mod targets;
+mod tasks;
 pub mod tune;
 mod worker;
 
@@ -23,6 +25,8 @@ pub enum Status {
 
 #[derive(Subcommand)]
 pub enum Command {
+    Tasks(tasks::Args),
+    Best(best::Args),
     Run(run::Args),
     Bench(bench::Args),
     Completions(completions::Args),
@@ -34,6 +38,8 @@ pub enum Command {
 impl Command {
     pub fn run(self, output: &Output) -> Result<Status> {
         match self {
+            Command::Tasks(args) => tasks::run(args, output),
+            Command::Best(args) => best::run(args, output),
             Command::Run(args) => run::run(args, output),
             Command::Bench(args) => bench::run(args, output),
             Command::Completions(args) => completions::run(args),

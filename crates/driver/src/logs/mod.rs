@@ -1,0 +1,43 @@
+//! Reads any LOG, ours or Ansor's, in memory that grows with its tasks and not its records.
+
+mod best;
+mod export;
+mod reader;
+mod record;
+mod summary;
+
+use std::path::{Path, PathBuf};
+
+use tune_ir::Workload;
+
+use crate::{Error, Result};
+pub use best::BestRecords;
+pub use export::{Export, LogFormat, export_best};
+pub(crate) use reader::{Entry, Fault, read_entries};
+pub use record::{LoggedTask, Place, Record, TaskId, logged_device, logged_outcome};
+pub use summary::LogSummary;
+
+/// Visits each record, in the files' order. With a workload, only those of its tasks.
+///
+/// Lines that cannot be read are counted and skipped. The steps are not replayed.
+pub fn for_each_record(
+    paths: &[PathBuf],
+    workload: Option<&Workload>,
+    mut visit: impl FnMut(Record) -> Result<()>,
+) -> Result<LogSummary> {
+    read_entries(paths, workload, &mut |entry| visit(entry.decode()?).map_err(Fault::Fatal))
+}
+
+/// Refuses to write a file over one of the logs that it is made from.
+pub fn check_not_among(output: &Path, logs: &[PathBuf]) -> Result<()> {
+    let is_output = |log: &PathBuf| {
+        log.canonicalize().is_ok_and(|log| output.canonicalize().is_ok_and(|it| it == log))
+    };
+    match logs.iter().any(is_output) {
+        true => Err(Error::usage(format!(
+            "{} is also read as a log; write to another file",
+            output.display()
+        ))),
+        false => Ok(()),
+    }
+}

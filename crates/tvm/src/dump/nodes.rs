@@ -1,0 +1,103 @@
+//! TVM's serialised objects: a table of nodes that refer to each other by position.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use tune_ir::DType;
+
+#[derive(Deserialize)]
+pub(super) struct Table<'a> {
+    root: usize,
+    #[serde(borrow)]
+    nodes: Vec<Entry<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Entry<'a> {
+    type_key: &'a str,
+    #[serde(default, borrow)]
+    attrs: BTreeMap<&'a str, Text<'a>>,
+    #[serde(default)]
+    data: Vec<usize>,
+    #[serde(default)]
+    keys: Vec<String>,
+    #[serde(default)]
+    repr_str: Cow<'a, str>,
+}
+
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl Table<'_> {
+    pub fn parse(json: &str) -> Result<Table<'_>, String> {
+        serde_json::from_str(json).map_err(|error| format!("its node table is damaged: {error}"))
+    }
+
+    pub fn root(&self) -> Result<Node<'_>, String> {
+        self.node(self.root)
+    }
+
+    fn node(&self, id: usize) -> Result<Node<'_>, String> {
+        let entry = self.nodes.get(id).ok_or_else(|| format!("there is no node {id}"))?;
+        Ok(Node { table: self, entry, id })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Node<'a> {
+    table: &'a Table<'a>,
+    entry: &'a Entry<'a>,
+    pub id: usize,
+}
+
+impl<'a> Node<'a> {
+    /// Its type, without TIR's prefix.
+    pub fn kind(self) -> &'a str {
+        self.entry.type_key.strip_prefix("tir.").unwrap_or(self.entry.type_key)
+    }
+
+    pub fn fault(self, cause: impl std::fmt::Display) -> String {
+        format!("node {} ({:.40}): {cause}", self.id, self.kind())
+    }
+
+    /// What a string or an operator node says.
+    pub fn text(self) -> &'a str {
+        &self.entry.repr_str
+    }
+
+    pub fn literal(self, field: &str) -> Result<&'a str, String> {
+        let text = self.entry.attrs.get(field).map(|text| &*text.0);
+        text.ok_or_else(|| self.fault(format_args!("it has no `{field}`")))
+    }
+
+    pub fn number<T: std::str::FromStr>(self, field: &str) -> Result<T, String> {
+        let unreadable = |_| self.fault(format_args!("its `{field}` is not a number"));
+        self.literal(field)?.parse().map_err(unreadable)
+    }
+
+    pub fn dtype(self) -> Result<DType, String> {
+        let name = self.literal("dtype")?;
+        let dtype = if name == "uint1" { Some(DType::Bool) } else { DType::from_name(name) };
+        dtype.ok_or_else(|| self.fault(format_args!("the type {name:.40} is not supported")))
+    }
+
+    pub fn child(self, field: &str) -> Result<Node<'a>, String> {
+        self.table.node(self.number(field)?)
+    }
+
+    /// The items of an array.
+    pub fn items(self) -> Result<Vec<Node<'a>>, String> {
+        self.entry.data.iter().map(|id| self.table.node(*id)).collect()
+    }
+
+    pub fn list(self, field: &str) -> Result<Vec<Node<'a>>, String> {
+        self.child(field)?.items()
+    }
+
+    /// An entry of a map.
+    pub fn get(self, key: &str) -> Option<Node<'a>> {
+        let position = self.entry.keys.iter().position(|own| own == key)?;
+        self.table.node(*self.entry.data.get(position)?).ok()
+    }
+}

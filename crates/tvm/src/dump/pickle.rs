@@ -1,0 +1,229 @@
+//! Reads a pickle as plain data. Calls are recorded, never made.
+
+use std::collections::BTreeMap;
+
+/// Far above the 30 objects of each task of the largest dump.
+const MAX_OBJECTS: usize = 10_000_000;
+const NEWEST_PROTOCOL: u64 = 5;
+
+/// Objects refer to each other by position, so sharing and cycles cost nothing.
+pub(super) type Id = usize;
+
+pub(super) enum Object<'a> {
+    Integer(i64),
+    Text(&'a str),
+    List(Vec<Id>),
+    Tuple(Vec<Id>),
+    /// Keys and values in turn.
+    Dict(Vec<Id>),
+    Global {
+        module: &'a str,
+        name: &'a str,
+    },
+    Call {
+        function: Id,
+        arguments: Id,
+        state: Option<Id>,
+    },
+    /// `None`, a float, bytes or a set: nothing that a task is made of.
+    Other,
+}
+
+pub(super) struct Pickle<'a> {
+    pub objects: Vec<Object<'a>>,
+    pub root: Id,
+}
+
+impl<'a> Pickle<'a> {
+    pub fn read(bytes: &'a [u8]) -> Result<Pickle<'a>, String> {
+        match bytes {
+            [] => return Err("the file is empty".into()),
+            [0x80, ..] => {}
+            _ => return Err("not a pickle of protocol 2 to 5".into()),
+        }
+        let mut machine = Machine { rest: bytes, ..Machine::default() };
+        loop {
+            let at = bytes.len() - machine.rest.len();
+            match machine.step() {
+                Ok(None) => {}
+                Ok(Some(root)) => return Ok(Pickle { objects: machine.objects, root }),
+                Err(cause) => return Err(format!("at byte {at}: {cause}")),
+            }
+        }
+    }
+
+    /// The items of a list or a tuple.
+    pub fn items(&self, id: Id) -> Option<&[Id]> {
+        match &self.objects[id] {
+            Object::List(items) | Object::Tuple(items) => Some(items),
+            _ => None,
+        }
+    }
+
+    /// A string, or TVM's `String` of one.
+    pub fn text(&self, id: Id) -> Option<&'a str> {
+        let id = match &self.objects[id] {
+            Object::Call { arguments, .. } => *self.items(*arguments)?.first()?,
+            _ => id,
+        };
+        if let Object::Text(text) = self.objects[id] { Some(text) } else { None }
+    }
+
+    /// The name of an instance's class. TVM passes the class to a function of its own.
+    pub fn class(&self, id: Id) -> Option<&'a str> {
+        let Object::Call { function, arguments, .. } = &self.objects[id] else { return None };
+        let candidates = self.items(*arguments)?.first().into_iter().chain([function]);
+        candidates.into_iter().find_map(|id| match self.objects[*id] {
+            Object::Global { name, .. } => Some(name),
+            _ => None,
+        })
+    }
+
+    /// An entry of an instance's state.
+    pub fn field(&self, id: Id, name: &str) -> Option<Id> {
+        let Object::Call { state: Some(state), .. } = &self.objects[id] else { return None };
+        let Object::Dict(entries) = &self.objects[*state] else { return None };
+        entries
+            .chunks_exact(2)
+            .find(|entry| self.text(entry[0]) == Some(name))
+            .map(|entry| entry[1])
+    }
+}
+
+#[derive(Default)]
+struct Machine<'a> {
+    rest: &'a [u8],
+    objects: Vec<Object<'a>>,
+    stack: Vec<Id>,
+    marks: Vec<usize>,
+    memo: BTreeMap<u64, Id>,
+}
+
+impl<'a> Machine<'a> {
+    /// Runs one opcode, and gives the result after the last.
+    fn step(&mut self) -> Result<Option<Id>, String> {
+        if self.objects.len() + self.stack.len() + self.marks.len() + self.memo.len() > MAX_OBJECTS
+        {
+            return Err(format!("the pickle has more than {MAX_OBJECTS} objects"));
+        }
+        match self.take(1)?[0] {
+            b'.' => return self.pop().map(Some),
+            0x80 => match self.unsigned(1)? {
+                ..=NEWEST_PROTOCOL => {}
+                protocol => return Err(format!("unknown pickle protocol {protocol}")),
+            },
+            0x95 => drop(self.take(8)?),
+            b'(' => self.marks.push(self.stack.len()),
+            0x94 => self.remember(self.memo.len() as u64)?,
+            opcode @ (b'q' | b'r') => {
+                let key = self.unsigned(if opcode == b'q' { 1 } else { 4 })?;
+                self.remember(key)?;
+            }
+            opcode @ (b'h' | b'j') => {
+                let key = self.unsigned(if opcode == b'h' { 1 } else { 4 })?;
+                self.stack.push(*self.memo.get(&key).ok_or("a reference to nothing")?);
+            }
+            b'a' => self.extend(Some(1))?,
+            b's' => self.extend(Some(2))?,
+            b'e' | b'u' | 0x90 => self.extend(None)?,
+            b'b' => {
+                let (new_state, instance) = (self.pop()?, self.top()?);
+                if let Object::Call { state, .. } = &mut self.objects[instance] {
+                    *state = Some(new_state);
+                }
+            }
+            opcode => {
+                let object = self.object(opcode)?;
+                self.stack.push(self.objects.len());
+                self.objects.push(object);
+            }
+        }
+        Ok(None)
+    }
+
+    fn object(&mut self, opcode: u8) -> Result<Object<'a>, String> {
+        Ok(match opcode {
+            b'N' | 0x88 | 0x89 | 0x8f => Object::Other,
+            b'G' => self.take(8).map(|_| Object::Other)?,
+            b'C' | 0x8a => self.sized(1).map(|_| Object::Other)?,
+            b'B' => self.sized(4).map(|_| Object::Other)?,
+            0x8e | 0x96 => self.sized(8).map(|_| Object::Other)?,
+            b'K' => Object::Integer(self.unsigned(1)? as i64),
+            b'M' => Object::Integer(self.unsigned(2)? as i64),
+            b'J' => Object::Integer(i64::from(self.unsigned(4)? as i32)),
+            0x8c => Object::Text(utf8(self.sized(1)?)?),
+            b'X' => Object::Text(utf8(self.sized(4)?)?),
+            0x8d => Object::Text(utf8(self.sized(8)?)?),
+            b']' => Object::List(Vec::new()),
+            b'}' => Object::Dict(Vec::new()),
+            b')' => Object::Tuple(Vec::new()),
+            b't' => Object::Tuple(self.pop_items(None)?),
+            0x85..=0x87 => Object::Tuple(self.pop_items(Some(usize::from(opcode - 0x84)))?),
+            b'c' => Object::Global { module: self.line()?, name: self.line()? },
+            0x93 => {
+                let (name, module) = (self.pop()?, self.pop()?);
+                match (&self.objects[module], &self.objects[name]) {
+                    (Object::Text(module), Object::Text(name)) => Object::Global { module, name },
+                    _ => return Err("a class without a name".into()),
+                }
+            }
+            b'R' | 0x81 => {
+                Object::Call { arguments: self.pop()?, function: self.pop()?, state: None }
+            }
+            _ => return Err(format!("opcode {opcode:#04x} is not one that task dumps use")),
+        })
+    }
+
+    fn take(&mut self, count: usize) -> Result<&'a [u8], String> {
+        self.rest.split_off(..count).ok_or_else(|| "the pickle is cut short".into())
+    }
+
+    fn unsigned(&mut self, bytes: usize) -> Result<u64, String> {
+        Ok(self.take(bytes)?.iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte)))
+    }
+
+    /// Bytes that follow their own count.
+    fn sized(&mut self, count_bytes: usize) -> Result<&'a [u8], String> {
+        let count = self.unsigned(count_bytes)?;
+        self.take(count as usize)
+    }
+
+    fn line(&mut self) -> Result<&'a str, String> {
+        let length = self.rest.iter().position(|byte| *byte == b'\n').unwrap_or(self.rest.len());
+        utf8(&self.take(length + 1)?[..length])
+    }
+
+    fn top(&self) -> Result<Id, String> {
+        self.stack.last().copied().ok_or_else(|| "an opcode lacks its operand".into())
+    }
+
+    fn pop(&mut self) -> Result<Id, String> {
+        self.top().inspect(|_| self.stack.truncate(self.stack.len() - 1))
+    }
+
+    /// The top `count` objects, or those since the last mark.
+    fn pop_items(&mut self, count: Option<usize>) -> Result<Vec<Id>, String> {
+        let start = match count {
+            Some(count) => self.stack.len().checked_sub(count),
+            None => self.marks.pop().filter(|mark| *mark <= self.stack.len()),
+        };
+        Ok(self.stack.split_off(start.ok_or("an opcode lacks its operands")?))
+    }
+
+    fn extend(&mut self, count: Option<usize>) -> Result<(), String> {
+        let (added, container) = (self.pop_items(count)?, self.top()?);
+        if let Object::List(items) | Object::Dict(items) = &mut self.objects[container] {
+            items.extend(added);
+        }
+        Ok(())
+    }
+
+    fn remember(&mut self, key: u64) -> Result<(), String> {
+        self.memo.insert(key, self.top()?);
+        Ok(())
+    }
+}
+
+fn utf8(bytes: &[u8]) -> Result<&str, String> {
+    str::from_utf8(bytes).map_err(|_| "a string is not UTF-8".into())
+}

@@ -1,0 +1,54 @@
+//! Writes records that TVM reads.
+
+use serde::Serialize;
+use tune_records::{Failure, Outcome, Trial};
+use tune_schedule::Step;
+
+use super::AnsorHead;
+use super::read::{ERRORS, FAILURE_COST};
+
+/// Whether the JSON of some steps has one that TVM lacks. It is quicker than parsing them.
+pub fn has_own_step(json: &str) -> bool {
+    json.split('"').any(|word| matches!(word, "PK" | "PF" | "DB" | "DP"))
+}
+
+/// Why TVM could not replay these steps, if it could not.
+pub fn tvm_refusal(steps: &[Step]) -> Option<String> {
+    steps.iter().enumerate().find_map(|(position, step)| match (step, &steps[..position]) {
+        (Step::FactorReduction { stage, .. }, [.., Step::Split { stage: split, .. }])
+            if stage == split =>
+        {
+            None
+        }
+        (Step::FactorReduction { .. }, _) => Some("TVM needs `RF` directly after an `SP`".into()),
+        _ => (!step.is_ansor()).then(|| format!("TVM has no step `{}`", step.tag())),
+    })
+}
+
+/// One line of version 0.6. An estimate is written as not measured, since TVM has no mark for it.
+pub fn print_record(head: &AnsorHead, trial: &Trial) -> String {
+    #[derive(Serialize)]
+    struct Record<'a, Head> {
+        i: (Head, ([(); 0], &'a [Step])),
+        r: (Vec<f64>, usize, u8, u64),
+        v: &'static str,
+    }
+    let (costs, error) = match &trial.outcome {
+        // TVM ranks by the mean, so the samples go only where that is the time that counts.
+        Outcome::Timed { seconds, samples } => {
+            let mean = samples.iter().sum::<f64>() / samples.len() as f64;
+            (if mean == *seconds { samples.clone() } else { vec![*seconds] }, 0)
+        }
+        Outcome::Failed { kind, reason } => (vec![FAILURE_COST], error_code(*kind, reason)),
+        Outcome::Estimated { .. } | Outcome::Checked | Outcome::Unmeasured => (vec![0.0], 0),
+    };
+    let result = (costs, error, 0, trial.timestamp.unwrap_or_default() as u64);
+    let record = Record { i: (head.array(), ([], &trial.steps)), r: result, v: "v0.6" };
+    serde_json::to_string(&record).expect("a record has only string keys") + "\n"
+}
+
+/// A failure that came from Ansor keeps its code. Ansor refuses what is over a limit as it instantiates.
+fn error_code(kind: Failure, reason: &str) -> usize {
+    let same_reason = ERRORS.iter().position(|(_, own)| *own == reason);
+    1 + same_reason.or(ERRORS.iter().position(|(own, _)| *own == kind)).unwrap_or(0)
+}
