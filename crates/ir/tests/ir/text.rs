@@ -1,5 +1,5 @@
 use tune_ir::{Group, Task, WeightedTask, Workload, parse_tasks, print_tasks};
-use tune_testing::random_task;
+use tune_testing::{random_task, repository};
 
 const MATMUL: &str = "task matmul  # a comment
   weight 3
@@ -94,4 +94,22 @@ fn merging_adds_the_weights_of_equal_tasks() {
     let tasks: Vec<_> = merged.tasks.iter().map(|t| (t.task.name.as_str(), t.weight)).collect();
     assert_eq!(tasks, [("matmul", 6), ("other", 1)]);
     assert_eq!(merged, Workload::from_tasks(merged.tasks.clone()));
+}
+
+#[test]
+fn the_examples_add_up_to_their_networks() {
+    let multiply_adds = |name: &str| {
+        let text = std::fs::read_to_string(repository(&format!("examples/{name}.tasks"))).unwrap();
+        let tasks = parse_tasks(&text).unwrap().tasks;
+        tasks.iter().map(|it| it.task.flops() * it.weight as f64 / 2e9).sum::<f64>()
+    };
+    for (name, billions) in
+        [("matmul", 0.134), ("resnet50", 4.1), ("bert_base", 11.2), ("distance_conv", 0.065)]
+    {
+        assert!(
+            (multiply_adds(name) / billions - 1.0).abs() < 0.01,
+            "{name}: {}",
+            multiply_adds(name)
+        );
+    }
 }
