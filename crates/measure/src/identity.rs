@@ -19,6 +19,8 @@ pub struct Identity {
     /// An emulator checks answers and gives no times.
     pub emulated: bool,
     pub warnings: Vec<String>,
+    /// The same for all processes on one running machine, even in containers.
+    pub boot: String,
 }
 
 impl Identity {
@@ -36,6 +38,7 @@ impl Identity {
             settings: BTreeMap::new(),
             emulated,
             warnings: Vec::new(),
+            boot: boot(),
         }
     }
 
@@ -77,7 +80,6 @@ pub(crate) fn architecture_of_program(header: &[u8]) -> Option<Architecture> {
     }
 }
 
-/// Tells whether two processes share a machine, even from inside containers.
 pub(crate) fn boot() -> String {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }

@@ -61,11 +61,7 @@ pub enum Request {
 pub enum Reply {
     /// Sent every second during a request, which tells a long job from a dead link.
     Busy,
-    /// `boot` is the same for all processes under one running kernel.
-    Opened {
-        identity: Box<Identity>,
-        boot: String,
-    },
+    Opened(Box<Identity>),
     Done,
     /// The worker has not been sent this task, or has dropped it to save memory.
     Undefined,

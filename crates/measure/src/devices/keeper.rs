@@ -170,8 +170,8 @@ impl<'a> Keeper<'a> {
         let roster = self.roster;
         let reply = self.ask(link, &Request::Open(roster.backend))?;
         self.is_restarting = false;
-        let (identity, boot) = match reply {
-            Reply::Opened { identity, boot } => (identity, boot),
+        let identity = match reply {
+            Reply::Opened(identity) => identity,
             Reply::Refused(cause) => return Err(Fault::Unfit(cause)),
             Reply::Outcome(outcome) => return Err(Fault::Unfit(format!("its driver {outcome}"))),
             _ => return Err(Broken::Lost("it does not follow the protocol".into()).into()),
@@ -185,7 +185,7 @@ impl<'a> Keeper<'a> {
                 (roster.options.notice)(&format!("device {}: {warning}", self.spec));
             }
         }
-        let is_here = self.spec.is_local() || boot == identity::boot();
+        let is_here = self.spec.is_local() || identity.boot == identity::boot();
         let times_a_cpu = roster.backend == BackendKind::Cpu && !identity.emulated;
         roster.change(|state| {
             state.shares_this_cpu |= is_here && times_a_cpu;

@@ -133,7 +133,8 @@ pub(super) fn install_advice(machine: Option<&str>) -> String {
     let copy = "To copy this program there, run the same command with `--copy-worker`";
     let cross_build = "Run `crates/measure/cross-build.sh` in tune's source folder, then the same \
                        command with `--copy-worker=target/cross/tune-worker`";
-    let build_there = "run `cargo install --path crates/measure` in tune's source folder on the device";
+    let build_there =
+        "run `cargo install --path crates/measure` in tune's source folder on the device";
     match machine {
         None => copy.into(),
         Some(machine) if machine == Architecture::HOST.name() => copy.into(),

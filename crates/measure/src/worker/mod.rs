@@ -28,20 +28,18 @@ fn open_backend(kind: BackendKind) -> Result<Box<dyn Backend>, String> {
 /// Answers requests on stdin until it closes. This takes over the process: after a crash or a
 /// hang it runs the same command again, on the same streams.
 pub fn serve() -> io::Result<()> {
-    serve_with(open_backend)
+    serve_with(|backend| backend)
 }
 
-/// As [`serve`], with other back ends.
-pub fn serve_with(
-    open: impl Fn(BackendKind) -> Result<Box<dyn Backend>, String>,
-) -> io::Result<()> {
+/// As [`serve`], with each back end passed through `wrap`, as a simulated device needs.
+pub fn serve_with(wrap: impl Fn(Box<dyn Backend>) -> Box<dyn Backend>) -> io::Result<()> {
     lifeline::start()?;
     let mut input = io::stdin().lock();
     let mut session = None;
     while !input.fill_buf()?.is_empty() {
         lifeline::allow(LONGEST_STEP);
         let reply = match (protocol::read(&mut input)?, &mut session) {
-            (Request::Open(kind), _) => match open(kind) {
+            (Request::Open(kind), _) => match open_backend(kind).map(&wrap) {
                 Ok(backend) => session.insert(Session::new(kind, backend)).opened(),
                 Err(cause) => Reply::Refused(cause),
             },

@@ -66,7 +66,7 @@ impl Session {
     }
 
     pub fn opened(&self) -> Reply {
-        Reply::Opened { identity: Box::new(self.backend.identity()), boot: crate::identity::boot() }
+        Reply::Opened(Box::new(self.backend.identity()))
     }
 
     pub fn answer(&mut self, request: Request) -> Reply {

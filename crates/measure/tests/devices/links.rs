@@ -44,7 +44,8 @@ fn no_program_is_lost_or_blamed_when_a_link_breaks() {
         (r"printf 'TUNE\377\377\377\377'; exec sleep 60", "over the limit"),
     ] {
         let folder = tempfile::tempdir().unwrap();
-        let text = format!("echo Welcome; mkdir \"$0/once\" 2>/dev/null || exec \"$1\"; {cut}; {then}");
+        let text =
+            format!("echo Welcome; mkdir \"$0/once\" 2>/dev/null || exec \"$1\"; {cut}; {then}");
         let longest_silence = Duration::from_secs(2);
         let (options, notices) = with_notices(DeviceOptions { longest_silence, ..options() });
         let devices = open(&[script(folder.path(), &text)], options);
