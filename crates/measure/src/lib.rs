@@ -21,7 +21,7 @@ pub use backend::{
 pub use devices::{DeviceOptions, DeviceSpec, Devices, MeasureError, SshHost, Subject};
 pub use identity::Identity;
 pub use library::{
-    Bench, BenchOptions, EntryTimes, LibraryJob, LibraryReport, LoadedLibrary, Times,
+    Bench, BenchOptions, EntryTimes, LibraryJob, LibraryReport, LoadedLibrary, Times, example_data,
 };
 pub use outcome::{Outcome, Timing};
 pub use protocol::Goal;

@@ -178,8 +178,8 @@ fn quantile(values: &mut [f64], share: f64) -> f64 {
     *values.select_nth_unstable_by(index, f64::total_cmp).1
 }
 
-/// Floats in -1..1 and small positive integers, the same every time.
-fn example_data(interface: &Interface) -> Vec<Vec<u8>> {
+/// Inputs and then constants: floats in -1..1 and small positive integers, the same every time.
+pub fn example_data(interface: &Interface) -> Vec<Vec<u8>> {
     let fill = |port: &Port| {
         let values = (0..port.bytes() / port.dtype.bytes()).map(|index| {
             let unit = f64::from((index as u32 + 1).wrapping_mul(0x9e37_79b9)) / 2f64.powi(32);

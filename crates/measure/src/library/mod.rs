@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-pub use bench::{Bench, BenchOptions, EntryTimes, Times};
+pub use bench::{Bench, BenchOptions, EntryTimes, Times, example_data};
 pub use loaded::LoadedLibrary;
 
 /// Work on built libraries. A `task` is `None` for a library's only entry point.
