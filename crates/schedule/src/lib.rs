@@ -13,6 +13,6 @@ pub use loops::{
 pub use lower::{LowerError, infer_bounds, lower, native_lanes};
 pub use state::{
     Definition, DimensionTerm, Factor, Formula, Iter, IterKey, Place, Prefetch, Read, Relation,
-    Stage, StageKey, State, StepError, Work,
+    Spans, Stage, StageKey, State, StepError, Work,
 };
 pub use step::{Annotation, IterId, LayoutPart, Scope, StageId, Step};

@@ -5,6 +5,9 @@ use tune_ir::{Axis, BinaryOp, DType, Expr, MathFn, ReduceOp, Tensor, TensorId};
 
 use super::StageKey;
 
+/// A length for each axis or dimension.
+pub type Spans = SmallVec<[i64; 8]>;
+
 #[derive(Clone, Debug)]
 pub struct Definition {
     pub name: String,
@@ -49,6 +52,29 @@ pub struct Read {
 impl Read {
     pub fn uses(&self, axis: usize) -> bool {
         self.terms.iter().any(|term| term.axis == axis)
+    }
+
+    /// Whether each dimension is indexed by the axis of the same number, and by nothing else.
+    pub fn is_identity(&self) -> bool {
+        let is_own = |term: &DimensionTerm| term.axis == term.dimension && term.factor == 1;
+        self.is_linear && self.terms.iter().all(is_own)
+    }
+
+    /// The box that is read from a tensor of this shape while the axes cover `axis_spans`, taking
+    /// tiles to be aligned.
+    pub fn spans(&self, axis_spans: &[i64], shape: &[i64]) -> Spans {
+        let mut spans = Spans::from_elem(1, shape.len());
+        for term in &self.terms {
+            let mut values = axis_spans[term.axis];
+            if term.divisor > 1 {
+                values = (values - 1) / term.divisor + 1;
+            }
+            let reach =
+                (values.min(term.modulus.unwrap_or(values)) - 1).saturating_mul(term.factor.abs());
+            spans[term.dimension] =
+                spans[term.dimension].saturating_add(reach).min(shape[term.dimension]);
+        }
+        spans
     }
 
     fn add(&mut self, index: &Expr, term: DimensionTerm) {

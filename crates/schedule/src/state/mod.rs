@@ -11,7 +11,7 @@ use std::sync::Arc;
 use tune_ir::Task;
 
 use crate::{IterId, StageId, Step};
-pub use definition::{Definition, DimensionTerm, Formula, Read, Work};
+pub use definition::{Definition, DimensionTerm, Formula, Read, Spans, Work};
 pub use stage::{Factor, Iter, IterKey, Place, Prefetch, Relation, Stage, StageKey};
 
 /// Why a step cannot apply.

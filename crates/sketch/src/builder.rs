@@ -1,0 +1,158 @@
+//! What rules work with: decisions, and steps addressed by stable handles.
+
+use smallvec::SmallVec;
+use tune_schedule::{Annotation, IterKey, LayoutPart, Scope, Stage, StageKey, State, Step};
+
+use crate::structure::Structure;
+use crate::{Choice, Chooser, Decision, DecisionKey, SpaceKind};
+
+pub(crate) type Loops = SmallVec<[IterKey; 8]>;
+
+/// No legal value is ruled out by its prior alone.
+const LOWEST_PRIOR: f32 = 1e-4;
+
+pub(crate) struct Builder<'a> {
+    pub state: State,
+    pub structure: &'a Structure,
+    pub kind: SpaceKind,
+    chooser: &'a mut dyn Chooser,
+    /// For each inserted stage, the tensor that it came from and how many came from it before.
+    origins: SmallVec<[(u16, u16); 4]>,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(
+        state: State,
+        structure: &'a Structure,
+        kind: SpaceKind,
+        chooser: &'a mut dyn Chooser,
+    ) -> Self {
+        Builder { state, structure, kind, chooser, origins: SmallVec::new() }
+    }
+
+    pub fn stage(&self, key: StageKey) -> &Stage {
+        self.state.stage(key)
+    }
+
+    fn origin(&self, key: StageKey) -> (u16, u16) {
+        match key.0.checked_sub(self.structure.tensors()) {
+            Some(inserted) => self.origins[inserted],
+            None => (key.0 as u16, 0),
+        }
+    }
+
+    /// Picks one of some values, each with its prior. Of equal values the first counts.
+    pub fn choose(
+        &mut self,
+        kind: &'static str,
+        stage: StageKey,
+        options: impl IntoIterator<Item = (i64, f32)>,
+    ) -> i64 {
+        self.choose_for_axis(kind, stage, 0, options)
+    }
+
+    pub fn choose_for_axis(
+        &mut self,
+        kind: &'static str,
+        stage: StageKey,
+        axis: usize,
+        options: impl IntoIterator<Item = (i64, f32)>,
+    ) -> i64 {
+        let choice = |(value, prior): (i64, f32)| Choice { value, prior: prior.max(LOWEST_PRIOR) };
+        let mut choices: SmallVec<[Choice; 32]> = options.into_iter().map(choice).collect();
+        choices.sort_by_key(|choice| choice.value);
+        choices.dedup_by_key(|choice| choice.value);
+        if let [only] = choices[..] {
+            return only.value;
+        }
+        // An inserted stage shares its tensor's number, and is told apart by the axis's high byte.
+        let (tensor, generation) = self.origin(stage);
+        let key = DecisionKey { kind, tensor, axis: generation << 8 | axis as u16 };
+        choices[self.chooser.choose(Decision { key, choices: &choices })].value
+    }
+
+    /// Says yes with about this probability.
+    pub fn decide(&mut self, kind: &'static str, stage: StageKey, probability: f32) -> bool {
+        self.choose(kind, stage, [(0, 1.0 - probability), (1, probability)]) == 1
+    }
+
+    pub fn apply(&mut self, step: Step) {
+        if let Err(error) = self.state.apply(step) {
+            panic!("a sketch rule made an illegal step: {error}");
+        }
+    }
+
+    /// Returns the parts, outermost first. The lengths are the inner ones'.
+    pub fn split(&mut self, key: StageKey, iter: IterKey, lengths: &[i64]) -> Loops {
+        let (stage, position) = (self.state.position(key), self.stage(key).position(iter));
+        let extent = self.stage(key).iters[iter.0].extent;
+        self.apply(Step::Split {
+            stage,
+            iter: position,
+            extent,
+            lengths: lengths.to_vec(),
+            inner_to_outer: true,
+        });
+        Loops::from_slice(&self.stage(key).loops[position.0..=position.0 + lengths.len()])
+    }
+
+    /// With no loops, gives the stage an outermost loop of one pass.
+    pub fn fuse(&mut self, key: StageKey, iters: &[IterKey]) -> IterKey {
+        if let [only] = iters {
+            return *only;
+        }
+        let iters: Vec<_> = iters.iter().map(|iter| self.stage(key).position(*iter)).collect();
+        let first = iters.first().map_or(0, |iter| iter.0);
+        self.apply(Step::Fuse { stage: self.state.position(key), iters });
+        self.stage(key).loops[first]
+    }
+
+    pub fn reorder(&mut self, key: StageKey, loops: &[IterKey]) {
+        if self.stage(key).loops[..] != *loops {
+            let order = loops.iter().map(|iter| self.stage(key).position(*iter)).collect();
+            self.apply(Step::Reorder { stage: self.state.position(key), order });
+        }
+    }
+
+    pub fn annotate(&mut self, key: StageKey, iter: IterKey, annotation: Annotation) {
+        let (stage, iter) = (self.state.position(key), self.stage(key).position(iter));
+        self.apply(Step::Annotate { stage, iter, annotation });
+    }
+
+    pub fn compute_at(&mut self, key: StageKey, host: StageKey, iter: IterKey) {
+        let (stage, target) = (self.state.position(key), self.state.position(host));
+        self.apply(Step::ComputeAt { stage, target, iter: self.stage(host).position(iter) });
+    }
+
+    pub fn inline(&mut self, key: StageKey) {
+        self.apply(Step::Inline { stage: self.state.position(key) });
+    }
+
+    /// Applies a step that inserts a stage made from `source`, and returns that stage.
+    pub fn insert(&mut self, source: StageKey, step: Step) -> StageKey {
+        let tensor = self.origin(source).0;
+        let earlier = self.origins.iter().filter(|origin| origin.0 == tensor).count();
+        self.origins.push((tensor, earlier as u16 + 1));
+        self.apply(step);
+        StageKey(self.state.order().len() - 1)
+    }
+
+    pub fn cache_write(&mut self, key: StageKey) -> StageKey {
+        self.insert(key, Step::CacheWrite { stage: self.state.position(key), scope: Scope::Local })
+    }
+
+    pub fn factor_reduction(&mut self, key: StageKey, iter: IterKey, position: usize) -> StageKey {
+        let (stage, iter) = (self.state.position(key), self.stage(key).position(iter));
+        self.insert(key, Step::FactorReduction { stage, iter, position })
+    }
+
+    pub fn pack(
+        &mut self,
+        source: StageKey,
+        reader: StageKey,
+        layout: Vec<LayoutPart>,
+    ) -> StageKey {
+        let (stage, reader) = (self.state.position(source), self.state.position(reader));
+        self.insert(source, Step::Pack { stage, reader, layout })
+    }
+}

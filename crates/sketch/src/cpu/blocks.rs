@@ -1,0 +1,182 @@
+//! Cache blocks around the register tile, and the order in which they and their tiles are visited.
+
+use smallvec::SmallVec;
+use tune_schedule::{Spans, StageKey};
+use tune_target::Cpu;
+
+use super::tile::Tile;
+use super::{ceil_div, volume};
+use crate::SpaceKind;
+use crate::builder::Builder;
+
+pub(super) type Axes = SmallVec<[usize; 8]>;
+
+/// The numbers of parts that an axis is cut into. They include what thread counts divide.
+const PART_COUNTS: [i64; 14] = [1, 2, 3, 4, 6, 7, 8, 12, 14, 16, 24, 32, 64, 128];
+
+/// Spatial axes by their part in reuse. Along rows the vector operand stays the same, and along
+/// the column the other operand does. Along a batch axis both change.
+pub(super) struct Roles {
+    batch: Axes,
+    rows: Axes,
+    column: Option<usize>,
+    has_reuse: bool,
+}
+
+impl Roles {
+    pub fn of(tile: &Tile, region: &[i64]) -> Roles {
+        let column = tile.vector.filter(|axis| *axis < region.len());
+        let is_row = |axis: &usize| tile.reuse.is_empty() || tile.reuse.contains(axis);
+        let (rows, batch) =
+            (0..region.len()).filter(|axis| Some(*axis) != column).partition(is_row);
+        Roles { batch, rows, column, has_reuse: !tile.reuse.is_empty() }
+    }
+
+    /// Chooses an order of the axes for loops with these numbers of passes. Also says whether the
+    /// rows are inside the column.
+    pub fn choose_order(
+        &self,
+        builder: &mut Builder<'_>,
+        kind: &'static str,
+        key: StageKey,
+        passes: &[i64],
+    ) -> (Axes, bool) {
+        const ROWS_FIRST: i64 = 0;
+        const BATCH_ROWS_COLUMN: i64 = 1;
+        const COLUMN_THEN_ROWS: i64 = 2;
+        let moves = |axes: &[usize]| axes.iter().any(|axis| passes[*axis] > 1);
+        let column = self.column.as_slice();
+        let options = [
+            (BATCH_ROWS_COLUMN, 1.0, true),
+            (COLUMN_THEN_ROWS, 1.0, self.has_reuse && moves(&self.rows) && moves(column)),
+            (ROWS_FIRST, 0.3, moves(&self.rows) && moves(&self.batch)),
+        ];
+        let order = builder.choose(
+            kind,
+            key,
+            options.into_iter().filter(|option| option.2).map(|option| (option.0, option.1)),
+        );
+        let groups: [&[usize]; 3] = match order {
+            ROWS_FIRST => [&self.rows, &self.batch, column],
+            BATCH_ROWS_COLUMN => [&self.batch, &self.rows, column],
+            _ => [&self.batch, column, &self.rows],
+        };
+        let rows_are_inside = moves(&self.rows)
+            && (order == COLUMN_THEN_ROWS || (order != ROWS_FIRST && !moves(column)));
+        (groups.into_iter().flatten().copied().collect(), rows_are_inside)
+    }
+}
+
+/// Lengths of blocks that are whole tiles and cut an axis about evenly, longest first.
+fn block_lengths(size: i64, tile: i64, kind: SpaceKind) -> impl Iterator<Item = i64> {
+    let tiles = ceil_div(size, tile);
+    let counts = PART_COUNTS
+        .into_iter()
+        .filter(move |parts| *parts < tiles)
+        .map(move |parts| ceil_div(tiles, parts));
+    let lengths = counts
+        .chain([8, 4, 2, 1].into_iter().filter(move |count| *count <= tiles))
+        .map(move |count| count * tile);
+    lengths.filter(move |length| kind == SpaceKind::Full || size % length == 0)
+}
+
+/// Chooses the part of a root stage that is one item of work for a thread.
+pub(super) fn choose(
+    builder: &mut Builder<'_>,
+    cpu: &Cpu,
+    key: StageKey,
+    shape: &[i64],
+    tile: &Tile,
+    roles: &Roles,
+) -> Spans {
+    let mut block: Spans = tile.extents[..shape.len()].into();
+    if builder.stage(key).is_constant {
+        return block;
+    }
+    let (kind, threads) = (builder.kind, cpu.threads as f64);
+    if let Some(column) = roles.column {
+        let (size, narrowest) = (shape[column], block[column]);
+        let prior = |length: i64| match length {
+            _ if length >= size => 1.0,
+            _ if length == narrowest && roles.has_reuse => 0.6,
+            _ if roles.has_reuse => 0.2,
+            _ => 0.05,
+        };
+        let options = block_lengths(size, narrowest, kind).map(|length| (length, prior(length)));
+        block[column] = builder.choose("block_columns", key, options);
+    }
+
+    // The other axes fill from the innermost, so one number says how far a block reaches.
+    let axes: Axes = roles
+        .batch
+        .iter()
+        .chain(&roles.rows)
+        .rev()
+        .copied()
+        .filter(|axis| block[*axis] < shape[*axis])
+        .collect();
+    let mut options = SmallVec::<[(i64, f32); 32]>::new();
+    let mut trial = block.clone();
+    let mut inner_tiles = 1;
+    for &axis in &axes {
+        for length in block_lengths(shape[axis], block[axis], kind) {
+            trial[axis] = length;
+            let items: f64 = shape
+                .iter()
+                .zip(&trial)
+                .map(|(size, length)| ceil_div(*size, *length) as f64)
+                .product();
+            let busiest = (items / threads).ceil() * volume(&trial).min(volume(shape));
+            let balance = (volume(shape) / threads / busiest).min(1.0) as f32;
+            let fineness = (items / threads / 32.0).max(1.0) as f32;
+            options.push((inner_tiles * (length / block[axis]), balance.powi(6) / fineness.sqrt()));
+        }
+        inner_tiles *= ceil_div(shape[axis], block[axis]);
+        trial[axis] = shape[axis];
+    }
+    let mut tiles = if options.is_empty() { 1 } else { builder.choose("block_rows", key, options) };
+    for axis in axes {
+        let taken = tiles.min(ceil_div(shape[axis], block[axis]));
+        block[axis] *= taken;
+        tiles /= taken;
+    }
+    block
+}
+
+/// Chooses whether to cut the longest reduction axis, so that a block's operands stay in cache
+/// while partial sums wait in memory. Returns the axis and the length of its parts.
+pub(super) fn choose_reduction_block(
+    builder: &mut Builder<'_>,
+    cpu: &Cpu,
+    key: StageKey,
+    tile: &Tile,
+) -> Option<(usize, i64)> {
+    const MIN_LENGTH: i64 = 128;
+    let stage = builder.stage(key);
+    let (axes, rank) = (&stage.formula()?.axes, stage.shape().len());
+    let column =
+        tile.vector.filter(|axis| *axis < rank && !tile.reuse.is_empty() && !stage.is_constant)?;
+    let (axis, size) =
+        (rank..axes.len()).map(|axis| (axis, axes[axis].extent)).max_by_key(|(_, size)| *size)?;
+    let terms: f64 = axes[rank..].iter().map(|axis| axis.extent as f64).product();
+    let panel_bytes =
+        terms * (tile.extents[column] as usize * stage.definition.dtype.bytes()) as f64;
+    if panel_bytes <= cpu.l1_bytes as f64 {
+        return None;
+    }
+    let need = (panel_bytes / cpu.l2_bytes as f64).clamp(0.04, 1.0) as f32;
+    let lengths = [2, 3, 4, 6, 8, 12, 16].map(|parts| ceil_div(ceil_div(size, parts), 16) * 16);
+    let is_allowed = |length: &i64| {
+        *length < size
+            && terms * *length as f64 >= (size * MIN_LENGTH) as f64
+            && size >= tile.extents[axis] * 8
+    };
+    let kind = builder.kind;
+    let lengths = lengths
+        .into_iter()
+        .filter(is_allowed)
+        .filter(|length| kind == SpaceKind::Full || size % length == 0);
+    let options = lengths.map(|length| (length, need / 2.0)).chain([(size, 1.0)]);
+    let length = builder.choose("reduction_block", key, options);
+    (length < size).then_some((axis, length))
+}

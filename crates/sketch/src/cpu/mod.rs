@@ -1,0 +1,35 @@
+//! The rules for CPUs.
+//!
+//! Every stage that keeps its loops gets the same nest: blocks, which threads share out; tiles
+//! within a block; the reduction; and one register tile, unrolled and vectorised. A producer is
+//! computed for each tile of its readers, for each block, or before them all.
+
+mod blocks;
+mod nest;
+mod packing;
+mod placement;
+mod rewrite;
+mod tile;
+
+use tune_target::Cpu;
+
+use crate::builder::Builder;
+use crate::structure::inline_the_optional;
+
+type Rule = fn(&mut Builder<'_>, &Cpu);
+
+pub(crate) const RULES: &[Rule] = &[
+    |builder, _| inline_the_optional(builder),
+    rewrite::factor_reductions,
+    rewrite::cache_writes,
+    nest::tile_and_place,
+];
+
+/// The product of lengths, as a float since it may be huge.
+fn volume(spans: &[i64]) -> f64 {
+    spans.iter().map(|span| *span as f64).product()
+}
+
+fn ceil_div(a: i64, b: i64) -> i64 {
+    (a + b - 1) / b
+}

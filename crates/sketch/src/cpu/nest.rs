@@ -1,0 +1,280 @@
+//! The main rule: from the outputs back, places each stage, tiles it and orders its loops.
+
+use smallvec::SmallVec;
+use tune_schedule::{Annotation, IterKey, Place, Spans, StageKey, Step, native_lanes};
+use tune_target::Cpu;
+
+use super::blocks::{self, Axes, Roles};
+use super::placement::{self, Demand, Demands, Level, Need};
+use super::tile::{self, Tile};
+use super::{ceil_div, packing, volume};
+use crate::builder::{Builder, Loops};
+use crate::structure::{fusable_producer, iterations};
+
+/// Handing work to another thread costs about as much as this many operations on elements.
+const OPERATIONS_PER_HANDOVER: f64 = 40_000.0;
+
+/// A smaller constant stays in cache, or arrives before prefetching could start.
+const MIN_PREFETCHED_BYTES: f64 = 32_768.0;
+
+/// How one stage's reduction is tiled.
+#[derive(Clone)]
+struct Plan {
+    tile: Tile,
+    reduction_block: Option<(usize, i64)>,
+    /// Whether several tiles in a row use the same part of the vector operand.
+    repeats_operand: bool,
+}
+
+pub(super) fn tile_and_place(builder: &mut Builder<'_>, cpu: &Cpu) {
+    let mut scheduler =
+        Scheduler { builder, cpu, demands: Demands::default(), fused: SmallVec::new() };
+    let mut position = scheduler.builder.state.order().len();
+    while let Some(previous) = position.checked_sub(1) {
+        let key = scheduler.builder.state.order()[previous];
+        let demand = scheduler.demands.take(key);
+        let stage = scheduler.builder.stage(key);
+        let demand = if stage.is_computed() { scheduler.schedule(key, demand) } else { demand };
+        scheduler.demands.pass_on(&scheduler.builder.state, key, &demand);
+        // Packing inserts stages before this one.
+        position = scheduler.builder.state.position(key).0;
+    }
+}
+
+struct Scheduler<'a, 'b> {
+    builder: &'a mut Builder<'b>,
+    cpu: &'a Cpu,
+    demands: Demands,
+    /// Reductions whose consumer has already chosen their tiles.
+    fused: SmallVec<[(StageKey, Plan); 2]>,
+}
+
+impl Scheduler<'_, '_> {
+    /// Returns what the stage's own loops ask of it, for its producers.
+    fn schedule(&mut self, key: StageKey, demand: Demand) -> Demand {
+        let inherited =
+            self.fused.iter().find(|(producer, _)| *producer == key).map(|(_, plan)| plan.clone());
+        let level = match &inherited {
+            Some(plan) if plan.reduction_block.is_none() && demand.tile.is_some() => Level::Tile,
+            Some(_) if demand.block.is_some() => Level::Block,
+            _ => placement::choose(self.builder, self.cpu, key, &demand),
+        };
+        let need = match level {
+            Level::Root => None,
+            Level::Block => demand.block.as_ref(),
+            Level::Tile => demand.tile.as_ref(),
+        };
+        let region: Spans =
+            need.map_or(self.builder.stage(key).shape().into(), |need| need.spans.clone());
+
+        let producer = fusable_producer(&self.builder.state, key);
+        let leader = producer.unwrap_or(key);
+        let mut plan = inherited.unwrap_or_else(|| {
+            let tile = tile::choose(self.builder, self.cpu, leader, &region, level == Level::Tile);
+            let may_block = level != Level::Tile;
+            let reduction_block = may_block
+                .then(|| blocks::choose_reduction_block(self.builder, self.cpu, leader, &tile))
+                .flatten();
+            Plan { tile, reduction_block, repeats_operand: false }
+        });
+        let roles = Roles::of(&plan.tile, &region);
+        let block = match level {
+            Level::Root => {
+                blocks::choose(self.builder, self.cpu, leader, &region, &plan.tile, &roles)
+            }
+            _ => region.clone(),
+        };
+        let passes = |whole: &[i64], part: &[i64]| -> Spans {
+            whole.iter().zip(part).map(|(a, b)| ceil_div(*a, *b)).collect()
+        };
+        let (blocks, tiles) = (passes(&region, &block), passes(&block, &plan.tile.extents));
+        let (block_order, _) = roles.choose_order(self.builder, "block_order", leader, &blocks);
+        // A consumer of blocked partial sums is one more sweep, best done in storage order.
+        let (tile_order, rows_are_inside) = match producer.and(plan.reduction_block) {
+            Some(_) => ((0..region.len()).collect(), false),
+            None => roles.choose_order(self.builder, "tile_order", leader, &tiles),
+        };
+        plan.repeats_operand |= rows_are_inside;
+        if let Some(producer) = producer {
+            let mut tile = plan.tile.spatial(region.len());
+            if plan.reduction_block.is_some() {
+                (0..region.len())
+                    .filter(|axis| Some(*axis) != tile.vector)
+                    .for_each(|axis| tile.extents[axis] = 1);
+            }
+            self.fused.push((producer, plan));
+            plan = Plan { tile, reduction_block: None, repeats_operand: false };
+        }
+
+        let lanes = native_lanes(self.cpu, self.builder.stage(key).definition.dtype);
+        let packed = packing::pack_operands(self.builder, key, &plan.tile, lanes);
+        let mut loops = self.split(key, &plan, &region, &block, [&block_order, &tile_order]);
+        self.annotate(key, &loops);
+        if let Some(packed) =
+            packed.filter(|_| plan.repeats_operand && plan.reduction_block.is_none())
+        {
+            self.prefetch(key, packed, &loops);
+        }
+
+        let runs = need.map_or(volume(&blocks), |need| need.passes);
+        let block_need = match need {
+            Some(need) => {
+                self.builder.compute_at(key, need.host, need.iter);
+                demand.block.clone()
+            }
+            None => {
+                let items = self.builder.fuse(key, &loops.blocks);
+                if volume(&blocks) > 1.0 && self.is_worth_sharing(key) {
+                    self.builder.annotate(key, items, Annotation::Parallel);
+                }
+                loops.blocks = Loops::from_slice(&[items]);
+                Some(Need { host: key, iter: items, passes: runs, spans: block.clone() })
+            }
+        };
+        let tile_need =
+            match loops.tiles.last().or(loops.blocks.last().filter(|_| level == Level::Root)) {
+                _ if plan.reduction_block.is_some() => None,
+                Some(&iter) => {
+                    let spans: Spans = plan
+                        .tile
+                        .extents
+                        .iter()
+                        .zip(&region)
+                        .map(|(tile, size)| *tile.min(size))
+                        .collect();
+                    Some(Need {
+                        host: key,
+                        iter,
+                        passes: runs * volume(&passes(&block, &spans)),
+                        spans,
+                    })
+                }
+                None => need.cloned(),
+            };
+        Demand { block: block_need, tile: tile_need }
+    }
+
+    /// Cuts each axis into its block, tile and register parts, and orders them.
+    fn split(
+        &mut self,
+        key: StageKey,
+        plan: &Plan,
+        region: &[i64],
+        block: &[i64],
+        orders: [&Axes; 2],
+    ) -> Nest {
+        let (rank, axes) = (region.len(), plan.tile.extents.len());
+        let mut parts = SmallVec::<[[Option<IterKey>; 3]; 8]>::new();
+        for axis in 0..axes {
+            let size =
+                region.get(axis).copied().unwrap_or(self.builder.stage(key).iters[axis].extent);
+            let blocked = plan
+                .reduction_block
+                .filter(|(blocked, _)| *blocked == axis)
+                .map(|(_, length)| length);
+            let block = block.get(axis).copied().or(blocked).unwrap_or(size);
+            let (tile, is_dot) = (plan.tile.extents[axis], plan.tile.dot == Some(axis));
+            // Loops of one pass are left out, which keeps schedules short.
+            let lengths = [ceil_div(size, block), ceil_div(block.min(size), tile), tile];
+            let mut levels: SmallVec<[usize; 3]> =
+                (0..3).filter(|level| lengths[*level] > 1).collect();
+            if levels.is_empty() || (is_dot && size < 4) {
+                levels.insert(0, if axis < rank { 0 } else { 1 });
+            }
+            let inner: SmallVec<[i64; 2]> =
+                levels[1..].iter().map(|level| lengths[*level]).collect();
+            let iters = match inner.is_empty() {
+                true => Loops::from_slice(&[IterKey(axis)]),
+                false => self.builder.split(key, IterKey(axis), &inner),
+            };
+            parts.push(
+                [0, 1, 2]
+                    .map(|level| levels.iter().position(|own| *own == level).map(|at| iters[at])),
+            );
+        }
+        let at = |level: usize, axes: &mut dyn Iterator<Item = usize>| -> Loops {
+            axes.filter_map(|axis| parts[axis][level]).collect()
+        };
+        let innermost = [plan.tile.vector, plan.tile.dot];
+        let nest = Nest {
+            blocks: at(0, &mut orders[0].iter().copied()),
+            tiles: at(1, &mut orders[1].iter().copied()),
+            reduction: at(1, &mut (rank..axes)),
+            unrolled: at(
+                2,
+                &mut (rank..axes).chain(0..rank).filter(|axis| !innermost.contains(&Some(*axis))),
+            ),
+            vector: plan.tile.vector.and_then(|axis| parts[axis][2]),
+            dot: plan.tile.dot.and_then(|axis| parts[axis][2]),
+        };
+        let groups =
+            [&nest.blocks, &at(0, &mut (rank..axes)), &nest.tiles, &nest.reduction, &nest.unrolled];
+        let order: SmallVec<[IterKey; 24]> =
+            groups.into_iter().flatten().copied().chain(nest.vector).chain(nest.dot).collect();
+        self.builder.reorder(key, &order);
+        nest
+    }
+
+    fn annotate(&mut self, key: StageKey, nest: &Nest) {
+        for &iter in &nest.unrolled {
+            self.builder.annotate(key, iter, Annotation::Unroll);
+        }
+        if let Some(iter) = nest.vector {
+            self.builder.annotate(key, iter, Annotation::Vectorize);
+        }
+        if let Some(iter) =
+            nest.dot.filter(|iter| self.builder.stage(key).iters[iter.0].extent == 4)
+        {
+            let (stage, iter) =
+                (self.builder.state.position(key), self.builder.stage(key).position(iter));
+            self.builder.apply(Step::DotProduct { stage, iter });
+        }
+    }
+
+    /// Fetches the next panel of a packed constant while tiles work through the current one.
+    fn prefetch(&mut self, key: StageKey, packed: StageKey, nest: &Nest) {
+        let bytes = volume(self.builder.stage(packed).shape())
+            * self.builder.stage(packed).definition.dtype.bytes() as f64;
+        let is_long = |iter: &&IterKey| self.builder.stage(key).iters[iter.0].extent > 1;
+        let Some(&innermost) = nest.reduction.iter().rfind(is_long) else { return };
+        if bytes >= MIN_PREFETCHED_BYTES && self.builder.decide("prefetch", key, 0.6) {
+            let (stage, source) =
+                (self.builder.state.position(key), self.builder.state.position(packed));
+            let iter = self.builder.stage(key).position(innermost);
+            self.builder.apply(Step::Prefetch { stage, iter, source, distance: 1 });
+        }
+    }
+
+    /// Producers may yet join this stage's kernel, so their work counts too.
+    fn is_worth_sharing(&mut self, key: StageKey) -> bool {
+        let state = &self.builder.state;
+        let earlier = state.order()[..=state.position(key).0].iter().map(|key| state.stage(*key));
+        let running = earlier.filter(|stage| {
+            stage.place != Place::Inline && stage.is_constant == state.stage(key).is_constant
+        });
+        let work = |formula| {
+            iterations(formula) * f64::from(2 + formula.work.arithmetic + 8 * formula.work.costly)
+        };
+        let handovers = running.filter_map(|stage| stage.formula()).map(work).sum::<f64>()
+            / OPERATIONS_PER_HANDOVER;
+        match handovers {
+            _ if self.cpu.threads == 1 => false,
+            ..0.25 => false,
+            16.0.. => true,
+            _ => {
+                state.stage(key).is_constant
+                    || self.builder.decide("parallel", key, (handovers / (handovers + 2.0)) as f32)
+            }
+        }
+    }
+}
+
+/// A stage's loops by their part in the nest.
+struct Nest {
+    blocks: Loops,
+    tiles: Loops,
+    reduction: Loops,
+    unrolled: Loops,
+    vector: Option<IterKey>,
+    dot: Option<IterKey>,
+}

@@ -1,0 +1,121 @@
+//! Lays an operand out in the order in which register tiles read it.
+
+use smallvec::SmallVec;
+use tune_schedule::{LayoutPart, Read, StageKey};
+
+use super::ceil_div;
+use super::tile::Tile;
+use crate::SpaceKind;
+use crate::builder::Builder;
+use crate::structure::{iterations, strides_along};
+
+/// A copy made on every run must be read about this often to pay for itself.
+const MIN_REPEATS: f32 = 4.0;
+
+/// The dimension that the axis alone indexes, one for one.
+fn own_dimension(read: &Read, axis: usize) -> Option<usize> {
+    let mut terms = read.terms.iter().filter(|term| term.axis == axis);
+    let term = terms
+        .next()
+        .filter(|term| term.factor == 1 && term.divisor == 1 && term.modulus.is_none())?;
+    let shares =
+        read.terms.iter().any(|other| other.dimension == term.dimension && other.axis != axis);
+    (terms.next().is_none() && !shares).then_some(term.dimension)
+}
+
+/// If packing can make a read contiguous along `axis`, how many uses share each copied element.
+pub(super) fn repeats_if_packable(
+    builder: &Builder<'_>,
+    key: StageKey,
+    read: &Read,
+    axis: usize,
+) -> Option<f32> {
+    let stage = builder.stage(key);
+    let (formula, source) = (stage.formula()?, builder.stage(stage.inputs[read.input]));
+    let is_only_read = formula.reads.iter().filter(|other| other.input == read.input).count() == 1;
+    let is_reduced = read.terms.iter().any(|term| term.axis >= stage.shape().len());
+    let can_pack =
+        builder.kind == SpaceKind::Full && is_only_read && is_reduced && !stage.is_constant;
+    own_dimension(read, axis)
+        .filter(|_| can_pack && !source.inputs.is_empty() == source.formula().is_some())?;
+    let repeats = match source.is_constant {
+        true => f32::INFINITY,
+        false => (iterations(formula) / super::volume(source.shape())) as f32,
+    };
+    (repeats >= MIN_REPEATS).then_some(repeats)
+}
+
+/// Packs the operands that gain from it, and returns the largest constant's copy.
+pub(super) fn pack_operands(
+    builder: &mut Builder<'_>,
+    key: StageKey,
+    tile: &Tile,
+    lanes: i64,
+) -> Option<StageKey> {
+    let definition = builder.stage(key).definition.clone();
+    let (formula, vector) = (definition.formula.as_ref()?, tile.vector?);
+    formula.reduction?;
+    let mut is_strided = SmallVec::<[bool; 4]>::from_elem(false, formula.reads.len());
+    strides_along(&builder.state, key, vector, &mut |read, stride| {
+        is_strided[read] |= !matches!(stride, Some(0 | 1))
+    });
+
+    let mut largest: Option<(f64, StageKey)> = None;
+    for (read, is_strided) in formula.reads.iter().zip(is_strided) {
+        let Some(repeats) = repeats_if_packable(builder, key, read, vector) else { continue };
+        let source = builder.stage(key).inputs[read.input];
+        let layout =
+            layout(read, builder.stage(source).shape(), tile, definition.shape.len(), lanes);
+        let is_unchanged = layout.is_sorted_by_key(|part| (part.dim, -part.stride))
+            && super::volume(builder.stage(source).shape())
+                == layout.iter().map(|part| part.extent as f64).product();
+        let is_constant = builder.stage(source).is_constant;
+        let may_pay = repeats >= 16.0 * MIN_REPEATS && !is_unchanged;
+        if is_strided
+            || (is_constant && !is_unchanged)
+            || (!is_constant && may_pay && builder.decide("pack", source, 0.25))
+        {
+            let packed = builder.pack(source, key, layout);
+            let size = super::volume(builder.stage(packed).shape());
+            if is_constant && largest.is_none_or(|(most, _)| size > most) {
+                largest = Some((size, packed));
+            }
+        }
+    }
+    largest.map(|(_, packed)| packed)
+}
+
+/// Spatial dimensions first, then the reduction's, then what one step of a tile reads.
+fn layout(read: &Read, shape: &[i64], tile: &Tile, rank: usize, lanes: i64) -> Vec<LayoutPart> {
+    let spatial_vector = tile.vector.filter(|axis| *axis < rank);
+    let inner_parts =
+        [(spatial_vector, lanes), (tile.dot, 4)].into_iter().filter_map(|(axis, unit)| {
+            let dim = own_dimension(read, axis?)?;
+            let (length, unit) =
+                (tile.extents[axis?], unit.min((shape[dim] as u64).next_power_of_two() as i64));
+            // Whole vectors need no mask, but only the last block may be padded.
+            let extent = if length >= shape[dim] { ceil_div(length, unit) * unit } else { length };
+            Some(LayoutPart { dim, stride: 1, extent })
+        });
+    let inner_parts: SmallVec<[LayoutPart; 2]> = inner_parts.collect();
+    let place = |dim: &usize| {
+        let axis =
+            read.terms.iter().filter(|term| term.dimension == *dim).map(|term| term.axis).max();
+        match axis {
+            Some(axis) if axis >= rank => (2 + u8::from(Some(axis) == tile.vector), axis),
+            Some(axis) => (u8::from(Some(axis) == tile.vector), axis),
+            None => (0, 0),
+        }
+    };
+    let mut dims: SmallVec<[usize; 8]> = (0..shape.len()).collect();
+    dims.sort_by_key(place);
+    let outer_part = |dim: usize| {
+        let stride = inner_parts.iter().find(|part| part.dim == dim).map_or(1, |part| part.extent);
+        LayoutPart { dim, stride, extent: ceil_div(shape[dim], stride) }
+    };
+    dims.into_iter()
+        .map(outer_part)
+        .filter(|part| part.extent > 1)
+        .chain(inner_parts.iter().copied())
+        .collect()
+}

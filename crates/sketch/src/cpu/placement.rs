@@ -1,0 +1,107 @@
+//! Where a producer is computed: for each tile of its readers, for each block, or at the root.
+
+use smallvec::SmallVec;
+use tune_schedule::{IterKey, Spans, StageKey, State};
+use tune_target::Cpu;
+
+use super::volume;
+use crate::builder::Builder;
+use crate::structure::iterations;
+
+/// Computing more than this multiple of a stage never pays.
+const MAX_REPEATS: f64 = 4.0;
+
+/// What one pass of a loop needs of a stage.
+#[derive(Clone, Debug)]
+pub(super) struct Need {
+    pub host: StageKey,
+    pub iter: IterKey,
+    /// Over the whole run of the kernel.
+    pub passes: f64,
+    pub spans: Spans,
+}
+
+/// The loops that a stage could be computed in, as every reader seen so far is inside them.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Demand {
+    pub block: Option<Need>,
+    pub tile: Option<Need>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Level {
+    Root,
+    Block,
+    Tile,
+}
+
+/// By [`StageKey`]. Absent until a reader has been scheduled.
+#[derive(Default)]
+pub(super) struct Demands(SmallVec<[Option<Demand>; 8]>);
+
+impl Demands {
+    pub fn take(&mut self, key: StageKey) -> Demand {
+        self.0.get_mut(key.0).and_then(Option::take).unwrap_or_default()
+    }
+
+    /// Passes what is needed of a stage on to the stages that it reads.
+    pub fn pass_on(&mut self, state: &State, key: StageKey, demand: &Demand) {
+        let stage = state.stage(key);
+        let Some(formula) = stage.formula() else { return };
+        self.0.resize(state.order().len(), None);
+        for read in &formula.reads {
+            let input = stage.inputs[read.input];
+            if state.stage(input).formula().is_none() {
+                continue;
+            }
+            let through = |need: &Option<Need>| {
+                let need = need.as_ref()?;
+                let mut axes = need.spans.clone();
+                axes.extend(formula.axes[axes.len()..].iter().map(|axis| axis.extent));
+                Some(Need { spans: read.spans(&axes, state.stage(input).shape()), ..*need })
+            };
+            let (block, tile) = (through(&demand.block), through(&demand.tile));
+            self.0[input.0] = Some(match self.0[input.0].take() {
+                Some(known) => {
+                    Demand { block: merged(known.block, block), tile: merged(known.tile, tile) }
+                }
+                None => Demand { block, tile },
+            });
+        }
+    }
+}
+
+fn merged(a: Option<Need>, b: Option<Need>) -> Option<Need> {
+    let (mut a, b) = a.zip(b).filter(|(a, b)| (a.host, a.iter) == (b.host, b.iter))?;
+    a.spans.iter_mut().zip(b.spans).for_each(|(span, other)| *span = other.max(*span));
+    Some(a)
+}
+
+pub(super) fn choose(
+    builder: &mut Builder<'_>,
+    cpu: &Cpu,
+    key: StageKey,
+    demand: &Demand,
+) -> Level {
+    let stage = builder.stage(key);
+    if stage.is_output() || stage.is_constant {
+        return Level::Root;
+    }
+    let formula = stage.formula().expect("the stage is computed");
+    let (elements, bytes) = (volume(stage.shape()), stage.definition.dtype.bytes() as f64);
+    let is_light = iterations(formula) <= 64.0 * elements;
+    let prior = |need: &Option<Need>, cache_bytes: usize| {
+        let need = need.as_ref()?;
+        let (repeats, size) =
+            (volume(&need.spans) * need.passes / elements, volume(&need.spans) * bytes);
+        let fits = (cache_bytes as f64 / size).min(1.0);
+        let prior = fits / repeats.max(1.0).powi(if is_light { 2 } else { 6 });
+        (repeats <= MAX_REPEATS && size <= 8.0 * cpu.l2_bytes as f64).then_some(prior as f32)
+    };
+    let is_transform = !builder.structure.granules(key).is_empty();
+    let tile = prior(&demand.tile, cpu.l1_bytes / 8)
+        .map(|prior| prior * if is_transform { 8.0 } else { 0.3 });
+    let options = [Some(0.25), prior(&demand.block, cpu.l2_bytes / 2), tile];
+    let options = (0..).zip(options).filter_map(|(level, prior)| Some((level, prior?)));
+    [Level::Root, Level::Block, Level::Tile][builder.choose("location", key, options) as usize]
+}

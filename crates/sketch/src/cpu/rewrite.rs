@@ -1,0 +1,90 @@
+//! Rules that add stages before any is tiled.
+
+use tune_ir::DType;
+use tune_schedule::{IterKey, StageKey, native_lanes};
+use tune_target::Cpu;
+
+use super::volume;
+use crate::SpaceKind;
+use crate::builder::Builder;
+use crate::structure::{fusable_producer, strides_along};
+
+/// A shorter reduction is over before a second thread has started.
+const MIN_SHARED_REDUCTION: i64 = 8192;
+
+fn reductions(builder: &Builder<'_>) -> impl Iterator<Item = StageKey> + use<> {
+    let reduces = |key: &StageKey| {
+        let stage = builder.stage(*key);
+        let has_axes =
+            stage.formula().is_some_and(|formula| formula.axes.len() > stage.shape().len());
+        has_axes && !stage.is_constant && builder.structure.granules(*key).is_empty()
+    };
+    builder
+        .state
+        .order()
+        .iter()
+        .copied()
+        .filter(reduces)
+        .collect::<smallvec::SmallVec<[_; 4]>>()
+        .into_iter()
+}
+
+/// Makes part of a reduction spatial: an outer part for threads where the output is too small to
+/// share, or, since TVM cannot vectorise a reduction loop, the innermost part for lanes.
+pub(super) fn factor_reductions(builder: &mut Builder<'_>, cpu: &Cpu) {
+    for key in reductions(builder) {
+        let stage = builder.stage(key);
+        let (rank, outputs) = (stage.shape().len(), volume(stage.shape()));
+        let lanes = native_lanes(cpu, stage.definition.dtype);
+        let extents = || stage.iters.iter().map(|iter| iter.extent).enumerate().skip(rank);
+        let (longest, length) =
+            extents().max_by_key(|(_, extent)| *extent).expect("a reduction has an axis");
+        let (last, last_length) = extents().next_back().expect("a reduction has an axis");
+        let terms = extents().fold(1i64, |terms, (_, extent)| terms.saturating_mul(extent));
+        let parts = 2 * cpu.threads as i64;
+        let can_divide =
+            length >= parts && (builder.kind == SpaceKind::Full || length % parts == 0);
+
+        if cpu.threads > 1
+            && outputs < (parts * lanes) as f64
+            && terms >= MIN_SHARED_REDUCTION
+            && can_divide
+        {
+            if builder.decide("share_reduction", key, 0.7) {
+                let outer =
+                    builder.split(key, IterKey(longest), &[super::ceil_div(length, parts)])[0];
+                builder.factor_reduction(key, outer, 0);
+            }
+        } else if builder.kind == SpaceKind::Ansor
+            && last_length % lanes == 0
+            && last_length > lanes
+        {
+            let mut is_contiguous = true;
+            strides_along(&builder.state, key, last, &mut |_, stride| {
+                is_contiguous &= matches!(stride, Some(0 | 1))
+            });
+            if is_contiguous && builder.decide("factor_lanes", key, 0.6) {
+                let inner = builder.split(key, IterKey(last), &[lanes])[1];
+                builder.factor_reduction(key, inner, rank);
+            }
+        }
+    }
+}
+
+/// Gives a reduction with no consumer to fuse into a copy as one. TVM keeps accumulators in
+/// registers only that way, and half precision needs it to keep partial sums in `f32`.
+pub(super) fn cache_writes(builder: &mut Builder<'_>, _: &Cpu) {
+    for key in reductions(builder) {
+        let stage = builder.stage(key);
+        let is_wanted = builder.kind == SpaceKind::Ansor
+            || (stage.definition.dtype == DType::F16 && stage.is_output());
+        let is_fused = || {
+            let mut consumers =
+                builder.state.order().iter().filter(|other| builder.stage(**other).is_computed());
+            consumers.any(|consumer| fusable_producer(&builder.state, *consumer) == Some(key))
+        };
+        if is_wanted && !stage.shape().is_empty() && !is_fused() {
+            builder.cache_write(key);
+        }
+    }
+}

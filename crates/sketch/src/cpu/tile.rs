@@ -1,0 +1,332 @@
+//! The register tile: which axis is the vector, and how much of each axis is unrolled around it.
+
+use smallvec::SmallVec;
+use tune_ir::{BinaryOp, DType, Expr, ReduceOp};
+use tune_schedule::{Formula, Spans, StageKey, native_lanes};
+use tune_target::Cpu;
+
+use super::{ceil_div, packing, volume};
+use crate::SpaceKind;
+use crate::builder::Builder;
+use crate::structure::strides_along;
+
+/// Cycles before an accumulator can take its next term.
+const LATENCY: f32 = 4.0;
+
+/// What one lane of a gather or scatter costs, in vector operations.
+const GATHER_COST: f32 = 1.5;
+
+/// Past this many statements, unrolling a reduction only slows compiling.
+const MAX_UNROLLED_STATEMENTS: i64 = 320;
+
+/// A region of this many vectors is unrolled whole if it is computed for each tile of its reader.
+const MAX_WHOLE_VECTORS: f64 = 64.0;
+
+#[derive(Clone, Debug)]
+pub(super) struct Tile {
+    /// For each axis, spatial or not, how much of it is unrolled or vectorised.
+    pub extents: Spans,
+    pub vector: Option<usize>,
+    /// The reduction axis whose innermost four terms are one instruction.
+    pub dot: Option<usize>,
+    /// The spatial axes along which the vector operand is used again.
+    pub reuse: SmallVec<[usize; 4]>,
+}
+
+impl Tile {
+    /// The tile of an elementwise stage that shares this one's spatial axes.
+    pub fn spatial(&self, rank: usize) -> Tile {
+        let vector = self.vector.filter(|axis| *axis < rank);
+        Tile { extents: self.extents[..rank].into(), vector, dot: None, reuse: self.reuse.clone() }
+    }
+}
+
+/// Chooses the tile for computing `region` of a stage.
+pub(super) fn choose(
+    builder: &mut Builder<'_>,
+    cpu: &Cpu,
+    key: StageKey,
+    region: &[i64],
+    is_per_tile: bool,
+) -> Tile {
+    let definition = builder.stage(key).definition.clone();
+    let formula = definition.formula.as_ref().expect("the stage is computed");
+    let rank = region.len();
+    let mut sizes: Spans = region.into();
+    sizes.extend(formula.axes[rank..].iter().map(|axis| axis.extent));
+    let granules =
+        Some(builder.structure.granules(key)).filter(|granules| granules.len() == sizes.len());
+    let mut extents = granules.map_or(Spans::from_elem(1, sizes.len()), Spans::from);
+    let lanes = native_lanes(cpu, definition.dtype);
+
+    let vector = choose_vector_axis(builder, key, formula, &sizes, &extents, lanes);
+    let shares_operand = |axis: &usize| {
+        let is_shared = |read: &tune_schedule::Read| {
+            vector.is_some_and(|vector| read.uses(vector))
+                && !read.uses(*axis)
+                && read.terms.iter().any(|term| term.axis >= rank)
+        };
+        sizes[*axis] > 1 && formula.reads.iter().any(is_shared)
+    };
+    let reuse = (0..rank).filter(shares_operand).collect();
+    let terms = volume(&sizes[rank..]);
+    if terms == 1.0 || granules.is_some() || builder.stage(key).is_constant {
+        let width = if volume(&extents) > 1.0 || terms > 1.0 { lanes } else { 4 * lanes };
+        if is_per_tile
+            && volume(region)
+                <= MAX_WHOLE_VECTORS * vector.map_or(1, |axis| sizes[axis].min(lanes)) as f64
+        {
+            extents[..rank].copy_from_slice(region);
+        } else if let Some(axis) = vector {
+            let fits = |width: &i64| builder.kind == SpaceKind::Full || sizes[axis] % width == 0;
+            extents[axis] = (1..=width.min(sizes[axis])).rev().find(fits).unwrap_or(1);
+        }
+        return Tile { extents, vector, dot: None, reuse };
+    }
+
+    let mut tile = Tile { extents, vector, dot: None, reuse };
+    let mut chooser = TileChooser { builder, cpu, key, formula, sizes: &sizes, rank, lanes };
+    let vectors = chooser.width(&mut tile);
+    let accumulators = chooser.rows(&mut tile, vectors);
+    chooser.unroll_reduction(&mut tile, accumulators);
+    tile
+}
+
+/// Weighs each axis by the lanes that it fills and by the gathers that it needs.
+fn choose_vector_axis(
+    builder: &mut Builder<'_>,
+    key: StageKey,
+    formula: &Formula,
+    sizes: &[i64],
+    unrolled: &[i64],
+    lanes: i64,
+) -> Option<usize> {
+    let shape = builder.stage(key).shape();
+    let terms = volume(&sizes[shape.len()..]) as f32;
+    let mut speeds = SmallVec::<[(usize, f32); 8]>::new();
+    for axis in (0..sizes.len()).filter(|axis| sizes[*axis] > 1 && unrolled[*axis] == 1) {
+        let is_reduction = axis >= shape.len();
+        if is_reduction && (builder.kind == SpaceKind::Ansor || volume(unrolled) > 1.0) {
+            continue;
+        }
+        let filled = sizes[axis] as f32 / ceil_div(sizes[axis], lanes) as f32;
+        let scatter = GATHER_COST * filled;
+        let mut cost =
+            1.0 + (formula.work.arithmetic + 8 * formula.work.costly).saturating_sub(1) as f32;
+        strides_along(&builder.state, key, axis, &mut |read, stride| {
+            cost += match stride {
+                Some(0 | 1) => 0.0,
+                _ => match packing::repeats_if_packable(builder, key, &formula.reads[read], axis) {
+                    Some(repeats) => scatter / repeats,
+                    None if matches!(stride, Some(-4..=4)) => 1.5,
+                    None => scatter,
+                },
+            };
+        });
+        cost += match is_reduction {
+            true => 12.0 * filled / terms,
+            false if shape[axis + 1..].iter().all(|size| *size == 1) => 0.0,
+            false => 0.1 + 2.0 * scatter / terms,
+        };
+        speeds.push((axis, filled / cost));
+    }
+    let best = speeds.iter().map(|(_, speed)| *speed).reduce(f32::max)?;
+    let margin = if builder.stage(key).is_constant { 1.0 } else { 0.5 };
+    speeds.retain(|(_, speed)| *speed >= margin * best);
+    if builder.stage(key).is_constant {
+        return speeds.last().map(|(axis, _)| *axis);
+    }
+    // Counted from the last spatial axis, so that the usual answer is 0 at any rank.
+    let last = shape.len() as i64 - 1;
+    let options = speeds.iter().map(|(axis, speed)| {
+        (*axis as i64 - last, (speed / best).powi(8) * if *axis as i64 == last { 1.0 } else { 0.1 })
+    });
+    Some((builder.choose("vector_axis", key, options) + last) as usize)
+}
+
+struct TileChooser<'a, 'b> {
+    builder: &'a mut Builder<'b>,
+    cpu: &'a Cpu,
+    key: StageKey,
+    formula: &'a Formula,
+    sizes: &'a [i64],
+    rank: usize,
+    lanes: i64,
+}
+
+impl TileChooser<'_, '_> {
+    /// Whether tiles of this length start where a packed layout's and TVM's would.
+    fn is_allowed(&self, axis: usize, length: i64) -> bool {
+        let is_whole = self.sizes[axis] == self.formula.axes[axis].extent;
+        self.sizes[axis] % length == 0 || (self.builder.kind == SpaceKind::Full && is_whole)
+    }
+
+    /// Whether rows of the tile use one vector operand with different scalars, as in a matmul.
+    fn is_outer_product(&self, tile: &Tile) -> bool {
+        let is_broadcast = |read: &tune_schedule::Read| {
+            let moves_with_vector = |term: &tune_schedule::DimensionTerm| {
+                Some(term.axis) == tile.vector && term.divisor == 1
+            };
+            !read.terms.iter().any(moves_with_vector)
+                && tile.reuse.iter().any(|axis| read.uses(*axis))
+        };
+        self.formula.reads.iter().any(is_broadcast)
+    }
+
+    /// Returns the number of vectors.
+    fn width(&mut self, tile: &mut Tile) -> i64 {
+        let Some(axis) = tile.vector else { return 1 };
+        let (size, lanes) = (self.sizes[axis], self.lanes);
+        let rows: f64 = (0..self.rank)
+            .filter(|other| *other != axis)
+            .map(|other| self.sizes[other] as f64)
+            .product();
+        let liking: [f32; 8] = match () {
+            _ if rows < 2.0 => [0.05, 0.2, 0.3, 1.0, 0.5, 0.7, 0.5, 1.0],
+            _ if axis >= self.rank => [1.0, 1.0, 0.2, 0.5, 0.0, 0.0, 0.0, 0.0],
+            _ if !self.is_outer_product(tile) => [1.0, 0.8, 0.6, 0.4, 0.0, 0.0, 0.0, 0.0],
+            _ if self.cpu.isa.vector_registers() < 32 => [0.1, 1.0, 1.0, 0.1, 0.0, 0.0, 0.0, 0.0],
+            _ => [0.15, 0.8, 1.0, 1.0, 0.4, 0.3, 0.0, 0.0],
+        };
+        // A group's channels must not straddle two tiles.
+        let terms = self.formula.reads.iter().flat_map(|read| &read.terms);
+        let group = terms
+            .filter(|term| term.axis == axis && term.divisor > 1)
+            .map(|term| term.divisor)
+            .min();
+        let straddles =
+            |width: i64| group.is_some_and(|group| group % width != 0 && width % group != 0);
+        let narrow = group.filter(|group| *group < lanes).map(|group| (group, 1.0));
+        let widths = (1..=ceil_div(size, lanes).min(8))
+            .map(|vectors| ((vectors * lanes).min(size), liking[vectors as usize - 1]));
+        let option = |(width, liking): (i64, f32)| {
+            let evenness = size as f32 / (ceil_div(size, width) * width) as f32;
+            (width, liking * evenness.powi(2) * if straddles(width) { 0.01 } else { 1.0 })
+        };
+        let mut options: SmallVec<[_; 8]> = widths
+            .chain(narrow)
+            .filter(|(width, liking)| *liking > 0.0 && self.is_allowed(axis, *width))
+            .map(option)
+            .collect();
+        if options.is_empty() {
+            options.push((
+                (1..=size.min(4 * lanes)).rev().find(|width| size % width == 0).unwrap_or(1),
+                1.0,
+            ));
+        }
+        tile.extents[axis] = self.builder.choose("vector_width", self.key, options);
+        ceil_div(tile.extents[axis], lanes)
+    }
+
+    /// Unrolls up to two more spatial axes. Returns the number of accumulators.
+    fn rows(&mut self, tile: &mut Tile, vectors: i64) -> i64 {
+        let is_outer_product = self.is_outer_product(tile);
+        let is_row = |axis: &usize| match is_outer_product {
+            true => tile.reuse.contains(axis),
+            false => {
+                self.sizes[*axis] > 1
+                    && Some(*axis) != tile.vector
+                    && (tile.reuse.contains(axis)
+                        || tile.vector >= Some(self.rank)
+                        || tile.reuse.is_empty())
+            }
+        };
+        let axes: SmallVec<[usize; 2]> = (0..self.rank).rev().filter(is_row).take(2).collect();
+        let registers = self.cpu.isa.vector_registers() as i64;
+        let spare = if is_outer_product { vectors + 1 } else { registers / 4 }
+            + i64::from(self.has_byte_products());
+        let most_rows = ((registers - spare) / vectors).max(1);
+        // Cycles for one term of a tile: the multiplies, their latency, or the loads.
+        let multiplies_per_cycle = self.cpu.fma_per_cycle as f32;
+        let cycles = |rows: i64| {
+            let loads =
+                if is_outer_product { rows + 2 * vectors } else { rows * vectors + vectors };
+            ((rows * vectors) as f32 / multiplies_per_cycle).max(LATENCY).max(loads as f32 / 2.0)
+                + 0.5
+        };
+        let mut rows = 1;
+        for (kind, &axis) in ["rows", "outer_rows"].into_iter().zip(&axes) {
+            let size = self.sizes[axis];
+            let speed = |length: i64| {
+                let rest = if size % length == 0 { 0.0 } else { cycles(rows * (size % length)) };
+                size as f32 / ((size / length) as f32 * cycles(rows * length) + rest)
+            };
+            let lengths = (1..=size.min(most_rows / rows))
+                .filter(|length| self.builder.kind == SpaceKind::Full || size % length == 0);
+            let best = lengths.clone().map(speed).fold(0.0, f32::max);
+            // A remainder doubles the code, and a second axis complicates the edges.
+            let simplicity = |length: i64| match (size % length, rows > 1 && length > 1) {
+                (0, false) => 1.0,
+                (_, false) => 0.4,
+                (0, true) => 0.5,
+                (_, true) => 0.1,
+            };
+            let sharpness = if is_outer_product { 24 } else { 6 };
+            let options: SmallVec<[_; 32]> = lengths
+                .map(|length| (length, (speed(length) / best).powi(sharpness) * simplicity(length)))
+                .collect();
+            tile.extents[axis] = self.builder.choose(kind, self.key, options);
+            rows *= tile.extents[axis];
+        }
+        rows * vectors
+    }
+
+    fn has_byte_products(&self) -> bool {
+        let stage = self.builder.stage(self.key);
+        let is_byte = |factor: &Expr| match factor {
+            Expr::Cast(DType::I32, byte) => matches!(**byte, Expr::Load(input, _)
+                if matches!(self.builder.stage(stage.inputs[input.0]).definition.dtype, DType::I8 | DType::U8)),
+            _ => false,
+        };
+        let is_product = matches!(&self.formula.body, Expr::Binary(BinaryOp::Mul, a, b) if is_byte(a) && is_byte(b));
+        is_product && self.formula.reduction == Some(ReduceOp::Sum)
+    }
+
+    /// Unrolls the innermost reduction loops: whole short ones, or a few passes of a long one.
+    fn unroll_reduction(&mut self, tile: &mut Tile, accumulators: i64) {
+        let mut axes: SmallVec<[usize; 4]> =
+            (self.rank..self.sizes.len()).rev().filter(|axis| self.sizes[*axis] > 1).collect();
+        if tile.vector >= Some(self.rank) {
+            return;
+        }
+        let is_shared_by_lanes = tile
+            .vector
+            .is_some_and(|vector| self.formula.reads.iter().any(|read| !read.uses(vector)));
+        if self.builder.kind == SpaceKind::Full
+            && self.has_byte_products()
+            && is_shared_by_lanes
+            && self.sizes[axes[0]] >= 3
+        {
+            tile.dot = Some(axes[0]);
+            tile.extents[axes[0]] = 4;
+            if self.sizes[axes[0]] > 4 {
+                return;
+            }
+            axes.remove(0);
+        }
+        let Some(&innermost) = axes.first() else { return };
+        let mut options = SmallVec::<[(i64, f32); 8]>::new();
+        let is_long = self.sizes[innermost] > 8;
+        options.push((1, if is_long { 1.0 } else { 0.1 }));
+        let partial = [(2, 0.3), (4, 0.15)]
+            .into_iter()
+            .filter(|(passes, _)| is_long && self.sizes[innermost] % passes == 0);
+        options
+            .extend(partial.map(|(passes, prior)| {
+                (passes, prior * if accumulators < 12 { 3.0 } else { 1.0 })
+            }));
+        let whole = axes.iter().scan(1i64, |passes, axis| {
+            *passes = passes.saturating_mul(self.sizes[*axis]);
+            Some((*passes, if is_long { 0.1 } else { 1.0 }))
+        });
+        options.extend(whole);
+        options.retain(|(passes, _)| {
+            *passes == 1 || passes.saturating_mul(accumulators) <= MAX_UNROLLED_STATEMENTS
+        });
+        let mut passes = self.builder.choose("unroll", self.key, options);
+        for axis in axes {
+            tile.extents[axis] = passes.min(self.sizes[axis]);
+            passes /= tile.extents[axis];
+        }
+    }
+}

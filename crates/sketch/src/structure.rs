@@ -1,0 +1,283 @@
+//! What rules learn from a task's expressions: what to inline, what to unroll, what fuses.
+
+use smallvec::SmallVec;
+use tune_ir::Expr;
+use tune_schedule::{Formula, Place, Spans, StageKey, State, Step};
+
+use crate::builder::Builder;
+
+/// Inlining stops where one formula would grow past this many nodes.
+const MAX_INLINED_NODES: usize = 1500;
+
+/// Winograd's F(6, 3) has the largest matrices worth unrolling.
+const MAX_MATRIX_ELEMENTS: i64 = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Inlining {
+    Never,
+    Always,
+    /// Inlining repeats work. It is still the better choice with about this probability.
+    Optional(f32),
+}
+
+/// Facts about the task's own tensors, by [`StageKey`].
+#[derive(Clone, Debug)]
+pub(crate) struct Structure {
+    inlining: Vec<Inlining>,
+    granules: Vec<Spans>,
+}
+
+impl Structure {
+    pub fn of(state: &State) -> Structure {
+        let inlining = inlining(state);
+        let mut granules: Vec<Spans> = Vec::new();
+        for &key in state.order() {
+            granules.push(granules_of(state, key, &inlining, &granules));
+        }
+        Structure { inlining, granules }
+    }
+
+    pub fn tensors(&self) -> usize {
+        self.inlining.len()
+    }
+
+    pub fn inlining(&self, key: StageKey) -> Inlining {
+        self.inlining.get(key.0).copied().unwrap_or(Inlining::Never)
+    }
+
+    /// For each axis, how many consecutive values to unroll so that the constant matrices of this
+    /// stage and of those just before it fold away. Empty if there are none.
+    pub fn granules(&self, key: StageKey) -> &[i64] {
+        self.granules.get(key.0).map_or(&[], |granules| granules)
+    }
+
+    pub fn inline_the_certain(&self, state: &mut State) {
+        for key in (0..self.tensors())
+            .rev()
+            .map(StageKey)
+            .filter(|key| self.inlining(*key) == Inlining::Always)
+        {
+            state
+                .apply(Step::Inline { stage: state.position(key) })
+                .expect("an elementwise intermediate inlines");
+        }
+    }
+}
+
+/// The rule that asks about each stage that may or may not be worth inlining.
+pub(crate) fn inline_the_optional(builder: &mut Builder<'_>) {
+    for key in (0..builder.structure.tensors()).rev().map(StageKey) {
+        if let Inlining::Optional(probability) = builder.structure.inlining(key)
+            && builder.decide("inline", key, probability)
+        {
+            builder.inline(key);
+        }
+    }
+}
+
+pub(crate) fn iterations(formula: &Formula) -> f64 {
+    formula.axes.iter().map(|axis| axis.extent as f64).product()
+}
+
+fn inlining(state: &State) -> Vec<Inlining> {
+    let count = state.order().len();
+    let mut inlining = vec![Inlining::Never; count];
+    let mut sizes = vec![0; count];
+    for &key in state.order() {
+        let stage = state.stage(key);
+        let Some(formula) =
+            stage.formula().filter(|formula| formula.reduction.is_none() && !stage.is_output())
+        else {
+            continue;
+        };
+        let mut size = 0;
+        formula.body.visit(&mut |expr| {
+            size += 1 + if let Expr::Load(input, _) = expr {
+                sizes[stage.inputs[input.0].0]
+            } else {
+                0
+            };
+        });
+        if size <= MAX_INLINED_NODES {
+            (inlining[key.0], sizes[key.0]) = (Inlining::Always, size);
+        }
+    }
+
+    // How often each stage would be evaluated for each stage that has loops. Paths that meet in
+    // one formula count once, since equal subexpressions are computed once.
+    let mut uses: Vec<SmallVec<[(StageKey, f64); 2]>> = vec![SmallVec::new(); count];
+    for &key in state.order().iter().rev() {
+        let stage = state.stage(key);
+        let Some(formula) = stage.formula() else { continue };
+        if inlining[key.0] != Inlining::Never {
+            inlining[key.0] = worth_of_inlining(state, key, &uses[key.0]);
+        }
+        let own = match inlining[key.0] {
+            Inlining::Always => uses[key.0].clone(),
+            _ => smallvec::smallvec![(key, iterations(formula))],
+        };
+        for (position, input) in stage.inputs.iter().enumerate() {
+            let reads = formula.reads.iter().filter(|read| read.input == position).count() as f64;
+            for &(user, evaluations) in &own {
+                match uses[input.0].iter_mut().find(|(known, _)| *known == user) {
+                    Some((_, most)) => *most = most.max(evaluations * reads),
+                    None => uses[input.0].push((user, evaluations * reads)),
+                }
+            }
+        }
+    }
+    inlining
+}
+
+fn worth_of_inlining(state: &State, key: StageKey, uses: &[(StageKey, f64)]) -> Inlining {
+    let stage = state.stage(key);
+    let formula = stage.formula().expect("the stage is computed");
+    let repeats =
+        uses.iter().map(|(_, evaluations)| evaluations).sum::<f64>() / iterations(formula);
+    let is_for_constants = uses.iter().all(|(user, _)| state.stage(*user).is_constant);
+    let work = formula.work;
+    if stage.inputs.is_empty() {
+        // Ahead of time a table is as good as unrolling, and far quicker to compile.
+        let is_table = work.guards > 1
+            && (is_for_constants || iterations(formula) > MAX_MATRIX_ELEMENTS as f64);
+        return if is_table && repeats > 1.0 { Inlining::Never } else { Inlining::Always };
+    }
+    if stage.is_constant && !is_for_constants {
+        let is_view = work.arithmetic + work.costly + work.guards == 0;
+        return if is_view { Inlining::Always } else { Inlining::Never };
+    }
+    // Selects on the axes mostly fold away. Storing and loading a value costs about two operations.
+    let cost = f64::from(work.arithmetic + 8 * work.costly) + 0.01 * f64::from(work.guards);
+    let waste = cost * (repeats - 1.0);
+    match work.arithmetic + work.costly {
+        _ if waste <= 0.0 => Inlining::Always,
+        0 => Inlining::Optional(0.6),
+        _ if waste > 64.0 => Inlining::Never,
+        _ => Inlining::Optional((2.0 / (2.0 + waste)) as f32),
+    }
+}
+
+fn granules_of(state: &State, key: StageKey, inlining: &[Inlining], earlier: &[Spans]) -> Spans {
+    let stage = state.stage(key);
+    let Some(formula) = stage.formula().filter(|_| !stage.is_constant) else { return Spans::new() };
+    let is_matrix = |input: StageKey| {
+        let matrix = state.stage(input);
+        let is_selects = matrix.formula().is_some_and(|formula| formula.work.guards > 1);
+        is_selects && matrix.inputs.is_empty() && inlining[input.0] == Inlining::Always
+    };
+    let reads_matrix = stage.inputs.iter().any(|input| is_matrix(*input));
+    if formula.reduction.is_some() && !reads_matrix {
+        return Spans::new();
+    }
+    let mut granules = Spans::from_elem(1, formula.axes.len());
+    for read in &formula.reads {
+        let input = stage.inputs[read.input];
+        for term in read.terms.iter().filter(|term| term.divisor == 1) {
+            let wanted = match is_matrix(input) {
+                true => state.stage(input).shape()[term.dimension],
+                false => earlier[input.0].get(term.dimension).copied().unwrap_or(1),
+            };
+            granules[term.axis] =
+                granules[term.axis].max(wanted.min(formula.axes[term.axis].extent));
+        }
+    }
+    let statements =
+        granules.iter().fold(1i64, |product, granule| product.saturating_mul(*granule));
+    if (2..=MAX_MATRIX_ELEMENTS * MAX_MATRIX_ELEMENTS).contains(&statements) {
+        granules
+    } else {
+        Spans::new()
+    }
+}
+
+/// The largest reduction that only `consumer` reads, and element for element, so that the two can
+/// share their tiles.
+pub(crate) fn fusable_producer(state: &State, consumer: StageKey) -> Option<StageKey> {
+    let stage = state.stage(consumer);
+    let formula = stage.formula().filter(|formula| formula.reduction.is_none())?;
+    let aligned = formula.reads.iter().filter_map(|read| {
+        let input = stage.inputs[read.input];
+        let producer = state.stage(input);
+        let is_aligned =
+            read.is_identity() && producer.shape() == stage.shape() && !producer.is_output();
+        match producer
+            .formula()
+            .filter(|_| is_aligned && producer.is_constant == stage.is_constant)?
+            .reduction
+        {
+            None if producer.place == Place::Inline => fusable_producer(state, input),
+            None => None,
+            Some(_) => Some(input),
+        }
+    });
+    let work = |key: &StageKey| {
+        state.stage(*key).formula().map_or(0, |formula| iterations(formula) as u64)
+    };
+    aligned
+        .filter(|producer| {
+            stage.place == Place::Inline || is_read_only_by(state, *producer, consumer)
+        })
+        .max_by_key(work)
+}
+
+fn is_read_only_by(state: &State, key: StageKey, consumer: StageKey) -> bool {
+    state.readers(key).all(|reader| {
+        reader == consumer
+            || (state.stage(reader).place == Place::Inline
+                && is_read_only_by(state, reader, consumer))
+    })
+}
+
+/// How far apart the elements are that a stage reads from memory at neighbouring values of an
+/// axis: 0 for the same element, and `None` where it varies. Calls `visit` with each read's
+/// position in the formula, once for every load that inlining makes of it.
+pub(crate) fn strides_along(
+    state: &State,
+    key: StageKey,
+    axis: usize,
+    visit: &mut dyn FnMut(usize, Option<i64>),
+) {
+    fn follow(
+        state: &State,
+        key: StageKey,
+        steps: &[i64],
+        via: Option<usize>,
+        visit: &mut dyn FnMut(usize, Option<i64>),
+    ) {
+        let stage = state.stage(key);
+        for (position, read) in
+            stage.formula().iter().flat_map(|formula| &formula.reads).enumerate()
+        {
+            let (input, via) = (stage.inputs[read.input], via.unwrap_or(position));
+            let shape = state.stage(input).shape();
+            let mut moved = Spans::from_elem(0, shape.len());
+            let mut is_regular = true;
+            for term in read.terms.iter().filter(|term| steps[term.axis] != 0) {
+                // A quotient by a multiple of 8 holds still through a vector, as a group's number does.
+                is_regular &= term.divisor == 1 || term.divisor % 8 == 0;
+                if term.divisor == 1 {
+                    moved[term.dimension] +=
+                        term.factor.saturating_mul(steps[term.axis]).clamp(-1 << 20, 1 << 20);
+                }
+            }
+            if !is_regular {
+                visit(via, None);
+            } else if state.stage(input).place == Place::Inline {
+                follow(state, input, &moved, Some(via), visit);
+            } else {
+                visit(
+                    via,
+                    Some(
+                        moved
+                            .iter()
+                            .zip(shape)
+                            .fold(0, |stride, (step, size)| stride * size + step),
+                    ),
+                );
+            }
+        }
+    }
+    let axes = state.stage(key).formula().map_or(0, |formula| formula.axes.len());
+    let steps: Spans = (0..axes).map(|other| i64::from(other == axis)).collect();
+    follow(state, key, &steps, None, visit);
+}
