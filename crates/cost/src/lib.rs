@@ -1,7 +1,12 @@
 //! Features of a schedule, an analytic estimate of its time, and boosted trees.
 
+mod cpu;
+mod description;
+mod geometry;
 mod trees;
 
 #[cfg(feature = "xgboost")]
 pub use trees::XgBoost;
 pub use trees::{BOOSTER, Booster, Boosting, FitError, Forest, Forust, Row};
+
+pub use description::{Conditions, Description, FEATURE_VERSION, describe, feature_names};

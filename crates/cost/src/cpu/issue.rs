@@ -1,0 +1,217 @@
+//! The cycles that a stage's instructions take when every operand is in the nearest cache.
+
+use tune_schedule::{Annotation, IterKey, Place, StageKey, native_lanes};
+use tune_target::Cpu;
+
+use crate::geometry::{Geometry, volume};
+
+const LATENCY: f64 = 4.0;
+const CYCLES_PER_GATHERED_LANE: f64 = 1.5;
+const OPERATIONS_PER_COSTLY: f64 = 11.0;
+
+/// Entering a loop, and the branch that is mispredicted now and then on leaving it.
+const CYCLES_PER_LOOP: f64 = 6.0;
+
+/// Rows this far apart fall in one set of the first-level cache, which has this many ways.
+const SET_BYTES: i64 = 4096;
+const WAYS: f64 = 8.0;
+
+/// One stage's innermost code. A step is one pass of the innermost loop that is not unrolled.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Issue {
+    pub cycles: f64,
+    pub steps: f64,
+    pub cycles_per_step: f64,
+    /// How many of the stage's loops, from the outermost, are not unrolled or vectorised.
+    pub dynamic_loops: usize,
+    pub innermost_passes: f64,
+    pub statements: f64,
+    pub vectors: f64,
+    pub lane_use: f64,
+    pub reduces_lanes: bool,
+    pub accumulators: f64,
+    pub unrolled_terms: f64,
+    pub steps_per_accumulation: f64,
+    pub vector_loads: f64,
+    pub broadcasts: f64,
+    pub gathered_lanes: f64,
+    pub spills: f64,
+    /// The rows of one operand that compete for a set of the first-level cache, per way.
+    pub set_pressure: f64,
+    pub guards: f64,
+    pub operations: f64,
+}
+
+impl Issue {
+    pub fn of(geometry: &Geometry<'_>, key: StageKey, cpu: &Cpu) -> Issue {
+        let mut issue = Issue::default();
+        let vector = issue.count_loops(geometry, key, cpu);
+        issue.count_accesses(geometry, key, cpu, vector);
+        issue.count_cycles(geometry, key, cpu);
+        issue
+    }
+
+    /// Returns the vector loop.
+    fn count_loops(
+        &mut self,
+        geometry: &Geometry<'_>,
+        key: StageKey,
+        cpu: &Cpu,
+    ) -> Option<IterKey> {
+        let (stage, extent) = (geometry.state.stage(key), geometry.extent(key));
+        let length = |iter: &IterKey| extent.iters[iter.0] as f64;
+        let is_real = |iter: &&IterKey| length(iter) > 1.0 && Some(**iter) != stage.dot_product;
+        let vector = stage
+            .loops
+            .iter()
+            .rfind(is_real)
+            .filter(|iter| stage.iters[iter.0].annotation == Annotation::Vectorize);
+        let lanes = native_lanes(cpu, stage.definition.dtype) as f64;
+        self.vectors = vector.map_or(1.0, |iter| (length(iter) / lanes).ceil());
+        self.lane_use = vector.map_or(1.0, length) / (self.vectors * lanes);
+        self.reduces_lanes = vector.is_some_and(|iter| stage.iters[iter.0].is_reduction);
+        (self.accumulators, self.unrolled_terms, self.dynamic_loops) =
+            (self.vectors, 1.0, stage.loops.len());
+
+        let limit = stage.unroll_limit.unwrap_or(0) as f64;
+        for iter in stage.loops.iter().rev() {
+            if is_real(&iter) && Some(iter) != vector {
+                let size = self.accumulators * self.unrolled_terms / self.vectors * length(iter);
+                let is_unrolled =
+                    stage.iters[iter.0].annotation == Annotation::Unroll || size <= limit;
+                if !is_unrolled || geometry.state.attached_at(key, *iter).next().is_some() {
+                    break;
+                }
+                *(if stage.iters[iter.0].is_reduction {
+                    &mut self.unrolled_terms
+                } else {
+                    &mut self.accumulators
+                }) *= length(iter);
+            }
+            self.dynamic_loops -= 1;
+        }
+        let dynamic = &stage.loops[..self.dynamic_loops];
+        self.statements = self.accumulators * self.unrolled_terms;
+        self.steps = extent.runs * dynamic.iter().map(length).product::<f64>();
+        self.innermost_passes = dynamic.last().map_or(1.0, length);
+        let accumulating = dynamic
+            .iter()
+            .rev()
+            .filter(is_real)
+            .take_while(|iter| stage.iters[iter.0].is_reduction);
+        self.steps_per_accumulation = accumulating.map(length).product();
+        vector.copied()
+    }
+
+    fn count_accesses(
+        &mut self,
+        geometry: &Geometry<'_>,
+        key: StageKey,
+        cpu: &Cpu,
+        vector: Option<IterKey>,
+    ) {
+        let stage = geometry.state.stage(key);
+        let lanes = native_lanes(cpu, stage.definition.dtype) as f64;
+        let quad = if stage.dot_product.is_some() { 4.0 } else { 1.0 };
+        let step =
+            geometry.operands(key, geometry.axis_spans(key, &stage.loops[self.dynamic_loops..]));
+        let one_vector = geometry.axis_spans(key, vector.as_slice());
+        let is_stored_in_order = one_vector[..stage.shape().len()]
+            .iter()
+            .zip(stage.shape())
+            .skip_while(|(span, _)| **span == 1)
+            .skip(1)
+            .all(|(_, size)| *size == 1);
+        if !is_stored_in_order {
+            self.gathered_lanes += self.accumulators * lanes / self.steps_per_accumulation;
+        }
+        for (whole, along) in step.iter().zip(geometry.operands(key, one_vector)) {
+            let (shape, source) =
+                (geometry.stored_shape(whole.source), geometry.state.stage(whole.source));
+            let (elements, width) = (volume(&whole.spans) / quad, volume(&along.spans));
+            let stride_of = |dimension: usize| shape[dimension + 1..].iter().product::<i64>();
+            match along.spans.iter().rposition(|span| *span > 1) {
+                // A tile's own producer is in registers already.
+                _ if matches!(source.place, Place::At(..)) && volume(shape) <= 32.0 * lanes => {}
+                None => self.broadcasts += elements.min(self.statements),
+                Some(dimension) if stride_of(dimension) as f64 <= quad => {
+                    self.vector_loads += (elements / width).min(self.statements / self.vectors)
+                        * (width / lanes).ceil();
+                }
+                Some(_) => self.gathered_lanes += elements.min(self.statements * lanes),
+            }
+            for (dimension, &rows) in whole.spans.iter().enumerate().filter(|(_, rows)| **rows > 2)
+            {
+                let bytes = stride_of(dimension) * source.definition.dtype.bytes() as i64;
+                let sets = SET_BYTES >> bytes.trailing_zeros().min(SET_BYTES.ilog2());
+                self.set_pressure = self.set_pressure.max(rows as f64 / sets as f64 / WAYS);
+            }
+        }
+    }
+
+    fn count_cycles(&mut self, geometry: &Geometry<'_>, key: StageKey, cpu: &Cpu) {
+        let stage = geometry.state.stage(key);
+        let work = geometry.work(key);
+        let reduces = stage
+            .loops
+            .iter()
+            .any(|iter| stage.iters[iter.0].is_reduction && stage.iters[iter.0].extent > 1);
+        let mut operations =
+            f64::from(work.arithmetic) + OPERATIONS_PER_COSTLY * f64::from(work.costly);
+        let matrices = stage.inputs.iter().map(|input| geometry.state.stage(*input));
+        let matrices = matrices
+            .filter(|input| {
+                input.inputs.is_empty() && input.place == Place::Inline && !input.shape().is_empty()
+            })
+            .count();
+        operations = match () {
+            _ if stage.dot_product.is_some() => {
+                if cpu.dot_product {
+                    1.0
+                } else {
+                    4.0
+                }
+            }
+            // About a third of a transform matrix is zeros, if unrolling shows which.
+            _ if matrices > 0 && self.steps_per_accumulation == 1.0 => {
+                0.65f64.powi(matrices as i32)
+            }
+            _ if matrices > 0 => 8.0 * matrices as f64,
+            // A sum is fused with the product before it.
+            _ if reduces => operations.max(1.0),
+            _ => 0.7 * operations,
+        };
+        (self.operations, self.guards) = (operations, f64::from(work.guards));
+
+        let registers = cpu.isa.vector_registers() as f64;
+        let is_held = self.steps_per_accumulation > 1.0;
+        let operands = if self.broadcasts > 0.0 { self.vectors + 1.0 } else { 2.0 };
+        self.spills = if is_held {
+            (self.accumulators + operands - registers).max(0.0) * self.unrolled_terms
+        } else {
+            0.0
+        };
+        // A core that splits its widest vectors in two does so for loads and stores as well.
+        let cycles_per_load = (1.0 / cpu.fma_per_cycle).max(0.5);
+        let stores = if is_held { self.spills } else { self.accumulators };
+        let memory = (self.vector_loads + 2.0 * self.spills + 2.0 * stores) * cycles_per_load
+            + 0.5 * self.broadcasts * (1.0 + 4.0 * (self.set_pressure - 0.8).max(0.0))
+            + CYCLES_PER_GATHERED_LANE * self.gathered_lanes;
+        let arithmetic = self.statements * operations / cpu.fma_per_cycle;
+        let chain = if is_held { LATENCY * self.unrolled_terms } else { 1.0 };
+        let most = arithmetic.max(memory).max(chain);
+        self.cycles_per_step = most + 0.12 * (arithmetic + memory - arithmetic.max(memory)) + 0.3;
+
+        let horizontal =
+            if self.reduces_lanes { 6.0 * self.accumulators / self.vectors + 10.0 } else { 0.0 };
+        let per_accumulation =
+            horizontal + if is_held { self.accumulators * cycles_per_load } else { 0.0 };
+        let per_loop =
+            if self.dynamic_loops == 0 { 0.0 } else { CYCLES_PER_LOOP + 2.0 * self.guards };
+        let per_step = self.cycles_per_step
+            + per_accumulation / self.steps_per_accumulation
+            + per_loop / self.innermost_passes;
+        // Edge tiles skip most of what overhangs.
+        self.cycles = self.steps * per_step / geometry.extent(key).overhang.powf(0.7);
+    }
+}

@@ -1,0 +1,39 @@
+//! What a cost model knows about a schedule.
+
+use tune_schedule::State;
+use tune_target::Target;
+
+use crate::cpu;
+
+/// Changes whenever a feature or an estimate changes its meaning, since trees depend on both.
+pub const FEATURE_VERSION: u32 = 1;
+
+/// How a program will run, beyond its target.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Conditions {
+    /// Whether constants start outside the caches, as a network's weights do.
+    pub cold_constants: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Description {
+    /// Finite, and in the order of [`feature_names`].
+    pub features: Vec<f32>,
+    /// The analytic estimate.
+    pub estimate_seconds: f64,
+}
+
+/// Describes any state, without lowering it.
+pub fn describe(state: &State, target: &Target, conditions: Conditions) -> Description {
+    match target {
+        Target::Cpu(cpu) => cpu::describe(state, cpu, conditions),
+        Target::Gpu(_) => Description { features: Vec::new(), estimate_seconds: 1.0 },
+    }
+}
+
+pub fn feature_names(target: &Target) -> &'static [&'static str] {
+    match target {
+        Target::Cpu(_) => cpu::FEATURE_NAMES,
+        Target::Gpu(_) => &[],
+    }
+}

@@ -1,0 +1,211 @@
+//! How much of each stage is computed and read, and how often, in plain numbers.
+//!
+//! This is bound inference without symbols: it takes tiles to be aligned, and is a hundred times
+//! quicker.
+
+use smallvec::SmallVec;
+use tune_schedule::{IterKey, Place, Relation, Spans, Stage, StageKey, State, Work};
+
+pub(crate) type ByIter = SmallVec<[i64; 32]>;
+
+/// A computed stage's share of the program.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Extent {
+    /// The box that one run of its loops computes.
+    pub region: Spans,
+    /// Every iterator's extent.
+    pub iters: ByIter,
+    /// How often its loops run, over all threads.
+    pub runs: f64,
+    /// By how much its tiles, and those that it is inside, overhang what there is to compute.
+    pub overhang: f64,
+}
+
+/// What a stage reads of one stage that is in memory.
+#[derive(Clone, Debug)]
+pub(crate) struct Operand {
+    pub source: StageKey,
+    pub spans: Spans,
+}
+
+pub(crate) struct Geometry<'a> {
+    pub state: &'a State,
+    /// By [`StageKey`].
+    extents: Vec<Extent>,
+}
+
+pub(crate) fn volume(spans: &[i64]) -> f64 {
+    spans.iter().map(|span| *span as f64).product()
+}
+
+impl<'a> Geometry<'a> {
+    pub fn of(state: &'a State) -> Geometry<'a> {
+        let mut geometry =
+            Geometry { state, extents: vec![Extent::default(); state.order().len()] };
+        for &key in state.order().iter().rev().filter(|key| state.stage(**key).is_computed()) {
+            let stage = state.stage(key);
+            let (region, runs, outer_overhang) = match stage.place {
+                Place::At(host, iter) => {
+                    let (host_stage, outer) = (state.stage(host), geometry.extent(host));
+                    let (fixed, ranging) =
+                        host_stage.loops.split_at(host_stage.position(iter).0 + 1);
+                    let passes: f64 = fixed.iter().map(|iter| outer.iters[iter.0] as f64).product();
+                    let needed = geometry.needed(key, host, geometry.axis_spans(host, ranging));
+                    (needed, outer.runs * passes, outer.overhang)
+                }
+                _ => (stage.shape().into(), 1.0, 1.0),
+            };
+            let iters = stage.extents(&region);
+            let axes = stage.formula().map_or(0, |formula| formula.axes.len());
+            let visited: f64 = stage.loops.iter().map(|iter| iters[iter.0] as f64).product();
+            let overhang = outer_overhang * visited / volume(&iters[..axes]);
+            geometry.extents[key.0] = Extent { region, iters, runs, overhang };
+        }
+        geometry
+    }
+
+    pub fn extent(&self, key: StageKey) -> &Extent {
+        &self.extents[key.0]
+    }
+
+    /// How much of each axis is covered while these iterators range. They may be parts of a fused loop.
+    pub fn axis_spans(&self, key: StageKey, ranging: &[IterKey]) -> Spans {
+        let (stage, extents) = (self.state.stage(key), &self.extent(key).iters);
+        let mut spans = ByIter::from_elem(1, extents.len());
+        ranging.iter().for_each(|iter| spans[iter.0] = extents[iter.0]);
+        for relation in stage.relations.iter().rev() {
+            match *relation {
+                // Ranging over tiles but not within them touches only one element of each.
+                Relation::Split { parent, outer, inner, .. } => {
+                    spans[parent.0] =
+                        spans[outer.0].saturating_mul(spans[inner.0]).min(extents[parent.0]);
+                }
+                Relation::Fuse { outer, inner, fused } if spans[fused.0] > 1 => {
+                    spans[inner.0] = spans[fused.0].min(extents[inner.0]);
+                    spans[outer.0] = (spans[fused.0] - 1) / extents[inner.0] + 1;
+                }
+                Relation::Fuse { .. } => {}
+            }
+        }
+        spans[..stage.formula().map_or(0, |formula| formula.axes.len())].into()
+    }
+
+    /// The box of `key` that is needed, through any stages between, while the axes of `host` cover
+    /// `host_spans`.
+    pub fn needed(&self, key: StageKey, host: StageKey, host_spans: Spans) -> Spans {
+        let state = self.state;
+        let mut pending: SmallVec<[Operand; 4]> =
+            smallvec::smallvec![Operand { source: host, spans: host_spans }];
+        for &reader in
+            state.order()[state.position(key).0 + 1..=state.position(host).0].iter().rev()
+        {
+            let Some(position) = pending.iter().position(|operand| operand.source == reader) else {
+                continue;
+            };
+            let Operand { spans, .. } = pending.swap_remove(position);
+            add_reads(state, state.stage(reader), spans, &mut pending, |input| {
+                input == key || state.stage(input).formula().is_some()
+            });
+        }
+        let found = pending.into_iter().find(|operand| operand.source == key);
+        found.map_or_else(|| state.stage(key).shape().into(), |operand| operand.spans)
+    }
+
+    /// What a stage reads from memory, through inlined stages, while its axes cover `spans`.
+    pub fn operands(&self, key: StageKey, spans: Spans) -> SmallVec<[Operand; 4]> {
+        let state = self.state;
+        let mut operands = SmallVec::new();
+        add_reads(state, state.stage(key), spans, &mut operands, |_| true);
+        loop {
+            // The latest first, so that each is expanded once.
+            let inlined = operands
+                .iter()
+                .enumerate()
+                .filter(|(_, operand)| state.stage(operand.source).place == Place::Inline);
+            let Some((position, _)) =
+                inlined.max_by_key(|(_, operand)| state.position(operand.source))
+            else {
+                return operands;
+            };
+            let Operand { source, spans } = operands.remove(position);
+            add_reads(state, state.stage(source), spans, &mut operands, |_| true);
+        }
+    }
+
+    /// The operations of one evaluation of a stage's formula, with the stages inlined into it.
+    pub fn work(&self, key: StageKey) -> Work {
+        let mut stages: SmallVec<[StageKey; 16]> = smallvec::smallvec![key];
+        let (mut total, mut next) = (Work::default(), 0);
+        while let Some(&current) = stages.get(next) {
+            let stage = self.state.stage(current);
+            // A formula of the axes alone folds away where it is unrolled.
+            if let Some(formula) = stage.formula().filter(|_| !stage.inputs.is_empty()) {
+                total.arithmetic += formula.work.arithmetic;
+                total.costly += formula.work.costly;
+                total.guards += formula.work.guards;
+            }
+            for &input in
+                stage.inputs.iter().filter(|input| self.state.stage(**input).place == Place::Inline)
+            {
+                if !stages.contains(&input) {
+                    stages.push(input);
+                }
+            }
+            next += 1;
+        }
+        total
+    }
+
+    /// The stage at the root whose kernel computes this one.
+    pub fn root(&self, key: StageKey) -> StageKey {
+        match self.state.stage(key).place {
+            Place::At(host, _) => self.root(host),
+            _ => key,
+        }
+    }
+
+    /// The shape of the buffer that holds a stage.
+    pub fn stored_shape(&self, key: StageKey) -> &[i64] {
+        match self.state.stage(key).place {
+            Place::At(..) => &self.extent(key).region,
+            _ => self.state.stage(key).shape(),
+        }
+    }
+
+    /// A stage's loops of several passes, outermost first, with fused ones taken apart.
+    pub fn unfused_loops(&self, key: StageKey, loops: &[IterKey]) -> SmallVec<[IterKey; 16]> {
+        let mut parts: SmallVec<[IterKey; 16]> = loops.into();
+        for relation in self.state.stage(key).relations.iter().rev() {
+            if let Relation::Fuse { outer, inner, fused } = *relation
+                && let Some(position) = parts.iter().position(|part| *part == fused)
+            {
+                parts[position] = inner;
+                parts.insert(position, outer);
+            }
+        }
+        parts.retain(|part| self.extent(key).iters[part.0] > 1);
+        parts
+    }
+}
+
+/// Adds what `reader` reads while its leading axes cover `spans` and the others range.
+fn add_reads(
+    state: &State,
+    reader: &Stage,
+    mut spans: Spans,
+    operands: &mut SmallVec<[Operand; 4]>,
+    is_wanted: impl Fn(StageKey) -> bool,
+) {
+    let Some(formula) = reader.formula() else { return };
+    spans.extend(formula.axes[spans.len()..].iter().map(|axis| axis.extent));
+    for read in formula.reads.iter().filter(|read| is_wanted(reader.inputs[read.input])) {
+        let source = reader.inputs[read.input];
+        let spans = read.spans(&spans, state.stage(source).shape());
+        match operands.iter_mut().find(|operand| operand.source == source) {
+            Some(known) => {
+                known.spans.iter_mut().zip(spans).for_each(|(span, other)| *span = other.max(*span))
+            }
+            None => operands.push(Operand { source, spans }),
+        }
+    }
+}
