@@ -5,6 +5,7 @@ mod guards;
 mod limits;
 mod scopes;
 mod single_writer;
+mod tables;
 
 use tune_target::Gpu;
 
@@ -18,6 +19,7 @@ type Pass = fn(&Stmt, &mut Program, &Gpu) -> Stmt;
 const PASSES: &[Pass] = &[
     |body, program, _| unroll_limit::limit_unrolling(body, &mut program.ranges()),
     guards::compute_whole_tiles,
+    tables::fold_tables,
     double_buffer::fetch_ahead,
     guards::separate_last_tile,
     single_writer::elect_writers,

@@ -9,15 +9,13 @@
 #define __shared__ static __attribute__((section("emulated_shared")))
 
 struct uint3 { unsigned x, y, z; };
-struct __align__(8) int2 { int x, y; };
-struct __align__(16) int4 { int x, y, z, w; };
-struct __align__(8) float2 { float x, y; };
 struct __align__(16) float4 { float x, y, z, w; };
 
 extern "C" {
 __attribute__((const)) unsigned emulated_index(int which);
 void emulated_barrier(int line);
 unsigned long long emulated_shuffle(unsigned mask, unsigned long long bits, unsigned source_lane);
+// On a GPU, the printed text defines the conversions of halves by PTX instructions.
 __attribute__((const)) float half_to_float(unsigned short bits);
 __attribute__((const)) unsigned short double_to_half(double value);
 
@@ -37,12 +35,11 @@ BINARY(pow) BINARY(atan2) BINARY(fmod) BINARY(fmin) BINARY(fmax)
 
 #define BUILT_IN static inline __attribute__((always_inline))
 
-BUILT_IN float2 make_float2(float x, float y) { return {x, y}; }
-BUILT_IN float4 make_float4(float x, float y, float z, float w) { return {x, y, z, w}; }
-BUILT_IN int2 make_int2(int x, int y) { return {x, y}; }
-BUILT_IN int4 make_int4(int x, int y, int z, int w) { return {x, y, z, w}; }
-template <class T> BUILT_IN T min(T a, T b) { return a < b ? a : b; }
-template <class T> BUILT_IN T max(T a, T b) { return a > b ? a : b; }
+#define EXTREMES(T)                                  \
+  BUILT_IN T min(T a, T b) { return a < b ? a : b; } \
+  BUILT_IN T max(T a, T b) { return a > b ? a : b; }
+EXTREMES(int) EXTREMES(unsigned) EXTREMES(long long) EXTREMES(unsigned long long)
+
 BUILT_IN unsigned short float_to_half(float value) { return double_to_half(value); }
 
 BUILT_IN float __int_as_float(int bits) {
@@ -50,30 +47,12 @@ BUILT_IN float __int_as_float(int bits) {
   return both.value;
 }
 
-BUILT_IN int __float2int_rz(float x) {
-  return x != x ? 0 : x >= 2147483648.f ? 2147483647 : (int)max(x, -2147483648.f);
-}
-
-template <class T> BUILT_IN T __shfl_sync(unsigned mask, T value, int lane, int width = 32) {
+template <class T> BUILT_IN T __shfl_xor_sync(unsigned mask, T value, int lane_mask) {
   union { unsigned long long bits; T value; } both = {0};
   both.value = value;
-  both.bits = emulated_shuffle(mask, both.bits, (emulated_index(6) & -width) + (lane & (width - 1)));
+  both.bits = emulated_shuffle(mask, both.bits, emulated_index(6) ^ lane_mask);
   return both.value;
 }
-
-template <class T> BUILT_IN T __shfl_xor_sync(unsigned mask, T value, int lane_mask) {
-  return __shfl_sync(mask, value, emulated_index(6) ^ lane_mask);
-}
-
-// The PTX instruction dp4a, in which each operand is signed or not.
-template <class A, class B> BUILT_IN int dot4(int a, int b, int sum) {
-  for (int shift = 0; shift < 32; shift += 8) sum += (A)(a >> shift) * (B)(b >> shift);
-  return sum;
-}
-BUILT_IN int dp4a_s32_s32(int a, int b, int sum) { return dot4<signed char, signed char>(a, b, sum); }
-BUILT_IN int dp4a_s32_u32(int a, int b, int sum) { return dot4<signed char, unsigned char>(a, b, sum); }
-BUILT_IN int dp4a_u32_s32(int a, int b, int sum) { return dot4<unsigned char, signed char>(a, b, sum); }
-BUILT_IN int dp4a_u32_u32(int a, int b, int sum) { return dot4<unsigned char, unsigned char>(a, b, sum); }
 
 // Lets an entry point pass untyped pointers to a kernel.
 struct EmulatedPointer {

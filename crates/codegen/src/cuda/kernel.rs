@@ -1,0 +1,282 @@
+//! One kernel's signature and statements.
+
+use std::collections::BTreeSet;
+
+use tune_ir::{BinaryOp, ReduceOp};
+use tune_schedule::{
+    Access, Atom, BufferId, GpuLaunch, Index, IndexOp, Kernel, Loop, LoopKind, Memory, Program,
+    Ranges, Stmt, Value, Var,
+};
+
+use super::text::{self, Text, storage_type};
+
+const AXES: [&str; 3] = ["x", "y", "z"];
+const MAX_NAME_LENGTH: usize = 24;
+
+pub(super) struct Printer<'a> {
+    pub program: &'a Program,
+    pub ranges: Ranges,
+    launch: GpuLaunch,
+    /// The enclosing loops' variables, outermost first.
+    pub variables: Vec<(Var, String)>,
+    /// Quotients and remainders that have been given names.
+    pub abbreviations: Vec<(Text, String)>,
+    /// Inside a vector loop, the loads that were done ahead for all lanes.
+    pub lanes: Vec<(Access, Text)>,
+    names_made: usize,
+    indent: usize,
+    text: String,
+}
+
+pub(super) fn print_kernel(program: &Program, kernel: &Kernel, symbol: &str) -> String {
+    let mut printer = Printer {
+        program,
+        ranges: program.ranges(),
+        launch: program.gpu_launch(&kernel.body),
+        variables: Vec::new(),
+        abbreviations: Vec::new(),
+        lanes: Vec::new(),
+        names_made: program.buffers.len(),
+        indent: 0,
+        text: String::new(),
+    };
+    let GpuLaunch { grid, block, .. } = printer.launch;
+    printer.line(format!("// A grid of {grid:?} blocks of {block:?} threads."));
+    let signature = printer.signature(kernel, symbol);
+    printer.braced(&signature, |printer| {
+        for (stem, extents) in [("block", grid), ("thread", block)] {
+            for (axis, _) in AXES.iter().zip(extents).filter(|(_, extent)| *extent > 1) {
+                printer.line(format!("const int {stem}_{axis} = {stem}Idx.{axis};"));
+            }
+        }
+        printer.statement(&kernel.body);
+    });
+    printer.text
+}
+
+/// Users' text as lower-case words and a number, which no keyword, built-in or macro is.
+fn identifier(text: &str, number: usize) -> String {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let mut name = words.collect::<Vec<_>>().join("_").to_ascii_lowercase();
+    name.truncate(MAX_NAME_LENGTH);
+    let start = if name.starts_with(|c: char| c.is_ascii_alphabetic()) { "" } else { "t" };
+    format!("{start}{}_{number}", name.trim_end_matches('_'))
+}
+
+impl Printer<'_> {
+    pub fn line(&mut self, line: impl AsRef<str>) {
+        self.text.extend(["  ".repeat(self.indent).as_str(), line.as_ref(), "\n"]);
+    }
+
+    pub fn braced(&mut self, head: &str, inside: impl FnOnce(&mut Self)) {
+        let known = self.abbreviations.len();
+        self.line(format!("{head} {{"));
+        self.indent += 1;
+        inside(self);
+        self.indent -= 1;
+        self.line("}");
+        self.abbreviations.truncate(known);
+    }
+
+    pub fn when(&mut self, condition: Option<Text>, inside: impl FnOnce(&mut Self)) {
+        match condition {
+            Some(condition) => self.braced(&format!("if ({condition})"), inside),
+            None => inside(self),
+        }
+    }
+
+    pub fn buffer_name(&self, id: BufferId) -> String {
+        identifier(&self.program.buffer(id).name, id.0)
+    }
+
+    pub fn new_name(&mut self, text: &str) -> String {
+        self.names_made += 1;
+        identifier(text, self.names_made - 1)
+    }
+
+    fn signature(&self, kernel: &Kernel, symbol: &str) -> String {
+        let mut written = BTreeSet::new();
+        kernel
+            .body
+            .visit_accesses(&mut |access, writes| written.extend(writes.then_some(access.buffer)));
+        let parameter = |id: BufferId| {
+            let constness = if written.contains(&id) { "" } else { "const " };
+            let element = storage_type(self.program.buffer(id).dtype);
+            format!("\n    {constness}{element} *__restrict__ {}", self.buffer_name(id))
+        };
+        let parameters: Vec<String> =
+            self.program.parameters(kernel).into_iter().map(parameter).collect();
+        // The bound makes the compiler keep a block's registers within what the device has.
+        let threads = self.launch.threads();
+        format!(
+            "extern \"C\" __global__ void __launch_bounds__({threads}) {symbol}({})",
+            parameters.join(",")
+        )
+    }
+
+    pub fn statement(&mut self, statement: &Stmt) {
+        match statement {
+            Stmt::Block(statements) => statements.iter().for_each(|each| self.statement(each)),
+            Stmt::For(header, body) => self.for_loop(header, body),
+            Stmt::If { conditions, then, otherwise } => {
+                self.when(self.all_hold(conditions), |inside| inside.statement(then));
+                if !otherwise.is_nothing() {
+                    self.braced("else", |inside| inside.statement(otherwise));
+                }
+            }
+            Stmt::Allocate(id, body) => {
+                let buffer = self.program.buffer(*id);
+                let space = if buffer.memory == Memory::Shared { "__shared__ " } else { "" };
+                let alignment = if self.is_addressable(*id) { "__align__(16) " } else { "" };
+                let (element, name) = (storage_type(buffer.dtype), self.buffer_name(*id));
+                self.line(format!("{space}{alignment}{element} {name}[{}];", buffer.elements));
+                self.statement(body);
+            }
+            Stmt::Store(access, value) => self.store(access, value),
+            Stmt::Prefetch(_) => {}
+            Stmt::Barrier => self.line("__syncthreads();"),
+            Stmt::AllReduce(op, access) => self.all_reduce(*op, access),
+        }
+    }
+
+    fn store(&mut self, access: &Access, value: &Value) {
+        let element = self.element(access);
+        match value {
+            Value::Binary(BinaryOp::Add, sum, term)
+                if **sum == Value::Load(access.clone())
+                    && access.dtype.is_float()
+                    && access.dtype.bytes() > 2 =>
+            {
+                self.line(format!("{element} += {};", self.value(term)));
+            }
+            _ => self.line(format!(
+                "{element} = {};",
+                text::to_storage(access.dtype, self.value(value))
+            )),
+        }
+    }
+
+    fn for_loop(&mut self, header: &Loop, body: &Stmt) {
+        let extent = self.program.extent(header.var);
+        let (stem, axis, launched) = match header.kind {
+            LoopKind::Block(axis) => ("block", axis, self.launch.grid[axis]),
+            LoopKind::Thread(axis) => ("thread", axis, self.launch.block[axis]),
+            LoopKind::Vector if self.vector_loop(header, body) => return,
+            _ => return self.counted_loop(header, body, |inside| inside.statement(body)),
+        };
+        let name = if launched > 1 { format!("{stem}_{}", AXES[axis]) } else { "0".to_owned() };
+        let takes_part = (extent < launched).then(|| {
+            text::compare(tune_ir::CompareOp::Lt, &Text::tight(&name), &Text::tight(extent))
+        });
+        self.variables.push((header.var, name));
+        self.when(takes_part, |inside| {
+            inside.abbreviate(header.var, body);
+            inside.statement(body);
+        });
+        self.variables.pop();
+    }
+
+    pub fn counted_loop(&mut self, header: &Loop, body: &Stmt, inside: impl FnOnce(&mut Self)) {
+        match header.kind {
+            LoopKind::Unrolled | LoopKind::Vector => self.line("#pragma unroll"),
+            _ if body.synchronizes() => self.line("#pragma unroll 1"),
+            _ => {}
+        }
+        let name = self.new_name(&self.program.variables[header.var.0].name);
+        let (begin, end) = (self.index(&header.begin), self.index(&header.end));
+        let head = format!("for (int {name} = {begin}; {name} < {end}; {name}++)");
+        self.variables.push((header.var, name));
+        self.braced(&head, |printer| {
+            printer.abbreviate(header.var, body);
+            inside(printer);
+        });
+        self.variables.pop();
+    }
+
+    /// Names the quotients and remainders in `body` that can be computed now that `var` is known.
+    fn abbreviate(&mut self, var: Var, body: &Stmt) {
+        let mut atoms = Vec::new();
+        body.visit(&mut |statement| match statement {
+            Stmt::If { conditions, .. } => {
+                conditions.iter().for_each(|test| divisions(test, &mut atoms))
+            }
+            Stmt::Store(access, value) => {
+                divisions(&access.index, &mut atoms);
+                value.visit(&mut |part| {
+                    part.index().into_iter().for_each(|index| divisions(index, &mut atoms))
+                });
+            }
+            _ => {}
+        });
+        for (atom, stem) in atoms {
+            let is_unknown = &mut |used| self.variables.iter().all(|(known, _)| *known != used);
+            if atom.any_var(is_unknown) || !atom.any_var(&mut |used| used == var) {
+                continue;
+            }
+            let full = self.atom(atom);
+            if self.abbreviations.iter().all(|(_, name)| Text::tight(name) != full) {
+                let name = self.new_name(stem);
+                self.line(format!("const int {name} = {full};"));
+                self.abbreviations.push((full, name));
+            }
+        }
+    }
+
+    /// Neighbours combine by shuffles, and those groups through shared memory.
+    fn all_reduce(&mut self, op: ReduceOp, access: &Access) {
+        let (own, dtype) = (self.element(access), access.dtype);
+        let combine = |other: String| text::binary(op.combiner(), dtype, &own, &Text::tight(other));
+        let (width, slots) = (self.launch.shuffle_width(), self.launch.reduction_slots());
+        if width > 1 {
+            self.line("#pragma unroll");
+            self.braced(
+                &format!("for (int step = {}; step > 0; step /= 2)", width / 2),
+                |inside| {
+                    // There are no shuffles of types narrower than `int`.
+                    let offered = if dtype.bytes() < 4 {
+                        own.converted(tune_ir::DType::I32)
+                    } else {
+                        own.clone()
+                    };
+                    let other = format!("__shfl_xor_sync(0xffffffff, {offered}, step)");
+                    inside.line(format!("{own} = {};", combine(other)));
+                },
+            );
+        }
+        if slots == 0 {
+            return;
+        }
+        let [row_threads, rows, _] = self.launch.block;
+        let (groups, partials) = (row_threads / width, self.new_name("partials"));
+        let row = match self.launch.threads() == row_threads {
+            true => String::new(),
+            false => format!("(threadIdx.z * {rows} + threadIdx.y) * {groups} + "),
+        };
+        self.line(format!("__shared__ {} {partials}[{slots}];", storage_type(dtype)));
+        self.line(format!(
+            "if (thread_x % {width} == 0) {partials}[{row}thread_x / {width}] = {own};"
+        ));
+        self.line("__syncthreads();");
+        self.line(format!("{own} = {partials}[{row}0];"));
+        self.braced(&format!("for (int group = 1; group < {groups}; group++)"), |inside| {
+            inside.line(format!("{own} = {};", combine(format!("{partials}[{row}group]"))));
+        });
+        self.line("__syncthreads();");
+    }
+}
+
+/// Adds the index's quotients and remainders, inner ones first, with a word for each.
+fn divisions<'a>(index: &'a Index, found: &mut Vec<(&'a Atom, &'static str)>) {
+    for (atom, _) in index.terms() {
+        let Atom::Op(op) = atom else { continue };
+        let (dividend, stem) = match &**op {
+            IndexOp::Div(dividend, _) => (dividend, "div"),
+            IndexOp::Mod(dividend, _) => (dividend, "mod"),
+            _ => continue,
+        };
+        if !atom.reads_data() && found.iter().all(|(known, _)| *known != atom) {
+            divisions(dividend, found);
+            found.push((atom, stem));
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! C expressions, with only the parentheses that they need.
+
+use std::fmt;
+
+use tune_ir::{BinaryOp, CompareOp, DType, MathFn};
+
+/// How tightly an expression binds, loosest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Level {
+    Choice,
+    Or,
+    And,
+    Comparison,
+    Sum,
+    Product,
+    Unary,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Text {
+    text: String,
+    level: Level,
+}
+
+impl fmt::Display for Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl Text {
+    /// A name, a literal, a call, or anything else that binds as tightly as a unary operator.
+    pub fn tight(text: impl ToString) -> Text {
+        Text { text: text.to_string(), level: Level::Unary }
+    }
+
+    fn at(&self, level: Level) -> String {
+        if self.level >= level { self.text.clone() } else { format!("({})", self.text) }
+    }
+
+    /// A left-associative operator.
+    pub fn infix(&self, operator: &str, level: Level, right: &Text) -> Text {
+        let is_bare = |side: &Text, is_left: bool| {
+            side.level > level || (side.level == level && is_left && level != Level::Comparison)
+        };
+        let [left, right] = [(self, true), (right, false)].map(|(side, is_left)| {
+            if is_bare(side, is_left) { side.text.clone() } else { format!("({side})") }
+        });
+        Text { text: format!("{left} {operator} {right}"), level }
+    }
+
+    pub fn prefixed(&self, operator: &str) -> Text {
+        Text::tight(format!("{operator}{}", self.at(Level::Unary)))
+    }
+
+    pub fn and(&self, right: &Text) -> Text {
+        self.infix("&&", Level::And, right)
+    }
+
+    pub fn choose(&self, then: &Text, otherwise: &Text) -> Text {
+        let text = format!("{} ? {} : {otherwise}", self.at(Level::Or), then.at(Level::Or));
+        Text { text, level: Level::Choice }
+    }
+
+    pub fn converted(&self, dtype: DType) -> Text {
+        self.prefixed(&format!("({})", value_type(dtype)))
+    }
+}
+
+/// The type that holds an element in memory.
+pub(super) fn storage_type(dtype: DType) -> &'static str {
+    match dtype {
+        DType::Bool => "bool",
+        DType::I8 => "signed char",
+        DType::U8 => "unsigned char",
+        DType::I16 => "short",
+        DType::U16 | DType::F16 => "unsigned short",
+        DType::I32 => "int",
+        DType::U32 => "unsigned",
+        DType::I64 => "long long",
+        DType::U64 => "unsigned long long",
+        DType::F32 => "float",
+        DType::F64 => "double",
+    }
+}
+
+/// The type that computes with it. Halves need no header this way, and NVRTC comes with none.
+fn value_type(dtype: DType) -> &'static str {
+    storage_type(if dtype == DType::F16 { DType::F32 } else { dtype })
+}
+
+pub(super) fn from_storage(dtype: DType, element: Text) -> Text {
+    if dtype == DType::F16 { Text::tight(format!("half_to_float({element})")) } else { element }
+}
+
+pub(super) fn to_storage(dtype: DType, value: Text) -> Text {
+    if dtype == DType::F16 { Text::tight(format!("float_to_half({value})")) } else { value }
+}
+
+pub(super) fn integer(value: i64, dtype: DType) -> Text {
+    Text::tight(match dtype {
+        DType::Bool => (value != 0).to_string(),
+        // C has no negative literals, and the most negative number has no positive twin.
+        DType::I32 if value == i64::from(i32::MIN) => format!("({} - 1)", value + 1),
+        DType::I64 if value == i64::MIN => format!("({}LL - 1)", value + 1),
+        DType::U32 => format!("{value}u"),
+        DType::I64 => format!("{value}LL"),
+        DType::U64 => format!("{}ULL", value as u64),
+        _ => value.to_string(),
+    })
+}
+
+pub(super) fn float(value: f64, dtype: DType) -> Text {
+    match (value.is_finite(), dtype) {
+        (true, DType::F64) => Text::tight(format!("{value:?}")),
+        (true, _) => Text::tight(format!("{:?}f", value as f32)),
+        (false, DType::F64) => float(value, DType::F32).converted(dtype),
+        (false, _) => Text::tight(format!("__int_as_float({:#x})", (value as f32).to_bits())),
+    }
+}
+
+fn math(name: &str, dtype: DType, arguments: &[&Text]) -> Text {
+    let arguments: Vec<String> = arguments.iter().map(ToString::to_string).collect();
+    let suffix = if dtype == DType::F64 { "" } else { "f" };
+    Text::tight(format!("{name}{suffix}({})", arguments.join(", ")))
+}
+
+pub(super) fn call(function: MathFn, dtype: DType, arguments: &[Text]) -> Text {
+    let arguments: Vec<&Text> = arguments.iter().collect();
+    match function {
+        MathFn::Abs => math("fabs", dtype, &arguments),
+        MathFn::RoundEven => math("rint", dtype, &arguments),
+        MathFn::Sigmoid => {
+            let (one, minus_x) = (float(1.0, dtype), Text::tight(format!("-({})", arguments[0])));
+            let sum = one.infix("+", Level::Sum, &math("exp", dtype, &[&minus_x]));
+            one.infix("/", Level::Product, &sum)
+        }
+        _ => math(function.name(), dtype, &arguments),
+    }
+}
+
+pub(super) fn binary(op: BinaryOp, dtype: DType, a: &Text, b: &Text) -> Text {
+    if dtype.is_float() { float_binary(op, dtype, a, b) } else { integer_binary(op, dtype, a, b) }
+}
+
+fn float_binary(op: BinaryOp, dtype: DType, a: &Text, b: &Text) -> Text {
+    let floored = || math("floor", dtype, &[&a.infix("/", Level::Product, b)]);
+    match op {
+        BinaryOp::Add => a.infix("+", Level::Sum, b),
+        BinaryOp::Sub => a.infix("-", Level::Sum, b),
+        BinaryOp::Mul => a.infix("*", Level::Product, b),
+        BinaryOp::Div => a.infix("/", Level::Product, b),
+        BinaryOp::Rem => math("fmod", dtype, &[a, b]),
+        BinaryOp::FloorDiv => floored(),
+        BinaryOp::FloorMod => a.infix("-", Level::Sum, &floored().infix("*", Level::Product, b)),
+        BinaryOp::Min => math("fmin", dtype, &[a, b]),
+        BinaryOp::Max => math("fmax", dtype, &[a, b]),
+        _ => unreachable!("a checked task has no {op:?} of floats"),
+    }
+}
+
+/// Overflow and division by zero are undefined in C and defined for tasks, so most are helpers.
+fn integer_binary(op: BinaryOp, dtype: DType, a: &Text, b: &Text) -> Text {
+    let helper = |name: &str| Text::tight(format!("{name}<{}>({a}, {b})", value_type(dtype)));
+    let bitwise = |operator: &str| {
+        Text::tight(format!("({} {operator} {})", a.at(Level::Unary), b.at(Level::Unary)))
+    };
+    match op {
+        BinaryOp::And if dtype == DType::Bool => a.and(b),
+        BinaryOp::Or if dtype == DType::Bool => a.infix("||", Level::Or, b),
+        BinaryOp::And => bitwise("&"),
+        BinaryOp::Or => bitwise("|"),
+        BinaryOp::Xor => bitwise("^"),
+        BinaryOp::Min => Text::tight(format!("min({a}, {b})")),
+        BinaryOp::Max => Text::tight(format!("max({a}, {b})")),
+        BinaryOp::Add => helper("wrapping_add"),
+        BinaryOp::Sub => helper("wrapping_sub"),
+        BinaryOp::Mul => helper("wrapping_mul"),
+        BinaryOp::Div => helper("truncating_div"),
+        BinaryOp::Rem => helper("truncating_mod"),
+        BinaryOp::FloorDiv => helper("floor_div"),
+        BinaryOp::FloorMod => helper("floor_mod"),
+        BinaryOp::ShiftLeft => helper("shift_left"),
+        BinaryOp::ShiftRight => helper("shift_right"),
+    }
+}
+
+pub(super) fn compare(op: CompareOp, a: &Text, b: &Text) -> Text {
+    let operator = match op {
+        CompareOp::Eq => "==",
+        CompareOp::Ne => "!=",
+        CompareOp::Lt => "<",
+        CompareOp::Le => "<=",
+        CompareOp::Gt => ">",
+        CompareOp::Ge => ">=",
+    };
+    a.infix(operator, Level::Comparison, b)
+}
+
+pub(super) fn cast(to: DType, from: DType, a: &Text) -> Text {
+    match (to, from) {
+        (DType::F16, DType::F32) => from_storage(to, to_storage(to, a.clone())),
+        (DType::F16, _) => from_storage(to, Text::tight(format!("double_to_half({a})"))),
+        _ if from.is_float() && !to.is_float() && to != DType::Bool => {
+            let [low, high] = [tune_ir::ReduceOp::Max, tune_ir::ReduceOp::Min].map(|op| {
+                let tune_ir::Expr::Int(limit, _) = op.identity(to) else {
+                    unreachable!("an integer's limit is an integer")
+                };
+                integer(limit, to)
+            });
+            Text::tight(format!("saturate_to<{}>({a}, {low}, {high})", value_type(to)))
+        }
+        _ => a.converted(to),
+    }
+}

@@ -1,0 +1,180 @@
+//! Vector loops. A GPU has no vector arithmetic, but it moves up to 16 aligned bytes at once.
+
+use tune_ir::BinaryOp;
+use tune_schedule::{Access, BufferId, Index, Loop, Memory, Stmt, Value, Var};
+
+use super::kernel::Printer;
+use super::text::{self, Level, Text, storage_type};
+
+/// The variable of a vector loop, and how many values it takes.
+#[derive(Clone, Copy)]
+struct Lanes {
+    var: Var,
+    count: i64,
+}
+
+impl Lanes {
+    /// The index in lane 0, and how much each lane adds.
+    fn first(self, index: &Index) -> Option<(Index, i64)> {
+        let stride = index.stride(self.var)?;
+        Some((index.clone() - &(Index::from(self.var) * stride), stride))
+    }
+
+    /// A condition without the variable that holds just when this one does, in any lane.
+    fn uniform(self, condition: &Index) -> Option<Index> {
+        let (first, stride) = self.first(condition)?;
+        // The other terms move in steps of this size, so they cannot fall between the lanes.
+        let step = first.common_factor().max(1);
+        let last = first.constant + stride * (self.count - 1);
+        let is_uniform = first.constant.div_euclid(step) == last.div_euclid(step);
+        (is_uniform && !first.reads_data()).then_some(first)
+    }
+
+    fn vector_type(self, access: &Access) -> String {
+        format!("Vector<{}, {}>", storage_type(access.dtype), self.count)
+    }
+}
+
+/// A load that is done for all lanes at once, and when. `None` is always.
+type Fetch<'a> = (&'a Access, Option<Text>);
+
+impl Printer<'_> {
+    /// Whether a buffer is read and written in vectors. Registers are not, unless they hold
+    /// several elements each.
+    pub(super) fn is_addressable(&self, id: BufferId) -> bool {
+        let buffer = self.program.buffer(id);
+        !matches!(buffer.memory, Memory::Local | Memory::Accumulator) || buffer.dtype.bytes() < 4
+    }
+
+    /// Prints the loop and returns true, unless its lanes can share nothing.
+    pub(super) fn vector_loop(&mut self, header: &Loop, body: &Stmt) -> bool {
+        let lanes = Lanes { var: header.var, count: self.program.extent(header.var) };
+        let (conditions, store) = match body {
+            Stmt::If { conditions, then, .. } => (&conditions[..], &**then),
+            other => (&[][..], other),
+        };
+        let conditions: Option<Vec<Index>> =
+            conditions.iter().map(|test| lanes.uniform(test)).collect();
+        let (Stmt::Store(destination, value), Some(conditions), 2 | 4 | 8 | 16) =
+            (store, conditions, lanes.count)
+        else {
+            return false;
+        };
+        self.when(self.all_hold(&conditions), |inside| {
+            let vectors = inside.fetch_vectors(lanes, value);
+            let place = inside.vector_at(lanes, destination, "");
+            let copied = copied_load(value, &|test| inside.uniform_test(lanes, test).is_some());
+            let copied = vectors.iter().find(|(access, _)| Some(*access) == copied);
+            if let (Some(place), Some((_, vector))) = (&place, copied) {
+                return inside.line(format!("{place} = {vector};"));
+            }
+            let result = place.map(|place| (place, inside.new_name("result")));
+            if let Some((_, result)) = &result {
+                inside.line(format!("{} {result};", lanes.vector_type(destination)));
+            }
+            inside.counted_loop(header, store, |inside| {
+                let lane = inside.index(&lanes.var.into());
+                let lane_of = |vector: &str| Text::tight(format!("{vector}.lane[{lane}]"));
+                let fetched =
+                    vectors.iter().map(|(access, vector)| (Access::clone(access), lane_of(vector)));
+                inside.lanes = fetched.collect();
+                match &result {
+                    Some((_, result)) => {
+                        let value = text::to_storage(destination.dtype, inside.value(value));
+                        inside.line(format!("{} = {value};", lane_of(result)));
+                    }
+                    None => inside.statement(store),
+                }
+                inside.lanes.clear();
+            });
+            if let Some((place, result)) = result {
+                inside.line(format!("{place} = {result};"));
+            }
+        });
+        true
+    }
+
+    /// The lanes' elements as one vector, if they are neighbours and start at a multiple of it.
+    fn vector_at(&self, lanes: Lanes, access: &Access, constness: &str) -> Option<String> {
+        let (index, 1) = lanes.first(&access.index)? else { return None };
+        let is_aligned =
+            index.constant % lanes.count == 0 && index.common_factor() % lanes.count == 0;
+        (is_aligned && self.is_addressable(access.buffer)).then(|| {
+            let first = self.element(&Access { index, ..*access });
+            format!("*({constness}{} *)&{first}", lanes.vector_type(access))
+        })
+    }
+
+    /// Loads what `value` reads in whole vectors, and gives their names. One that is not needed is zero.
+    fn fetch_vectors<'a>(&mut self, lanes: Lanes, value: &'a Value) -> Vec<(&'a Access, String)> {
+        let (mut fetches, mut vectors) = (Vec::new(), Vec::new());
+        self.find_fetches(lanes, value, None, &mut fetches);
+        for (access, condition) in fetches {
+            let Some(source) = self.vector_at(lanes, access, "const ") else { continue };
+            let name = self.new_name(&self.program.buffer(access.buffer).name);
+            let vector_type = lanes.vector_type(access);
+            match condition {
+                None => self.line(format!("const {vector_type} {name} = {source};")),
+                Some(condition) => {
+                    self.line(format!("{vector_type} {name} = {{}};"));
+                    self.line(format!("if ({condition}) {name} = {source};"));
+                }
+            }
+            vectors.push((access, name));
+        }
+        vectors
+    }
+
+    /// Finds the loads that every lane does, or none.
+    fn find_fetches<'a>(
+        &self,
+        lanes: Lanes,
+        value: &'a Value,
+        when: Option<&Text>,
+        found: &mut Vec<Fetch<'a>>,
+    ) {
+        match value {
+            Value::Load(access) => match found.iter_mut().find(|(known, _)| *known == access) {
+                None => found.push((access, when.cloned())),
+                Some((_, earlier)) if earlier.as_ref() == when => {}
+                Some((_, earlier)) => {
+                    *earlier = earlier.as_ref().zip(when).map(|(a, b)| a.infix("||", Level::Or, b));
+                }
+            },
+            Value::Select(condition, then, otherwise) => {
+                self.find_fetches(lanes, condition, when, found);
+                let Some(holds) = self.uniform_test(lanes, condition) else { return };
+                for (branch, taken) in [(then, holds.clone()), (otherwise, holds.prefixed("!"))] {
+                    let when = when.map_or(taken.clone(), |outer| outer.and(&taken));
+                    self.find_fetches(lanes, branch, Some(&when), found);
+                }
+            }
+            _ => value.children().for_each(|child| self.find_fetches(lanes, child, when, found)),
+        }
+    }
+
+    fn uniform_test(&self, lanes: Lanes, condition: &Value) -> Option<Text> {
+        match condition {
+            Value::Test(test) => Some(self.test(&lanes.uniform(test)?)),
+            Value::Not(a) => Some(self.uniform_test(lanes, a)?.prefixed("!")),
+            Value::Binary(op @ (BinaryOp::And | BinaryOp::Or), a, b) => {
+                let (a, b) = (self.uniform_test(lanes, a)?, self.uniform_test(lanes, b)?);
+                Some(text::binary(*op, tune_ir::DType::Bool, &a, &b))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The load that a value is, where any tests around it only choose between it and zero bits.
+fn copied_load<'a>(value: &'a Value, is_uniform: &dyn Fn(&Value) -> bool) -> Option<&'a Access> {
+    match value {
+        Value::Load(access) => Some(access),
+        Value::Select(test, then, otherwise)
+            if is_uniform(test) && otherwise.as_number().map(f64::to_bits) == Some(0) =>
+        {
+            copied_load(then, is_uniform)
+        }
+        _ => None,
+    }
+}
