@@ -3,6 +3,8 @@
 mod commands;
 mod options;
 mod output;
+mod progress;
+mod summary;
 
 use std::process::ExitCode;
 

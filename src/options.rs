@@ -1,5 +1,7 @@
 //! Flags that several commands share.
 
+use std::borrow::Cow;
+use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -8,10 +10,12 @@ use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 use tune_driver::logs::LogFormat;
-use tune_driver::{Error, InputOptions, Loaded, Result, load_inputs};
+use tune_driver::{CompilerPaths, Error, InputOptions, Loaded, Result, load_inputs, read_model};
 use tune_ir::Workload;
 use tune_measure::{DeviceOptions, DeviceSpec, TimingOptions};
-use tune_target::TargetSpec;
+use tune_search::Model;
+use tune_sketch::SpaceKind;
+use tune_target::{Machine, Target, TargetSpec};
 
 use crate::output::note;
 
@@ -96,6 +100,12 @@ impl TargetFlags {
         };
         spec.map_err(Error::usage)
     }
+
+    /// The target when no device is asked: this machine fills in what `spec` leaves open.
+    pub fn on_this_machine(&self, spec: &TargetSpec) -> Result<Target> {
+        let target = spec.resolve(&Machine::host()).map_err(Error::usage)?;
+        Ok(self.threads.into_iter().fold(target, Target::with_threads))
+    }
 }
 
 /// Where the compilers are.
@@ -109,6 +119,61 @@ pub struct CompilerFlags {
     /// The libnvrtc to use for CUDA targets
     #[arg(long, value_name = "PATH")]
     pub nvrtc: Option<PathBuf>,
+}
+
+impl CompilerFlags {
+    pub fn paths(&self) -> CompilerPaths {
+        CompilerPaths { llvm: self.llvm.clone(), nvrtc: self.nvrtc.clone() }
+    }
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum SpaceFlag {
+    /// All of them
+    Full,
+    /// Those that TVM can build
+    Ansor,
+}
+
+impl From<SpaceFlag> for SpaceKind {
+    fn from(flag: SpaceFlag) -> SpaceKind {
+        match flag {
+            SpaceFlag::Full => SpaceKind::Full,
+            SpaceFlag::Ansor => SpaceKind::Ansor,
+        }
+    }
+}
+
+/// The value of `--cost-model`.
+#[derive(Clone, PartialEq, Eq)]
+pub enum ModelChoice {
+    Shipped,
+    /// The analytic estimate, and what a run learns.
+    Cold,
+    /// Nothing ranks candidates.
+    None,
+    File(PathBuf),
+}
+
+impl From<OsString> for ModelChoice {
+    fn from(text: OsString) -> ModelChoice {
+        match text.to_str() {
+            Some("shipped") => ModelChoice::Shipped,
+            Some("cold") => ModelChoice::Cold,
+            Some("none") => ModelChoice::None,
+            _ => ModelChoice::File(text.into()),
+        }
+    }
+}
+
+impl ModelChoice {
+    pub fn load(&self) -> Result<Cow<'static, Model>> {
+        Ok(match self {
+            ModelChoice::Shipped => Cow::Borrowed(Model::shipped()),
+            ModelChoice::Cold | ModelChoice::None => Cow::default(),
+            ModelChoice::File(path) => Cow::Owned(read_model(path)?),
+        })
+    }
 }
 
 /// Where programs run.

@@ -4,10 +4,13 @@ mod bench;
 mod best;
 mod completions;
 mod man;
+mod model;
 mod run;
+mod show;
 mod targets;
 mod tasks;
 pub mod tune;
+mod verify;
 mod worker;
 
 use clap::Subcommand;
@@ -27,8 +30,11 @@ pub enum Status {
 pub enum Command {
     Tasks(tasks::Args),
     Best(best::Args),
+    Show(show::Args),
     Run(run::Args),
     Bench(bench::Args),
+    Verify(verify::Args),
+    Model(model::Args),
     Completions(completions::Args),
     Man(man::Args),
     Targets(targets::Args),
@@ -41,6 +47,9 @@ impl Command {
             Command::Tasks(args) => tasks::run(args, output),
             Command::Best(args) => best::run(args, output),
             Command::Run(args) => run::run(args, output),
+            Command::Show(args) => show::run(args, output),
+            Command::Verify(args) => verify::run(args, output),
+            Command::Model(args) => model::run(args, output),
             Command::Bench(args) => bench::run(args, output),
             Command::Completions(args) => completions::run(args),
             Command::Man(args) => man::run(args),

@@ -1,13 +1,24 @@
 //! The library API of tune: tuning runs and builds.
 
+mod compile;
 mod error;
+mod exam;
 mod input;
-pub mod logs;
 mod library;
+pub mod logs;
+mod model;
+mod tuning;
+mod verify;
 
+pub use compile::{Compiler, CompilerPaths, Refusal, print_source};
 pub use error::{Error, InFile, Result};
-pub use input::{InputOptions, Loaded, load_inputs};
+pub use input::{InputOptions, Loaded, default_folder, load_inputs};
 pub use library::{
     BenchReport, BenchSettings, Comparison, InputFiles, LayerTime, LibraryCall, TaskTime,
     bench_library, compare_with_baseline, run_library, write_arrays,
 };
+pub use model::{read_model, read_series};
+pub use tuning::{
+    Judge, Observer, Standing, Summary, TaskStanding, TuneOptions, conditions, is_ansor_log, tune,
+};
+pub use verify::{Verification, verify};

@@ -1,10 +1,15 @@
 //! Rules that derive a task's schedules from decisions.
 
 mod builder;
+mod candidate;
 mod cpu;
 mod decision;
+mod grid;
 mod space;
 mod structure;
+mod variation;
 
+pub use candidate::{Answer, Candidate, answer_to, distance};
 pub use decision::{Choice, Chooser, Decision, DecisionKey};
+pub use grid::Grid;
 pub use space::{Space, SpaceKind};

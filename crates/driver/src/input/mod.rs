@@ -65,7 +65,7 @@ pub fn load_inputs(paths: &[PathBuf], options: &InputOptions) -> Result<Loaded> 
     Ok(Loaded { workload, network: None, notes })
 }
 
-fn default_folder() -> Result<PathBuf> {
+pub fn default_folder() -> Result<PathBuf> {
     let found = DEFAULT_FOLDERS.iter().map(PathBuf::from).find(|folder| folder.is_dir());
     found.ok_or_else(|| {
         Error::usage(

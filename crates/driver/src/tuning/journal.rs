@@ -1,0 +1,62 @@
+//! The run's log, and the tally of its failures.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use tune_ir::WeightedTask;
+use tune_records::{Decision, Device, Failure, LogWriter, Outcome, Trial};
+use tune_sketch::{Answer, Candidate};
+
+use crate::{InFile, Observer, Result};
+
+/// Any thread may write to it.
+pub(super) struct Journal<'a> {
+    pub path: &'a Path,
+    pub device: Device,
+    pub cold_constants: bool,
+    pub observer: &'a dyn Observer,
+    pub writer: Mutex<LogWriter>,
+    pub failures: Mutex<BTreeMap<Failure, (usize, String)>>,
+}
+
+/// What is known of a trial before its outcome.
+#[derive(Clone)]
+pub(super) struct Entry {
+    pub candidate: Candidate,
+    pub is_default: bool,
+    pub predicted_seconds: Option<f64>,
+}
+
+impl Journal<'_> {
+    pub fn write(&self, task: &WeightedTask, entry: &Entry, outcome: Outcome) -> Result<()> {
+        if let Outcome::Failed { kind, reason } = &outcome {
+            self.count(*kind, format!("task `{}`: {reason}", task.task.name));
+        }
+        let decision = |Answer { key, value, .. }: &Answer| {
+            Decision(key.kind.to_owned(), key.tensor, key.axis, *value)
+        };
+        let trial = Trial {
+            decisions: entry.candidate.answers.iter().map(decision).collect(),
+            cold_constants: self.cold_constants,
+            is_default: entry.is_default,
+            predicted_seconds: entry.predicted_seconds,
+            ..Trial::new(entry.candidate.state.steps().to_vec(), outcome)
+        };
+        let mut writer = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
+        writer.write(task, &self.device, trial).in_file(self.path)
+    }
+
+    fn count(&self, kind: Failure, reason: String) {
+        let mut failures = self.failures.lock().unwrap_or_else(PoisonError::into_inner);
+        let (count, first) = failures.entry(kind).or_insert((0, reason));
+        *count += 1;
+        if *count == 1 && matches!(kind, Failure::Wrong | Failure::Crashed | Failure::NotCompiled) {
+            self.observer.warn(&format!(
+                "{first}\nThat is a bug in tune. The schedule is logged as `{}` and will never be \
+                 used. Please report it, with the log.",
+                kind.name()
+            ));
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! A tuning run: from tasks, devices and a budget to a log.
+
+mod dispatch;
+mod history;
+mod journal;
+mod standing;
+mod trials;
+
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use rayon::prelude::*;
+use tune_cost::Conditions;
+use tune_ir::{Group, Source, WeightedTask, Workload};
+use tune_measure::Devices;
+use tune_records::{Device, LogWriter};
+use tune_search::{Job, Model, Options, Stop, Tuner};
+use tune_sketch::{Space, SpaceKind};
+use tune_target::Target;
+
+use self::dispatch::Dispatcher;
+use self::history::History;
+pub use self::history::is_ansor_log;
+pub(crate) use self::history::{latest_of_each, past};
+use self::journal::Journal;
+pub use self::standing::{Observer, Standing, Summary, TaskStanding};
+use self::trials::{TaskTrials, Trials};
+use crate::logs::logged_device;
+use crate::{Compiler, CompilerPaths, Error, InFile, Loaded, Result};
+
+/// What decides between schedules.
+#[derive(Clone, Copy)]
+pub enum Judge<'a> {
+    Timing(&'a Devices),
+    /// The model alone. Nothing is compiled or run.
+    Estimate(&'a Target),
+    /// The model, among the schedules that these devices find right.
+    CheckedEstimate(&'a Devices),
+}
+
+pub struct TuneOptions<'a> {
+    pub search: Options,
+    pub space: SpaceKind,
+    pub model: &'a Model,
+    /// The numbers of the tasks to tune.
+    pub tasks: Vec<usize>,
+    /// Leaves out the tasks that the log already has a result for.
+    pub only_new: bool,
+    pub log: PathBuf,
+    /// Ignores what the log holds.
+    pub fresh: bool,
+    /// Logs whose best schedules open the search.
+    pub from: Vec<PathBuf>,
+    pub conditions: Conditions,
+    pub compilers: CompilerPaths,
+    /// When the time budget began.
+    pub started: Instant,
+    /// Set it to end the run cleanly.
+    pub interrupted: &'a AtomicBool,
+}
+
+/// How `selected` of the input's tasks will run. In a network, other layers have had the caches
+/// before a layer starts; an operator on its own keeps its constants in them.
+pub fn conditions(loaded: &Loaded, selected: usize) -> Conditions {
+    Conditions { cold_constants: loaded.network.is_some() || selected > 1 }
+}
+
+impl<'a> Judge<'a> {
+    pub fn target(self) -> &'a Target {
+        match self {
+            Judge::Timing(devices) | Judge::CheckedEstimate(devices) => devices.target(),
+            Judge::Estimate(target) => target,
+        }
+    }
+
+    fn devices(self) -> Option<&'a Devices> {
+        match self {
+            Judge::Timing(devices) | Judge::CheckedEstimate(devices) => Some(devices),
+            Judge::Estimate(_) => None,
+        }
+    }
+
+    fn logged_device(self) -> Result<Device> {
+        match self {
+            Judge::Timing(devices) if devices.identity().emulated => Err(Error::usage(
+                "an emulated device checks answers and cannot time them; add `--estimate` to rank \
+                 by the cost model, or tune on a real device",
+            )),
+            Judge::Timing(devices) => Ok(logged_device(devices.identity(), devices.target())),
+            _ => Ok(Device::new("", self.target().clone())),
+        }
+    }
+}
+
+/// Tunes until the budget is spent. Every trial is in the log as soon as it is finished.
+pub fn tune(
+    workload: &Workload,
+    judge: Judge<'_>,
+    options: &TuneOptions<'_>,
+    observer: &dyn Observer,
+) -> Result<Summary> {
+    let is_estimating = !matches!(judge, Judge::Timing(_));
+    let device = judge.logged_device()?;
+    let compiler =
+        judge.devices().map(|it| Compiler::for_devices(it, &options.compilers)).transpose()?;
+    compiler.iter().filter_map(Compiler::warning).for_each(|warning| observer.warn(warning));
+    let mut history = History::read(workload, &device, is_estimating, options, observer)?;
+
+    let is_wanted = |index: &usize| !options.only_new || !history.has_result(*index);
+    let selected: Vec<usize> = options.tasks.iter().copied().filter(is_wanted).collect();
+    let tasks: Vec<(usize, &WeightedTask)> =
+        selected.iter().map(|it| (*it, &workload.tasks[*it])).collect();
+    let mut writer = LogWriter::open(&options.log).in_file(&options.log)?;
+    writer.begin_run(workload, options.started.elapsed()).in_file(&options.log)?;
+
+    let target = judge.target();
+    let histories: Vec<_> = selected.iter().map(|index| history.take(*index)).collect();
+    let jobs = tasks.par_iter().zip(histories).map(|((_, task), history)| Job {
+        space: Space::new(task.task.clone(), target, options.space),
+        conditions: options.conditions,
+        history,
+    });
+    let search =
+        Options { fixed_effort: options.search.fixed_effort || is_estimating, ..options.search };
+    let mut tuner = Tuner::new(
+        jobs.collect(),
+        groups(workload, &selected),
+        options.model,
+        search,
+        options.started,
+    );
+    tuner.start_from(history.into_donors());
+
+    let journal = Journal {
+        path: &options.log,
+        device,
+        cold_constants: options.conditions.cold_constants,
+        observer,
+        writer: Mutex::new(writer),
+        failures: Mutex::default(),
+    };
+    let has_failed = AtomicBool::new(false);
+    let must_stop = || {
+        let is_late = search.budget.time.is_some_and(|time| options.started.elapsed() >= time);
+        is_late || options.interrupted.load(Ordering::Relaxed) || has_failed.load(Ordering::Relaxed)
+    };
+    let trials = Trials {
+        tasks: tasks.iter().map(|(_, task)| TaskTrials::new(task)).collect(),
+        devices: judge.devices().zip(compiler.as_ref()),
+        is_estimating,
+        network_constant_bytes: if options.conditions.cold_constants {
+            constant_bytes(workload)
+        } else {
+            0
+        },
+        journal: &journal,
+        must_stop: &must_stop,
+        faults: Mutex::default(),
+    };
+    let stop = std::thread::scope(|scope| {
+        let report =
+            |progress: &_| observer.advanced(&Standing::new(&tasks, progress, is_estimating));
+        let ended = tuner.run(&mut Dispatcher::new(scope, &trials), options.interrupted, report);
+        ended.inspect_err(|_| has_failed.store(true, Ordering::Relaxed))
+    })?;
+
+    let faults = trials.faults.into_inner().unwrap_or_default();
+    let summary = Summary {
+        standing: Standing::new(&tasks, &tuner.progress(), is_estimating),
+        stop: if tasks.is_empty() { Stop::SpaceExhausted } else { stop },
+        failures: journal.failures.lock().map_err(Error::bug)?.clone(),
+    };
+    conclude(summary, faults, observer)
+}
+
+/// A run that could only fail is a failure, with the first cause.
+fn conclude(summary: Summary, mut faults: Vec<String>, observer: &dyn Observer) -> Result<Summary> {
+    faults.dedup();
+    let has_result = summary.standing.tasks.iter().any(|task| task.best_seconds.is_some());
+    let first_failure = summary.failures.values().max().map(|(_, reason)| reason);
+    match faults.first().or(first_failure) {
+        Some(cause) if !has_result => Err(Error::failed(format!("no schedule worked: {cause}"))),
+        _ => {
+            faults.iter().for_each(|fault| observer.warn(&format!("{fault}, so it was not tuned")));
+            Ok(summary)
+        }
+    }
+}
+
+/// The workload's groups over positions in `selected`. Part of a network has no alternatives.
+fn groups(workload: &Workload, selected: &[usize]) -> Vec<Group> {
+    if selected.iter().copied().eq(0..workload.tasks.len()) {
+        return workload.groups.clone();
+    }
+    let alone = |(job, index): (usize, &usize)| Group {
+        weight: workload.tasks[*index].weight,
+        alternatives: vec![vec![job]],
+    };
+    selected.iter().enumerate().map(alone).collect()
+}
+
+/// The size of the whole network's constants, in its plainest form.
+fn constant_bytes(workload: &Workload) -> usize {
+    let of_task = |index: &usize| -> usize {
+        let tensors = workload.tasks[*index].task.tensors().iter();
+        tensors
+            .filter(|tensor| tensor.source == Source::Constant)
+            .map(|tensor| tensor.bytes())
+            .sum()
+    };
+    let of_group = |group: &Group| {
+        let plainest: usize = group.alternatives.iter().take(1).flatten().map(of_task).sum();
+        plainest.saturating_mul(group.weight as usize)
+    };
+    workload.groups.iter().map(of_group).fold(0, usize::saturating_add)
+}

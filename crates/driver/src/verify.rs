@@ -1,0 +1,156 @@
+//! Replaying a log's records and checking their answers.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+
+use rayon::prelude::*;
+use serde::Serialize;
+use tune_cost::Conditions;
+use tune_ir::Workload;
+use tune_measure::{Compiled, Devices, Goal, MeasureError, Outcome};
+use tune_search::default_schedule;
+use tune_sketch::{Space, SpaceKind};
+
+use crate::exam::Exam;
+use crate::logs::{Record, for_each_record};
+use crate::{Compiler, CompilerPaths, Error, Refusal, Result};
+
+/// A task's records are compiled and checked this many at a time.
+const CHUNK: usize = 32;
+/// Past this many, faults are counted and not listed.
+const MOST_LISTED: usize = 100;
+
+/// `records` is the sum of the four counts after it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Verification {
+    pub records: usize,
+    pub ok: usize,
+    /// A wrong answer, a crash, or code that the compiler rejects.
+    pub wrong: usize,
+    /// Steps that do not apply to the task, or a program that is over a limit of the device.
+    pub refused: usize,
+    /// Records of tasks that are not in the input, or not selected.
+    pub unmatched: usize,
+    /// How many records were refused for each reason. Numbers in a reason are replaced by `N`.
+    pub refusals: BTreeMap<String, usize>,
+    /// The first wrong records, each with its place in the log.
+    pub faults: Vec<String>,
+    #[serde(skip)]
+    pub warnings: Vec<String>,
+}
+
+struct Verifier<'a> {
+    workload: &'a Workload,
+    devices: &'a Devices,
+    compiler: &'a Compiler,
+    exams: BTreeMap<usize, Exam<'a>>,
+    counts: Verification,
+}
+
+/// Checks every record of the `tasks` with these numbers, compiled for the devices' target.
+pub fn verify(
+    (workload, tasks): (&Workload, &[usize]),
+    logs: &[PathBuf],
+    (devices, compilers): (&Devices, &CompilerPaths),
+) -> Result<Verification> {
+    let compiler = Compiler::for_devices(devices, compilers)?;
+    let mut verifier = Verifier {
+        workload,
+        devices,
+        compiler: &compiler,
+        exams: BTreeMap::new(),
+        counts: Verification::default(),
+    };
+    let tasks: HashSet<usize> = tasks.iter().copied().collect();
+    let mut waiting = BTreeMap::<usize, Vec<Record>>::new();
+    let summary = for_each_record(logs, Some(workload), |record| {
+        let Some(index) = record.task.index.filter(|index| tasks.contains(index)) else {
+            return Ok(());
+        };
+        let chunk = waiting.entry(index).or_default();
+        chunk.push(record);
+        if chunk.len() < CHUNK { Ok(()) } else { verifier.check(index, &std::mem::take(chunk)) }
+    })?;
+    waiting.iter().try_for_each(|(index, chunk)| verifier.check(*index, chunk))?;
+
+    let mut counts = verifier.counts;
+    (0..summary.refused).for_each(|_| counts.refuse("its steps cannot be read"));
+    counts.records = summary.records as usize;
+    counts.unmatched = counts.records - counts.ok - counts.wrong - counts.refused;
+    counts.warnings = summary.warnings;
+    counts.warnings.extend(compiler.warning().map(String::from));
+    Ok(counts)
+}
+
+impl Verifier<'_> {
+    fn check(&mut self, index: usize, records: &[Record]) -> Result<()> {
+        let (target, compiler) = (self.devices.target(), self.compiler);
+        let compile = |record: &Record| match record.device.is_like(target) {
+            true => compiler.compile(&record.replay().map_err(Refusal::Schedule)?),
+            false => Err(Refusal::Schedule("it is for the other kind of target".to_owned())),
+        };
+        let compiled: Vec<Result<Compiled, Refusal>> = records.par_iter().map(compile).collect();
+        let (mut sent, mut programs) = (Vec::new(), Vec::new());
+        for (record, compiled) in records.iter().zip(compiled) {
+            match compiled {
+                Ok(code) => {
+                    sent.push(record);
+                    programs.push(code);
+                }
+                Err(Refusal::Bug(cause)) => {
+                    self.counts.blame(record, &format!("did not compile: {cause}"))
+                }
+                Err(refusal) => self.counts.refuse(&refusal.to_string()),
+            }
+        }
+        if programs.is_empty() {
+            return Ok(());
+        }
+        let exam = self.exams.entry(index).or_insert_with(|| {
+            let task = &self.workload.tasks[index].task;
+            let reference = default_schedule(
+                &Space::new(task.clone(), target, SpaceKind::Full),
+                Conditions::default(),
+            );
+            Exam::new((self.devices, compiler), task.clone(), reference, 0)
+        });
+        let ended = exam.measure(&programs, Goal::Check, |position, outcome| {
+            match outcome {
+                Outcome::Checked | Outcome::Timed(_) => self.counts.ok += 1,
+                Outcome::OverLimit(_) | Outcome::TimedOut => {
+                    self.counts.refuse(&format!("it {outcome}"))
+                }
+                Outcome::Wrong(_) | Outcome::Crashed(_) => {
+                    self.counts.blame(sent[position], &outcome.to_string())
+                }
+            }
+            ControlFlow::Continue(())
+        });
+        ended.map_err(|error| match error {
+            MeasureError::Reference {
+                outcome: Outcome::Wrong(_) | Outcome::Crashed(_), ..
+            } => Error::bug(error),
+            _ => Error::failed(error),
+        })
+    }
+}
+
+impl Verification {
+    fn refuse(&mut self, reason: &str) {
+        let mut kind = String::new();
+        let characters: Vec<char> = reason.chars().collect();
+        for run in characters.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()) {
+            kind.push(if run[0].is_ascii_digit() { 'N' } else { run[0] });
+        }
+        self.refused += 1;
+        *self.refusals.entry(kind).or_default() += 1;
+    }
+
+    fn blame(&mut self, record: &Record, fault: &str) {
+        self.wrong += 1;
+        if self.faults.len() < MOST_LISTED {
+            self.faults.push(format!("{}: {fault}", record.place));
+        }
+    }
+}

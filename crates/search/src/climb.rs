@@ -1,0 +1,72 @@
+//! Coordinate descent on a computed cost, and the default schedules that it finds.
+
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+use tune_cost::Conditions;
+use tune_schedule::State;
+use tune_sketch::{Candidate, Space};
+
+use crate::{Model, Scorer};
+
+const SAMPLES: usize = 96;
+const STARTS: usize = 3;
+const SWEEPS: usize = 3;
+/// How many values on either side of the present one a sweep tries.
+const REACH: usize = 4;
+/// A move must gain this much, or the rules' own preference stands.
+const LEAST_GAIN: f32 = 0.002;
+
+/// The schedule that the shipped model chooses without measuring. It is the same on every call.
+pub fn default_schedule(space: &Space, conditions: Conditions) -> State {
+    default_schedule_by(space, conditions, Model::shipped()).state
+}
+
+/// The schedule that `model` chooses without measuring.
+pub fn default_schedule_by(space: &Space, conditions: Conditions, model: &Model) -> Candidate {
+    let scorer = Scorer::new(space, conditions, model);
+    let proposer = model.proposer(space.target()).for_space(space);
+    let mut rng = SmallRng::seed_from_u64(0);
+    let mut starts = vec![proposer.likeliest(), space.likeliest()];
+    starts.extend((0..SAMPLES).map(|_| proposer.sample(&mut rng)));
+    lowest(space, starts, |state| scorer.log_seconds(state))
+}
+
+/// Descends from the few cheapest of `starts`, which must not be empty.
+pub(crate) fn lowest(
+    space: &Space,
+    starts: Vec<Candidate>,
+    cost: impl Fn(&State) -> f32,
+) -> Candidate {
+    let mut starts: Vec<_> = starts.into_iter().map(|start| (cost(&start.state), start)).collect();
+    starts.sort_by(|a, b| a.0.total_cmp(&b.0));
+    starts.dedup_by(|a, b| a.1.answers == b.1.answers);
+    let ends = starts.into_iter().take(STARTS).map(|start| descend(space, start, &cost));
+    ends.min_by(|a, b| a.0.total_cmp(&b.0)).expect("there is a start").1
+}
+
+fn descend(
+    space: &Space,
+    mut best: (f32, Candidate),
+    cost: &impl Fn(&State) -> f32,
+) -> (f32, Candidate) {
+    for _ in 0..SWEEPS {
+        let before = best.0;
+        let mut index = 0;
+        while let Some(answer) = best.1.answers.get(index).copied() {
+            let parent = best.1.answers.clone();
+            let near = |position: &usize| (1..=REACH).contains(&position.abs_diff(answer.position));
+            for position in (0..answer.choices).filter(near) {
+                let moved = space.changed(&parent, index, position);
+                let moved_cost = cost(&moved.state);
+                if moved_cost < best.0 - LEAST_GAIN {
+                    best = (moved_cost, moved);
+                }
+            }
+            index += 1;
+        }
+        if best.0 == before {
+            break;
+        }
+    }
+    best
+}

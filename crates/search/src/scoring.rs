@@ -1,0 +1,72 @@
+//! Predicted times: the analytic estimate, corrected by trained trees and by this run's trees.
+
+use tune_cost::{Conditions, Forest, describe};
+use tune_schedule::State;
+use tune_sketch::{Candidate, Space};
+
+use crate::Model;
+use crate::past::fingerprint;
+
+/// Predicts the times of one task's schedules.
+#[derive(Clone, Copy)]
+pub struct Scorer<'a> {
+    pub(crate) space: &'a Space,
+    pub(crate) conditions: Conditions,
+    trained: &'a [Forest],
+    adapted: &'a [Forest],
+}
+
+/// A candidate with its prediction.
+#[derive(Clone, Debug)]
+pub struct Scored {
+    pub candidate: Candidate,
+    /// The logarithm of the predicted seconds.
+    pub score: f32,
+    pub(crate) fingerprint: u64,
+}
+
+impl Scored {
+    pub fn predicted_seconds(&self) -> f64 {
+        f64::from(self.score).exp()
+    }
+}
+
+impl<'a> Scorer<'a> {
+    pub fn new(space: &'a Space, conditions: Conditions, model: &'a Model) -> Scorer<'a> {
+        Scorer { space, conditions, trained: model.trees(space.target()), adapted: &[] }
+    }
+
+    pub(crate) fn with_adapted(self, adapted: &'a [Forest]) -> Scorer<'a> {
+        Scorer { adapted, ..self }
+    }
+
+    pub fn score(&self, candidate: Candidate) -> Scored {
+        let score = self.log_seconds(&candidate.state);
+        Scored { score, fingerprint: fingerprint(candidate.state.steps()), candidate }
+    }
+
+    pub fn seconds(&self, state: &State) -> f64 {
+        f64::from(self.log_seconds(state)).exp()
+    }
+
+    pub(crate) fn log_seconds(&self, state: &State) -> f32 {
+        let (features, trained) = self.describe(state);
+        trained + self.correction(&features)
+    }
+
+    /// A schedule's features, and its score before this run's corrections.
+    pub(crate) fn describe(&self, state: &State) -> (Vec<f32>, f32) {
+        let description = describe(state, self.space.target(), self.conditions);
+        let score =
+            description.estimate_seconds.ln() as f32 + sum(self.trained, &description.features);
+        (description.features, score)
+    }
+
+    pub(crate) fn correction(&self, features: &[f32]) -> f32 {
+        sum(self.adapted, features)
+    }
+}
+
+pub(crate) fn sum(forests: &[Forest], features: &[f32]) -> f32 {
+    forests.iter().map(|forest| forest.predict(features)).sum()
+}

@@ -1,0 +1,6 @@
+//! The search against a simulated device, whose times are exact and cost nothing.
+
+mod models;
+mod runs;
+mod simulation;
+mod variation;

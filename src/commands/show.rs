@@ -1,0 +1,148 @@
+//! `tune show`: prints a task's program.
+
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+use serde_json::json;
+use tune_driver::logs::BestRecords;
+use tune_driver::{Compiler, Error, Refusal, Result, conditions, print_source};
+use tune_schedule::{State, lower};
+use tune_search::default_schedule;
+use tune_sketch::{Space, SpaceKind};
+use tune_target::{Target, TargetSpec};
+
+use super::Status;
+use crate::options::{CompilerFlags, InputFlags, TargetFlags, check_task_index};
+use crate::output::{Output, note, warn};
+
+/// Prints a task's best program, or its default one
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  tune show examples/matmul.tasks --task 0 --log tune.jsonl --emit asm"
+)]
+pub struct Args {
+    /// A model, a task dump, a folder of dumps or a .tasks file
+    #[arg(value_name = "INPUT", required = true)]
+    inputs: Vec<PathBuf>,
+
+    /// The task's number; needed when there are several
+    #[arg(long, value_name = "N")]
+    task: Option<usize>,
+
+    /// Our log or Ansor's; repeatable [default: show the default schedule]
+    #[arg(long = "log", alias = "tuning-records", value_name = "FILE")]
+    logs: Vec<PathBuf>,
+
+    /// The form to print
+    #[arg(long, default_value = "loops", ignore_case = true)]
+    emit: Emit,
+
+    #[command(flatten)]
+    input: InputFlags,
+
+    #[command(flatten)]
+    target: TargetFlags,
+
+    #[command(flatten)]
+    compilers: CompilerFlags,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Emit {
+    /// The lowered loops
+    Loops,
+    /// LLVM IR, for a CPU
+    Llvm,
+    /// Assembly, for a CPU
+    Asm,
+    /// CUDA C, for a GPU
+    Cuda,
+    /// PTX, for a GPU
+    Ptx,
+}
+
+pub fn run(args: Args, output: &Output) -> Result<Status> {
+    let wants_gpu = matches!(args.emit, Emit::Cuda | Emit::Ptx);
+    let loaded = args
+        .input
+        .load(&args.inputs, wants_gpu || args.target.spec(TargetSpec::default())?.is_gpu())?;
+    let count = loaded.workload.tasks.len();
+    let index = args.task.or((count == 1).then_some(0)).ok_or_else(|| {
+        Error::usage(format!(
+            "the input has {count} tasks; choose one with --task (see `tune tasks`)"
+        ))
+    })?;
+    check_task_index(index, count)?;
+    let task = &loaded.workload.tasks[index].task;
+
+    let records = BestRecords::read(&args.logs, Some(&loaded.workload))?;
+    records.summary.warnings.iter().for_each(warn);
+    let target = args
+        .target
+        .on_this_machine(&args.target.spec(records.sole_target().unwrap_or_default())?)?;
+    args.emit.check(&target)?;
+    let recorded = records.for_task(task, &target).into_iter().find_map(|record| {
+        Some((record, record.replay().ok().filter(|state| lower(state, &target).is_ok())?))
+    });
+    let (place, state) = match recorded {
+        Some((record, state)) => {
+            note(format_args!("The record at {}, from {}", record.place, record.device));
+            (Some(record.place.to_string()), state)
+        }
+        None => {
+            if !args.logs.is_empty() {
+                warn(format_args!(
+                    "no record of task {index} suits {target}; this is its default schedule"
+                ));
+            }
+            let space = Space::new(task.clone(), &target, SpaceKind::Full);
+            (None, default_schedule(&space, conditions(&loaded, 1)))
+        }
+    };
+
+    let compiler = match args.emit {
+        Emit::Asm | Emit::Ptx => Some(Compiler::new(&target, &args.compilers.paths())?),
+        Emit::Loops | Emit::Llvm | Emit::Cuda => None,
+    };
+    let text = args
+        .emit
+        .print(&state, &target, compiler)
+        .map_err(|refusal| refusal.into_error(&task.name))?;
+    let described = json!({
+        "index": index,
+        "name": task.name,
+        "target": target.to_string(),
+        "record": place,
+        "steps": state.steps(),
+        "program": text,
+    });
+    output.result(&described, &text)?;
+    Ok(Status::Done)
+}
+
+impl Emit {
+    fn check(self, target: &Target) -> Result<()> {
+        match (self, target) {
+            (Emit::Llvm | Emit::Asm, Target::Gpu(_)) => {
+                Err(Error::usage(format!("{target} is a GPU; use --emit cuda or --emit ptx")))
+            }
+            (Emit::Cuda | Emit::Ptx, Target::Cpu(_)) => Err(Error::usage(
+                "CUDA needs a GPU target, such as --target nvidia/nvidia-v100 (see `tune targets`)",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn print(
+        self,
+        state: &State,
+        target: &Target,
+        compiler: Option<Compiler>,
+    ) -> Result<String, Refusal> {
+        if let Emit::Loops = self {
+            return Ok(lower(state, target)?.to_string());
+        }
+        let source = print_source(state, target, "kernel")?;
+        compiler.map_or(Ok(source.text.clone()), |compiler| compiler.assembly(&source))
+    }
+}

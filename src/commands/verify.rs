@@ -1,0 +1,77 @@
+//! `tune verify`: replays a log and checks every answer.
+
+use std::path::PathBuf;
+
+use tune_driver::logs::BestRecords;
+use tune_driver::{Error, Result, Verification, verify};
+use tune_measure::{DeviceOptions, Devices};
+use tune_target::TargetSpec;
+
+use super::Status;
+use crate::options::{CompilerFlags, DeviceFlags, InputFlags, TargetFlags, TaskList};
+use crate::output::{Output, warn};
+
+/// Replays every record of a log and checks its answer
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tune verify resnet50.onnx --log tune.jsonl
+  tune verify tasks.pkl --log v100.json --device emulate")]
+pub struct Args {
+    /// A model, a task dump, a folder of dumps or a .tasks file
+    #[arg(value_name = "INPUT", required = true)]
+    inputs: Vec<PathBuf>,
+
+    /// Our log or Ansor's; repeatable
+    #[arg(
+        long = "log",
+        alias = "tuning-records",
+        value_name = "FILE",
+        default_value = "tune.jsonl"
+    )]
+    logs: Vec<PathBuf>,
+
+    /// Checks only these tasks' records, such as 0,3-5
+    #[arg(long, value_name = "LIST")]
+    tasks: Option<TaskList>,
+
+    #[command(flatten)]
+    input: InputFlags,
+
+    #[command(flatten)]
+    target: TargetFlags,
+
+    #[command(flatten)]
+    devices: DeviceFlags,
+
+    #[command(flatten)]
+    compilers: CompilerFlags,
+}
+
+pub fn run(args: Args, output: &Output) -> Result<Status> {
+    let loaded =
+        args.input.load(&args.inputs, args.target.spec(TargetSpec::default())?.is_gpu())?;
+    let count = loaded.workload.tasks.len();
+    let tasks = args.tasks.as_ref().map_or(Ok((0..count).collect()), |list| list.indices(count))?;
+    let records = BestRecords::read(&args.logs, Some(&loaded.workload))?;
+    let spec = args.target.spec(records.sole_target().unwrap_or_default())?;
+    let options = DeviceOptions { threads: args.target.threads, ..args.devices.options() };
+    let devices = Devices::open(&args.devices.specs(), &spec, options).map_err(Error::failed)?;
+
+    let compilers = args.compilers.paths();
+    let verification = verify((&loaded.workload, &tasks), &args.logs, (&devices, &compilers))?;
+    verification.warnings.iter().for_each(warn);
+    output.result(&verification, text(&verification))?;
+    Ok(if verification.wrong == 0 { Status::Done } else { Status::CheckFailed })
+}
+
+fn text(verification: &Verification) -> String {
+    let Verification { records, ok, wrong, refused, unmatched, .. } = verification;
+    let mut lines = verification.faults.clone();
+    lines.extend(
+        verification.refusals.iter().map(|(reason, count)| format!("{count} refused: {reason}")),
+    );
+    lines.push(format!(
+        "{records} records: {ok} ok, {wrong} wrong, {refused} refused, {unmatched} unmatched"
+    ));
+    lines.join("\n")
+}
