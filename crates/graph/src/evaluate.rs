@@ -10,7 +10,11 @@ pub fn evaluate_network(network: &Network, choices: &[usize], inputs: &[Array]) 
     let given = |value: &Value| match value {
         Value::Input(position) => Some(inputs[*position].clone()),
         Value::Constant(array) => Some(array.clone()),
-        Value::Output(_) | Value::Activation { .. } => None,
+        Value::Output(position) => {
+            let port = &network.outputs[*position];
+            (port.bytes() == 0).then(|| Array::from_i64(port.dtype, &port.shape, []))
+        }
+        Value::Activation { .. } => None,
     };
     let mut arrays: Vec<Option<Array>> = network.values.iter().map(given).collect();
     for call in network.calls(choices) {

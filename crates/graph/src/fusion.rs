@@ -26,10 +26,8 @@ pub(crate) struct Cluster {
 /// The tasks that the outputs need, each after those that it reads.
 pub(crate) fn partition(graph: &Graph) -> Vec<Cluster> {
     let mut fusion = Fusion::new(graph);
-    let nodes: Vec<TensorId> = (0..graph.tensors.len())
-        .map(TensorId)
-        .filter(|node| fusion.is_output(*node) || fusion.runs(*node))
-        .collect();
+    let nodes: Vec<TensorId> =
+        (0..graph.tensors.len()).map(TensorId).filter(|node| fusion.runs(*node)).collect();
     for node in nodes.iter().rev().filter(|node| graph.note(**node).role == Role::Anchor) {
         fusion.claim_epilogue(*node);
     }
@@ -73,9 +71,8 @@ impl<'a> Fusion<'a> {
 
     /// Whether the node is needed, and computed on every run.
     fn runs(&self, node: TensorId) -> bool {
-        !self.readers[node.0].is_empty()
-            && self.graph.tensors[node.0].compute().is_some()
-            && !self.graph.note(node).is_constant
+        let is_variable = !self.readers[node.0].is_empty() && !self.graph.note(node).is_constant;
+        self.graph.tensors[node.0].compute().is_some() && (is_variable || self.is_output(node))
     }
 
     /// Takes the longest run of elementwise readers of which only the last is read elsewhere.

@@ -80,15 +80,17 @@ impl Graph {
     }
 
     pub fn input(&mut self, port: Port) -> Result<View> {
-        ensure!(check_shape(&port.shape)? > 0, "the shape {:?} has no elements", port.shape);
-        let view = self.dense(port.dtype, &port.shape, None);
+        let is_empty = check_shape(&port.shape)? == 0;
+        let mut view = self.dense(port.dtype, &port.shape, None);
+        if is_empty {
+            view.element = Expr::constant(0.0, port.dtype);
+        }
         self.inputs.push((port, TensorId(self.tensors.len() - 1)));
         Ok(view)
     }
 
     /// Makes `view` the next output, stored densely as its shape says.
     pub fn output(&mut self, name: &str, view: &View) -> Result<&mut Port> {
-        ensure!(view.elements() > 0, "the shape {:?} has no elements", view.shape);
         let is_free = |id: &TensorId| {
             self.tensors[id.0].compute().is_some()
                 && !self.note(*id).is_constant
@@ -96,6 +98,11 @@ impl Graph {
         };
         let node = match self.dense_node(view).filter(is_free) {
             Some(node) => node,
+            // Nothing computes an output with no elements.
+            None if view.elements() == 0 => {
+                self.dense(view.dtype, &view.shape, None);
+                TensorId(self.tensors.len() - 1)
+            }
             None => {
                 self.begin_layer(name, "output");
                 self.add_unfolded(Loops::map(&view.shape, Order::Logical), |at| view.at(at))?;

@@ -14,7 +14,7 @@ pub enum Value {
     /// The caller's buffer for this position in [`Network::inputs`].
     Input(usize),
     /// The caller's buffer for this position in [`Network::outputs`]. One call writes all of it,
-    /// and later calls may read it.
+    /// unless it has no elements, and later calls may read it.
     Output(usize),
     /// Passed to exactly the arguments that a task declares constant.
     Constant(Array),

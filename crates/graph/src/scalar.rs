@@ -99,6 +99,11 @@ impl Scalar {
         self.call(MathFn::Tanh)
     }
 
+    /// The cast makes the evaluator, which works in float64, see the same halves as a kernel.
+    pub fn round_even(&self) -> Scalar {
+        self.with(self.expr.clone().cast(self.dtype)).call(MathFn::RoundEven)
+    }
+
     pub fn reciprocal(&self) -> Scalar {
         self.like(1.0) / self
     }

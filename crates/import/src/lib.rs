@@ -1,7 +1,9 @@
 //! ONNX, TFLite and Darknet readers.
 
+mod darknet;
 mod inputs;
 mod onnx;
+mod tflite;
 mod unsupported;
 
 use std::collections::BTreeMap;
@@ -34,7 +36,8 @@ impl Format {
     pub fn operators(self) -> Vec<(&'static str, &'static str)> {
         let mut operators = match self {
             Format::Onnx => onnx::operators(),
-            _ => Vec::new(),
+            Format::Tflite => tflite::operators(),
+            Format::Darknet => darknet::operators(),
         };
         operators.sort_unstable();
         operators
@@ -71,7 +74,9 @@ impl ImportError {
 pub fn import_model(path: &Path, options: &ImportOptions) -> Result<Network, ImportError> {
     let graph = match Format::of(path) {
         Some(Format::Onnx) => onnx::read(path, options),
-        _ => Err(invalid!("a model's name must end with .onnx, .tflite or .cfg")),
+        Some(Format::Tflite) => tflite::read(path, options),
+        Some(Format::Darknet) => darknet::read(path, options),
+        None => Err(invalid!("a model's name must end with .onnx, .tflite or .cfg")),
     };
     graph.and_then(Graph::finish).map_err(|error| ImportError::new(path, &error))
 }

@@ -40,7 +40,7 @@ impl Graph {
                 ]
                 .concat());
                 let weight = weights.at(&[&[&at[1] * shape[2] + &at[2]], step].concat());
-                product(pixel, weight, x.dtype)
+                product(pixel, weight, [x.dtype, weights.dtype])
             })?;
         let result = sums.reshape(&[&[x.shape[0], filters], &outputs[..]].concat())?;
         if groups == 1 && fill == 0.0 {

@@ -8,11 +8,13 @@ use crate::graph::Loops;
 use crate::layout::Order;
 use crate::{Graph, Index, Result, View, broadcast_shape, ensure, invalid};
 
-/// A term of a sum of products. Narrow integers are widened first.
-pub(super) fn product(left: Expr, right: Expr, dtype: DType) -> Expr {
-    match dtype.is_float() || dtype.bytes() >= 4 {
-        true => left * right,
-        false => left.cast(DType::I32) * right.cast(DType::I32),
+/// A term of a sum of products, from operands of these types. Narrow integers are widened: to the
+/// type of a float on their left, or else to `I32`.
+pub(super) fn product(left: Expr, right: Expr, dtypes: [DType; 2]) -> Expr {
+    match dtypes.map(|dtype| !dtype.is_float() && dtype.bytes() < 4) {
+        [true, true] => left.cast(DType::I32) * right.cast(DType::I32),
+        [false, true] => left * right.cast(dtypes[0]),
+        _ => left * right,
     }
 }
 
@@ -53,7 +55,7 @@ impl Graph {
             let first = left.broadcast_at(&[batch, &[at[row].clone(), step.clone()]].concat());
             let second =
                 right.broadcast_at(&[batch, &[step.clone(), at[row + 1].clone()]].concat());
-            product(first, second, left.dtype)
+            product(first, second, [left.dtype, right.dtype])
         })
     }
 

@@ -84,7 +84,7 @@ impl Graph {
         let Ok([batch, filters, height, width]) = direct.dimensions() else { return Ok(()) };
         let is_plain = |window: &Window| (window.size, window.stride, window.dilation) == (3, 1, 1);
         let suits = windows.iter().all(is_plain)
-            && x.dtype == DType::F32
+            && [x.dtype, weights.dtype] == [DType::F32; 2]
             && self.is_constant(weights)
             && !self.is_constant(x)
             && filters * x.shape[1] >= MIN_CHANNEL_RATIO * (filters + x.shape[1])

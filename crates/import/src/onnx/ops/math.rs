@@ -63,7 +63,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator("Pow", Binary(|a, b| a.pow(&b)), ""),
     Operator("Reciprocal", Unary(|x| x.reciprocal()), ""),
     Operator("Relu", Activate(|_| Activation::Relu), ""),
-    Operator("Round", Unary(|x| x.call(MathFn::RoundEven)), ""),
+    Operator("Round", Unary(|x| x.round_even()), ""),
     Operator("Selu", One(selu), ""),
     Operator("Shrink", One(shrink), ""),
     Operator("Sigmoid", Activate(|_| Activation::Sigmoid), ""),

@@ -1,7 +1,7 @@
 //! Linear quantisation, and products of integers.
 
 use tune_graph::{Graph, Result, Scalar, View, ensure};
-use tune_ir::{DType, MathFn, ReduceOp};
+use tune_ir::{DType, ReduceOp};
 
 use super::Builder::{Many, One};
 use super::layers::windows;
@@ -35,7 +35,7 @@ fn mapping(node: &Node) -> Result<[View; 2]> {
 }
 
 fn rounded(steps: Scalar, zero: Scalar, dtype: DType) -> Scalar {
-    (steps.call(MathFn::RoundEven) + zero.cast(steps.dtype)).saturate(dtype)
+    (steps.round_even() + zero.cast(steps.dtype)).saturate(dtype)
 }
 
 fn quantize(graph: &mut Graph, node: &Node) -> Result<View> {

@@ -40,10 +40,9 @@ const TRANSFORMS: &[(&str, Transform)] = &[
         axis.half_pixel(at) + axis.from / 2.0 * (1.0 - axis.to / axis.exact())
     }),
     ("pytorch_half_pixel", |axis, at| if axis.to > 1.0 { axis.half_pixel(at) } else { 0.0 }),
-    (
-        "align_corners",
-        |axis, at| if axis.to > 1.0 { at * (axis.from - 1.0) / (axis.to - 1.0) } else { 0.0 },
-    ),
+    ("align_corners", |axis, at| {
+        if axis.to > 1.0 { at * (axis.from - 1.0) / (axis.exact() - 1.0) } else { 0.0 }
+    }),
     ("asymmetric", ASYMMETRIC),
     ("tf_half_pixel_for_nn", |axis, at| (at + 0.5) / axis.scale),
 ];

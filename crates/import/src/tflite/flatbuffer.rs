@@ -1,0 +1,127 @@
+//! FlatBuffers tables, read by field number with every access checked.
+//!
+//! The `flatbuffers` crate needs generated code and `unsafe` for the same.
+
+use bytes::Bytes;
+use tune_graph::{Result, invalid};
+
+/// A little-endian number.
+pub(super) trait Number: Copy + Default {
+    fn read(bytes: &[u8]) -> Self;
+}
+
+macro_rules! numbers {
+    ($($type:ty),*) => {$(
+        impl Number for $type {
+            fn read(bytes: &[u8]) -> Self {
+                Self::from_le_bytes(std::array::from_fn(|position| bytes[position]))
+            }
+        }
+    )*};
+}
+
+numbers!(i8, u8, u16, i32, u32, i64, u64, f32);
+
+#[derive(Clone, Copy)]
+pub(super) struct Table<'a> {
+    file: &'a Bytes,
+    /// `None` for an absent table, all of whose fields have their defaults.
+    start: Option<usize>,
+}
+
+impl<'a> Table<'a> {
+    pub fn root(file: &'a Bytes) -> Result<Table<'a>> {
+        let table = Table { file, start: None };
+        Ok(Table { file, start: Some(table.follow(0)?) })
+    }
+
+    pub fn exists(self) -> bool {
+        self.start.is_some()
+    }
+
+    pub fn number_or<T: Number>(self, field: usize, default: T) -> Result<T> {
+        self.field(field)?.map_or(Ok(default), |place| self.read(place))
+    }
+
+    pub fn number<T: Number>(self, field: usize) -> Result<T> {
+        self.number_or(field, T::default())
+    }
+
+    /// An `int` field.
+    pub fn int(self, field: usize) -> Result<i64> {
+        self.number::<i32>(field).map(i64::from)
+    }
+
+    pub fn flag(self, field: usize) -> Result<bool> {
+        Ok(self.number::<u8>(field)? != 0)
+    }
+
+    pub fn table(self, field: usize) -> Result<Table<'a>> {
+        let start = self.field(field)?.map(|place| self.follow(place)).transpose()?;
+        Ok(Table { start, ..self })
+    }
+
+    pub fn tables(self, field: usize) -> Result<Vec<Table<'a>>> {
+        let table = |place| Ok(Table { start: Some(self.follow(place)?), ..self });
+        self.vector(field, 4)?.step_by(4).map(table).collect()
+    }
+
+    pub fn numbers<T: Number>(self, field: usize) -> Result<Vec<T>> {
+        let bytes = &self.file[self.vector(field, size_of::<T>())?];
+        Ok(bytes.chunks_exact(size_of::<T>()).map(T::read).collect())
+    }
+
+    /// A vector of `int`.
+    pub fn ints(self, field: usize) -> Result<Vec<i64>> {
+        Ok(self.numbers::<i32>(field)?.into_iter().map(i64::from).collect())
+    }
+
+    pub fn bytes(self, field: usize) -> Result<Bytes> {
+        Ok(self.file.slice(self.vector(field, 1)?))
+    }
+
+    pub fn text(self, field: usize) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.bytes(field)?).into())
+    }
+
+    /// Bytes anywhere in the file.
+    pub fn span(self, start: usize, length: usize) -> Result<Bytes> {
+        Ok(self.file.slice(self.range(start, length)?))
+    }
+
+    fn range(self, start: usize, length: usize) -> Result<std::ops::Range<usize>> {
+        match (start.saturating_add(length), self.file.len()) {
+            (end, size) if end <= size => Ok(start..end),
+            (end, size) => Err(invalid!(
+                "it is cut short or damaged: it has {size} bytes, but refers to byte {end}"
+            )),
+        }
+    }
+
+    fn read<T: Number>(self, place: usize) -> Result<T> {
+        Ok(T::read(&self.file[self.range(place, size_of::<T>())?]))
+    }
+
+    fn follow(self, place: usize) -> Result<usize> {
+        Ok(place + self.read::<u32>(place)? as usize)
+    }
+
+    /// Where a field is, if it is present.
+    fn field(self, field: usize) -> Result<Option<usize>> {
+        let Some(start) = self.start else { return Ok(None) };
+        let directory = start.wrapping_add_signed(-(self.read::<i32>(start)? as isize));
+        let entry = 4 + 2 * field;
+        if entry >= self.read::<u16>(directory)?.into() {
+            return Ok(None);
+        }
+        let offset = usize::from(self.read::<u16>(directory + entry)?);
+        Ok((offset != 0).then_some(start + offset))
+    }
+
+    /// The bytes of a vector's items, which are none if it is absent.
+    fn vector(self, field: usize, item_bytes: usize) -> Result<std::ops::Range<usize>> {
+        let Some(place) = self.field(field)? else { return Ok(0..0) };
+        let start = self.follow(place)?;
+        self.range(start + 4, self.read::<u32>(start)? as usize * item_bytes)
+    }
+}

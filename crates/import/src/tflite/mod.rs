@@ -1,0 +1,186 @@
+//! TFLite, from any converter version. The first subgraph is read.
+//!
+//! Field numbers are those of TFLite's `schema.fbs`.
+
+mod builtins;
+mod fixed_point;
+mod flatbuffer;
+mod node;
+mod ops;
+mod tensor;
+
+use std::path::Path;
+
+use tune_graph::{Graph, Result, View, ensure, invalid};
+use tune_ir::Array;
+
+use self::flatbuffer::Table;
+use self::node::{Node, Output};
+pub(crate) use self::ops::operators;
+use self::tensor::{Encoding, Operand, buffer_data, densify};
+use crate::inputs::{Declaration, Dimension, declare};
+use crate::unsupported::Unsupported;
+use crate::{ImportOptions, read_file};
+
+pub(crate) fn read(path: &Path, options: &ImportOptions) -> Result<Graph> {
+    let file = read_file(path)?;
+    ensure!(file.get(4..8) == Some(b"TFL3"), "it is not a TFLite model: the mark TFL3 is missing");
+    let model = Table::root(&file)?;
+    let subgraph = *model.tables(2)?.first().ok_or_else(|| invalid!("it has no subgraph"))?;
+    let (tensors, buffers) = (subgraph.tables(0)?, model.tables(4)?);
+    buffers.iter().try_for_each(|buffer| buffer_data(*buffer).map(drop))?;
+    let values = vec![None; tensors.len()];
+    let mut reader = Reader { graph: Graph::default(), tensors, buffers, values };
+
+    let names = model.tables(1)?.into_iter().map(operator_name).collect::<Result<Vec<_>>>()?;
+    let (mut steps, mut unsupported) = (Vec::new(), Unsupported::default());
+    for source in subgraph.tables(3)? {
+        let operator = names.get(source.number::<u32>(0)? as usize);
+        let operator = operator.ok_or_else(|| invalid!("an operator's code is missing"))?;
+        let first_output = source.ints(2)?.first().map(|tensor| reader.name(*tensor));
+        let name = first_output.transpose()?.unwrap_or_default();
+        match ops::find(operator) {
+            Some(builder) => steps.push((source, name, operator, builder)),
+            None => unsupported.add(operator.clone(), format!("`{name}`")),
+        }
+    }
+    unsupported.check()?;
+
+    reader.declare_inputs(&subgraph.ints(1)?, options)?;
+    for (source, name, operator, builder) in steps {
+        reader.graph.begin_layer(&name, operator);
+        reader
+            .run(source, builder)
+            .map_err(|error| error.at(format!("node `{name}` ({operator})")))?;
+    }
+    for tensor in subgraph.ints(2)? {
+        let (name, Operand { view, encoding }) = (reader.name(tensor)?, reader.operand(tensor)?);
+        reader.graph.output(&name, &view)?.quantization = encoding.quantization();
+    }
+    Ok(reader.graph)
+}
+
+/// Codes past 127 are in a newer field, which old converters leave out.
+fn operator_name(code: Table) -> Result<String> {
+    let number = code.int(3)?.max(code.number::<i8>(0)?.into());
+    match builtins::name(number as usize) {
+        Some("CUSTOM") => code.text(1),
+        Some(name) => Ok(name.into()),
+        None => Ok(format!("builtin number {number}")),
+    }
+}
+
+struct Reader<'a> {
+    graph: Graph,
+    tensors: Vec<Table<'a>>,
+    buffers: Vec<Table<'a>>,
+    values: Vec<Option<Operand>>,
+}
+
+impl<'a> Reader<'a> {
+    fn tensor(&self, number: i64) -> Result<Table<'a>> {
+        self.tensors
+            .get(number as usize)
+            .copied()
+            .ok_or_else(|| invalid!("there is no tensor {number}"))
+    }
+
+    fn name(&self, number: i64) -> Result<String> {
+        let name = self.tensor(number)?.text(3)?;
+        Ok(if name.is_empty() { format!("tensor{number}") } else { name })
+    }
+
+    fn encoding(&self, number: i64) -> Result<Encoding> {
+        let name = self.name(number)?;
+        Encoding::read(self.tensor(number)?).map_err(|error| error.at(format!("tensor `{name}`")))
+    }
+
+    fn declare_inputs(&mut self, numbers: &[i64], options: &ImportOptions) -> Result<()> {
+        let mut declarations = Vec::new();
+        for number in numbers {
+            let (tensor, encoding) = (self.tensor(*number)?, self.encoding(*number)?);
+            let signature = tensor.ints(7)?;
+            let dimension = |(axis, extent)| match signature.get(axis) {
+                Some(-1) => Dimension::Open { name: String::new(), default: Some(extent) },
+                _ => Dimension::Fixed(extent),
+            };
+            declarations.push(Declaration {
+                name: self.name(*number)?,
+                dtype: encoding.dtype,
+                shape: Some(tensor.ints(0)?.into_iter().enumerate().map(dimension).collect()),
+                quantization: encoding.quantization(),
+            });
+        }
+        for (number, view) in numbers.iter().zip(declare(&mut self.graph, &declarations, options)?)
+        {
+            self.values[*number as usize] =
+                Some(Operand { view, encoding: self.encoding(*number)? });
+        }
+        Ok(())
+    }
+
+    fn operand(&mut self, number: i64) -> Result<Operand> {
+        let (tensor, name) = (self.tensor(number)?, self.name(number)?);
+        if let Some(known) = &self.values[number as usize] {
+            return Ok(known.clone());
+        }
+        let encoding = self.encoding(number)?;
+        let view = self
+            .constant(tensor, &encoding)
+            .map_err(|error| error.at(format!("tensor `{name}`")))?;
+        Ok(self.values[number as usize].insert(Operand { view, encoding }).clone())
+    }
+
+    /// A tensor's data. A variable, which is a recurrent layer's state, starts every run at zero.
+    fn constant(&mut self, tensor: Table, encoding: &Encoding) -> Result<View> {
+        let (dtype, shape) = (encoding.dtype, tensor.ints(0)?);
+        if tensor.flag(5)? {
+            let zero = encoding.uniform().map_or(0, |(_, zero)| zero);
+            return View::scalar(zero as f64, dtype).broadcast(&shape);
+        }
+        ensure!(tensor.number::<u32>(10)? == 0, "data in other files is not supported");
+        let buffer = self.buffers.get(tensor.number::<u32>(2)? as usize);
+        let mut data = buffer_data(*buffer.ok_or_else(|| invalid!("its buffer is missing"))?)?;
+        if tensor.table(6)?.exists() {
+            data = densify(tensor.table(6)?, &shape, &data, dtype.bytes())?;
+        }
+        ensure!(
+            !data.is_empty() || shape.contains(&0),
+            "it has no data, and no node before makes it"
+        );
+        self.graph.constant(Array { dtype, shape, data })
+    }
+
+    fn run(&mut self, source: Table, operator: &ops::Operator) -> Result<()> {
+        let input = |number: i64| (number != -1).then(|| self.operand(number)).transpose();
+        let inputs = source.ints(1)?.into_iter().map(input).collect::<Result<_>>()?;
+        let numbers = source.ints(2)?;
+        let output = |number: &i64| {
+            Ok(Output { encoding: self.encoding(*number)?, shape: self.tensor(*number)?.ints(0)? })
+        };
+        let outputs: Vec<Output> = numbers.iter().map(output).collect::<Result<_>>()?;
+        ensure!(!outputs.is_empty(), "it has no outputs");
+        let node =
+            Node { inputs, outputs, options: source.table(4)?, custom_options: source.bytes(5)? };
+        let results = operator.build(&mut self.graph, &node)?;
+        ensure!(
+            results.len() == numbers.len(),
+            "it has {} outputs instead of {}",
+            numbers.len(),
+            results.len()
+        );
+        for ((number, view), Output { encoding, .. }) in
+            numbers.iter().zip(results).zip(node.outputs)
+        {
+            ensure!(
+                view.dtype() == encoding.dtype,
+                "it gives {} for a tensor of {}",
+                view.dtype(),
+                encoding.dtype
+            );
+            self.values[*number as usize] =
+                Some(Operand { view: self.graph.untangle(view)?, encoding });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,191 @@
+//! Convolutions, pooling and products of matrices. The file's images have channels last.
+
+use tune_graph::{Activation, Graph, Result, View, Window, ensure, invalid};
+use tune_ir::{DType, ReduceOp};
+
+use super::Builder::{Move, Real, Stored};
+use super::weighted::Weighted;
+use super::{Node, Operator};
+use crate::tflite::fixed_point::Destination;
+use crate::tflite::flatbuffer::Number;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator("AVERAGE_POOL_2D", Stored(average_pool), ""),
+    Operator("BATCH_MATMUL", Real(batch_matmul), ""),
+    Operator("CONV_2D", Stored(|graph, node| convolution(graph, node, [0, 3, 1, 2], 3)), ""),
+    Operator(
+        "Convolution2DTransposeBias",
+        Stored(mediapipe_transposed),
+        "MediaPipe's custom operator",
+    ),
+    Operator(
+        "DEPTHWISE_CONV_2D",
+        Stored(|graph, node| convolution(graph, node, [3, 0, 1, 2], 4)),
+        "",
+    ),
+    Operator("FULLY_CONNECTED", Stored(fully_connected), "Weights not shuffled"),
+    Operator("MAX_POOL_2D", Move(max_pool), ""),
+    Operator("TRANSPOSE_CONV", Stored(transposed_convolution), ""),
+];
+
+fn channels_first(image: &View) -> Result<View> {
+    image.transpose(&[0, 3, 1, 2])
+}
+
+/// The windows of options that begin with the padding, then the strides across and down.
+fn windows(node: &Node, sizes: [i64; 2], dilations: [i64; 2]) -> Result<Vec<Window>> {
+    let [_, height, width, _] = node.input(0)?.dimensions()?;
+    let window = |(axis, extent): (usize, i64)| {
+        let window = Window::new(sizes[axis], node.options.int(2 - axis)?, dilations[axis])?;
+        Ok(if node.options.flag(0)? { window } else { window.same(extent) })
+    };
+    [height, width].into_iter().enumerate().map(window).collect()
+}
+
+/// `order` puts the weights' axes as output, input, height, width. The options' dilations follow
+/// their activation.
+fn convolution(
+    graph: &mut Graph,
+    node: &Node,
+    order: [usize; 4],
+    activation_field: usize,
+) -> Result<View> {
+    let [_, depth, height, width] = node.input(1)?.transpose(&order)?.dimensions()?;
+    let dilation =
+        |offset: usize| node.options.number_or(activation_field + offset, 1i32).map(i64::from);
+    let windows = windows(node, [height, width], [dilation(2)?, dilation(1)?])?;
+    let products = |graph: &mut Graph, x: &View, weights: &View, fill: f64| {
+        let groups = x.shape()[3] / depth.max(1);
+        graph
+            .convolve(&channels_first(x)?, &weights.transpose(&order)?, &windows, groups, fill)?
+            .move_axis(1, -1)
+    };
+    let activation = node.activation(activation_field)?;
+    Weighted {
+        positions: [0, 1, 2],
+        output_axis: order[0],
+        activation,
+        uses_all_weights: true,
+        products: &products,
+    }
+    .build(graph, node)
+}
+
+fn transposed_convolution(graph: &mut Graph, node: &Node) -> Result<View> {
+    let &[_, height, width, _] = node.integers(graph, 0)?.as_slice() else {
+        return Err(invalid!("its output shape must have 4 axes"));
+    };
+    let strides = [node.options.int(2)?, node.options.int(1)?];
+    transposed(
+        graph,
+        node,
+        [2, 1, 3],
+        strides,
+        !node.options.flag(0)?,
+        Some([height, width]),
+        node.activation(3)?,
+    )
+}
+
+/// Its options are three integers: the padding, of which 1 is SAME, and the strides across and down.
+fn mediapipe_transposed(graph: &mut Graph, node: &Node) -> Result<View> {
+    let options: Vec<i64> =
+        node.custom_options.chunks_exact(4).map(|bytes| i32::read(bytes).into()).collect();
+    let &[padding, across, down, ..] = options.as_slice() else {
+        return Err(invalid!("its options are cut short"));
+    };
+    transposed(graph, node, [0, 1, 2], [down, across], padding == 1, None, Activation::Identity)
+}
+
+fn transposed(
+    graph: &mut Graph,
+    node: &Node,
+    positions: [usize; 3],
+    strides: [i64; 2],
+    is_same: bool,
+    extents: Option<[i64; 2]>,
+    activation: Activation,
+) -> Result<View> {
+    let (image, kernel) = (
+        node.input(positions[0])?.dimensions::<4>()?,
+        node.input(positions[1])?.dimensions::<4>()?,
+    );
+    let mut windows = Vec::new();
+    for axis in 0..2 {
+        let window = Window::new(kernel[axis + 1], strides[axis], 1)?;
+        let full = (image[axis + 1] - 1) * window.stride + window.span();
+        let natural = if is_same { image[axis + 1] * window.stride } else { full };
+        let extent = extents.map_or(natural, |extents| extents[axis].clamp(0, i32::MAX.into()));
+        let before = if is_same { window.same(extent).before } else { 0 };
+        windows.push(window.padded(before, full - before - extent)?);
+    }
+    let products = |graph: &mut Graph, x: &View, weights: &View, fill: f64| {
+        graph
+            .convolve_transposed(&channels_first(x)?, &weights.move_axis(3, 0)?, &windows, 1, fill)?
+            .move_axis(1, -1)
+    };
+    Weighted { positions, output_axis: 0, activation, uses_all_weights: false, products: &products }
+        .build(graph, node)
+}
+
+fn fully_connected(graph: &mut Graph, node: &Node) -> Result<View> {
+    ensure!(!node.options.flag(1)?, "shuffled weights are not supported");
+    let products = |graph: &mut Graph, x: &View, weights: &View, _| {
+        let [_, depth] = weights.dimensions()?;
+        let rows = if node.options.flag(2)? { x.clone() } else { x.reshape(&[-1, depth])? };
+        graph.dense_layer(&rows, weights, None)
+    };
+    let activation = node.activation(0)?;
+    Weighted {
+        positions: [0, 1, 2],
+        output_axis: 0,
+        activation,
+        uses_all_weights: true,
+        products: &products,
+    }
+    .build(graph, node)
+}
+
+fn batch_matmul(graph: &mut Graph, node: &Node) -> Result<View> {
+    let operand =
+        |n: usize| node.input(n)?.move_axis(-1, if node.options.flag(n)? { -2 } else { -1 });
+    graph.matmul(&operand(0)?, &operand(1)?)
+}
+
+fn pooling_windows(node: &Node) -> Result<Vec<Window>> {
+    windows(node, [node.options.int(4)?, node.options.int(3)?], [1, 1])
+}
+
+fn max_pool(graph: &mut Graph, node: &Node) -> Result<View> {
+    let activation = node.activation(5)?;
+    let peaks = graph
+        .pool(ReduceOp::Max, &channels_first(node.input(0)?)?, &pooling_windows(node)?)?
+        .move_axis(1, -1)?;
+    match Destination::new(node.result(), activation).filter(|_| !peaks.dtype().is_float()) {
+        Some(result) if activation != Activation::Identity => {
+            graph.elementwise([&peaks], |[peak]| result.clamp(peak))
+        }
+        _ => graph.activate(&peaks, activation),
+    }
+}
+
+fn average_pool(graph: &mut Graph, node: &Node) -> Result<View> {
+    let (windows, activation) = (pooling_windows(node)?, node.activation(5)?);
+    let keeps_scale = node.operand(0)?.encoding == *node.result();
+    let Some(result) = Destination::new(node.result(), activation).filter(|_| keeps_scale) else {
+        return node.through_real(graph, |graph, node| {
+            let x = channels_first(node.input(0)?)?;
+            let counts = graph.window_counts(&x, &windows, x.dtype())?;
+            let means = graph.average_pool(&x, &windows, &counts)?;
+            graph.activate(&means, activation)?.move_axis(1, -1)
+        });
+    };
+    let x = graph.cast(&channels_first(node.input(0)?)?, DType::I32)?;
+    let (sums, counts) =
+        (graph.pool(ReduceOp::Sum, &x, &windows)?, graph.window_counts(&x, &windows, DType::I32)?);
+    let means = graph.elementwise([&sums, &counts], |[sum, count]| {
+        let half = &count / 2.0;
+        result.clamp(sum.is_above(0.0).select(&sum + &half, &sum - &half) / count)
+    })?;
+    means.move_axis(1, -1)
+}

@@ -1,0 +1,78 @@
+//! The table from TFLite operators to their builders.
+
+mod layers;
+mod math;
+mod recurrent;
+mod reduction;
+mod resize;
+mod shape;
+mod weighted;
+
+use tune_graph::{Activation, Graph, Result, Scalar, View};
+
+use super::node::Node;
+
+type Build<T> = fn(&mut Graph, &Node) -> Result<T>;
+
+#[derive(Clone, Copy)]
+enum Builder {
+    /// A formula of reals, as is `Binary`. Quantised tensors are converted on either side.
+    Unary(fn(Scalar) -> Scalar),
+    Binary(fn(Scalar, Scalar) -> Scalar),
+    Activate(Activation),
+    /// Any other operator on reals.
+    Real(Build<View>),
+    /// An operator that only moves or picks elements, and so works on stored integers where its
+    /// inputs and outputs share a scale.
+    Move(Build<View>),
+    /// The same with several results.
+    Moves(Build<Vec<View>>),
+    /// An operator that deals with quantisation itself.
+    Stored(Build<View>),
+}
+
+/// An operator's name, its builder, and its limits for the docs.
+pub(super) struct Operator(&'static str, Builder, &'static str);
+
+impl Operator {
+    pub fn build(&self, graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
+        let keeps_scale = || {
+            let mut inputs = node.inputs.iter().flatten().map(|operand| &operand.encoding);
+            inputs.all(|input| {
+                input.affine.is_none() || input.uniform().is_some() && input == node.result()
+            })
+        };
+        let result = match self.1 {
+            Builder::Unary(formula) => node.through_real(graph, |graph, node| {
+                graph.elementwise([node.input(0)?], |[x]| formula(x))
+            }),
+            Builder::Binary(formula) => node.through_real(graph, |graph, node| {
+                graph.elementwise([node.input(0)?, node.input(1)?], |[a, b]| formula(a, b))
+            }),
+            Builder::Activate(activation) => math::activate(graph, node, activation),
+            Builder::Move(build) if keeps_scale() => build(graph, node),
+            Builder::Moves(build) if keeps_scale() => return build(graph, node),
+            Builder::Real(build) | Builder::Move(build) => node.through_real(graph, build),
+            Builder::Moves(build) => return node.through_reals(graph, build),
+            Builder::Stored(build) => build(graph, node),
+        };
+        Ok(vec![result?])
+    }
+}
+
+const TABLES: &[&[Operator]] = &[
+    layers::OPERATORS,
+    math::OPERATORS,
+    recurrent::OPERATORS,
+    reduction::OPERATORS,
+    resize::OPERATORS,
+    shape::OPERATORS,
+];
+
+pub(super) fn find(name: &str) -> Option<&'static Operator> {
+    TABLES.iter().copied().flatten().find(|operator| operator.0 == name)
+}
+
+pub(crate) fn operators() -> Vec<(&'static str, &'static str)> {
+    TABLES.iter().copied().flatten().map(|operator| (operator.0, operator.2)).collect()
+}

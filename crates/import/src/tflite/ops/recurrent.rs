@@ -1,0 +1,58 @@
+//! The fused LSTM.
+
+use tune_graph::{Activation, Cell, Graph, Recurrence, Result, View, ensure};
+
+use super::Builder::Real;
+use super::{Node, Operator};
+
+pub(super) const OPERATORS: &[Operator] = &[Operator(
+    "UNIDIRECTIONAL_SEQUENCE_LSTM",
+    Real(lstm),
+    "The state starts each run at zero; computed in floats; no projection, layer norm or coupled gates",
+)];
+
+/// The file orders gates as input, forget, candidate, output.
+const GATES: [usize; 4] = [0, 3, 1, 2];
+const INPUT_WEIGHTS: usize = 1;
+const STATE_WEIGHTS: usize = 5;
+/// Of the input, output and forget gates.
+const PEEPHOLES: [usize; 3] = [9, 11, 10];
+const BIASES: usize = 12;
+const PROJECTION: usize = 16;
+const STATE: usize = 18;
+const MEMORY: usize = 19;
+const LAYER_NORM: usize = 21;
+
+fn lstm(graph: &mut Graph, node: &Node) -> Result<View> {
+    let is_plain = node.optional(INPUT_WEIGHTS).is_some()
+        && node.optional(PROJECTION).is_none()
+        && node.optional(LAYER_NORM).is_none()
+        && !node.options.flag(5)?;
+    ensure!(
+        is_plain,
+        "projection, layer norm, coupled gates and diagonal weights are not supported"
+    );
+    let mut joined = |positions: &[usize]| {
+        let parts = positions.iter().map(|position| node.input(*position).cloned());
+        graph.concat(&parts.collect::<Result<Vec<_>>>()?, 0)
+    };
+    let (activation, clip) = (node.activation(0)?, f64::from(node.options.number::<f32>(1)?));
+    let peepholes = node.optional(PEEPHOLES[1]).map(|_| joined(&PEEPHOLES)?.reshape(&[3, -1]));
+    let layer = Recurrence {
+        cell: Cell::Lstm {
+            activations: [Activation::Sigmoid, activation, activation],
+            peepholes: peepholes.transpose()?,
+            memory_clip: (clip > 0.0).then_some(clip),
+        },
+        input_weights: joined(&GATES.map(|gate| INPUT_WEIGHTS + gate))?,
+        state_weights: joined(&GATES.map(|gate| STATE_WEIGHTS + gate))?,
+        input_bias: Some(joined(&GATES.map(|gate| BIASES + gate))?),
+        state_bias: None,
+        gate_clip: None,
+        reverse: false,
+    };
+    let order = if node.options.flag(3)? { [0, 1, 2] } else { [1, 0, 2] };
+    let x = node.input(0)?.transpose(&order)?;
+    let initial = |position| node.input(position)?.reshape(&[x.shape()[1], -1]);
+    graph.recur(&layer, &x, &initial(STATE)?, &initial(MEMORY)?)?.states.transpose(&order)
+}

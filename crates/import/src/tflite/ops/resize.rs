@@ -1,0 +1,46 @@
+//! Resizing images.
+
+use tune_graph::{Graph, Interpolation, Result, View, ensure};
+
+use super::Builder::{Move, Real};
+use super::{Node, Operator};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator(
+        "RESIZE_BILINEAR",
+        Real(|graph, node| resize(graph, node, Interpolation::Linear, 2)),
+        "",
+    ),
+    Operator(
+        "RESIZE_NEAREST_NEIGHBOR",
+        Move(|graph, node| resize(graph, node, Interpolation::Nearest, 0)),
+        "",
+    ),
+];
+
+/// The options' `field` says whether to align corners, and the next whether centres are at halves.
+fn resize(
+    graph: &mut Graph,
+    node: &Node,
+    interpolation: Interpolation,
+    field: usize,
+) -> Result<View> {
+    let (mut x, sizes) = (node.input(0)?.clone(), node.integers(graph, 1)?);
+    ensure!(x.rank() == 4 && sizes.len() == 2, "cannot resize {:?} to {sizes:?}", x.shape());
+    let (aligns, half) =
+        (node.options.flag(field)?, if node.options.flag(field + 1)? { 0.5 } else { 0.0 });
+    for (axis, size) in (1..).zip(sizes) {
+        let corner = f32::from(aligns && size > 1);
+        let step = (x.shape()[axis] as f32 - corner) / (size as f32 - corner);
+        let position = |at: f64| {
+            let centre = (at as f32 + half) * step;
+            f64::from(match interpolation {
+                Interpolation::Nearest if aligns => centre.round(),
+                Interpolation::Nearest => centre.floor(),
+                _ => centre - half,
+            })
+        };
+        x = graph.resample(&x, axis, size, position, (interpolation, 1.0, false))?;
+    }
+    Ok(x)
+}

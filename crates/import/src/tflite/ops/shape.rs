@@ -1,0 +1,280 @@
+//! Operators that rearrange, cut, pad or pick elements.
+
+use tune_graph::{Activation, Graph, Padding, Result, View, check_shape, ensure, invalid};
+use tune_ir::DType;
+
+use super::Builder::{Move, Moves, Stored};
+use super::{Node, Operator};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator("BATCH_TO_SPACE_ND", Move(batch_to_space), ""),
+    Operator(
+        "BROADCAST_TO",
+        Move(|graph, node| node.input(0)?.broadcast(&node.integers(graph, 1)?)),
+        "",
+    ),
+    Operator("CONCATENATION", Move(concatenate), ""),
+    Operator("DEPTH_TO_SPACE", Move(depth_to_space), ""),
+    Operator(
+        "EMBEDDING_LOOKUP",
+        Move(|graph, node| graph.gather(node.input(1)?, node.input(0)?, 0)),
+        "",
+    ),
+    Operator(
+        "EXPAND_DIMS",
+        Move(|graph, node| node.input(0)?.unsqueeze(&node.integers(graph, 1)?)),
+        "",
+    ),
+    Operator("FILL", Move(|graph, node| node.input(1)?.broadcast(&node.integers(graph, 0)?)), ""),
+    Operator("GATHER", Move(gather), "No batch axes"),
+    Operator(
+        "GATHER_ND",
+        Move(|graph, node| graph.gather_nd(node.input(0)?, node.input(1)?, 0)),
+        "",
+    ),
+    Operator("MIRROR_PAD", Move(mirror_pad), ""),
+    Operator("PACK", Move(|graph, node| graph.stack(&node.all_inputs(), node.options.int(1)?)), ""),
+    Operator("PAD", Move(pad), ""),
+    Operator("PADV2", Move(pad), ""),
+    Operator("RESHAPE", Stored(reshape), ""),
+    Operator("REVERSE_V2", Move(reverse), ""),
+    Operator("SHAPE", Stored(shape), ""),
+    Operator("SLICE", Move(slice), ""),
+    Operator("SPACE_TO_BATCH_ND", Move(space_to_batch), ""),
+    Operator("SPACE_TO_DEPTH", Move(space_to_depth), ""),
+    Operator("SPLIT", Moves(split_evenly), ""),
+    Operator("SPLIT_V", Moves(split), ""),
+    Operator("SQUEEZE", Move(squeeze), ""),
+    Operator("STRIDED_SLICE", Move(strided_slice), ""),
+    Operator("TILE", Move(|graph, node| node.input(0)?.tile(&node.integers(graph, 1)?)), ""),
+    Operator(
+        "TRANSPOSE",
+        Move(|graph, node| {
+            node.input(0)?.transpose(&node.input(0)?.axes(&node.integers(graph, 1)?)?)
+        }),
+        "",
+    ),
+    Operator("UNPACK", Moves(unpack), ""),
+    Operator("ZEROS_LIKE", Move(|_, node| zero(node)?.broadcast(node.input(0)?.shape())), ""),
+];
+
+/// The stored form of the real 0.
+fn zero(node: &Node) -> Result<View> {
+    let encoding = &node.operand(0)?.encoding;
+    Ok(View::scalar(encoding.uniform().map_or(0.0, |(_, zero)| zero as f64), encoding.dtype))
+}
+
+fn concatenate(graph: &mut Graph, node: &Node) -> Result<View> {
+    ensure!(node.activation(1)? == Activation::Identity, "a fused activation is not supported");
+    graph.concat(&node.all_inputs(), node.options.int(0)?)
+}
+
+fn gather(graph: &mut Graph, node: &Node) -> Result<View> {
+    ensure!(node.options.int(1)? == 0, "batch axes are not supported");
+    graph.gather(node.input(0)?, node.input(1)?, node.options.int(0)?)
+}
+
+fn pairs(graph: &mut Graph, node: &Node, position: usize) -> Result<Vec<(i64, i64)>> {
+    Ok(node
+        .integers(graph, position)?
+        .as_chunks()
+        .0
+        .iter()
+        .map(|[before, after]| (*before, *after))
+        .collect())
+}
+
+fn pad(graph: &mut Graph, node: &Node) -> Result<View> {
+    let (amounts, fill) =
+        (pairs(graph, node, 1)?, node.optional(2).cloned().unwrap_or(zero(node)?));
+    graph.pad(node.input(0)?, &amounts, &Padding::Fill(fill))
+}
+
+fn mirror_pad(graph: &mut Graph, node: &Node) -> Result<View> {
+    let amounts = pairs(graph, node, 1)?;
+    graph.pad(
+        node.input(0)?,
+        &amounts,
+        &if node.options.flag(0)? { Padding::Symmetric } else { Padding::Reflect },
+    )
+}
+
+fn reshape(graph: &mut Graph, node: &Node) -> Result<View> {
+    let shape = match (node.optional(1), node.options.ints(0)?) {
+        (Some(vector), _) if vector.rank() == 1 && vector.dtype() == DType::I32 => {
+            node.integers(graph, 1)?
+        }
+        // Early converters wrote a scalar's shape as `[0]`.
+        (_, shape) if shape.is_empty() || shape == [0] => node.outputs[0].shape.clone(),
+        (_, shape) => shape,
+    };
+    node.input(0)?.reshape(&shape)
+}
+
+fn shape(graph: &mut Graph, node: &Node) -> Result<View> {
+    let x = node.input(0)?;
+    graph.integers(node.result().dtype, &[x.rank() as i64], x.shape())
+}
+
+fn squeeze(_: &mut Graph, node: &Node) -> Result<View> {
+    let x = node.input(0)?;
+    let mut axes = x.axes(&node.options.ints(0)?)?;
+    if axes.is_empty() {
+        axes.extend((0..x.rank()).filter(|axis| x.shape()[*axis] == 1));
+    }
+    x.squeeze(&axes)
+}
+
+fn reverse(graph: &mut Graph, node: &Node) -> Result<View> {
+    let x = node.input(0)?;
+    let axes = x.axes(&node.integers(graph, 1)?)?;
+    axes.into_iter().try_fold(x.clone(), |x, axis| x.python_slice(axis, -1, i64::MIN, -1))
+}
+
+fn slice(graph: &mut Graph, node: &Node) -> Result<View> {
+    let (mut x, starts, sizes) =
+        (node.input(0)?.clone(), node.integers(graph, 1)?, node.integers(graph, 2)?);
+    ensure!(
+        [starts.len(), sizes.len()] == [x.rank(); 2],
+        "its starts and sizes do not fit {:?}",
+        x.shape()
+    );
+    for (axis, (start, size)) in starts.into_iter().zip(sizes).enumerate() {
+        x = x.slice(
+            axis,
+            start,
+            if size == -1 { x.shape()[axis].saturating_sub(start) } else { size },
+            1,
+        )?;
+    }
+    Ok(x)
+}
+
+fn strided_slice(graph: &mut Graph, node: &Node) -> Result<View> {
+    let (starts, ends, steps) =
+        (node.integers(graph, 1)?, node.integers(graph, 2)?, node.integers(graph, 3)?);
+    let count = starts.len();
+    ensure!(
+        count < 32 && [ends.len(), steps.len()] == [count; 2],
+        "its starts, ends and strides differ in length"
+    );
+    let masks = (0..5).map(|field| node.options.int(field)).collect::<Result<Vec<_>>>()?;
+    let flags = |entry: usize| std::array::from_fn(|field| masks[field] >> entry & 1 == 1);
+
+    let (mut x, mut axis) = (node.input(0)?.clone(), 0);
+    for entry in 0..count {
+        let [from_edge, to_edge, is_ellipsis, is_new, is_dropped] = flags(entry);
+        if is_ellipsis {
+            let later = (entry + 1..count).filter(|later| !flags(*later)[3]).count();
+            axis = x.rank().saturating_sub(later).max(axis);
+            continue;
+        }
+        if is_new {
+            (x, axis) = (x.unsqueeze(&[axis as i64])?, axis + 1);
+            continue;
+        }
+        let extent = x.shape()[x.axis(axis as i64)?];
+        let (first, last) = if steps[entry] > 0 { (0, i64::MAX) } else { (-1, i64::MIN) };
+        let start = if from_edge { first } else { starts[entry] };
+        if is_dropped {
+            x = x.pick(axis, if start < 0 { start + extent } else { start })?;
+            continue;
+        }
+        let end =
+            if node.options.flag(5)? { start.saturating_add(ends[entry]) } else { ends[entry] };
+        (x, axis) = (
+            x.python_slice(axis, start, if to_edge { last } else { end }, steps[entry])?,
+            axis + 1,
+        );
+    }
+    Ok(x)
+}
+
+fn split_evenly(graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
+    let (x, count) = (node.input(1)?, node.outputs.len());
+    let axis = x.axis(node.integer(graph, 0)?)?;
+    x.split(axis, &vec![x.shape()[axis] / count as i64; count])
+}
+
+fn split(graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
+    let (x, mut sizes) = (node.input(0)?, node.integers(graph, 1)?);
+    let axis = x.axis(node.integer(graph, 2)?)?;
+    let rest = sizes.iter().fold(x.shape()[axis], |rest, size| rest.saturating_sub(*size.max(&0)));
+    if let Some(open) = sizes.iter_mut().find(|size| **size == -1) {
+        *open = rest;
+    }
+    x.split(axis, &sizes)
+}
+
+fn unpack(_: &mut Graph, node: &Node) -> Result<Vec<View>> {
+    let (x, count) = (node.input(0)?, node.outputs.len());
+    let axis = x.axis(node.options.int(1)?)?;
+    x.split(axis, &vec![1; count])?.iter().map(|part| part.squeeze(&[axis])).collect()
+}
+
+fn block_size(node: &Node) -> Result<i64> {
+    let size = node.options.int(0)?;
+    ensure!((1..=1 << 15).contains(&size), "the block size is {size}");
+    Ok(size)
+}
+
+fn depth_to_space(_: &mut Graph, node: &Node) -> Result<View> {
+    let (x, size) = (node.input(0)?, block_size(node)?);
+    let [batch, height, width, _] = x.dimensions()?;
+    x.shuffle(
+        &[batch, height, width, size, size, -1],
+        &[0, 1, 3, 2, 4, 5],
+        &[batch, height * size, width * size, -1],
+    )
+}
+
+fn space_to_depth(_: &mut Graph, node: &Node) -> Result<View> {
+    let (x, size) = (node.input(0)?, block_size(node)?);
+    let [batch, height, width, channels] = x.dimensions()?;
+    let (rows, columns) = (height / size, width / size);
+    x.shuffle(
+        &[batch, rows, size, columns, size, channels],
+        &[0, 1, 3, 2, 4, 5],
+        &[batch, rows, columns, -1],
+    )
+}
+
+/// The blocks of the spatial axes, which follow the batch, and the amounts around every axis.
+fn blocks_and_margins(graph: &mut Graph, node: &Node) -> Result<(Vec<i64>, Vec<(i64, i64)>)> {
+    let (blocks, margins) = (node.integers(graph, 1)?, pairs(graph, node, 2)?);
+    let fits = check_shape(&blocks)? > 0
+        && margins.len() == blocks.len()
+        && node.input(0)?.rank() == blocks.len() + 2;
+    let misfit = || invalid!("the blocks {blocks:?} do not fit its input");
+    fits.then(|| (blocks.clone(), [&[(0, 0)], &margins[..], &[(0, 0)]].concat())).ok_or_else(misfit)
+}
+
+fn space_to_batch(graph: &mut Graph, node: &Node) -> Result<View> {
+    let (blocks, margins) = blocks_and_margins(graph, node)?;
+    let mut x = graph.pad(node.input(0)?, &margins, &Padding::Fill(zero(node)?))?;
+    for (axis, block) in blocks.into_iter().enumerate().rev() {
+        let mut shape = x.shape().to_vec();
+        shape[axis + 1] /= block;
+        let split = [&shape[..axis + 2], &[block], &shape[axis + 2..]].concat();
+        shape[0] *= block;
+        x = x.reshape(&split)?.move_axis(axis as i64 + 2, 0)?.reshape(&shape)?;
+    }
+    Ok(x)
+}
+
+fn batch_to_space(graph: &mut Graph, node: &Node) -> Result<View> {
+    let (blocks, margins) = blocks_and_margins(graph, node)?;
+    let mut x = node.input(0)?.clone();
+    for (axis, block) in blocks.into_iter().enumerate() {
+        let mut shape = x.shape().to_vec();
+        shape[0] /= block;
+        let split = [&[block], &shape[..]].concat();
+        shape[axis + 1] *= block;
+        x = x.reshape(&split)?.move_axis(0, axis as i64 + 2)?.reshape(&shape)?;
+    }
+    let crops: Vec<_> = margins
+        .iter()
+        .map(|(before, after)| (before.saturating_neg(), after.saturating_neg()))
+        .collect();
+    graph.pad(&x, &crops, &Padding::Edge)
+}
