@@ -185,6 +185,7 @@ impl Builder<'_> {
             if let Some(prefetch) =
                 self.state.stage(key).prefetch.filter(|wanted| Some(wanted.iter) == each.iter)
                 && let Some(Layout { buffer, .. }) = self.layouts[prefetch.source.0]
+                && self.program.buffer(buffer).memory.is_global()
                 && each.kind != LoopKind::Vector
             {
                 let outer =

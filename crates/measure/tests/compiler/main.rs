@@ -1,0 +1,77 @@
+//! Holds the CPU compiler, from steps to machine code, to the evaluator.
+
+mod kernels;
+mod math;
+mod properties;
+mod random_steps;
+
+use std::sync::LazyLock;
+
+use rand::Rng;
+use rand::rngs::SmallRng;
+use tune_codegen::print_llvm;
+use tune_ir::{Array, Task};
+use tune_measure::{BackendKind, Compiled, run_here};
+use tune_schedule::{LowerError, State, lower};
+use tune_sketch::{Chooser, Decision};
+use tune_target::{Cpu, Isa, Target};
+use tune_testing::{mismatch, random_inputs};
+use tune_toolchain::Llvm;
+
+static LLVM: LazyLock<Llvm> = LazyLock::new(|| Llvm::load(None).unwrap());
+
+fn cpu(target: &str) -> Cpu {
+    target.parse::<Target>().unwrap().with_threads(2).cpu().unwrap().clone()
+}
+
+/// This machine's processor, and the narrower ones whose code it can run.
+fn runnable_cpus() -> Vec<Cpu> {
+    let host = cpu("llvm");
+    let narrower = match host.isa {
+        Isa::Avx512 => &["llvm -mcpu=core-avx2", "llvm -mcpu=x86-64"][..],
+        Isa::Avx2 => &["llvm -mcpu=x86-64"],
+        Isa::Sse2 | Isa::Neon => &[],
+    };
+    std::iter::once(host).chain(narrower.iter().map(|target| cpu(target))).collect()
+}
+
+fn compile(state: &State, cpu: &Cpu) -> Result<Compiled, LowerError> {
+    let program = lower(state, &Target::Cpu(cpu.clone()))?;
+    let source = print_llvm(&program, cpu, "kernel");
+    let code = LLVM.compile(&source.text, cpu).unwrap_or_else(|error| panic!("{error}\n{program}"));
+    Ok(Compiled { manifest: source.manifest, code })
+}
+
+fn run(task: &Task, state: &State, cpu: &Cpu, inputs: &[Array]) -> Result<Vec<Array>, String> {
+    let compiled = compile(state, cpu).map_err(|error| error.to_string())?;
+    run_here(BackendKind::Cpu, 2, task, &compiled, inputs).map_err(|outcome| format!("{outcome:?}"))
+}
+
+fn assert_right(task: &Task, state: &State, cpu: &Cpu, case: &str) {
+    let inputs = random_inputs(task, 1);
+    let fault = run(task, state, cpu, &inputs).map_or_else(Some, |outputs| mismatch(task, &inputs, &outputs));
+    if let Some(fault) = fault {
+        let steps = serde_json::to_string(state.steps()).unwrap();
+        let loops = lower(state, &Target::Cpu(cpu.clone())).map(|program| program.to_string()).unwrap_or_default();
+        let loops: String = loops.chars().take(5000).collect();
+        panic!("{case} on {}: {fault}\n{task}\n{steps}\n{loops}", cpu.name);
+    }
+}
+
+/// Ignores the priors, so that unlikely schedules are tested too.
+struct Evenly(SmallRng);
+
+impl Chooser for Evenly {
+    fn choose(&mut self, decision: Decision<'_>) -> usize {
+        self.0.random_range(0..decision.choices.len())
+    }
+}
+
+struct Likeliest;
+
+impl Chooser for Likeliest {
+    fn choose(&mut self, decision: Decision<'_>) -> usize {
+        let prior = |position: &usize| decision.choices[*position].prior;
+        (0..decision.choices.len()).max_by(|a, b| prior(a).total_cmp(&prior(b))).unwrap()
+    }
+}
