@@ -2,6 +2,7 @@
 
 use tune_ir::{BinaryOp, DType, ReduceOp};
 use tune_schedule::{Access, Value};
+use tune_target::Isa;
 
 use super::{Mask, Name, Printer, computed_as};
 
@@ -86,20 +87,25 @@ impl Printer<'_> {
         }
     }
 
-    /// Evaluates both branches if that cannot read outside a buffer. Otherwise it jumps where the
-    /// lanes agree, and masks the loads where they may not.
+    /// Evaluates both branches, masking the loads that could leave their buffers. Where masks are
+    /// slow and the lanes agree, it jumps instead.
     fn guarded_select(&mut self, condition: &Value, then: &Value, otherwise: &Value) -> Name {
         let dtype = then.dtype();
-        let mut needs_guard = false;
+        let (mut needs_guard, mut is_maskable) =
+            (false, matches!(self.cpu.isa, Isa::Avx2 | Isa::Avx512) && self.lanes > 1);
         for branch in [then, otherwise] {
-            branch.visit(&mut |value| {
-                needs_guard |=
-                    matches!(value, Value::Load(access) if !self.is_always_inside(access))
+            branch.visit(&mut |value| match value {
+                Value::Load(access) if !self.is_always_inside(access) => {
+                    needs_guard = true;
+                    is_maskable &= access.dtype.bytes() >= 4
+                        && matches!(self.ramp(&access.index), Some((_, 1)));
+                }
+                _ => {}
             });
         }
         let is_uniform =
             !self.mask.may_be_empty && !condition.any_var(&mut |var| Some(var) == self.lane);
-        if needs_guard && is_uniform {
+        if needs_guard && is_uniform && !is_maskable {
             let holds = self.as_scalar(|scalar| scalar.value(condition));
             let mut results = Vec::new();
             let id = self.arms(&holds, |printer, taken| {

@@ -65,7 +65,12 @@ fn common_operators_are_right_under_any_decisions() {
 #[test]
 fn byte_products_are_right_for_every_signedness_and_depth() {
     for cpu in runnable_cpus() {
-        for (left, right, depth) in [("uint8", "int8", 64), ("int8", "int8", 30), ("uint8", "uint8", 3), ("int8", "uint8", 4)] {
+        for (left, right, depth) in [
+            ("uint8", "int8", 64),
+            ("int8", "int8", 30),
+            ("uint8", "uint8", 7),
+            ("int8", "uint8", 4),
+        ] {
             let space = space(&byte_matmul(left, right, depth), &Target::Cpu(cpu.clone()));
             let state = space.derive(&mut Likeliest);
             assert!(state.steps().iter().any(|step| matches!(step, Step::DotProduct { .. })));

@@ -49,10 +49,13 @@ fn run(task: &Task, state: &State, cpu: &Cpu, inputs: &[Array]) -> Result<Vec<Ar
 
 fn assert_right(task: &Task, state: &State, cpu: &Cpu, case: &str) {
     let inputs = random_inputs(task, 1);
-    let fault = run(task, state, cpu, &inputs).map_or_else(Some, |outputs| mismatch(task, &inputs, &outputs));
+    let fault = run(task, state, cpu, &inputs)
+        .map_or_else(Some, |outputs| mismatch(task, &inputs, &outputs));
     if let Some(fault) = fault {
         let steps = serde_json::to_string(state.steps()).unwrap();
-        let loops = lower(state, &Target::Cpu(cpu.clone())).map(|program| program.to_string()).unwrap_or_default();
+        let loops = lower(state, &Target::Cpu(cpu.clone()))
+            .map(|program| program.to_string())
+            .unwrap_or_default();
         let loops: String = loops.chars().take(5000).collect();
         panic!("{case} on {}: {fault}\n{task}\n{steps}\n{loops}", cpu.name);
     }

@@ -18,16 +18,20 @@ fn polynomials_are_within_their_error() {
     let count = points.len();
     let inputs = [Array::from_f64(DType::F32, &[count as i64], points)];
     for function in ["exp", "log", "tanh", "erf", "sigmoid"] {
-        let text = format!("task f input x: float32[{count}] output y[i: {count}] = {function}(x[i])");
+        let text =
+            format!("task f input x: float32[{count}] output y[i: {count}] = {function}(x[i])");
         let task = Arc::new(text.parse::<Task>().unwrap());
         let expected = &evaluate(&task, &inputs)[0];
         for cpu in runnable_cpus() {
-            let state = Space::new(task.clone(), &Target::Cpu(cpu.clone()), SpaceKind::Full).derive(&mut Likeliest);
+            let state = Space::new(task.clone(), &Target::Cpu(cpu.clone()), SpaceKind::Full)
+                .derive(&mut Likeliest);
             let computed = &run(&task, &state, &cpu, &inputs).unwrap()[0];
             for at in 0..count {
-                let (x, got, want) = (inputs[0].f64_at(at), computed.f64_at(at), expected.f64_at(at));
+                let (x, got, want) =
+                    (inputs[0].f64_at(at), computed.f64_at(at), expected.f64_at(at));
                 let allowed = 5e-7 * want.abs() + f64::from(f32::MIN_POSITIVE);
-                let is_right = got == want || (got - want).abs() <= allowed || (got.is_nan() && want.is_nan());
+                let is_right =
+                    got == want || (got - want).abs() <= allowed || (got.is_nan() && want.is_nan());
                 assert!(is_right, "{function}({x}) is {got} and not {want} on {}", cpu.name);
             }
         }

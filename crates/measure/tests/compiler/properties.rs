@@ -22,7 +22,8 @@ fn seeds(count: u64) -> Range<u64> {
 fn sample(seed: u64, target: &Target) -> (Arc<tune_ir::Task>, State) {
     let task = Arc::new(random_task(seed));
     let kind = if seed.is_multiple_of(5) { SpaceKind::Ansor } else { SpaceKind::Full };
-    let state = Space::new(task.clone(), target, kind).derive(&mut Evenly(SmallRng::seed_from_u64(seed)));
+    let state =
+        Space::new(task.clone(), target, kind).derive(&mut Evenly(SmallRng::seed_from_u64(seed)));
     assert!(kind == SpaceKind::Full || state.steps().iter().all(|step| step.is_ansor()));
     (task, state)
 }

@@ -15,7 +15,9 @@ pub fn random_step(state: &State, rng: &mut SmallRng) -> Step {
     let source = state.position(input);
     match rng.random_range(0..24) {
         0..5 => {
-            let lengths = (0..rng.random_range(1..3)).map(|_| *[1, 2, 3, 4, 5, 8, 16].choose(rng).unwrap()).collect();
+            let lengths = (0..rng.random_range(1..3))
+                .map(|_| *[1, 2, 3, 4, 5, 8, 16].choose(rng).unwrap())
+                .collect();
             Step::Split { stage, iter, extent: 0, lengths, inner_to_outer: rng.random_bool(0.8) }
         }
         5..7 => Step::Fuse { stage, iters: vec![iter, IterId(iter.0 + 1)] },
@@ -32,7 +34,9 @@ pub fn random_step(state: &State, rng: &mut SmallRng) -> Step {
         17 => Step::Inline { stage },
         18 => Step::CacheRead { stage: source, scope: Scope::Local, readers: vec![stage] },
         19 => Step::CacheWrite { stage, scope: Scope::Local },
-        20 => Step::FactorReduction { stage, iter, position: rng.random_range(0..=own.shape().len()) },
+        20 => {
+            Step::FactorReduction { stage, iter, position: rng.random_range(0..=own.shape().len()) }
+        }
         21 => Step::StorageAlign { stage, iter, factor: 8, offset: 1 },
         22 => Step::Prefetch { stage, iter, source, distance: 1 },
         _ => pack(state.stage(input).shape(), source, stage, rng),

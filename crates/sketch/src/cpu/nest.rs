@@ -173,12 +173,12 @@ impl Scheduler<'_, '_> {
                 .filter(|(blocked, _)| *blocked == axis)
                 .map(|(_, length)| length);
             let block = block.get(axis).copied().or(blocked).unwrap_or(size);
-            let (tile, is_dot) = (plan.tile.extents[axis], plan.tile.dot == Some(axis));
+            let tile = plan.tile.extents[axis];
             // Loops of one pass are left out, which keeps schedules short.
             let lengths = [ceil_div(size, block), ceil_div(block.min(size), tile), tile];
             let mut levels: SmallVec<[usize; 3]> =
                 (0..3).filter(|level| lengths[*level] > 1).collect();
-            if levels.is_empty() || (is_dot && size < 4) {
+            if levels.is_empty() {
                 levels.insert(0, if axis < rank { 0 } else { 1 });
             }
             let inner: SmallVec<[i64; 2]> =
@@ -222,9 +222,7 @@ impl Scheduler<'_, '_> {
         if let Some(iter) = nest.vector {
             self.builder.annotate(key, iter, Annotation::Vectorize);
         }
-        if let Some(iter) =
-            nest.dot.filter(|iter| self.builder.stage(key).iters[iter.0].extent == 4)
-        {
+        if let Some(iter) = nest.dot {
             let (stage, iter) =
                 (self.builder.state.position(key), self.builder.stage(key).position(iter));
             self.builder.apply(Step::DotProduct { stage, iter });

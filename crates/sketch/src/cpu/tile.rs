@@ -295,7 +295,7 @@ impl TileChooser<'_, '_> {
         if self.builder.kind == SpaceKind::Full
             && self.has_byte_products()
             && is_shared_by_lanes
-            && self.sizes[axes[0]] >= 3
+            && self.sizes[axes[0]] >= 4
         {
             tile.dot = Some(axes[0]);
             tile.extents[axes[0]] = 4;
