@@ -3,7 +3,7 @@
 use tune_schedule::State;
 use tune_target::Target;
 
-use crate::cpu;
+use crate::{cpu, gpu};
 
 /// Changes whenever a feature or an estimate changes its meaning, since trees depend on both.
 pub const FEATURE_VERSION: u32 = 1;
@@ -23,17 +23,17 @@ pub struct Description {
     pub estimate_seconds: f64,
 }
 
-/// Describes any state, without lowering it.
+/// Describes any state. One for a CPU is not lowered.
 pub fn describe(state: &State, target: &Target, conditions: Conditions) -> Description {
     match target {
         Target::Cpu(cpu) => cpu::describe(state, cpu, conditions),
-        Target::Gpu(_) => Description { features: Vec::new(), estimate_seconds: 1.0 },
+        Target::Gpu(device) => gpu::describe(state, target, device, conditions),
     }
 }
 
 pub fn feature_names(target: &Target) -> &'static [&'static str] {
     match target {
         Target::Cpu(_) => cpu::FEATURE_NAMES,
-        Target::Gpu(_) => &[],
+        Target::Gpu(_) => &*gpu::FEATURE_NAMES,
     }
 }

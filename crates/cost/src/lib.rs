@@ -3,6 +3,7 @@
 mod cpu;
 mod description;
 mod geometry;
+mod gpu;
 mod trees;
 
 #[cfg(feature = "xgboost")]

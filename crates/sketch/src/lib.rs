@@ -4,6 +4,7 @@ mod builder;
 mod candidate;
 mod cpu;
 mod decision;
+mod gpu;
 mod grid;
 mod space;
 mod structure;

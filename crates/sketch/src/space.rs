@@ -8,7 +8,7 @@ use tune_target::Target;
 
 use crate::builder::Builder;
 use crate::structure::Structure;
-use crate::{Chooser, cpu};
+use crate::{Chooser, cpu, gpu};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum SpaceKind {
@@ -24,6 +24,7 @@ pub struct Space {
     target: Target,
     kind: SpaceKind,
     structure: Structure,
+    gpu_rules: gpu::Rules,
     /// With the steps that every schedule starts with.
     start: State,
 }
@@ -33,7 +34,9 @@ impl Space {
         let mut start = State::new(&task);
         let structure = Structure::of(&start);
         structure.inline_the_certain(&mut start);
-        Space { task, target: target.clone(), kind, structure, start }
+        let gpu_rules = target.gpu().map(|gpu| gpu::Rules::new(&start, &structure, gpu, kind));
+        let gpu_rules = gpu_rules.unwrap_or_default();
+        Space { task, target: target.clone(), kind, structure, gpu_rules, start }
     }
 
     pub fn task(&self) -> &Arc<Task> {
@@ -53,7 +56,7 @@ impl Space {
         let mut builder = Builder::new(self.start.clone(), &self.structure, self.kind, chooser);
         match &self.target {
             Target::Cpu(cpu) => cpu::RULES.iter().for_each(|rule| rule(&mut builder, cpu)),
-            Target::Gpu(_) => {}
+            Target::Gpu(gpu) => self.gpu_rules.apply(&mut builder, gpu),
         }
         builder.state
     }

@@ -223,8 +223,11 @@ impl Nvrtc {
     }
 
     fn options(&self, arch: u32) -> Vec<CString> {
-        let mut options =
-            vec![format!("--gpu-architecture=sm_{arch}"), "--ptxas-options=-v".into()];
+        let mut options = vec![
+            format!("--gpu-architecture=sm_{arch}"),
+            "--std=c++14".into(),
+            "--ptxas-options=-v".into(),
+        ];
         if self.version >= (NvrtcVersion { major: 12, minor: 4 }) {
             // Leaves out declarations for textures and the runtime, which take time to parse.
             options.push("--minimal".into());

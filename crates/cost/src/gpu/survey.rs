@@ -1,0 +1,252 @@
+//! Counts what one thread of a kernel does.
+
+use std::collections::BTreeMap;
+
+use tune_ir::{BinaryOp, MathFn};
+use tune_schedule::{
+    Access, Atom, BufferId, GpuLaunch, LoopKind, Memory, Program, Stmt, Value, Var,
+};
+
+use super::access::{Enclosing, Reach, WARP, WarpAccess};
+
+/// The compiler unrolls a loop of up to this many statements unasked, and a longer one by four.
+const UNROLLED_UNASKED: f64 = 64.0;
+const PARTIAL_UNROLL: f64 = 4.0;
+/// The instructions of a division or a transcendental function, and of an index's quotient.
+const COSTLY_INSTRUCTIONS: f64 = 10.0;
+const QUOTIENT_INSTRUCTIONS: f64 = 3.0;
+/// Registers for addresses, counters and operands.
+const BASE_REGISTERS: f64 = 28.0;
+
+/// Counts are for one thread, or for one warp where they say so.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Survey {
+    pub blocks: f64,
+    pub threads: f64,
+    pub shared_bytes: f64,
+    pub registers: f64,
+    pub arithmetic: f64,
+    /// Instructions for indices, tests and loops.
+    pub bookkeeping: f64,
+    pub shared_instructions: f64,
+    /// A warp's cycles in shared memory.
+    pub wavefronts: f64,
+    pub global_instructions: f64,
+    /// The bytes that those instructions move for the thread.
+    pub global_bytes: f64,
+    /// A warp's cache lines in global memory.
+    pub lines: f64,
+    /// What a block moves to and from L2.
+    pub block_traffic: f64,
+    /// Accesses to a thread's arrays by an index that registers cannot serve.
+    pub indexed_locals: f64,
+    pub barriers: f64,
+    pub shuffles: f64,
+    /// Waits for global memory, one after another, and those that overlap with computing.
+    pub exposed_waits: f64,
+    pub hidden_waits: f64,
+    /// Statements once unrolled.
+    pub code_size: f64,
+    /// The most elements that a thread accumulates in one array.
+    pub tile: f64,
+}
+
+impl Survey {
+    pub fn of(program: &Program, body: &Stmt) -> Survey {
+        let launch = program.gpu_launch(body);
+        let survey = Survey {
+            blocks: launch.grid.iter().map(|extent| *extent as f64).product(),
+            threads: launch.threads() as f64,
+            shared_bytes: launch.shared_bytes as f64,
+            registers: BASE_REGISTERS,
+            ..Survey::default()
+        };
+        let mut walk = Walk { program, launch, loops: Vec::new(), waits: BTreeMap::new(), survey };
+        walk.statement(body);
+        for ((_, is_hidden), waits) in walk.waits {
+            *if is_hidden {
+                &mut walk.survey.hidden_waits
+            } else {
+                &mut walk.survey.exposed_waits
+            } += waits;
+        }
+        walk.survey
+    }
+
+    pub fn warps(&self) -> f64 {
+        (self.threads / WARP as f64).ceil()
+    }
+
+    pub fn instructions(&self) -> f64 {
+        let memory = self.shared_instructions + self.global_instructions + self.indexed_locals;
+        self.arithmetic + self.bookkeeping + memory + self.barriers + self.shuffles
+    }
+}
+
+struct Walk<'a> {
+    program: &'a Program,
+    launch: GpuLaunch,
+    loops: Vec<Enclosing>,
+    /// Loads in one pass of one loop are in flight together. By that loop and whether they hide.
+    waits: BTreeMap<(Option<Var>, bool), f64>,
+    survey: Survey,
+}
+
+impl Walk<'_> {
+    fn passes(&self, counts: impl Fn(&Enclosing) -> bool) -> f64 {
+        let own = self.loops.iter().filter(|each| each.is_per_thread() && counts(each));
+        own.map(|each| each.extent as f64).product()
+    }
+
+    fn statement(&mut self, statement: &Stmt) {
+        match statement {
+            Stmt::For(header, body) => {
+                let (extent, synchronizes) = (self.program.extent(header.var), body.synchronizes());
+                let is_static = match header.kind {
+                    LoopKind::Serial => !synchronizes && self.size(statement) <= UNROLLED_UNASKED,
+                    kind => matches!(kind, LoopKind::Unrolled | LoopKind::Vector),
+                };
+                self.loops.push(Enclosing {
+                    var: header.var,
+                    extent,
+                    kind: header.kind,
+                    is_static,
+                    synchronizes,
+                });
+                if header.kind == LoopKind::Serial && !is_static {
+                    self.survey.bookkeeping += 3.0 * self.passes(|_| true);
+                }
+                self.statement(body);
+                self.loops.pop();
+            }
+            Stmt::If { conditions, then, .. } => {
+                for test in conditions {
+                    self.survey.bookkeeping +=
+                        self.passes(|each| !each.is_static || test.uses(each.var));
+                }
+                self.statement(then);
+            }
+            Stmt::Allocate(id, body) => {
+                let buffer = self.program.buffer(*id);
+                if buffer.memory != Memory::Shared {
+                    self.survey.registers += (buffer.bytes() as f64 / 4.0).ceil();
+                    self.survey.tile = self.survey.tile.max(buffer.elements as f64);
+                }
+                self.statement(body);
+            }
+            Stmt::Store(destination, value) => self.store(statement, destination.buffer, value),
+            Stmt::Barrier => self.survey.barriers += self.passes(|_| true),
+            Stmt::AllReduce(..) => {
+                let (passes, width) = (self.passes(|_| true), self.launch.shuffle_width());
+                self.survey.shuffles += passes * f64::from(width.ilog2());
+                if self.launch.reduction_slots() > 0 {
+                    self.survey.barriers += 2.0 * passes;
+                    self.survey.shared_instructions +=
+                        passes * (self.launch.block[0] / width) as f64;
+                }
+            }
+            Stmt::Block(statements) => statements.iter().for_each(|each| self.statement(each)),
+            Stmt::Prefetch(_) => {}
+        }
+    }
+
+    fn size(&self, statement: &Stmt) -> f64 {
+        let inside: f64 = statement.children().map(|child| self.size(child)).sum();
+        match statement {
+            Stmt::For(header, _) => inside * self.program.extent(header.var) as f64,
+            _ => inside.max(1.0),
+        }
+    }
+
+    fn store(&mut self, statement: &Stmt, destination: BufferId, value: &Value) {
+        self.survey.arithmetic += self.passes(|_| true) * instructions(value).0;
+        self.survey.code_size += self.passes(|each| each.is_static);
+        let mut tests = Vec::new();
+        value.visit(&mut |part| {
+            tests.extend(matches!(part, Value::Test(_)).then(|| part.index()).flatten())
+        });
+        for test in tests
+            .into_iter()
+            .filter(|test| self.loops.iter().any(|each| !each.is_static && test.uses(each.var)))
+        {
+            self.survey.bookkeeping += self.passes(|each| !each.is_static || test.uses(each.var));
+        }
+        let fills_registers = self.program.buffer(destination).memory == Memory::Local;
+        let mut seen: Vec<&Access> = Vec::new();
+        statement.visit_accesses(&mut |access, writes| {
+            if writes || !seen.contains(&access) {
+                seen.push(access);
+                self.access(access, writes, fills_registers);
+            }
+        });
+    }
+
+    fn access(&mut self, access: &Access, writes: bool, fills_registers: bool) {
+        let buffer = self.program.buffer(access.buffer);
+        if matches!(buffer.memory, Memory::Local | Memory::Accumulator) {
+            if self.loops.iter().any(|each| !each.is_static && access.index.uses(each.var)) {
+                self.survey.indexed_locals +=
+                    self.passes(|each| !each.is_static || access.index.uses(each.var));
+            }
+            return;
+        }
+        let is_shared = buffer.memory == Memory::Shared;
+        let warp = WarpAccess::new(access, &self.loops, self.launch.block, is_shared);
+        for (atom, _) in access.index.terms().iter().filter(|(atom, _)| matches!(atom, Atom::Op(_)))
+        {
+            let moves = |each: &Enclosing| atom.any_var(&mut |var| var == each.var);
+            self.survey.bookkeeping += QUOTIENT_INSTRUCTIONS * self.passes(moves);
+        }
+        if is_shared {
+            self.survey.shared_instructions += warp.instructions;
+            self.survey.wavefronts += warp.instructions * warp.wavefronts();
+            return;
+        }
+        self.survey.global_instructions += warp.instructions;
+        self.survey.global_bytes += warp.instructions * warp.bytes as f64;
+        self.survey.bookkeeping += warp.instructions;
+        self.survey.lines += warp.instructions * warp.lines();
+        let requested = warp.instructions * warp.moved_bytes() * self.survey.warps();
+        if writes {
+            self.survey.block_traffic += requested;
+            return;
+        }
+        // L1 serves what a block reads again, and the rest of a sector that it has fetched.
+        let within_block =
+            self.loops.iter().filter(|each| !matches!(each.kind, LoopKind::Block(_)));
+        let distinct =
+            Reach::of(&access.index, within_block).elements * access.dtype.bytes() as f64;
+        self.survey.block_traffic += (requested * distinct.min(requested).powi(3)).powf(0.25);
+
+        let repeating = self.loops.iter().rfind(|each| each.is_per_thread() && !each.is_static);
+        let is_in_step = repeating.is_some_and(|each| each.synchronizes);
+        let passes = self.passes(|each| !each.is_static);
+        let waits = if is_in_step { passes } else { (passes / PARTIAL_UNROLL).ceil() };
+        self.waits.insert((repeating.map(|each| each.var), is_in_step && fills_registers), waits);
+    }
+}
+
+/// The instructions of one evaluation, and whether it depends on data at all.
+fn instructions(value: &Value) -> (f64, bool) {
+    if let Value::Dot(..) = value {
+        return (0.0, true);
+    }
+    let operands = value.children().map(instructions);
+    let (count, on_data) =
+        operands.fold((0.0, false), |(sum, any), (count, on_data)| (sum + count, any | on_data));
+    let own = match value {
+        Value::Load(_) => return (0.0, true),
+        _ if !on_data => return (0.0, false),
+        Value::Binary(BinaryOp::Add, _, term)
+            if matches!(**term, Value::Binary(BinaryOp::Mul, ..)) =>
+        {
+            0.0
+        }
+        Value::Call(MathFn::Abs | MathFn::Floor | MathFn::Ceil | MathFn::RoundEven, _) => 1.0,
+        Value::Call(..) | Value::Binary(BinaryOp::Div | BinaryOp::FloorDiv, ..) => {
+            COSTLY_INSTRUCTIONS
+        }
+        _ => 1.0,
+    };
+    (count + own, true)
+}

@@ -1,0 +1,209 @@
+//! Reductions in which two operands are each reused along the other's axes, as in a matrix product
+//! or a convolution, and how those operands lie in shared memory.
+
+use smallvec::SmallVec;
+use tune_ir::{BinaryOp, DType, Expr, ReduceOp};
+use tune_schedule::{Spans, StageKey, State};
+
+use super::footprint::{Footprint, direct_loads, formula, volume};
+use crate::SpaceKind;
+
+/// The widest load.
+pub(super) const VECTOR_BYTES: i64 = 16;
+
+#[derive(Clone, Debug)]
+pub(super) struct Operand {
+    /// With its dimensions in the order of the packed copy, if there is one.
+    pub load: Footprint,
+    pub shape: Spans,
+    pub element_bytes: i64,
+    /// For a constant that may be packed, each dimension's position in the original.
+    pub packed_order: Option<SmallVec<[usize; 6]>>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Contraction {
+    /// Of the spatial axes, and then of the reduction axes.
+    pub extents: Spans,
+    pub rank: usize,
+    pub operands: [Operand; 2],
+    /// The spatial axes that only the first operand moves with, only the second, and the rest.
+    pub sides: [Vec<usize>; 3],
+    /// The longest reduction axis, and the others that are longer than 1.
+    pub depth: usize,
+    pub windows: Vec<usize>,
+    /// Whether it sums products of bytes, four of which make one instruction.
+    pub is_dot_product: bool,
+}
+
+/// A tile of an operand in shared memory.
+pub(super) struct SharedTile {
+    pub spans: Spans,
+    /// How many elements one load of it can fetch.
+    pub lanes: i64,
+    /// A dimension, and the factor and offset of its stride, that spread rows over the banks.
+    pub padding: Option<(usize, i64, i64)>,
+    pub bytes: i64,
+}
+
+impl Contraction {
+    pub fn of(state: &State, key: StageKey, kind: SpaceKind) -> Option<Contraction> {
+        let stage = state.stage(key);
+        stage.formula()?.reduction.filter(|_| !stage.is_constant)?;
+        let (formula, rank) = (formula(state, key), stage.shape().len());
+        let extents: Spans = formula.axes.iter().map(|axis| axis.extent).collect();
+        let depth = (rank..extents.len())
+            .max_by_key(|axis| extents[*axis])
+            .filter(|axis| extents[*axis] > 1)?;
+        let windows =
+            (rank..extents.len()).filter(|axis| *axis != depth && extents[*axis] > 1).collect();
+
+        let loads = direct_loads(state, key);
+        let is_operand = |load: &&Footprint| {
+            let source = state.stage(load.source);
+            let is_table = source.formula().is_some() && source.inputs.is_empty();
+            let is_read_once =
+                loads.iter().filter(|other| other.source == load.source).count() == 1;
+            is_read_once
+                && !is_table
+                && load.uses(depth)
+                && load.indices.iter().all(Option::is_some)
+        };
+        let mut operands: Vec<&Footprint> = loads.iter().filter(is_operand).collect();
+        operands.sort_by_key(|load| -volume(state.stage(load.source).shape()));
+        let [first, second, ..] = operands[..] else { return None };
+        let mut sides = [Vec::new(), Vec::new(), Vec::new()];
+        for axis in (0..rank).filter(|axis| extents[*axis] > 1) {
+            match [first, second].map(|load| load.dimension_of(axis).is_some()) {
+                [true, false] => sides[0].push(axis),
+                [false, true] => sides[1].push(axis),
+                _ => sides[2].push(axis),
+            }
+        }
+        if sides[..2].iter().any(Vec::is_empty) {
+            return None;
+        }
+
+        let operands = [first, second].map(|load| Operand {
+            load: load.clone(),
+            shape: state.stage(load.source).shape().into(),
+            element_bytes: stored_bytes(state, load.source),
+            packed_order: None,
+        });
+        let is_dot_product = kind == SpaceKind::Full
+            && formula.reduction == Some(ReduceOp::Sum)
+            && multiplies_bytes(&formula.body)
+            && operands.iter().all(|operand| operand.element_bytes == 1)
+            && extents[depth] % 4 == 0;
+        let mut contraction =
+            Contraction { extents, rank, operands, sides, depth, windows, is_dot_product };
+        for side in 0..2 {
+            if kind == SpaceKind::Full
+                && state.stage(contraction.operands[side].load.source).is_constant
+            {
+                contraction.arrange_constant(side);
+            }
+        }
+        Some(contraction)
+    }
+
+    /// Puts last the dimension that threads read in vectors: the operand's own axis or, for dot
+    /// products, the reduction.
+    fn arrange_constant(&mut self, side: usize) {
+        let Operand { load, shape, .. } = &self.operands[side];
+        let place = |dimension: usize| match load.axis_at(dimension) {
+            None => (shape[dimension] == 1).then_some(0),
+            Some(axis) if axis == self.depth => Some(if self.is_dot_product { 4 } else { 2 }),
+            Some(axis) if self.sides[side].contains(&axis) => Some(3),
+            Some(axis) => Some(usize::from(axis >= self.rank)),
+        };
+        if (0..shape.len()).any(|dimension| place(dimension).is_none()) {
+            return;
+        }
+        let mut order: SmallVec<[usize; 6]> = (0..shape.len()).collect();
+        order.sort_by_key(|dimension| place(*dimension));
+        let operand = &mut self.operands[side];
+        operand.load.indices = order.iter().map(|old| operand.load.indices[*old].clone()).collect();
+        operand.shape = order.iter().map(|old| operand.shape[*old]).collect();
+        operand.packed_order = Some(order);
+    }
+
+    /// How many of a thread's `registers` values of an axis lie side by side. The rest alternate
+    /// with other threads', so that a warp reads neighbouring rows.
+    pub fn contiguous(&self, axis: usize, registers: i64) -> i64 {
+        let mut moved = self
+            .operands
+            .iter()
+            .filter_map(|operand| Some((operand, operand.load.dimension_of(axis)?)));
+        let is_window = |(operand, dimension): (&Operand, usize)| {
+            (self.rank..self.extents.len())
+                .any(|other| operand.load.dimension_of(other) == Some(dimension))
+        };
+        if moved.clone().any(is_window) {
+            // Neighbouring windows share their elements.
+            registers
+        } else if moved.any(|(operand, dimension)| operand.innermost() == Some(dimension)) {
+            1 << registers.trailing_zeros().min(2)
+        } else {
+            1
+        }
+    }
+
+    /// The operand's part of a block's tile.
+    pub fn shared_tile(&self, side: usize, tile: &[i64]) -> SharedTile {
+        let operand = &self.operands[side];
+        let spans = operand.load.spans(tile, &operand.shape);
+        let (mut elements, widest) = (volume(&spans), VECTOR_BYTES / operand.element_bytes);
+        let Some(innermost) = operand.innermost() else {
+            return SharedTile { spans, lanes: 1, padding: None, bytes: VECTOR_BYTES };
+        };
+        let is_aligned = |lanes: &i64| {
+            let is_whole = operand.packed_order.is_some() || operand.shape[innermost] % lanes == 0;
+            let terms =
+                operand.load.indices[innermost].as_ref().map_or(0, |index| index.terms().len());
+            *lanes <= widest && spans[innermost] % lanes == 0 && is_whole && terms == 1
+        };
+        let lanes = [16, 8, 4, 2].into_iter().find(is_aligned).unwrap_or(1);
+
+        // Where threads differ by row, an odd number of vectors to a row puts them in other banks.
+        let last_spatial = (0..self.rank).filter_map(|axis| operand.load.dimension_of(axis)).max();
+        let padding = match last_spatial {
+            Some(rows) if rows < innermost => {
+                let row = volume(&spans[rows + 1..]);
+                let unit = widest.min(1 << row.trailing_zeros());
+                Some((rows, 2 * unit, unit))
+            }
+            _ => innermost
+                .checked_sub(1)
+                .filter(|_| spans[innermost] > widest)
+                .map(|rows| (rows, widest, 0)),
+        };
+        if let Some((rows, factor, offset)) = padding {
+            let row = volume(&spans[rows + 1..]);
+            elements =
+                volume(&spans[..=rows]).saturating_mul(row + (offset - row).rem_euclid(factor));
+        }
+        SharedTile {
+            spans,
+            lanes,
+            padding,
+            bytes: elements.saturating_mul(operand.element_bytes).saturating_add(VECTOR_BYTES),
+        }
+    }
+}
+
+impl Operand {
+    /// The last dimension that is longer than 1.
+    pub fn innermost(&self) -> Option<usize> {
+        self.shape.iter().rposition(|size| *size > 1)
+    }
+}
+
+fn stored_bytes(state: &State, key: StageKey) -> i64 {
+    state.stage(key).definition.dtype.bytes() as i64
+}
+
+fn multiplies_bytes(body: &Expr) -> bool {
+    let is_widened = |factor: &Expr| matches!(factor, Expr::Cast(DType::I32, byte) if matches!(**byte, Expr::Load(..)));
+    matches!(body, Expr::Binary(BinaryOp::Mul, a, b) if is_widened(a) && is_widened(b))
+}

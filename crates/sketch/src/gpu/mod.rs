@@ -1,0 +1,157 @@
+//! Rules for GPUs. From the outputs backwards, each stage that is still at the root becomes the
+//! host of a kernel, and takes in the producers that suit that kind of kernel.
+
+mod contraction;
+mod direct;
+mod footprint;
+mod rows;
+mod steps;
+mod tiled;
+mod tilings;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tune_schedule::{Annotation, Place, StageKey, State};
+use tune_target::Gpu;
+
+use crate::SpaceKind;
+use crate::builder::{Builder, Loops};
+use crate::structure::{Inlining, Structure, fusable_producer};
+use contraction::Contraction;
+use direct::Direct;
+use footprint::{stored_loads, tiles_in, volume};
+use rows::{Rows, terms};
+use steps::{near, powers_of_two, spread};
+use tiled::Tiled;
+use tilings::Tiling;
+
+/// Another kernel costs microseconds, so repeating work is this much likelier to pay than on a CPU.
+const INLINING_BONUS: f32 = 10.0;
+/// A shorter reduction is never shared among blocks.
+const MIN_SPLIT_TERMS: i64 = 2048;
+
+/// What is worked out once for a task: each contraction, with its promising tilings.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Rules {
+    contractions: BTreeMap<StageKey, (Contraction, Vec<Tiling>)>,
+}
+
+impl Rules {
+    pub fn new(state: &State, structure: &Structure, gpu: &Gpu, kind: SpaceKind) -> Rules {
+        let plain = state.order().iter().filter(|key| structure.granules(**key).is_empty());
+        let contractions = plain.filter_map(|&key| {
+            let contraction = Contraction::of(state, key, kind)?;
+            let tilings = tilings::promising(&contraction, gpu, kind);
+            (!tilings.is_empty()).then_some((key, (contraction, tilings)))
+        });
+        Rules { contractions: contractions.collect() }
+    }
+
+    pub fn apply(&self, builder: &mut Builder<'_>, gpu: &Gpu) {
+        let mut kernels = Kernels { tiled: BTreeMap::new(), partials: BTreeSet::new() };
+        for key in (0..builder.structure.tensors()).rev().map(StageKey) {
+            if let Inlining::Optional(probability) = builder.structure.inlining(key) {
+                if builder.decide("inline", key, 1.0 - (1.0 - probability) / INLINING_BONUS) {
+                    builder.inline(key);
+                }
+            } else if let Some((contraction, tilings)) = self.contractions.get(&key)
+                && builder.decide("shared_tiles", key, 0.97)
+            {
+                let tiling = tilings::choose(builder, key, contraction, tilings);
+                let tiled = Tiled::new(builder, key, contraction, tiling);
+                kernels.tiled.insert(tiled.split_depth(builder).unwrap_or(key), tiled);
+            } else {
+                kernels.partials.extend(split_long_reduction(builder, key, gpu));
+            }
+        }
+        let mut hosts = BTreeSet::new();
+        while let Some(&host) = builder
+            .state
+            .order()
+            .iter()
+            .rfind(|key| is_unplaced(&builder.state, **key) && !hosts.contains(*key))
+        {
+            hosts.insert(host);
+            kernels.schedule(builder, host, gpu);
+        }
+    }
+}
+
+fn is_unplaced(state: &State, key: StageKey) -> bool {
+    state.stage(key).is_computed() && state.stage(key).place == Place::Root
+}
+
+/// The stages that must have kernels of their own.
+struct Kernels<'a> {
+    tiled: BTreeMap<StageKey, Tiled<'a>>,
+    partials: BTreeSet<StageKey>,
+}
+
+impl Kernels<'_> {
+    fn schedule(&self, builder: &mut Builder<'_>, host: StageKey, gpu: &Gpu) {
+        let stage = builder.stage(host);
+        if stage.is_prepared() {
+            // It runs once, so any kernel will do.
+            let spatial = Loops::from_slice(&stage.loops[..stage.shape().len()]);
+            spread(builder, host, &spatial, 128, Annotation::ThreadX);
+            return;
+        }
+        let reduces = stage.formula().is_some_and(|formula| formula.reduction.is_some());
+        let own_sum = reduces.then(|| builder.cache_write(host));
+        if let Some((tiled, sum)) = self.tiled.get(&host).zip(own_sum) {
+            return tiled.schedule(builder, host, sum);
+        }
+        if let Some(sum) = fusable_producer(&builder.state, host)
+            && let Some(tiled) = self.tiled.get(&sum)
+            && stored_loads(&builder.state, host).iter().filter(|load| load.source == sum).count()
+                == 1
+        {
+            return tiled.schedule(builder, host, sum);
+        }
+
+        let state = &builder.state;
+        let is_free = |key: &StageKey| {
+            let is_taken = self.tiled.contains_key(key) || self.partials.contains(key);
+            let stage = state.stage(*key);
+            is_unplaced(state, *key) && !is_taken && !stage.is_output() && !stage.is_prepared()
+        };
+        let free: BTreeSet<StageKey> = state.order().iter().copied().filter(is_free).collect();
+        let is_free = |key: StageKey| free.contains(&key);
+        let is_transform = !builder.structure.granules(host).is_empty();
+        let mut wanted: Vec<StageKey> = own_sum.into_iter().collect();
+        if let Some(rows) = Rows::of(state, host, &is_free).filter(|_| !is_transform)
+            && (rows.length == 1
+                || builder.decide("whole_rows", host, if rows.fill(gpu) { 0.97 } else { 0.1 }))
+        {
+            let lanes = rows.choose_lanes(builder, gpu);
+            if lanes > 1 || rows.length > 1 {
+                return rows.schedule(builder, gpu, lanes);
+            }
+            wanted = rows.members;
+        }
+        Direct { host, wanted: &wanted, is_free: &is_free }.schedule(builder, gpu);
+    }
+}
+
+/// Where there are too few results to fill the device, blocks share each reduction, and the stage
+/// adds up their partial results.
+fn split_long_reduction(builder: &mut Builder<'_>, key: StageKey, gpu: &Gpu) -> Option<StageKey> {
+    let stage = builder.stage(key);
+    let terms =
+        stage.formula().filter(|_| !stage.is_constant).map(|_| terms(&builder.state, key))?;
+    let (results, multiprocessors) = (volume(stage.shape()), gpu.multiprocessors as i64);
+    if !(MIN_SPLIT_TERMS..1 << 30).contains(&terms) || results >= 16 * multiprocessors {
+        return None;
+    }
+    let reduction = Loops::from_slice(&stage.loops[stage.shape().len()..]);
+    let ideal = (4.0 * multiprocessors as f64 / results as f64).min(terms as f64 / 8192.0).max(1.0);
+    let may_overhang = builder.kind == SpaceKind::Full;
+    let options = powers_of_two(1, (terms / 256).min(1024))
+        .filter(|parts| may_overhang || terms % parts == 0);
+    let parts = builder.choose("depth_split", key, options.map(|parts| near(parts, ideal)));
+    (parts > 1).then(|| {
+        let fused = builder.fuse(key, &reduction);
+        let loops = builder.split(key, fused, &[tiles_in(terms, parts)]);
+        builder.factor_reduction(key, loops[0], 0)
+    })
+}

@@ -1,0 +1,166 @@
+//! Kernels in which several threads share each reduction, as for a softmax, a normalisation or a
+//! matrix-vector product.
+//!
+//! ```text
+//! blockIdx.x, threadIdx.y: rows of the host
+//!     each member: threadIdx.x strides over its reduction, and shuffles give all threads the total
+//!     threadIdx.x strides over the rest of the host's row
+//! ```
+
+use tune_schedule::{Annotation, IterKey, StageKey, State};
+use tune_target::Gpu;
+
+use super::footprint::{formula, stored_loads, stored_readers, volume};
+use super::steps::{near, powers_of_two, spread};
+use crate::builder::{Builder, Loops};
+use crate::structure::strides_along;
+
+/// Shorter reductions and rows are not worth sharing.
+const MIN_SHARED_LENGTH: i64 = 16;
+/// The threads that keep an SM busy while others wait for memory.
+const BUSY_THREADS: f64 = 1024.0;
+
+/// The stages that have one value for each row of a host, and that only it needs.
+pub(super) struct Rows {
+    host: StageKey,
+    pub members: Vec<StageKey>,
+    /// The host's axes that tell rows apart.
+    axes: Vec<usize>,
+    count: i64,
+    /// The host's elements in one row.
+    pub length: i64,
+    /// The longest reduction's terms, and its stage.
+    longest: (i64, StageKey),
+}
+
+/// For each dimension of a stage, the host's axis that it follows.
+type Following = Vec<Option<usize>>;
+
+impl Rows {
+    pub fn of(state: &State, host: StageKey, is_free: &dyn Fn(StageKey) -> bool) -> Option<Rows> {
+        let shape = state.stage(host).shape();
+        let own: Following = (0..shape.len()).map(Some).collect();
+        let mut group = vec![(host, own, stored_loads(state, host))];
+        let mut axes: Option<Vec<usize>> = None;
+        for &key in
+            state.order()[..state.position(host).0].iter().rev().filter(|key| is_free(**key))
+        {
+            let mut ways = group.iter().flat_map(|(_, reader, loads)| {
+                loads.iter().filter(|load| load.source == key).map(|load| {
+                    let follow = |(dimension, size): (usize, &i64)| match size {
+                        1 => Some(None),
+                        _ => reader.get(load.axis_at(dimension)?).copied().filter(Option::is_some),
+                    };
+                    state
+                        .stage(key)
+                        .shape()
+                        .iter()
+                        .enumerate()
+                        .map(follow)
+                        .collect::<Option<Following>>()
+                })
+            });
+            let Some(Some(following)) = ways.next() else { continue };
+            let mut followed: Vec<usize> = following.iter().flatten().copied().collect();
+            followed.sort_unstable();
+            let is_member = |reader: &StageKey| group.iter().any(|(member, ..)| member == reader);
+            if ways.all(|other| other.as_ref() == Some(&following))
+                && stored_readers(state, key).iter().all(is_member)
+                && *axes.get_or_insert_with(|| followed.clone()) == followed
+            {
+                group.push((key, following, stored_loads(state, key)));
+            }
+        }
+        let members: Vec<StageKey> = group[1..].iter().map(|(key, ..)| *key).collect();
+        let longest = members
+            .iter()
+            .map(|key| (terms(state, *key), *key))
+            .max()
+            .filter(|(terms, _)| *terms > 1)?;
+        let mut axes = axes?;
+        axes.dedup();
+        let count: i64 = axes.iter().map(|axis| shape[*axis]).product();
+        Some(Rows { host, members, axes, count, length: volume(shape) / count, longest })
+    }
+
+    /// Whether there are rows enough, or short enough, for one block to do the whole of each.
+    pub fn fill(&self, gpu: &Gpu) -> bool {
+        self.count >= gpu.multiprocessors as i64 / 4 || self.length <= 8192
+    }
+
+    /// Chooses how many threads share a row. Neighbours should read neighbouring elements, so many
+    /// suit a reduction along memory, and few suit one across it.
+    pub fn choose_lanes(&self, builder: &mut Builder<'_>, gpu: &Gpu) -> i64 {
+        let (terms, stage) = self.longest;
+        let work = terms.max(self.length);
+        if work < MIN_SHARED_LENGTH {
+            return 1;
+        }
+        let axes = &formula(&builder.state, stage).axes;
+        let innermost =
+            axes.iter().rposition(|axis| axis.extent > 1).expect("the reduction has terms");
+        let mut is_along_memory = axes[innermost].extent >= MIN_SHARED_LENGTH / 2;
+        strides_along(&builder.state, stage, innermost, &mut |_, stride| {
+            is_along_memory &= matches!(stride, Some(0 | 1));
+        });
+        let wanted = gpu.multiprocessors as f64 * BUSY_THREADS / self.count as f64;
+        let ideal = match is_along_memory {
+            true => wanted.max(32.0).max(work as f64 / 32.0).min(work as f64 / 4.0).min(512.0),
+            false => (wanted / 4.0).min(work as f64 / 8.0).clamp(1.0, 16.0),
+        };
+        let most = work.min(gpu.threads_per_block as i64);
+        builder.choose(
+            "row_lanes",
+            self.host,
+            powers_of_two(1, most).map(|lanes| near(lanes, ideal)),
+        )
+    }
+
+    pub fn schedule(&self, builder: &mut Builder<'_>, gpu: &Gpu, lanes: i64) {
+        let host = self.host;
+        let all = (self.count * lanes) as f64;
+        let ideal =
+            (all / gpu.multiprocessors as f64).clamp(32.0 * (lanes as f64 / 4.0).min(4.0), 128.0);
+        let most = (gpu.threads_per_block as i64).min(lanes.max(512));
+        let threads = builder.choose(
+            "threads",
+            host,
+            powers_of_two(lanes.max(32), most).map(|n| near(n, ideal)),
+        );
+
+        let is_row = |each: &IterKey| self.axes.contains(&each.0);
+        let (rows, rest): (Loops, Loops) =
+            builder.stage(host).loops.iter().copied().partition(is_row);
+        builder.reorder(host, &[&rows[..], &rest].concat());
+        let along = if lanes > 1 { Annotation::ThreadY } else { Annotation::ThreadX };
+        let row = spread(builder, host, &rows, threads / lanes, along);
+        let limit = builder.choose("unroll", host, [(4, 0.2), (16, 0.6), (64, 1.0)]);
+        let share = |builder: &mut Builder<'_>, key: StageKey, loops: &[IterKey]| {
+            if loops.is_empty() {
+                return;
+            }
+            let fused = builder.fuse(key, loops);
+            let passes = (builder.stage(key).iters[fused.0].extent - 1) / lanes + 1;
+            let parts = builder.split(key, fused, &[passes.min(limit), lanes]);
+            builder.annotate(key, parts[1], Annotation::Unroll);
+            if lanes > 1 {
+                builder.annotate(key, parts[2], Annotation::ThreadX);
+            }
+        };
+        if self.length > 1 {
+            share(builder, host, &rest);
+        }
+        for &member in &self.members {
+            builder.compute_at(member, host, row);
+            let stage = builder.stage(member);
+            let reduction = Loops::from_slice(&stage.loops[stage.shape().len()..]);
+            share(builder, member, &reduction);
+        }
+    }
+}
+
+/// The length of a stage's reduction.
+pub(super) fn terms(state: &State, key: StageKey) -> i64 {
+    let axes = &formula(state, key).axes[state.stage(key).shape().len()..];
+    axes.iter().fold(1, |terms, axis| terms.saturating_mul(axis.extent))
+}

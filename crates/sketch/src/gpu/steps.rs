@@ -1,0 +1,77 @@
+//! Small groups of steps that all kinds of kernel use.
+
+use tune_schedule::{Annotation, IterId, IterKey, Scope, StageKey, Step};
+
+use crate::builder::Builder;
+
+/// Fuses loops, and binds the result to blocks or threads.
+pub(super) fn bind(
+    builder: &mut Builder<'_>,
+    key: StageKey,
+    loops: &[IterKey],
+    to: Annotation,
+) -> IterKey {
+    let fused = builder.fuse(key, loops);
+    builder.annotate(key, fused, to);
+    fused
+}
+
+/// Fuses loops, and spreads them over blocks of `threads`. Returns the thread loop.
+pub(super) fn spread(
+    builder: &mut Builder<'_>,
+    key: StageKey,
+    loops: &[IterKey],
+    threads: i64,
+    along: Annotation,
+) -> IterKey {
+    let fused = builder.fuse(key, loops);
+    let parts = builder.split(key, fused, &[threads]);
+    builder.annotate(key, parts[0], Annotation::BlockX);
+    builder.annotate(key, parts[1], along);
+    parts[1]
+}
+
+/// Unrolls a thread's loops, one for each dimension of the stage. The last is a vector if it can be.
+pub(super) fn unroll_tile(
+    builder: &mut Builder<'_>,
+    key: StageKey,
+    loops: &[IterKey],
+    lengths: &[i64],
+) {
+    let trailing_ones =
+        builder.stage(key).shape().iter().rev().take_while(|size| **size == 1).count();
+    for (position, (each, length)) in
+        loops.iter().zip(lengths).enumerate().filter(|(_, (_, length))| **length > 1)
+    {
+        let is_vector = position + 1 + trailing_ones == loops.len() && matches!(length, 2 | 4);
+        builder.annotate(
+            key,
+            *each,
+            if is_vector { Annotation::Vectorize } else { Annotation::Unroll },
+        );
+    }
+}
+
+pub(super) fn unroll_up_to(builder: &mut Builder<'_>, key: StageKey, statements: i64) {
+    let text = format!("auto_unroll_max_step${statements}");
+    builder.apply(Step::Pragma { stage: builder.state.position(key), iter: IterId(0), text });
+}
+
+pub(super) fn cache_read(
+    builder: &mut Builder<'_>,
+    source: StageKey,
+    reader: StageKey,
+    scope: Scope,
+) -> StageKey {
+    let (stage, readers) = (builder.state.position(source), vec![builder.state.position(reader)]);
+    builder.insert(source, Step::CacheRead { stage, scope, readers })
+}
+
+/// A prior that falls as `value` gets further from `ideal`, by a factor of about 3 at double or half.
+pub(super) fn near(value: i64, ideal: f64) -> (i64, f32) {
+    (value, (-1.1 * (value as f64 / ideal).log2().powi(2).powf(0.75)).exp() as f32)
+}
+
+pub(super) fn powers_of_two(low: i64, high: i64) -> impl Iterator<Item = i64> {
+    (0..31).map(|power| 1 << power).filter(move |value| (low..=high).contains(value))
+}

@@ -1,0 +1,125 @@
+use std::ops::Range;
+
+use tune_codegen::Source;
+use tune_ir::Task;
+use tune_testing::{mismatch, random_inputs, random_task};
+
+use crate::harness::{H100, Sampler, V100, XAVIER, emulate, sample, space};
+
+/// Tasks that reach each rule's awkward cases, with words that some sample's text must have.
+pub const AWKWARD: [(&str, &[&str]); 9] = [
+    (
+        "task primes  input A: float32[67, 61]  input B: float32[61, 53]
+         output C[i: 67, j: 53] = sum(k: 61; A[i, k] * B[k, j])",
+        &["__shared__", "next", "else"],
+    ),
+    (
+        "task deep  input A: float32[24, 1024]  constant B: float32[40, 1024]  constant bias: float32[40]
+         T[i: 24, j: 40] = sum(k: 1024; A[i, k] * B[j, k])
+         output C[i: 24, j: 40] = max(T[i, j] + bias[j], 0)",
+        &["packed", "_rf_", "Vector<float, 4>"],
+    ),
+    (
+        "task strided  input X: float32[1, 15, 15, 8]  constant W: float32[3, 3, 8, 24]
+         P[n: 1, y: 17, x: 17, c: 8] = if 1 <= y < 16 and 1 <= x < 16 then X[n, y - 1, x - 1, c] else 0
+         output Y[n: 1, y: 8, x: 8, f: 24] = sum(r: 3, s: 3, c: 8; P[n, 2 * y + r, 2 * x + s, c] * W[r, s, c, f])",
+        &["__shared__"],
+    ),
+    (
+        "task bytes  input A: uint8[33, 64]  constant B: int8[64, 48]
+         output C[i: 33, j: 48] = sum(k: 64; int32(A[i, k]) * int32(B[k, j]))",
+        &["dot_bytes<", "*(const int *)"],
+    ),
+    (
+        "task halves  input A: float16[20, 32]  input B: float16[32, 24]
+         output C[i: 20, j: 24] = sum(k: 32; A[i, k] * B[k, j])",
+        &["half_to_float"],
+    ),
+    (
+        "task softmax  input X: float32[7, 300]
+         M[i: 7] = max(k: 300; X[i, k])
+         E[i: 7, j: 300] = exp(X[i, j] - M[i])
+         S[i: 7] = sum(k: 300; E[i, k])
+         output Y[i: 7, j: 300] = E[i, j] / S[i]",
+        &["__shfl_xor_sync"],
+    ),
+    ("task total  input X: float32[70001]  output S[] = sum(k: 70001; X[k])", &["_rf_", "partials"]),
+    (
+        "task depthwise  input X: float32[1, 30, 30, 64]  constant W: float32[3, 3, 64]
+         P[n: 1, y: 32, x: 32, c: 64] = if 1 <= y < 31 and 1 <= x < 31 then X[n, y - 1, x - 1, c] else 0
+         output Y[n: 1, y: 30, x: 30, c: 64] = sum(r: 3, s: 3; P[n, y + r, x + s, c] * W[r, s, c])",
+        &["p_local"],
+    ),
+    (
+        "task gram  input A: float32[24, 40]
+         output G[i: 24, j: 24] = sum(k: 40; A[i, k] * A[j, k])",
+        &[],
+    ),
+];
+
+fn check(task: &Task, source: &Source, seed: u64) {
+    let inputs = random_inputs(task, seed);
+    let wrong = match emulate(task, source, &inputs) {
+        Ok(outputs) => mismatch(task, &inputs, &outputs),
+        Err(fault) => Some(fault.to_string()),
+    };
+    if let Some(wrong) = wrong {
+        panic!("seed {seed}: {wrong}\n{task}\n{}", source.text);
+    }
+}
+
+fn check_random_tasks(seeds: Range<u64>) {
+    for (seed, target) in seeds.zip([XAVIER, V100, H100].into_iter().cycle()) {
+        let task = random_task(seed);
+        check(&task, &sample(&space(&task, target), &mut Sampler::new(seed, 0.3)), seed);
+    }
+}
+
+fn check_awkward_tasks(seeds: Range<u64>) {
+    for (text, words) in AWKWARD {
+        let task: Task = text.parse().unwrap();
+        let spaces = [space(&task, XAVIER), space(&task, H100)];
+        let sampled =
+            |seed: u64, power| sample(&spaces[seed as usize % 2], &mut Sampler::new(seed, power));
+        let has_words = |source: &Source| words.iter().all(|word| source.text.contains(word));
+        let typical = (0..40).map(|seed| sampled(seed, 1.0)).find(has_words);
+        check(
+            &task,
+            &typical
+                .unwrap_or_else(|| panic!("no sample has {words:?}:\n{}", sampled(0, 1.0).text)),
+            0,
+        );
+        seeds.clone().for_each(|seed| check(&task, &sampled(seed, 0.2), seed));
+    }
+}
+
+#[test]
+fn random_schedules_of_random_tasks_are_right() {
+    check_random_tasks(0..24);
+}
+
+#[test]
+fn schedules_of_awkward_tasks_are_right() {
+    check_awkward_tasks(0..1);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn many_more_schedules_are_right() {
+    check_awkward_tasks(1..20);
+    check_random_tasks(24..400);
+}
+
+#[test]
+fn the_emulator_catches_a_missing_barrier_and_a_wrong_index_in_a_printed_kernel() {
+    let task: Task = AWKWARD[0].0.parse().unwrap();
+    let source = sample(&space(&task, XAVIER), &mut Sampler::new(0, 4.0));
+    for (right, wrong, cause) in
+        [("__syncthreads();", "", "race"), ("= blockIdx.x;", "= blockIdx.x - 1;", "out of bounds")]
+    {
+        assert!(source.text.contains(right));
+        let broken = Source { text: source.text.replacen(right, wrong, 1), ..source.clone() };
+        let fault = emulate(&task, &broken, &random_inputs(&task, 0)).unwrap_err();
+        assert!(fault.cause.contains(cause), "{fault}");
+    }
+}
