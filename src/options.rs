@@ -9,10 +9,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
-use tune_driver::logs::LogFormat;
+use tune_driver::logs::{BestRecords, LogFormat};
 use tune_driver::{CompilerPaths, Error, InputOptions, Loaded, Result, load_inputs, read_model};
 use tune_ir::Workload;
-use tune_measure::{DeviceOptions, DeviceSpec, TimingOptions};
+use tune_measure::{DeviceOptions, DeviceSpec, Devices, TimingOptions};
 use tune_search::Model;
 use tune_sketch::SpaceKind;
 use tune_target::{Machine, Target, TargetSpec};
@@ -104,6 +104,28 @@ impl TargetFlags {
     /// The target when no device is asked: this machine fills in what `spec` leaves open.
     pub fn on_this_machine(&self, spec: &TargetSpec) -> Result<Target> {
         let target = spec.resolve(&Machine::host()).map_err(Error::usage)?;
+        Ok(self.threads.into_iter().fold(target, Target::with_threads))
+    }
+
+    /// The target to replay records for. What the flags leave open comes from the records, if they
+    /// have one target, and otherwise from this machine.
+    pub fn for_replay(&self, records: Option<&BestRecords>) -> Result<Target> {
+        let logged = records.and_then(BestRecords::sole_target);
+        let spec = self.spec(logged.clone().unwrap_or_default())?;
+        let tuned_on = logged.and_then(|logged| logged.resolve(&Machine::host()).ok());
+        let gpu = tuned_on.as_ref().and_then(Target::gpu).cloned();
+        let mut target = match spec.is_gpu() && spec.asks_device() && gpu.is_none() {
+            true => Devices::open(&[DeviceSpec::Local], &spec, DeviceOptions::default())
+                .map(|devices| devices.target().clone())
+                .map_err(Error::failed)?,
+            false => spec.resolve(&Machine { gpu, ..Machine::host() }).map_err(Error::usage)?,
+        };
+        let names_cores = self.target.as_ref().is_some_and(|text| text.contains("num-cores"));
+        if let Some(tuned_on) = tuned_on.as_ref().and_then(Target::cpu).filter(|_| !names_cores)
+            && target.clone().with_threads(tuned_on.threads).to_string() == tuned_on.to_string()
+        {
+            target = Target::Cpu(tuned_on.clone());
+        }
         Ok(self.threads.into_iter().fold(target, Target::with_threads))
     }
 }

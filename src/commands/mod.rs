@@ -2,6 +2,7 @@
 
 mod bench;
 mod best;
+mod build;
 mod completions;
 mod man;
 mod model;
@@ -31,6 +32,8 @@ pub enum Command {
     Tasks(tasks::Args),
     Best(best::Args),
     Show(show::Args),
+    #[command(visible_alias = "compile")]
+    Build(build::Args),
     Run(run::Args),
     Bench(bench::Args),
     Verify(verify::Args),
@@ -46,6 +49,7 @@ impl Command {
         match self {
             Command::Tasks(args) => tasks::run(args, output),
             Command::Best(args) => best::run(args, output),
+            Command::Build(args) => build::run(args, output),
             Command::Run(args) => run::run(args, output),
             Command::Show(args) => show::run(args, output),
             Command::Verify(args) => verify::run(args, output),

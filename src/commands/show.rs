@@ -77,9 +77,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
 
     let records = BestRecords::read(&args.logs, Some(&loaded.workload))?;
     records.summary.warnings.iter().for_each(warn);
-    let target = args
-        .target
-        .on_this_machine(&args.target.spec(records.sole_target().unwrap_or_default())?)?;
+    let target = args.target.for_replay(Some(&records))?;
     args.emit.check(&target)?;
     let recorded = records.for_task(task, &target).into_iter().find_map(|record| {
         Some((record, record.replay().ok().filter(|state| lower(state, &target).is_ok())?))

@@ -1,15 +1,19 @@
 //! `tune verify`: replays a log and checks every answer.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use serde::Serialize;
 use tune_driver::logs::BestRecords;
-use tune_driver::{Error, Result, Verification, verify};
+use tune_driver::{
+    BuildOptions, Error, NetworkCheck, Result, Verification, verify, verify_network,
+};
 use tune_measure::{DeviceOptions, Devices};
 use tune_target::TargetSpec;
 
 use super::Status;
 use crate::options::{CompilerFlags, DeviceFlags, InputFlags, TargetFlags, TaskList};
-use crate::output::{Output, warn};
+use crate::output::{Output, note, warn};
 
 /// Replays every record of a log and checks its answer
 #[derive(clap::Args)]
@@ -60,11 +64,26 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     let compilers = args.compilers.paths();
     let verification = verify((&loaded.workload, &tasks), &args.logs, (&devices, &compilers))?;
     verification.warnings.iter().for_each(warn);
-    output.result(&verification, text(&verification))?;
-    Ok(if verification.wrong == 0 { Status::Done } else { Status::CheckFailed })
+    let mut network = None;
+    if loaded.network.is_some() && args.tasks.is_none() {
+        note("Checking the whole network against the evaluator");
+        let options = BuildOptions { compilers, ..BuildOptions::new(devices.target().clone()) };
+        network = verify_network(&loaded, Some(&records), &options, Some(Arc::new(devices)))?;
+    }
+    let holds = verification.wrong == 0 && network.as_ref().is_none_or(|check| check.ok);
+    let report = Report { verification, network };
+    output.result(&report, text(&report))?;
+    Ok(if holds { Status::Done } else { Status::CheckFailed })
 }
 
-fn text(verification: &Verification) -> String {
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    verification: Verification,
+    network: Option<NetworkCheck>,
+}
+
+fn text(Report { verification, network }: &Report) -> String {
     let Verification { records, ok, wrong, refused, unmatched, .. } = verification;
     let mut lines = verification.faults.clone();
     lines.extend(
@@ -73,5 +92,11 @@ fn text(verification: &Verification) -> String {
     lines.push(format!(
         "{records} records: {ok} ok, {wrong} wrong, {refused} refused, {unmatched} unmatched"
     ));
+    if let Some(NetworkCheck { ok, output, error, allowed }) = network {
+        let verdict = if *ok { "ok" } else { "WRONG" };
+        lines.push(format!(
+            "whole network: {verdict}; {output:?} is off by {error:.1e}, and may be by {allowed:.1e}"
+        ));
+    }
     lines.join("\n")
 }

@@ -1,5 +1,6 @@
 //! The library API of tune: tuning runs and builds.
 
+mod build;
 mod compile;
 mod error;
 mod exam;
@@ -11,6 +12,8 @@ mod tuning;
 mod verify;
 
 pub use compile::{Compiler, CompilerPaths, Refusal, print_source};
+
+pub use build::{BuildOptions, BuildReport, NetworkCheck, build_library, verify_network};
 pub use error::{Error, InFile, Result};
 pub use input::{InputOptions, Loaded, default_folder, load_inputs};
 pub use library::{

@@ -11,7 +11,7 @@ static int has_feature(const tune_feature *feature) {
     __get_cpuid_count(1, 0, &unused, &unused, &words[0], &unused);
     __get_cpuid_count(7, 0, &unused, &words[1], &words[2], &words[3]);
     __get_cpuid_count(7, 1, &words[4], &unused, &unused, &unused);
-    if (words[0] & bit_OSXSAVE) __asm__("xgetbv" : "=a"(saved), "=d"(unused) : "c"(0));
+    if (words[0] & bit_OSXSAVE) __asm__ volatile("xgetbv" : "=a"(saved), "=d"(unused) : "c"(0));
     unsigned needed = !strncmp(feature->name, "avx512", 6) ? 0xe6
                       : !strncmp(feature->name, "avx", 3)  ? 0x06
                                                            : 0;

@@ -50,7 +50,7 @@ impl LibraryCall {
     }
 
     /// Does `job` on this library and on any `others`.
-    fn perform(
+    pub(crate) fn perform(
         &self,
         job: &LibraryJob,
         others: &[PathBuf],

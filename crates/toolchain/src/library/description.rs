@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::Path;
 
 use object::{Object, ObjectSection, ReadCache};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tune_ir::DType;
 
 /// The ELF section that holds a [`Description`] as JSON.
@@ -15,10 +15,21 @@ pub(super) const FORMAT: u32 = 1;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Port {
     pub name: String,
+    #[serde(serialize_with = "write_dtype", deserialize_with = "read_dtype")]
     pub dtype: DType,
     pub shape: Vec<i64>,
     /// The scale and the zero point: `real = scale * (integer - zero_point)`.
     pub quantization: Option<(f32, i32)>,
+}
+
+fn write_dtype<S: Serializer>(dtype: &DType, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(dtype.name())
+}
+
+fn read_dtype<'de, D: Deserializer<'de>>(deserializer: D) -> Result<DType, D::Error> {
+    let name = String::deserialize(deserializer)?;
+    let found = DType::ALL.into_iter().find(|dtype| dtype.name() == name);
+    found.ok_or_else(|| serde::de::Error::custom(format!("unknown dtype {name:?}")))
 }
 
 impl Port {

@@ -36,12 +36,6 @@ pub struct Linker {
     pub options: Vec<String>,
 }
 
-impl Default for Linker {
-    fn default() -> Linker {
-        Linker { compiler: "cc".into(), options: Vec::new() }
-    }
-}
-
 /// The files of a finished library.
 #[derive(Clone, Debug)]
 pub struct Written {

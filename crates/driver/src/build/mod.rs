@@ -1,0 +1,187 @@
+//! Replays the best schedules into a library and a header.
+
+mod check;
+mod choose;
+mod layout;
+mod report;
+mod weights;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+use tune_graph::{Network, Piece};
+use tune_ir::Workload;
+use tune_target::{Architecture, Cpu, Target};
+use tune_toolchain::{
+    Backend, CudaModule, Entry, LinkError, Linker, Plan, Workshop, cpu_backend, cuda_backend,
+};
+
+pub use check::{NetworkCheck, verify_network};
+pub use report::BuildReport;
+
+use self::choose::{Chooser, Chosen};
+use self::layout::Module;
+use self::report::Sources;
+use crate::logs::BestRecords;
+use crate::{Compiler, CompilerPaths, Error, Loaded, Result};
+
+#[derive(Clone, Debug)]
+pub struct BuildOptions {
+    pub target: Target,
+    /// One task of the input, whose caller brings its constants.
+    pub task: Option<usize>,
+    /// Fails where a default schedule would be needed.
+    pub strict: bool,
+    pub compilers: CompilerPaths,
+    /// The C compiler. Without one it is `cc`, or `TRIPLE-gcc` for another architecture.
+    pub cross_compiler: Option<PathBuf>,
+    pub cross_compiler_options: Vec<String>,
+}
+
+impl BuildOptions {
+    pub fn new(target: Target) -> BuildOptions {
+        BuildOptions {
+            target,
+            task: None,
+            strict: false,
+            compilers: CompilerPaths::default(),
+            cross_compiler: None,
+            cross_compiler_options: Vec::new(),
+        }
+    }
+
+    fn linker(&self) -> Linker {
+        let cpu = self.target.cpu().or_else(|| self.target.gpu()?.host.as_ref());
+        let usual = match cpu.map_or(Architecture::HOST, Cpu::architecture) {
+            architecture if architecture == Architecture::HOST => "cc".to_owned(),
+            architecture => format!("{}-linux-gnu-gcc", architecture.name()),
+        };
+        let compiler = self.cross_compiler.clone().unwrap_or(usual.into());
+        Linker { compiler, options: self.cross_compiler_options.clone() }
+    }
+}
+
+/// The alternative that each group takes, by the group's alternatives.
+type Alternatives<'a> = BTreeMap<&'a [Vec<usize>], usize>;
+
+/// Writes `output`, which ends in `.so` or `.a`, and its header beside it.
+///
+/// A model becomes one entry point that holds its weights. Other inputs get one for each task.
+pub fn build_library(
+    loaded: &Loaded,
+    records: Option<&BestRecords>,
+    options: &BuildOptions,
+    output: &Path,
+) -> Result<BuildReport> {
+    let (workload, target) = (&loaded.workload, &options.target);
+    let network = loaded.network.as_ref().filter(|_| options.task.is_none());
+    if options.task.is_some_and(|task| task >= workload.tasks.len()) || workload.tasks.is_empty() {
+        return Err(Error::usage("the input has no such task to build"));
+    }
+    let workshop = Workshop::open(output, &options.linker()).map_err(link_error)?;
+    let compiler = Compiler::new(target, &options.compilers)?;
+    let task_count = options.task.map_or(workload.tasks.len(), |_| 1);
+    let conditions = crate::tuning::conditions(loaded, task_count);
+    let chooser = Chooser::new(workload, records, &compiler, conditions);
+    let alternatives = options.task.map_or_else(|| chooser.alternatives(), |_| BTreeMap::new());
+    let weights = weights_of_chosen_tasks(workload, &alternatives);
+    let tasks: Vec<usize> = match (options.task, network) {
+        (Some(task), _) => vec![task],
+        (None, Some(_)) => weights.keys().copied().collect(),
+        (None, None) => (0..workload.tasks.len()).collect(),
+    };
+
+    let name = workshop.name().to_owned();
+    let compile = |task: &usize| {
+        let prefix = format!("{name}_kernel{task}");
+        let chosen = chooser.compile(*task, &prefix)?;
+        let packer = network.map(|_| weights::packer(&chosen, target, &options.compilers, &prefix));
+        let tuned_ms = chosen.record.and_then(|record| chooser.measured_seconds(record));
+        let module = Module {
+            task: *task,
+            compiled: chosen.compiled.clone(),
+            packer: packer.transpose()?.flatten(),
+            tuned_ms: tuned_ms.map(|seconds| seconds * 1e3),
+        };
+        Ok((module, chosen))
+    };
+    let compiled: Vec<Result<_>> = tasks.par_iter().map(compile).collect();
+    let (modules, chosen): (Vec<_>, Vec<_>) = compiled.into_iter().collect::<Result<_>>()?;
+    let sources = Sources::of(workload, tasks.iter().zip(&chosen), records.is_some(), options)?;
+
+    let entries = match network {
+        Some(network) => vec![network_entry(&workshop, network, &alternatives, &modules)?],
+        None => task_entries(&name, workload, &weights, &modules),
+    };
+    let threads = target.cpu().map_or(0, |cpu| cpu.threads);
+    let plan = Plan { name, target: target.to_string(), threads, entries };
+    let written = workshop.link(&plan, &backend(&plan, target, chosen)).map_err(link_error)?;
+    Ok(BuildReport::new(plan, written, sources))
+}
+
+fn link_error(error: LinkError) -> Error {
+    match error {
+        LinkError::Extension(_) => Error::usage(error),
+        _ => Error::failed(error),
+    }
+}
+
+/// How often each task runs, leaving out those of alternatives that lost.
+fn weights_of_chosen_tasks(workload: &Workload, chosen: &Alternatives) -> BTreeMap<usize, u64> {
+    let mut weights = BTreeMap::new();
+    for group in &workload.groups {
+        let choice = chosen.get(group.alternatives.as_slice()).copied().unwrap_or(0);
+        for task in &group.alternatives[choice] {
+            let weight: &mut u64 = weights.entry(*task).or_default();
+            *weight = weight.saturating_add(group.weight);
+        }
+    }
+    weights
+}
+
+fn network_entry(
+    workshop: &Workshop,
+    network: &Network,
+    alternatives: &Alternatives,
+    modules: &[Module],
+) -> Result<Entry> {
+    let choice = |piece: &Piece| {
+        let tasks = piece.alternatives.iter().map(|calls| calls.iter().map(|c| c.task).collect());
+        alternatives[tasks.collect::<Vec<_>>().as_slice()]
+    };
+    let choices: Vec<usize> = network.pieces.iter().map(choice).collect();
+    let (mut entry, weights) = layout::network_entry(network, &choices, modules);
+    weights::write_weights(workshop, network, modules, &weights)?;
+    entry.interface.prefix = workshop.name().to_owned();
+    Ok(entry)
+}
+
+fn task_entries(
+    name: &str,
+    workload: &Workload,
+    weights: &BTreeMap<usize, u64>,
+    modules: &[Module],
+) -> Vec<Entry> {
+    let entry = |(position, module): (usize, &Module)| {
+        let mut entry = layout::task_entry(&workload.tasks[module.task].task, modules, position);
+        entry.interface.weight = weights.get(&module.task).copied().unwrap_or(0);
+        entry.interface.prefix = match modules.len() {
+            1 => name.to_owned(),
+            _ => format!("{name}_task{}", module.task),
+        };
+        entry
+    };
+    modules.iter().enumerate().map(entry).collect()
+}
+
+fn backend(plan: &Plan, target: &Target, chosen: Vec<Chosen<'_>>) -> Backend {
+    let chosen = chosen.into_iter();
+    match target {
+        Target::Cpu(cpu) => cpu_backend(plan, cpu, chosen.map(|it| it.compiled.code).collect()),
+        Target::Gpu(gpu) => {
+            let module = |it: Chosen| CudaModule { text: it.source.text, cubin: it.compiled.code };
+            cuda_backend(plan, gpu, chosen.map(module).collect())
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! What a build made, and where its schedules came from.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::Serialize;
+use tune_ir::Workload;
+use tune_toolchain::{Interface, Plan, Written};
+
+use crate::build::BuildOptions;
+use crate::build::choose::Chosen;
+use crate::{Error, Result};
+
+const MOST_NAMED_TASKS: usize = 20;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct BuildReport {
+    pub library: PathBuf,
+    pub header: PathBuf,
+    /// What the C functions' names start with.
+    pub name: String,
+    pub target: String,
+    /// The tasks whose schedule is a record's.
+    pub tuned: Vec<usize>,
+    /// The tasks that have their default schedule.
+    pub untuned: Vec<usize>,
+    pub warnings: Vec<String>,
+    pub entries: Vec<Interface>,
+}
+
+impl BuildReport {
+    pub(super) fn new(plan: Plan, written: Written, sources: Sources) -> BuildReport {
+        let (Written { library, header }, Sources { tuned, untuned, warnings }) =
+            (written, sources);
+        let Plan { name, target, entries, .. } = plan;
+        let entries = entries.into_iter().map(|entry| entry.interface).collect();
+        BuildReport { library, header, name, target, tuned, untuned, warnings, entries }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Sources {
+    tuned: Vec<usize>,
+    untuned: Vec<usize>,
+    warnings: Vec<String>,
+}
+
+impl Sources {
+    /// Fails if the build is strict and a task has its default schedule.
+    pub fn of<'a>(
+        workload: &Workload,
+        chosen: impl Iterator<Item = (&'a usize, &'a Chosen<'a>)>,
+        has_logs: bool,
+        options: &BuildOptions,
+    ) -> Result<Sources> {
+        let (target, mut sources) = (&options.target, Sources::default());
+        let mut borrowed: BTreeMap<String, Vec<usize>> = BTreeMap::new();
+        for (task, chosen) in chosen {
+            if let Some(refusal) = &chosen.refusal {
+                let task = naming(workload, &[*task]);
+                sources.warnings.push(format!("the best record of {task} is unusable: {refusal}"));
+            }
+            let Some(record) = chosen.record else {
+                sources.untuned.push(*task);
+                continue;
+            };
+            sources.tuned.push(*task);
+            if !record.device.is_exactly(target) {
+                borrowed.entry(record.device.to_string()).or_default().push(*task);
+            }
+        }
+        if options.strict && !sources.untuned.is_empty() {
+            let untuned = naming(workload, &sources.untuned);
+            let cause =
+                format!("--strict: the log has no record that fits `{target}` for {untuned}");
+            sources.warnings.insert(0, cause);
+            return Err(Error::failed(sources.warnings.join("\n")));
+        }
+        sources.warnings.extend(borrowed.iter().map(|(device, tasks)| {
+            format!(
+                "using records from another device, {device}, for {}; they fit `{target}`, but \
+                 tuning there may find faster ones",
+                naming(workload, tasks)
+            )
+        }));
+        if has_logs && !sources.untuned.is_empty() {
+            let untuned = naming(workload, &sources.untuned);
+            sources
+                .warnings
+                .push(format!("no usable record for {untuned}: using the default schedule"));
+        }
+        Ok(sources)
+    }
+}
+
+/// Such as `tasks 0 (dense), 3 (softmax)`.
+fn naming(workload: &Workload, tasks: &[usize]) -> String {
+    let name =
+        |task: &usize| format!("{task} ({})", workload.tasks[*task].task.name.escape_debug());
+    let names: Vec<String> = tasks.iter().take(MOST_NAMED_TASKS).map(name).collect();
+    let noun = if tasks.len() == 1 { "task" } else { "tasks" };
+    match tasks.len() - names.len() {
+        0 => format!("{noun} {}", names.join(", ")),
+        more => format!("{noun} {} and {more} more", names.join(", ")),
+    }
+}

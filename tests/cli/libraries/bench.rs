@@ -1,0 +1,65 @@
+//! Baselines here are a thousand times off, so no result depends on this machine's speed.
+
+use serde_json::json;
+
+use crate::folder::{Folder, text};
+
+#[test]
+fn saved_reports_gate_a_library() {
+    let folder = Folder::new();
+    folder.ok("tune build two.tasks -o libtwo.so");
+    let bench = "tune bench libtwo.so --time 10ms";
+    let report = folder.json(&format!("{bench} -o saved.json --markdown saved.md"));
+    let ms = |field: &str| report[field].as_f64().unwrap();
+    assert!(
+        0.0 < ms("min_ms") && ms("min_ms") <= ms("median_ms") && ms("median_ms") <= ms("p90_ms")
+    );
+    assert_eq!(report["tasks"].as_array().unwrap().len(), 2);
+    assert!(text(&folder.read("saved.md")).contains("| reverse | 1 |"));
+
+    let gate = format!("{bench} --baseline old.json");
+    let save_with = |field: &str, value| {
+        let mut old: serde_json::Value =
+            serde_json::from_slice(&folder.read("saved.json")).unwrap();
+        old[field] = value;
+        folder.write("old.json", old.to_string());
+    };
+    save_with("median_ms", json!(1e6));
+    assert_eq!(folder.json(&gate)["baseline"]["regression"], false);
+    save_with("median_ms", json!(1e-12));
+    folder.fails(&gate, 3, "REGRESSION");
+    save_with("machine", json!("carmel"));
+    folder.fails(&gate, 1, "another device");
+    save_with("format", json!(99));
+    folder.fails(&gate, 1, "newer tune");
+    folder.fails(&format!("{bench} --baseline two.tasks"), 1, "a baseline is a library");
+}
+
+#[test]
+fn a_report_of_the_first_format_is_still_a_baseline() {
+    let folder = Folder::new();
+    folder.ok("tune build two.tasks --task 1 -o libone.so");
+    let frozen = r#""$REPOSITORY/tests/cli/libraries/bench-format-1.json""#;
+    let gate = format!("tune bench libone.so --time 10ms --threads 1 --baseline {frozen}");
+    folder.fails(&gate, 1, r#""AMD EPYC" with 2 threads"#);
+}
+
+#[test]
+fn an_old_library_gates_a_new_one() {
+    let folder = Folder::new();
+    let task = |terms: usize| {
+        format!(
+            "task t  input X: float32[64]  output Y[i: 64] = sum(k: {terms}; tanh(X[i] * float32(k)))"
+        )
+    };
+    folder.write("light.tasks", task(2));
+    folder.write("heavy.tasks", task(200_000));
+    folder.ok("
+        tune build light.tasks --threads 1 -o light/libt.so
+        tune build heavy.tasks --threads 1 -o heavy/libt.so
+        tune build two.tasks --task 1 -o libother.so");
+    let gate = |new: &str, old: &str| format!("tune bench {new} --time 10ms --baseline {old}");
+    folder.fails(&gate("light/libt.so", "heavy/libt.so"), 0, "within the tolerance");
+    folder.fails(&gate("heavy/libt.so", "light/libt.so"), 3, "REGRESSION");
+    folder.fails(&gate("light/libt.so", "libother.so"), 1, "other inputs");
+}

@@ -1,0 +1,6 @@
+//! `tune build`, `tune run` and `tune bench`, and the libraries between them.
+
+mod bench;
+mod build;
+mod examples;
+mod models;

@@ -1,0 +1,4 @@
+//! The `tune` command, as users run it.
+
+mod folder;
+mod libraries;
