@@ -15,6 +15,8 @@ from .runtimes import READERS, Shapes
 
 # Of an output's largest value. Integers may differ by one step.
 FLOAT_TOLERANCE = 1e-4
+# ONNX Runtime's sigmoid is this far off, however small its result.
+FLOAT_FLOOR = 2e-7
 TURN_SECONDS = 0.4
 # Long enough for the threads of the runtime before to stop spinning.
 SETTLE_SECONDS = 0.3
@@ -24,7 +26,9 @@ def error_over_limit(ours: NDArray[Any], theirs: NDArray[Any]) -> float:
     if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
         raise RuntimeError(f"{ours.dtype} {ours.shape} should be {theirs.dtype} {theirs.shape}")
     wanted = theirs.astype(np.float64)
-    limit = FLOAT_TOLERANCE * max(np.abs(wanted).max(), 1e-30) if theirs.dtype.kind == "f" else 1
+    limit = (
+        max(FLOAT_TOLERANCE * np.abs(wanted).max(), FLOAT_FLOOR) if theirs.dtype.kind == "f" else 1
+    )
     return float(np.nan_to_num(np.abs(ours - wanted).max() / limit, nan=np.inf))
 
 

@@ -81,6 +81,24 @@ def openvino_request(path: Path, feed: Arrays, threads: int) -> Any:
     return openvino.compile_model(model, "CPU", settings).create_infer_request()
 
 
+def dequantised(path: Path) -> bytes:
+    """Where only weights are int8, makes them floats, or LiteRT would round activations too."""
+    from ai_edge_litert.tools import flatbuffer_utils as flat
+
+    model, types = flat.read_model(str(path)), flat.TensorType
+    integers = [tensor for tensor in model.subgraphs[0].tensors if tensor.type == types.INT8]
+    if any(model.buffers[tensor.buffer].data is None for tensor in integers):
+        return path.read_bytes()
+    for tensor in integers:
+        stored, quantisation = model.buffers[tensor.buffer], tensor.quantization
+        steps = np.frombuffer(stored.data, np.int8).reshape(tensor.shape).astype(np.float32)
+        channels_last = np.moveaxis(steps, quantisation.quantizedDimension, -1)
+        channels_last *= quantisation.scale
+        stored.data = np.frombuffer(steps.tobytes(), np.uint8)
+        tensor.type, tensor.quantization = types.FLOAT32, None
+    return bytes(flat.convert_object_to_bytearray(model))
+
+
 def tflite(path: Path, _shapes: Shapes, threads: int) -> Reference:
     """Answers come from LiteRT's reference kernels, and times from XNNPACK."""
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
@@ -89,17 +107,19 @@ def tflite(path: Path, _shapes: Shapes, threads: int) -> Reference:
     ports = Interpreter(str(path)).get_input_details()
     feed = {port["name"]: example("", port["shape"], port["dtype"], rng) for port in ports}
 
-    def ready(**options: Any) -> Any:
-        interpreter = Interpreter(str(path), **options)
+    def ready(model: bytes, **options: Any) -> Any:
+        interpreter = Interpreter(model_content=model, **options)
         interpreter.allocate_tensors()
         for port in ports:
             interpreter.set_tensor(port["index"], feed[port["name"]])
         return interpreter
 
-    plain = ready(experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    plain = ready(dequantised(path), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
     plain.invoke()
     outputs = [plain.get_tensor(port["index"]) for port in plain.get_output_details()]
-    return Reference(feed, outputs, lambda: {"LiteRT": ready(num_threads=threads).invoke})
+    return Reference(
+        feed, outputs, lambda: {"LiteRT": ready(path.read_bytes(), num_threads=threads).invoke}
+    )
 
 
 def darknet(path: Path, _shapes: Shapes, threads: int) -> Reference:
@@ -107,7 +127,11 @@ def darknet(path: Path, _shapes: Shapes, threads: int) -> Reference:
 
     cv2.setNumThreads(threads)
     weights = path.with_suffix(".weights")
-    network = cv2.dnn.readNetFromDarknet(str(path), str(weights))
+    # Without these, OpenCV zeroes low scores and overlapping boxes.
+    text = re.sub(r"\nthresh\b.*", "", path.read_text())
+    text = re.sub(r"\[(yolo|region)]", r"[\1]\nthresh=0\nnms_threshold=0", text)
+    files = (np.frombuffer(data, np.uint8) for data in (text.encode(), weights.read_bytes()))
+    network = cv2.dnn.readNetFromDarknet(*files)
     net = dict(reversed(re.findall(r"^\s*(\w+)\s*=\s*(\d+)", path.read_text(), re.MULTILINE)))
     shape = [1, *(int(net[key]) for key in ("channels", "height", "width"))]
     image = np.random.default_rng(0).random(shape, np.float32)
