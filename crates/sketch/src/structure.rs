@@ -190,6 +190,15 @@ fn granules_of(state: &State, key: StageKey, inlining: &[Inlining], earlier: &[S
     }
 }
 
+/// Whether the axis indexes a stage that is computed from its indices alone.
+pub(crate) fn indexes_matrix(state: &State, key: StageKey, axis: usize) -> bool {
+    let stage = state.stage(key);
+    stage.formula().into_iter().flat_map(|formula| &formula.reads).any(|read| {
+        let input = state.stage(stage.inputs[read.input]);
+        input.formula().is_some() && input.inputs.is_empty() && read.uses(axis)
+    })
+}
+
 /// The largest reduction that only `consumer` reads, and element for element, so that the two can
 /// share their tiles.
 pub(crate) fn fusable_producer(state: &State, consumer: StageKey) -> Option<StageKey> {

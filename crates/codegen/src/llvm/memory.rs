@@ -3,7 +3,7 @@
 use tune_ir::{CompareOp, DType};
 use tune_schedule::{Access, Index, Interval, Memory};
 
-use super::{Name, Printer, computed_as, listed, stored_as};
+use super::{Name, Printer, computed_as, stored_as};
 
 /// Up to this stride, loading the gaps too and shuffling beats a gather.
 const MAX_SHUFFLED_STRIDE: i64 = 4;
@@ -80,13 +80,11 @@ impl Printer<'_> {
                     self.read(access, format!("load {half}, ptr {address}, align {align}"))
                 });
                 let picks = (0..lanes).map(|lane| lane * stride - stride.min(0) * (lanes - 1));
-                let picks = listed(
-                    "i32",
-                    picks.map(|at| if at < width { at } else { at + 2 * width - span }),
-                );
-                self.function.compute(format!(
-                    "shufflevector {half} {low}, {half} {high}, <{lanes} x i32> {picks}"
-                ))
+                let picks = picks.map(|at| if at < width { at } else { at + 2 * width - span });
+                self.shuffle(scalar, width, &low, &high, picks.collect())
+            }
+            (Some((first, stride)), None) if self.can_transpose(access) => {
+                self.load_column(access, &first, stride)
             }
             _ => {
                 let (addresses, pointers) = (self.addresses(access), self.vector_of("ptr"));

@@ -10,6 +10,7 @@ mod index;
 mod math;
 mod memory;
 mod statement;
+mod transpose;
 mod value;
 
 use std::collections::{BTreeMap, BTreeSet};

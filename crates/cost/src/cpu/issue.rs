@@ -138,6 +138,10 @@ impl Issue {
                     self.vector_loads += (elements / width).min(self.statements / self.vectors)
                         * (width / lanes).ceil();
                 }
+                // Four neighbouring columns are loaded together and transposed.
+                Some(_) if whole.spans.last() >= Some(&4) => {
+                    self.gathered_lanes += elements.min(self.statements * lanes) / 4.0
+                }
                 Some(_) => self.gathered_lanes += elements.min(self.statements * lanes),
             }
             for (dimension, &rows) in whole.spans.iter().enumerate().filter(|(_, rows)| **rows > 2)

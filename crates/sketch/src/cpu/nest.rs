@@ -9,7 +9,7 @@ use super::placement::{self, Demand, Demands, Level, Need};
 use super::tile::{self, Tile};
 use super::{ceil_div, packing, volume};
 use crate::builder::{Builder, Loops};
-use crate::structure::{fusable_producer, iterations};
+use crate::structure::{fusable_producer, indexes_matrix, iterations};
 
 /// Handing work to another thread costs about as much as this many operations on elements.
 const OPERATIONS_PER_HANDOVER: f64 = 40_000.0;
@@ -196,14 +196,19 @@ impl Scheduler<'_, '_> {
             axes.filter_map(|axis| parts[axis][level]).collect()
         };
         let innermost = [plan.tile.vector, plan.tile.dot];
+        // A transform finishes one line of its tile before the next, so that few sums are live.
+        let is_transform = !self.builder.structure.granules(key).is_empty();
+        let is_line = |axis: &usize| {
+            is_transform && *axis < rank && !indexes_matrix(&self.builder.state, key, *axis)
+        };
+        let mut unrolled: Axes =
+            (rank..axes).chain(0..rank).filter(|axis| !innermost.contains(&Some(*axis))).collect();
+        unrolled.sort_by_key(|axis| !is_line(axis));
         let nest = Nest {
             blocks: at(0, &mut orders[0].iter().copied()),
             tiles: at(1, &mut orders[1].iter().copied()),
             reduction: at(1, &mut (rank..axes)),
-            unrolled: at(
-                2,
-                &mut (rank..axes).chain(0..rank).filter(|axis| !innermost.contains(&Some(*axis))),
-            ),
+            unrolled: at(2, &mut unrolled.into_iter()),
             vector: plan.tile.vector.and_then(|axis| parts[axis][2]),
             dot: plan.tile.dot.and_then(|axis| parts[axis][2]),
         };

@@ -71,7 +71,13 @@ pub(super) fn choose(
     let reuse = (0..rank).filter(shares_operand).collect();
     let terms = volume(&sizes[rank..]);
     if terms == 1.0 || granules.is_some() || builder.stage(key).is_constant {
-        let width = if volume(&extents) > 1.0 || terms > 1.0 { lanes } else { 4 * lanes };
+        if let Some(axis) = vector
+            .and_then(|vector| transposed_axis(builder, key, vector, &sizes))
+            .filter(|_| granules.is_none() && terms == 1.0)
+        {
+            extents[axis] = 4;
+        }
+        let width = if granules.is_some() || terms > 1.0 { lanes } else { 4 * lanes };
         if is_per_tile
             && volume(region)
                 <= MAX_WHOLE_VECTORS * vector.map_or(1, |axis| sizes[axis].min(lanes)) as f64
@@ -90,6 +96,28 @@ pub(super) fn choose(
     let accumulators = chooser.rows(&mut tile, vectors);
     chooser.unroll_reduction(&mut tile, accumulators);
     tile
+}
+
+/// Where the vector axis strides through an operand, the spatial axis that is contiguous in it.
+/// Unrolling that axis four times lets the loads be a transposition instead of gathers.
+fn transposed_axis(
+    builder: &Builder<'_>,
+    key: StageKey,
+    vector: usize,
+    sizes: &[i64],
+) -> Option<usize> {
+    let mut strided = None;
+    strides_along(&builder.state, key, vector, &mut |read, stride| {
+        strided = strided.or(stride.filter(|stride| stride.abs() > 4).and(Some(read)));
+    });
+    let strided = strided.filter(|_| !builder.stage(key).is_constant)?;
+    (0..builder.stage(key).shape().len()).filter(|axis| sizes[*axis] % 4 == 0).find(|axis| {
+        let mut is_contiguous = false;
+        strides_along(&builder.state, key, *axis, &mut |read, stride| {
+            is_contiguous |= read == strided && stride == Some(1)
+        });
+        is_contiguous
+    })
 }
 
 /// Weighs each axis by the lanes that it fills and by the gathers that it needs.

@@ -1,0 +1,133 @@
+//! Each step beside its refusals, and what lowering makes of tiles and padding.
+
+use tune_ir::Task;
+use tune_schedule::{LowerError, State, Step, infer_bounds, lower};
+use tune_target::Target;
+
+/// Stages: 0 `a`, 1 `padded`, 2 `w`, 3 `product`, 4 `c`.
+const TASK: &str = "task example
+    input a: float32[10, 12]
+    constant w: float32[12, 20]
+    padded[i: 12, k: 12] = if 1 <= i < 11 then a[i - 1, k] else 0
+    product[i: 12, j: 20] = sum(k: 12; padded[i, k] * w[k, j])
+    output c[i: 12, j: 20] = max(product[i, j], 0)";
+
+fn replay(steps: &str) -> Result<State, String> {
+    let steps: Vec<Step> = serde_json::from_str(&format!("[{steps}]")).unwrap();
+    State::replay(&TASK.parse::<Task>().unwrap(), &steps).map_err(|error| error.to_string())
+}
+
+/// Each computed stage as `name extent extent ..`.
+fn loops(steps: &str) -> String {
+    let state = replay(steps).unwrap();
+    let stages = state.order().iter().zip(infer_bounds(&state).unwrap());
+    let computed =
+        stages.filter(|(key, _)| state.stage(**key).is_computed()).map(|(key, loops)| {
+            let extents = loops.iter().map(|(extent, _)| format!(" {extent}"));
+            state.stage(*key).name().to_owned() + &extents.collect::<String>()
+        });
+    computed.collect::<Vec<_>>().join(", ")
+}
+
+fn lowered(steps: &str) -> Result<String, LowerError> {
+    let target: Target = "llvm -mcpu=core-avx2".parse().unwrap();
+    Ok(lower(&replay(steps).unwrap(), &target)?.to_string())
+}
+
+#[test]
+fn steps_make_the_loops_that_they_document() {
+    let cases = [
+        (r#"["SP",4,1,20,[2,3],1]"#, "padded 12 12, product 12 20 12, c 12 4 2 3"),
+        (r#"["SP",4,1,20,[3],0]"#, "padded 12 12, product 12 20 12, c 12 3 7"),
+        (r#"["SP",4,1,20,[64],1]"#, "padded 12 12, product 12 20 12, c 12 1 20"),
+        (
+            r#"["SP",3,1,20,[2,5],1],["FSP",4,1,0,1]"#,
+            "padded 12 12, product 12 2 2 5 12, c 12 2 10",
+        ),
+        (
+            r#"["SP",3,1,20,[2,5],1],["FFSP",1,1,[0,0],0,1]"#,
+            "padded 12 3 4, product 12 2 2 5 12, c 12 20",
+        ),
+        (r#"["FU",4,[0,1]]"#, "padded 12 12, product 12 20 12, c 240"),
+        (r#"["RE",3,[2,0,1]]"#, "padded 12 12, product 12 12 20, c 12 20"),
+        (r#"["CI",1]"#, "product 12 20 12, c 12 20"),
+        (r#"["CA",3,4,0],["CA",1,4,0]"#, "padded 1 12, product 1 20 12, c 12 20"),
+        (r#"["CA",3,4,0],["SP",4,0,12,[4],1]"#, "padded 12 12, product 1 20 12, c 3 4 20"),
+        (r#"["CA",3,4,0],["CR",3]"#, "padded 12 12, product 12 20 12, c 12 20"),
+        (r#"["CHR",2,"local",[3]]"#, "padded 12 12, w.local 12 20, product 12 20 12, c 12 20"),
+        (r#"["CHW",3,"local"]"#, "padded 12 12, product.local 12 20 12, product 12 20, c 12 20"),
+        (
+            r#"["SP",3,2,12,[5],1],["RF",3,3,0]"#,
+            "padded 12 12, product.rf 5 12 20 3, product.repl 12 20 5, c 12 20",
+        ),
+        (
+            r#"["PK",2,3,[[1,8,3],[0,1,12],[1,1,8]]]"#,
+            "padded 12 12, w.packed 3 12 8, product 12 20 12, c 12 20",
+        ),
+    ];
+    for (steps, expected) in cases {
+        assert_eq!(loops(steps), expected, "{steps}");
+    }
+}
+
+#[test]
+fn a_step_that_cannot_apply_says_why() {
+    let cases = [
+        (r#"["SP",9,0,1,[2],1]"#, "no stage 9"),
+        (r#"["SP",0,0,1,[2],1]"#, "is an input"),
+        (r#"["SP",4,2,1,[2],1]"#, "no loop 2"),
+        (r#"["SP",4,0,12,[0],1]"#, "length is 0"),
+        (r#"["SP",4,0,12,[100000,100000],1]"#, "multiply to more than"),
+        (r#"["FSP",4,0,0,1]"#, "not an earlier split"),
+        (r#"["SP",3,1,20,[2],1],["FFSP",4,0,[0],1,1]"#, "no length at level 1"),
+        (r#"["FU",3,[0,2]]"#, "adjacent"),
+        (r#"["FU",3,[1,2]]"#, "with a reduction loop"),
+        (r#"["CA",3,4,0],["FU",4,[0,1]]"#, "innermost"),
+        (r#"["RE",3,[0,0,1]]"#, "each of the stage's 3 loops once"),
+        (r#"["AN",3,2,3]"#, "would race"),
+        (r#"["PR",3,0,"debug_skip_region"]"#, "auto_unroll_max_step"),
+        (r#"["SA",4,0,8,1]"#, "intermediate stage"),
+        (r#"["CA",3,1,0]"#, "inside a later stage"),
+        (r#"["CI",3]"#, "is a reduction"),
+        (r#"["CI",4]"#, "is an output"),
+        (r#"["CR",0]"#, "is an input"),
+        (r#"["CHR",0,"shared",[3]]"#, "does not read"),
+        (r#"["SP",3,0,12,[2],1],["CHW",3,"local"]"#, "before other steps"),
+        (r#"["RF",3,0,0]"#, "only a reduction loop"),
+        (r#"["PK",2,3,[[1,1,8],[0,1,12]]]"#, "covers 8 of 20"),
+        (r#"["PK",2,3,[[1,4,5],[1,1,8],[0,1,12]]]"#, "do not nest"),
+        (r#"["PF",3,0,0,1]"#, "does not read"),
+        (r#"["DB",1]"#, "only a shared stage"),
+        (r#"["SP",3,2,12,[4],1],["DP",3,3]"#, "int32 sum of products"),
+    ];
+    for (steps, cause) in cases {
+        let error = replay(steps).unwrap_err();
+        assert!(error.contains(cause), "{steps}: {error}");
+    }
+}
+
+#[test]
+fn a_stage_cannot_be_computed_where_a_reader_does_not_see_it() {
+    let error = lowered(r#"["CA",1,4,0]"#).unwrap_err().to_string();
+    assert!(error.contains("`product` reads it outside that loop"), "{error}");
+}
+
+#[test]
+fn gpu_loops_are_refused_on_a_cpu() {
+    assert!(matches!(lowered(r#"["AN",4,0,5]"#), Err(LowerError::Refused(_))));
+}
+
+#[test]
+fn edge_tiles_get_code_without_tests() {
+    let text = lowered(r#"["CI",1],["SP",3,0,12,[5],1],["RE",3,[0,2,3,1]],["AN",3,3,1]"#).unwrap();
+    assert!(!text.contains("select"), "{text}");
+    // Ten of the twelve rows are not padding: four in the first tile, five, and one in the last.
+    assert_eq!(text.matches(" * w[").count(), 10, "{text}");
+}
+
+#[test]
+fn a_copy_of_a_constant_is_made_ahead_of_time() {
+    let text = lowered(r#"["PK",2,3,[[1,8,3],[0,1,12],[1,1,8]]]"#).unwrap();
+    let (prepare, run) = text.split_once("kernel 0").unwrap();
+    assert!(prepare.contains(" w[") && !run.contains(" w["), "{text}");
+}
