@@ -62,8 +62,10 @@ impl<'a> Builder<'a> {
         let mut choices: SmallVec<[Choice; 32]> = options.into_iter().map(choice).collect();
         choices.sort_by_key(|choice| choice.value);
         choices.dedup_by_key(|choice| choice.value);
-        if let [only] = choices[..] {
-            return only.value;
+        // What runs ahead of time is not worth a search.
+        if choices.len() == 1 || self.stage(stage).is_prepared() {
+            let likeliest = choices.iter().max_by(|a, b| a.prior.total_cmp(&b.prior));
+            return likeliest.expect("a decision has a choice").value;
         }
         // An inserted stage shares its tensor's number, and is told apart by the axis's high byte.
         let (tensor, generation) = self.origin(stage);

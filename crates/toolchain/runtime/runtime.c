@@ -46,6 +46,9 @@ struct tune_pool {
     int64_t spin_nanoseconds;
     char *scratch;
     size_t scratch_stride;
+    /* The cores that the pool may use, if there are enough, and the one that workers stay off. */
+    cpu_set_t cores;
+    int callers_core;
     atomic_int stopping;
     atomic_int has_sleepers;
     atomic_uint wakeups;
@@ -138,6 +141,18 @@ static void help_others(tune_pool *pool, int thread) {
     }
 }
 
+/* Linux often wakes a thread on its waker's core and takes milliseconds to move it, which halves
+ * the speed of a short run. */
+static void keep_workers_off_this_core(tune_pool *pool) {
+    int core = sched_getcpu();
+    if (core == pool->callers_core || core < 0 || CPU_COUNT(&pool->cores) < pool->threads) return;
+    cpu_set_t others = pool->cores;
+    CPU_CLR(core, &others);
+    for (int thread = 1; thread < pool->threads; thread++)
+        pthread_setaffinity_np(pool->slots[thread].thread, sizeof others, &others);
+    pool->callers_core = core;
+}
+
 static void wake_workers(tune_pool *pool) {
     atomic_store(&pool->has_sleepers, 0);
     atomic_fetch_add(&pool->wakeups, 1);
@@ -179,6 +194,7 @@ static void run_shared(tune_pool *pool, const tune_call *call) {
         atomic_store_explicit(&pool->slots[thread].share, back << 32 | front, memory_order_release);
         front = back;
     }
+    keep_workers_off_this_core(pool);
     if (atomic_load_explicit(&pool->has_sleepers, memory_order_relaxed)) wake_workers(pool);
     drain_share(pool, 0, 0);
     help_others(pool, 0);
@@ -232,8 +248,9 @@ static void start_workers(tune_pool *pool) {
 TUNE_INTERNAL tune_pool *tune_pool_create(int threads) {
     tune_pool *pool = threads > 0 ? tune_allocate(pool_bytes(threads)) : NULL;
     if (!pool) return NULL;
-    cpu_set_t cores;
-    int crowded = !sched_getaffinity(0, sizeof cores, &cores) && threads > CPU_COUNT(&cores);
+    int is_known = !sched_getaffinity(0, sizeof pool->cores, &pool->cores);
+    int crowded = is_known && threads > CPU_COUNT(&pool->cores);
+    pool->callers_core = -1;
     pool->threads = threads;
     pool->spin_nanoseconds = crowded ? 0 : SPIN_NANOSECONDS;
     start_workers(pool);

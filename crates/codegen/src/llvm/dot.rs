@@ -118,6 +118,9 @@ impl Printer<'_> {
     /// One load, where the four bytes are neighbours and the lanes share them or follow each other.
     fn load_quads(&mut self, bytes: &[Value; 4]) -> Option<Name> {
         let Value::Load(access) = &bytes[0] else { return None };
+        if self.register(access, 0).is_some() {
+            return None;
+        }
         let follows = |(position, byte): (usize, &Value)| match byte {
             Value::Load(next) => {
                 let is_harmless = self.mask.lanes.is_none() || self.is_always_inside(next);

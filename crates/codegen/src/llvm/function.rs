@@ -85,14 +85,9 @@ impl Function {
         if let Some(known) = self.scopes[depth].hoisted.get(&instruction) {
             return known.clone();
         }
-        let name = self.hoist_anew(depth, &instruction);
-        self.scopes[depth].hoisted.insert(instruction, name.clone());
-        name
-    }
-
-    pub fn hoist_anew(&mut self, depth: usize, instruction: &str) -> Name {
         let name: Name = format!("%v{}", self.unique()).into();
         let _ = writeln!(self.scopes[depth].head, "  {name} = {instruction}");
+        self.scopes[depth].hoisted.insert(instruction, name.clone());
         name
     }
 
@@ -100,9 +95,10 @@ impl Function {
         self.scopes.push(Scope::default());
     }
 
-    pub fn leave(&mut self) {
+    /// `phis` go before all that the scope holds.
+    pub fn leave(&mut self, phis: String) {
         let Scope { head, body, .. } = self.scopes.pop().expect("a scope was entered");
-        self.current().body.extend([head, body]);
+        self.current().body.extend([phis, head, body]);
     }
 
     pub fn finish(mut self) -> String {

@@ -44,6 +44,24 @@ impl Printer<'_> {
     }
 
     pub(super) fn load(&mut self, access: &Access) -> Name {
+        match self.register(access, 0) {
+            Some(scalar) if access.index.terms().is_empty() => {
+                self.splat(computed_as(access.dtype), &scalar)
+            }
+            Some(vector) => vector,
+            None => self.load_from_memory(access),
+        }
+    }
+
+    /// One vector of a horizontal reduction.
+    pub(super) fn load_partials(&mut self, first: &Access, shift: i64) -> Name {
+        self.register(first, shift).unwrap_or_else(|| {
+            let stored = self.load_consecutive(first, &(first.index.clone() + shift));
+            self.for_computing(first.dtype, stored)
+        })
+    }
+
+    fn load_from_memory(&mut self, access: &Access) -> Name {
         let (scalar, align) = (stored_as(access.dtype), access.dtype.bytes());
         let (vector, mangled, lanes) =
             (self.vector_of(scalar), self.mangled(scalar), self.lanes as i64);
@@ -103,13 +121,13 @@ impl Printer<'_> {
         self.for_computing(access.dtype, stored)
     }
 
-    pub(super) fn load_consecutive(&mut self, access: &Access, first: &Index) -> Name {
+    fn load_consecutive(&mut self, access: &Access, first: &Index) -> Name {
         let (vector, address) =
             (self.vector_of(stored_as(access.dtype)), self.address(access, first));
         self.read(access, format!("load {vector}, ptr {address}, align {}", access.dtype.bytes()))
     }
 
-    pub(super) fn for_computing(&mut self, dtype: DType, stored: Name) -> Name {
+    fn for_computing(&mut self, dtype: DType, stored: Name) -> Name {
         match dtype {
             DType::Bool => self.compare(CompareOp::Ne, DType::U8, &stored, "zeroinitializer"),
             DType::F16 => self.convert("fpext", &stored, "half", "float"),
@@ -118,6 +136,9 @@ impl Printer<'_> {
     }
 
     pub(super) fn store(&mut self, access: &Access, value: &Name) {
+        if self.assign_register(access, value) {
+            return;
+        }
         let (scalar, align) = (stored_as(access.dtype), access.dtype.bytes());
         let value = match access.dtype {
             DType::Bool => self.convert("zext", value, "i1", "i8"),

@@ -1,7 +1,7 @@
 //! Prints a CPU program as LLVM IR, with explicit vectors.
 //!
-//! The text needs only the passes `sroa` and `early-cse`. Addresses are built up loop by loop as
-//! they are printed, so nothing is left for LLVM to hoist.
+//! Registers are assigned and addresses are hoisted while printing, so LLVM has little to do
+//! before it selects instructions.
 
 mod arithmetic;
 mod dot;
@@ -9,6 +9,7 @@ mod function;
 mod index;
 mod math;
 mod memory;
+mod registers;
 mod statement;
 mod transpose;
 mod value;
@@ -22,6 +23,7 @@ use tune_target::Cpu;
 
 use crate::{Launch, Manifest, Source};
 use function::{Function, Name};
+use registers::Registers;
 
 /// Prints one module. Its kernels are named `PREFIX_0`, `PREFIX_1` and so on.
 pub fn print_llvm(program: &Program, cpu: &Cpu, prefix: &str) -> Source {
@@ -63,11 +65,12 @@ struct Printer<'a> {
     buffers: BTreeMap<BufferId, Name>,
     /// For each buffer that the kernel writes, a number that changes whenever its contents may.
     versions: BTreeMap<BufferId, usize>,
+    registers: Registers,
     /// The variable of the vector loop that is being printed.
     lane: Option<Var>,
     lanes: usize,
     mask: Mask,
-    stack_bytes: usize,
+
     scratch_bytes: usize,
     most_scratch_bytes: usize,
 }
@@ -83,10 +86,11 @@ impl<'a> Printer<'a> {
             variables: BTreeMap::new(),
             buffers: BTreeMap::new(),
             versions: BTreeMap::new(),
+            registers: Registers::new(),
             lane: None,
             lanes: 1,
             mask: Mask::default(),
-            stack_bytes: 0,
+
             scratch_bytes: 0,
             most_scratch_bytes: 0,
         }
@@ -170,12 +174,15 @@ impl<'a> Printer<'a> {
             return scalar.into();
         }
         let (vector, indices) = (self.vector_of(scalar_type), self.vector_of("i32"));
-        let first = self
-            .function
-            .compute(format!("insertelement {vector} poison, {scalar_type} {scalar}, i64 0"));
-        self.function.compute(format!(
-            "shufflevector {vector} {first}, {vector} poison, {indices} zeroinitializer"
-        ))
+        // A constant is spelled once for the whole function.
+        let depth = (!scalar.starts_with('%')).then_some(0);
+        let (first, _) = self
+            .place(depth, format!("insertelement {vector} poison, {scalar_type} {scalar}, i64 0"));
+        self.place(
+            depth,
+            format!("shufflevector {vector} {first}, {vector} poison, {indices} zeroinitializer"),
+        )
+        .0
     }
 }
 

@@ -1,14 +1,11 @@
 //! Loops, branches and allocations.
 
-use tune_schedule::{Atom, BufferId, Index, Loop, LoopKind, Stmt, Var};
+use tune_schedule::{BufferId, Index, Loop, LoopKind, Stmt, Var};
 
-use super::{Mask, Name, Printer, stored_as};
+use super::{Mask, Name, Printer};
 
 /// Twice the largest register file.
 const MAX_REGISTER_BUFFER_BYTES: usize = 4096;
-
-/// Kernels run on their callers' stacks, which may be small.
-const MAX_STACK_BYTES: usize = 96 << 10;
 
 impl Printer<'_> {
     pub(super) fn statement(&mut self, statement: &Stmt) {
@@ -50,15 +47,20 @@ impl Printer<'_> {
     pub(super) fn arms(&mut self, holds: &str, mut arm: impl FnMut(&mut Self, bool)) -> usize {
         let id = self.function.unique();
         self.function.line(format_args!("br i1 {holds}, label %then{id}, label %else{id}"));
+        let mut other = self.registers.clone();
         for (side, taken) in [("then", true), ("else", false)] {
+            if !taken {
+                std::mem::swap(&mut self.registers, &mut other);
+            }
             self.function.label(format_args!("{side}{id}"));
             self.function.enter();
             arm(self, taken);
-            self.function.leave();
+            self.function.leave(String::new());
             self.function.continue_in(format_args!("{side}{id}.end"));
             self.function.line(format_args!("br label %join{id}"));
         }
         self.function.label(format_args!("join{id}"));
+        self.merge_registers(&format!("else{id}.end"), &other, &format!("then{id}.end"));
         id
     }
 
@@ -70,7 +72,9 @@ impl Printer<'_> {
         };
         let id = self.function.unique();
         self.function.continue_in(format_args!("before{id}"));
-        if !is_parallel && self.ranges.bounds(&(header.end.clone() - &header.begin)).low > 0 {
+        let always_runs =
+            !is_parallel && self.ranges.bounds(&(header.end.clone() - &header.begin)).low > 0;
+        if always_runs {
             self.function.line(format_args!("br label %loop{id}"));
         } else {
             self.function.line(format_args!("%runs{id} = icmp slt i64 {begin}, {end}"));
@@ -82,13 +86,19 @@ impl Printer<'_> {
         self.function.enter();
         self.variables.insert(header.var, (format!("%i{id}").into(), self.function.depth()));
         self.versions.values_mut().for_each(|version| *version += 1);
+        let before = self.registers.clone();
+        self.rename_registers(body);
+        let renamed = self.registers.clone();
         self.statement(body);
-        self.function.leave();
+        self.function.leave(self.loop_phis(id, &before, &renamed));
         self.function.continue_in(format_args!("latch{id}"));
         self.function.line(format_args!("%next{id} = add nsw i64 %i{id}, 1"));
         self.function.line(format_args!("%again{id} = icmp slt i64 %next{id}, {end}"));
         self.function.line(format_args!("br i1 %again{id}, label %loop{id}, label %after{id}"));
         self.function.label(format_args!("after{id}"));
+        if !always_runs {
+            self.merge_registers(&format!("latch{id}"), &before, &format!("before{id}"));
+        }
     }
 
     fn vector_loop(&mut self, lane: Var, body: &Stmt) {
@@ -126,46 +136,23 @@ impl Printer<'_> {
         })
     }
 
-    /// A buffer whose every address is a constant goes on the stack, from where `sroa` moves it to
-    /// registers. The others go in the thread's scratch memory.
+    /// A buffer that cannot be registers goes in the thread's scratch memory.
     fn allocate(&mut self, id: BufferId, body: &Stmt) {
-        let buffer = self.program.buffer(id);
-        let bytes = buffer.bytes().next_multiple_of(64);
-        let outer_scratch_bytes = self.scratch_bytes;
-        let fits =
-            bytes <= MAX_REGISTER_BUFFER_BYTES && self.stack_bytes + bytes <= MAX_STACK_BYTES;
-        let address = if fits && has_constant_addresses(id, body) {
-            self.stack_bytes += bytes;
-            let (elements, kind) = (buffer.elements, stored_as(buffer.dtype));
-            self.function.hoist_anew(0, &format!("alloca [{elements} x {kind}], align 16"))
-        } else {
-            self.scratch_bytes += bytes;
-            self.most_scratch_bytes = self.most_scratch_bytes.max(self.scratch_bytes);
-            self.function
-                .hoist(0, format!("getelementptr i8, ptr %scratch, i64 {outer_scratch_bytes}"))
-        };
+        let bytes = self.program.buffer(id).bytes().next_multiple_of(64);
+        if bytes <= MAX_REGISTER_BUFFER_BYTES && self.claim_registers(id, body) {
+            self.statement(body);
+            return self.release_registers(id);
+        }
+        let offset = self.scratch_bytes;
+        self.scratch_bytes += bytes;
+        self.most_scratch_bytes = self.most_scratch_bytes.max(self.scratch_bytes);
+        let address =
+            self.function.hoist(0, format!("getelementptr i8, ptr %scratch, i64 {offset}"));
         self.buffers.insert(id, address);
         // Scratch memory is reused, so a load from here must not pass for one of another buffer.
         let version = self.function.unique() << 20;
         self.versions.insert(id, version);
         self.statement(body);
-        self.scratch_bytes = outer_scratch_bytes;
+        self.scratch_bytes = offset;
     }
-}
-
-fn has_constant_addresses(buffer: BufferId, body: &Stmt) -> bool {
-    let mut lanes = Vec::new();
-    body.visit(&mut |statement| match statement {
-        Stmt::For(header, _) if header.kind == LoopKind::Vector && !lanes.contains(&header.var) => {
-            lanes.push(header.var);
-        }
-        _ => {}
-    });
-    let mut is_constant = true;
-    body.visit_accesses(&mut |access, _| {
-        let is_lane =
-            |term: &(Atom, i64)| matches!(term, (Atom::Var(var), 1) if lanes.contains(var));
-        is_constant &= access.buffer != buffer || access.index.terms().iter().all(is_lane);
-    });
-    is_constant
 }

@@ -116,12 +116,21 @@ impl Printer<'_> {
                 .function
                 .compute(format!("phi {kind} [{a}, %then{id}.end], [{b}, %else{id}.end]"));
         }
-        let holds = self.value(condition);
+        let holds = if is_uniform {
+            let holds = self.as_scalar(|scalar| scalar.value(condition));
+            self.splat("i1", &holds)
+        } else {
+            self.value(condition)
+        };
         let outer = self.mask.clone();
-        let [a, b] = [(then, 0), (otherwise, 1)].map(|(branch, flip)| {
-            if needs_guard {
-                let flip = self.integer(flip, DType::Bool);
-                let taken = self.binary(BinaryOp::Xor, DType::Bool, &holds, &flip);
+        let [a, b] = [(then, false), (otherwise, true)].map(|(branch, is_else)| {
+            if needs_guard && branch.as_number().is_none() {
+                let all = self.integer(1, DType::Bool);
+                let taken = if is_else {
+                    self.binary(BinaryOp::Xor, DType::Bool, &holds, &all)
+                } else {
+                    holds.clone()
+                };
                 let lanes = outer.lanes.iter().fold(taken, |taken, outer| {
                     self.binary(BinaryOp::And, DType::Bool, &taken, outer)
                 });
@@ -142,11 +151,8 @@ impl Printer<'_> {
     fn horizontal(&mut self, op: ReduceOp, first: &Access, lanes: i64, vectors: i64) -> Name {
         let (dtype, scalar) = (first.dtype, computed_as(first.dtype));
         self.lanes = lanes as usize;
-        let parts: Vec<_> = (0..vectors)
-            .map(|vector| self.load_consecutive(first, &(first.index.clone() + vector * lanes)))
-            .collect();
         let parts: Vec<_> =
-            parts.into_iter().map(|stored| self.for_computing(dtype, stored)).collect();
+            (0..vectors).map(|vector| self.load_partials(first, vector * lanes)).collect();
         let combine = |a: Name, b: Name| self.binary(op.combiner(), dtype, &a, &b);
         let mut total = parts.into_iter().reduce(combine).expect("there is a vector");
         while self.lanes > 1 {

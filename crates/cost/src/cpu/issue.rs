@@ -39,25 +39,22 @@ pub(super) struct Issue {
     /// The rows of one operand that compete for a set of the first-level cache, per way.
     pub set_pressure: f64,
     pub guards: f64,
+    /// About how many copies of the step lowering makes, for edges and padding.
+    pub versions: f64,
+    vector: Option<IterKey>,
     pub operations: f64,
 }
 
 impl Issue {
     pub fn of(geometry: &Geometry<'_>, key: StageKey, cpu: &Cpu) -> Issue {
         let mut issue = Issue::default();
-        let vector = issue.count_loops(geometry, key, cpu);
-        issue.count_accesses(geometry, key, cpu, vector);
+        issue.count_loops(geometry, key, cpu);
+        issue.count_accesses(geometry, key, cpu);
         issue.count_cycles(geometry, key, cpu);
         issue
     }
 
-    /// Returns the vector loop.
-    fn count_loops(
-        &mut self,
-        geometry: &Geometry<'_>,
-        key: StageKey,
-        cpu: &Cpu,
-    ) -> Option<IterKey> {
+    fn count_loops(&mut self, geometry: &Geometry<'_>, key: StageKey, cpu: &Cpu) {
         let (stage, extent) = (geometry.state.stage(key), geometry.extent(key));
         let length = |iter: &IterKey| extent.iters[iter.0] as f64;
         let is_real = |iter: &&IterKey| length(iter) > 1.0 && Some(**iter) != stage.dot_product;
@@ -100,22 +97,16 @@ impl Issue {
             .filter(is_real)
             .take_while(|iter| stage.iters[iter.0].is_reduction);
         self.steps_per_accumulation = accumulating.map(length).product();
-        vector.copied()
+        self.vector = vector.copied();
     }
 
-    fn count_accesses(
-        &mut self,
-        geometry: &Geometry<'_>,
-        key: StageKey,
-        cpu: &Cpu,
-        vector: Option<IterKey>,
-    ) {
+    fn count_accesses(&mut self, geometry: &Geometry<'_>, key: StageKey, cpu: &Cpu) {
         let stage = geometry.state.stage(key);
         let lanes = native_lanes(cpu, stage.definition.dtype) as f64;
         let quad = if stage.dot_product.is_some() { 4.0 } else { 1.0 };
         let step =
             geometry.operands(key, geometry.axis_spans(key, &stage.loops[self.dynamic_loops..]));
-        let one_vector = geometry.axis_spans(key, vector.as_slice());
+        let one_vector = geometry.axis_spans(key, self.vector.as_slice());
         let is_stored_in_order = one_vector[..stage.shape().len()]
             .iter()
             .zip(stage.shape())
@@ -144,7 +135,11 @@ impl Issue {
                 }
                 Some(_) => self.gathered_lanes += elements.min(self.statements * lanes),
             }
-            for (dimension, &rows) in whole.spans.iter().enumerate().filter(|(_, rows)| **rows > 2)
+            for (dimension, &rows) in whole
+                .spans
+                .iter()
+                .enumerate()
+                .filter(|(_, rows)| **rows > 2 && source.alignments.is_empty())
             {
                 let bytes = stride_of(dimension) * source.definition.dtype.bytes() as i64;
                 let sets = SET_BYTES >> bytes.trailing_zeros().min(SET_BYTES.ilog2());
@@ -204,7 +199,7 @@ impl Issue {
         let arithmetic = self.statements * operations / cpu.fma_per_cycle;
         let chain = if is_held { LATENCY * self.unrolled_terms } else { 1.0 };
         let most = arithmetic.max(memory).max(chain);
-        self.cycles_per_step = most + 0.12 * (arithmetic + memory - arithmetic.max(memory)) + 0.3;
+        self.cycles_per_step = most + 0.12 * arithmetic.min(memory) + 1.0 / most.max(2.0);
 
         let horizontal =
             if self.reduces_lanes { 6.0 * self.accumulators / self.vectors + 10.0 } else { 0.0 };
@@ -215,7 +210,40 @@ impl Issue {
         let per_step = self.cycles_per_step
             + per_accumulation / self.steps_per_accumulation
             + per_loop / self.innermost_passes;
-        // Edge tiles skip most of what overhangs.
-        self.cycles = self.steps * per_step / geometry.extent(key).overhang.powf(0.7);
+        let least_share = (chain + 0.5 * self.broadcasts) / self.cycles_per_step;
+        let edges = self.edge_cost(geometry, key, cpu, least_share.min(1.0));
+        self.cycles = self.steps * per_step / geometry.extent(key).overhang * edges;
+    }
+
+    /// How much longer the stage takes because its edge tiles are smaller, and slower for their
+    /// size. No tile takes under `least_share` of a whole one's time.
+    fn edge_cost(
+        &mut self,
+        geometry: &Geometry<'_>,
+        key: StageKey,
+        cpu: &Cpu,
+        least_share: f64,
+    ) -> f64 {
+        let stage = geometry.state.stage(key);
+        let tile = geometry.axis_spans(key, &stage.loops[self.dynamic_loops..]);
+        let lanes = native_lanes(cpu, stage.definition.dtype) as f64;
+        let vector = self.vector.map(|iter| geometry.axis_spans(key, &[iter]));
+        // Only a stage that is cut into tiles by its own loops has edges within its region.
+        let region = &geometry.extent(key).region;
+        let size_of = |axis: usize| {
+            if region[axis] > tile[axis] { region[axis] } else { stage.shape()[axis] }
+        };
+        let mut cost = 1.0;
+        self.versions = 1.0 + 2.0 * self.guards;
+        for axis in (0..region.len()).filter(|axis| size_of(*axis) % tile[*axis] != 0) {
+            let (size, length) = (size_of(axis) as f64, tile[axis] as f64);
+            let rest = size % length;
+            let is_vector = vector.as_ref().is_some_and(|spans| spans[axis] > 1);
+            let share =
+                if is_vector { (rest / lanes).ceil() / self.vectors } else { rest / length };
+            cost *= ((size / length).floor() + (share + 0.03).max(least_share)) * length / size;
+            self.versions *= 1.0 + share;
+        }
+        cost
     }
 }

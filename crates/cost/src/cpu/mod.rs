@@ -20,7 +20,7 @@ const CYCLES_PER_ITEM: f64 = 25.0;
 
 /// Decoding code that has outgrown the cache of micro-operations, and fetching it the first time.
 const DECODED_STATEMENTS: f64 = 1500.0;
-const CYCLES_PER_COLD_STATEMENT: f64 = 1.0;
+const CYCLES_PER_COLD_STATEMENT: f64 = 3.0;
 
 /// One stage's share of the time.
 #[derive(Clone, Debug, Default)]
@@ -53,7 +53,7 @@ impl StageCost {
         let parallel = outermost
             .filter(|iter| state.stage(root).iters[iter.0].annotation == Annotation::Parallel);
         let items = parallel.map_or(1.0, |iter| geometry.extent(root).iters[iter.0] as f64);
-        let threads = items / (items / cpu.threads as f64).ceil();
+        let threads = busy_threads(items, geometry.extent(root).overhang, cpu.threads as f64);
 
         let issue = Issue::of(geometry, key, cpu);
         let traffic = Traffic::of(geometry, key, &issue, cpu);
@@ -64,7 +64,9 @@ impl StageCost {
             first.max((second + third) * (1.0 + 128.0 / traffic.shortest_run).min(2.0));
         let computing =
             issue.cycles / threads * (1.0 + 0.1 * (issue.statements / DECODED_STATEMENTS).min(2.0));
-        let warm = computing.max(memory_cycles) + 0.15 * computing.min(memory_cycles);
+        // A long reduction hides its neighbours' misses; a sweep with little to compute does not.
+        let overlap = if issue.steps_per_accumulation > 8.0 { 0.15 } else { 0.5 };
+        let warm = computing.max(memory_cycles) + overlap * computing.min(memory_cycles);
         let cold_cycles = if conditions.cold_constants {
             traffic.constant_bytes / BYTES_PER_CYCLE[2]
         } else {
@@ -73,7 +75,7 @@ impl StageCost {
         let prefetches = stage.prefetch.is_some();
         let exposed = if prefetches { 0.15 } else { 0.6 };
         let mut cycles = warm.max(cold_cycles) + exposed * warm.min(cold_cycles);
-        cycles += CYCLES_PER_COLD_STATEMENT * issue.statements * (1.0 + 2.0 * issue.guards);
+        cycles += CYCLES_PER_COLD_STATEMENT * issue.statements * issue.versions;
         cycles += if prefetches { 0.2 * issue.steps / threads } else { 0.0 };
         if root == key && items > 1.0 {
             cycles += CYCLES_PER_PARALLEL_KERNEL + CYCLES_PER_ITEM * items / threads;
@@ -104,6 +106,18 @@ impl StageCost {
     }
 }
 
+/// How many threads are busy on average, when items at the edges are smaller by `overhang` in all.
+fn busy_threads(items: f64, overhang: f64, threads: f64) -> f64 {
+    if items == 1.0 {
+        return 1.0;
+    }
+    // In whole items. A thread that is done takes over what another has not begun.
+    let work = items / overhang;
+    let busiest = (items / threads).ceil().min(work / threads + 0.5).max(1.0).max(work / threads);
+    // With few items, a thread that falls behind cannot be helped.
+    (work / busiest).max(1.0) * (1.0 - 0.03 / (items / threads).max(1.0))
+}
+
 /// The whole program's numbers, with the stage that takes longest and the next.
 struct Summary<'a> {
     cpu: &'a Cpu,
@@ -112,7 +126,7 @@ struct Summary<'a> {
     stages: f64,
     kernels: f64,
     statements: f64,
-    guarded_statements: f64,
+    code_size: f64,
     main: StageCost,
     second: StageCost,
 }
@@ -138,7 +152,7 @@ features! { all, main, issue:
     stages = all.stages,
     kernels = all.kernels,
     statements = all.statements,
-    guarded_statements = all.guarded_statements,
+    code_size = all.code_size,
     main_share = main.cycles / all.cycles,
     memory_share = main.memory_cycles / all.cycles,
     cold_share = main.cold_cycles / all.cycles,
@@ -194,7 +208,7 @@ pub(crate) fn describe(state: &State, cpu: &Cpu, conditions: Conditions) -> Desc
         stages: 0.0,
         kernels: 0.0,
         statements: 0.0,
-        guarded_statements: 0.0,
+        code_size: 0.0,
         main,
         second,
     };
@@ -207,7 +221,7 @@ pub(crate) fn describe(state: &State, cpu: &Cpu, conditions: Conditions) -> Desc
         all.stages += 1.0;
         all.kernels += f64::from(cost.depth == 0.0);
         all.statements += cost.issue.statements;
-        all.guarded_statements += cost.issue.statements * cost.issue.guards;
+        all.code_size += cost.issue.statements * cost.issue.versions;
         for rank in [&mut all.main, &mut all.second] {
             if cost.cycles > rank.cycles {
                 std::mem::swap(rank, &mut cost);

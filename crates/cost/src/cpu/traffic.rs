@@ -70,7 +70,7 @@ impl Traffic {
         // Even what fits was mostly written by another layer, or another core.
         if !is_settled[1] {
             traffic.bytes_into[1] =
-                0.3 * (last.fetched[1] - last.constant_bytes).max(0.0) * sharers;
+                0.5 * (last.fetched[1] - last.constant_bytes).max(0.0) * sharers;
         }
         traffic.constant_bytes = last.constant_bytes;
         traffic
@@ -151,7 +151,9 @@ fn footprint(
         footprint.bytes += bytes;
         let is_local = matches!(stage.place, Place::At(..));
         for (fetched, capacity) in footprint.fetched.iter_mut().zip(capacities) {
-            *fetched += if is_local && stored <= capacity / 2.0 { 0.0 } else { bytes };
+            // A line that is written is fetched first, and goes back later.
+            let trips = if source == key { 1.5 } else { 1.0 };
+            *fetched += if is_local && stored <= capacity / 2.0 { 0.0 } else { trips * bytes };
         }
         footprint.constant_bytes += if stage.is_constant { bytes } else { 0.0 };
         if !is_local && stored > capacities[0] {

@@ -70,8 +70,8 @@ impl Builder<'_> {
         let mut strides = vec![0; stage.shape().len()];
         let (mut elements, mut offset) = (1i64, Index::default());
         for dimension in (0..strides.len()).rev() {
-            if let Some((_, factor, remainder)) =
-                stage.alignment.filter(|aligned| aligned.0 == dimension)
+            if let Some(&(_, factor, remainder)) =
+                stage.alignments.iter().rfind(|aligned| aligned.0 == dimension)
             {
                 elements += (remainder - elements).rem_euclid(factor);
             }

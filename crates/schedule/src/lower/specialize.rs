@@ -15,7 +15,10 @@ use crate::loops::{Index, Interval, LoopKind, Ranges, Stmt, Value, Var};
 const MAX_EDGE_CASES: i64 = 4;
 
 /// The statements that all versions of a nest may have together.
-const STATEMENT_BUDGET: i64 = 3000;
+const STATEMENT_BUDGET: i64 = 2000;
+
+/// A masked vector load costs little, so only a nest this small is copied to be rid of one.
+const MAX_STATEMENTS_COPIED_FOR_MASKS: i64 = 48;
 
 pub(super) fn specialize(statement: &Stmt, ranges: &mut Ranges) -> Stmt {
     Specializer { ranges, known: Vec::new(), settled: Vec::new() }
@@ -68,33 +71,43 @@ impl Specializer<'_> {
 
     /// Branches on each sum that is known here and decides conditions in `body`.
     fn versions(&mut self, body: &Stmt, budget: i64) -> Stmt {
-        let Some((sum, segments)) = self.next_branch(body) else {
+        let Some((sum, mut segments)) = self.next_branch(body) else {
             return self.statement(body, budget);
         };
-        let simplified = |range: &Interval| {
-            self.ranges.assuming(&sum, *range, |ranges| ranges.simplify_statement(body))
+        let simplified = |ranges: &mut Ranges, segments: &[Interval]| -> Vec<Stmt> {
+            let within = |range: &Interval| {
+                ranges.assuming(&sum, *range, |inside| inside.simplify_statement(body))
+            };
+            segments.iter().map(within).collect()
         };
-        let bodies: Vec<Stmt> = segments.iter().map(simplified).collect();
+        let mut bodies = simplified(self.ranges, &segments);
+        if bodies.iter().map(unrolled_size).sum::<i64>() > budget {
+            // One version, for all the values at which there is work.
+            let mut busy = segments
+                .iter()
+                .zip(&bodies)
+                .filter(|(_, body)| !body.is_nothing())
+                .map(|(range, _)| *range);
+            let first = busy.next().expect("something is over the budget");
+            segments = vec![Interval { high: busy.next_back().unwrap_or(first).high, ..first }];
+            bodies = simplified(self.ranges, &segments);
+        }
         let total: i64 = bodies.iter().map(unrolled_size).sum();
+        let whole = self.ranges.bounds(&sum);
         self.settled.push(sum.clone());
-        let result = if total > budget.max(unrolled_size(body)) {
-            self.versions(body, budget)
-        } else {
-            let mut chain = Stmt::nothing();
-            let is_exhaustive = !bodies.iter().any(Stmt::is_nothing);
-            for (position, (range, body)) in segments.iter().zip(&bodies).enumerate().rev() {
-                let share = budget * unrolled_size(body) / total.max(1);
-                let version = self.assuming(&sum, *range, |inside| inside.versions(body, share));
-                let above = (position > 0 && !is_exhaustive).then(|| sum.clone() + -range.low);
-                let below = (position + 1 < segments.len()).then(|| sum.below(range.high + 1));
-                if is_exhaustive || !version.is_nothing() {
-                    chain = Stmt::branch(above.into_iter().chain(below).collect(), version, chain);
-                }
-            }
-            chain
-        };
+        let is_exhaustive = segments.len() > 1 && !bodies.iter().any(Stmt::is_nothing);
+        let mut chain = Stmt::nothing();
+        for (range, body) in
+            segments.iter().zip(&bodies).rev().filter(|(_, body)| !body.is_nothing())
+        {
+            let share = budget * unrolled_size(body) / total.max(1);
+            let version = self.assuming(&sum, *range, |inside| inside.versions(body, share));
+            let above = (range.low > whole.low && !is_exhaustive).then(|| sum.clone() + -range.low);
+            let below = (range.high < whole.high).then(|| sum.below(range.high + 1));
+            chain = Stmt::branch(above.into_iter().chain(below).collect(), version, chain);
+        }
         self.settled.pop();
-        result
+        chain
     }
 
     /// A sum worth branching on, and its range cut into the parts that get their own code.
@@ -137,20 +150,34 @@ impl Specializer<'_> {
     }
 }
 
-/// Every condition on indices, and the variables of unrolled and vector loops.
+/// The conditions worth deciding, and the variables of unrolled and vector loops.
 fn conditions_and_static_variables(body: &Stmt) -> (Vec<&Index>, Vec<Var>) {
-    let (mut conditions, mut variables) = (Vec::new(), Vec::new());
+    let is_large = unrolled_size(body) > MAX_STATEMENTS_COPIED_FOR_MASKS;
+    let (mut conditions, mut variables, mut lanes) = (Vec::new(), Vec::new(), Vec::new());
     body.visit(&mut |statement| match statement {
         Stmt::For(header, _) if matches!(header.kind, LoopKind::Unrolled | LoopKind::Vector) => {
             variables.push(header.var);
+            lanes.extend((header.kind == LoopKind::Vector).then_some(header.var));
         }
         Stmt::If { conditions: own, .. } => conditions.extend(own),
-        Stmt::Store(_, value) => value.visit(&mut |value| {
-            if let Value::Test(condition) = value {
-                conditions.push(condition);
-            }
-        }),
+        Stmt::Store(_, value) => {
+            add_tests(value, if is_large { &lanes } else { &[] }, &mut conditions)
+        }
         _ => {}
     });
     (conditions, variables)
+}
+
+/// Leaves out the tests that only mask a load of consecutive elements along one of `lanes`.
+fn add_tests<'a>(value: &'a Value, lanes: &[Var], conditions: &mut Vec<&'a Index>) {
+    let is_maskable = |branch: &Value| {
+        matches!(branch, Value::Load(access)
+            if access.dtype.bytes() >= 4 && lanes.iter().any(|lane| access.index.stride(*lane) == Some(1)))
+    };
+    match value {
+        Value::Test(condition) => conditions.push(condition),
+        Value::Select(_, then, otherwise)
+            if is_maskable(then) && otherwise.as_number().is_some() => {}
+        _ => value.children().for_each(|child| add_tests(child, lanes, conditions)),
+    }
 }

@@ -206,7 +206,7 @@ impl State {
         } else if !(1..=1 << 16).contains(&factor) || offset < 0 {
             return Err(format!("cannot align a stride to {offset} modulo {factor}"));
         }
-        stage.alignment = Some((axis.0, factor, offset));
+        stage.alignments.push((axis.0, factor, offset));
         Ok(())
     }
 

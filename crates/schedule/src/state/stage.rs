@@ -84,8 +84,8 @@ pub struct Stage {
     pub loops: SmallVec<[IterKey; 8]>,
     /// The most statements that unrolling of serial loops may make.
     pub unroll_limit: Option<i64>,
-    /// A dimension, and the factor and offset of its stride.
-    pub alignment: Option<(usize, i64, i64)>,
+    /// Dimensions, each with the factor and offset of its stride.
+    pub alignments: Vec<(usize, i64, i64)>,
     pub prefetch: Option<Prefetch>,
     pub double_buffered: bool,
     /// The loop that is one dot-product instruction.
@@ -119,7 +119,7 @@ impl Stage {
             scope: None,
             relations: Vec::new(),
             unroll_limit: None,
-            alignment: None,
+            alignments: Vec::new(),
             prefetch: None,
             double_buffered: false,
             dot_product: None,

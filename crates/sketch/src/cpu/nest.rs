@@ -1,7 +1,7 @@
 //! The main rule: from the outputs back, places each stage, tiles it and orders its loops.
 
 use smallvec::SmallVec;
-use tune_schedule::{Annotation, IterKey, Place, Spans, StageKey, Step, native_lanes};
+use tune_schedule::{Annotation, IterId, IterKey, Place, Spans, StageKey, Step, native_lanes};
 use tune_target::Cpu;
 
 use super::blocks::{self, Axes, Roles};
@@ -13,6 +13,8 @@ use crate::structure::{fusable_producer, indexes_matrix, iterations};
 
 /// Handing work to another thread costs about as much as this many operations on elements.
 const OPERATIONS_PER_HANDOVER: f64 = 40_000.0;
+
+const LINE_BYTES: i64 = 64;
 
 /// A smaller constant stays in cache, or arrives before prefetching could start.
 const MIN_PREFETCHED_BYTES: f64 = 32_768.0;
@@ -106,6 +108,7 @@ impl Scheduler<'_, '_> {
             plan = Plan { tile, reduction_block: None, repeats_operand: false };
         }
 
+        self.spread_over_sets(key, &region);
         let lanes = native_lanes(self.cpu, self.builder.stage(key).definition.dtype);
         let packed = packing::pack_operands(self.builder, key, &plan.tile, lanes);
         let mut loops = self.split(key, &plan, &region, &block, [&block_order, &tile_order]);
@@ -152,6 +155,30 @@ impl Scheduler<'_, '_> {
                 None => need.cloned(),
             };
         Demand { block: block_need, tile: tile_need }
+    }
+
+    /// Pads an intermediate's strides by a cache line where they would put its rows in few sets.
+    fn spread_over_sets(&mut self, key: StageKey, region: &[i64]) {
+        let stage = self.builder.stage(key);
+        let line = LINE_BYTES / stage.definition.dtype.bytes() as i64;
+        let is_in_registers = volume(region) <= (64 * line) as f64;
+        if stage.argument.is_some() || stage.is_constant || stage.is_packed || is_in_registers {
+            return;
+        }
+        let mut stride = 1;
+        for (dimension, &size) in region.iter().enumerate().rev() {
+            if size > 1 && stride % (16 * line) == 0 {
+                let (stage, iter) = (self.builder.state.position(key), IterId(dimension));
+                self.builder.apply(Step::StorageAlign {
+                    stage,
+                    iter,
+                    factor: 2 * line,
+                    offset: line,
+                });
+                stride += line;
+            }
+            stride *= size;
+        }
     }
 
     /// Cuts each axis into its block, tile and register parts, and orders them.
@@ -264,10 +291,7 @@ impl Scheduler<'_, '_> {
             _ if self.cpu.threads == 1 => false,
             ..0.25 => false,
             16.0.. => true,
-            _ => {
-                state.stage(key).is_constant
-                    || self.builder.decide("parallel", key, (handovers / (handovers + 2.0)) as f32)
-            }
+            _ => self.builder.decide("parallel", key, (handovers / (handovers + 2.0)) as f32),
         }
     }
 }

@@ -130,6 +130,9 @@ fn choose_vector_axis(
     lanes: i64,
 ) -> Option<usize> {
     let shape = builder.stage(key).shape();
+    if builder.stage(key).is_constant {
+        return shape.iter().rposition(|size| *size > 1);
+    }
     let terms = volume(&sizes[shape.len()..]) as f32;
     let mut speeds = SmallVec::<[(usize, f32); 8]>::new();
     for axis in (0..sizes.len()).filter(|axis| sizes[*axis] > 1 && unrolled[*axis] == 1) {
@@ -159,11 +162,7 @@ fn choose_vector_axis(
         speeds.push((axis, filled / cost));
     }
     let best = speeds.iter().map(|(_, speed)| *speed).reduce(f32::max)?;
-    let margin = if builder.stage(key).is_constant { 1.0 } else { 0.5 };
-    speeds.retain(|(_, speed)| *speed >= margin * best);
-    if builder.stage(key).is_constant {
-        return speeds.last().map(|(axis, _)| *axis);
-    }
+    speeds.retain(|(_, speed)| *speed >= 0.5 * best);
     // Counted from the last spatial axis, so that the usual answer is 0 at any rank.
     let last = shape.len() as i64 - 1;
     let options = speeds.iter().map(|(axis, speed)| {
@@ -336,16 +335,17 @@ impl TileChooser<'_, '_> {
         let mut options = SmallVec::<[(i64, f32); 8]>::new();
         let is_long = self.sizes[innermost] > 8;
         options.push((1, if is_long { 1.0 } else { 0.1 }));
-        let partial = [(2, 0.3), (4, 0.15)]
-            .into_iter()
-            .filter(|(passes, _)| is_long && self.sizes[innermost] % passes == 0);
+        // A large tile hides the loop's own instructions already.
+        let partial = [(2, 0.3), (4, 0.15)].into_iter().filter(|(passes, _)| {
+            is_long && self.sizes[innermost] % passes == 0 && passes * accumulators <= 48
+        });
         options
             .extend(partial.map(|(passes, prior)| {
                 (passes, prior * if accumulators < 12 { 3.0 } else { 1.0 })
             }));
         let whole = axes.iter().scan(1i64, |passes, axis| {
             *passes = passes.saturating_mul(self.sizes[*axis]);
-            Some((*passes, if is_long { 0.1 } else { 1.0 }))
+            Some((*passes, if is_long { 0.05 } else { 1.0 }))
         });
         options.extend(whole);
         options.retain(|(passes, _)| {
