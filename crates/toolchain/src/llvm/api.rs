@@ -36,6 +36,7 @@ macro_rules! api {
 
 api! {
     install_fatal_error_handler = "LLVMInstallFatalErrorHandler"(unsafe extern "C" fn(Text));
+    parse_options = "LLVMParseCommandLineOptions"(c_int, *const Text, Text);
     dispose_message = "LLVMDisposeMessage"(*mut c_char);
     create_context = "LLVMContextCreate"() -> Handle;
     dispose_context = "LLVMContextDispose"(Handle);
@@ -96,6 +97,11 @@ impl Api {
                 }
             }
         }
+        // Loop strength reduction takes half of LLVM's time, and saves an addition or two beside
+        // dozens of multiplies.
+        let options = [c"tune".as_ptr(), c"-disable-lsr".as_ptr()];
+        // SAFETY: the strings are static, and the count is theirs.
+        unsafe { (self.parse_options)(options.len() as c_int, options.as_ptr(), c"".as_ptr()) };
         // SAFETY: the handler lives as long as the program.
         unsafe { (self.install_fatal_error_handler)(on_fatal_error) };
     }
