@@ -19,6 +19,7 @@ pub(crate) struct Extent {
     pub runs: f64,
     /// By how much its tiles, and those that it is inside, overhang what there is to compute.
     pub overhang: f64,
+    outer_overhang: f64,
 }
 
 /// What a stage reads of one stage that is in memory.
@@ -50,8 +51,10 @@ impl<'a> Geometry<'a> {
                     let (fixed, ranging) =
                         host_stage.loops.split_at(host_stage.position(iter).0 + 1);
                     let passes: f64 = fixed.iter().map(|iter| outer.iters[iter.0] as f64).product();
-                    let needed = geometry.needed(key, host, geometry.axis_spans(host, ranging));
-                    (needed, outer.runs * passes, outer.overhang)
+                    let spans = geometry.axis_spans(host, ranging);
+                    let overhang =
+                        outer.outer_overhang * geometry.overhang_of(host, passes, &spans);
+                    (geometry.needed(key, host, spans), outer.runs * passes, overhang)
                 }
                 _ => (stage.shape().into(), 1.0, 1.0),
             };
@@ -59,13 +62,18 @@ impl<'a> Geometry<'a> {
             let axes = stage.formula().map_or(0, |formula| formula.axes.len());
             let visited: f64 = stage.loops.iter().map(|iter| iters[iter.0] as f64).product();
             let overhang = outer_overhang * visited / volume(&iters[..axes]);
-            geometry.extents[key.0] = Extent { region, iters, runs, overhang };
+            geometry.extents[key.0] = Extent { region, iters, runs, overhang, outer_overhang };
         }
         geometry
     }
 
     pub fn extent(&self, key: StageKey) -> &Extent {
         &self.extents[key.0]
+    }
+
+    /// By how much `passes` boxes of `spans` overhang a stage's region.
+    pub fn overhang_of(&self, key: StageKey, passes: f64, spans: &[i64]) -> f64 {
+        (passes * volume(spans) / volume(&self.extent(key).iters[..spans.len()])).max(1.0)
     }
 
     /// How much of each axis is covered while these iterators range. They may be parts of a fused loop.

@@ -3,6 +3,7 @@
 mod issue;
 mod traffic;
 
+use smallvec::SmallVec;
 use tune_schedule::{Annotation, Place, StageKey, State};
 use tune_target::Cpu;
 
@@ -13,6 +14,9 @@ use traffic::Traffic;
 
 /// What one core draws into its first-, second- and third-level caches in a cycle.
 const BYTES_PER_CYCLE: [f64; 3] = [40.0, 14.0, 6.0];
+
+/// What one kernel writes, the next often reads on another core, and takes the lines back later.
+const BYTES_PER_CYCLE_BETWEEN_CORES: f64 = 8.0;
 
 /// Starting a kernel on the other threads and waiting for them, and taking one item.
 const CYCLES_PER_PARALLEL_KERNEL: f64 = 1500.0;
@@ -53,7 +57,10 @@ impl StageCost {
         let parallel = outermost
             .filter(|iter| state.stage(root).iters[iter.0].annotation == Annotation::Parallel);
         let items = parallel.map_or(1.0, |iter| geometry.extent(root).iters[iter.0] as f64);
-        let threads = busy_threads(items, geometry.extent(root).overhang, cpu.threads as f64);
+        let inside = state.stage(root).loops.iter().copied().filter(|iter| Some(iter) != parallel);
+        let item = geometry.axis_spans(root, &inside.collect::<SmallVec<[_; 16]>>());
+        let threads =
+            busy_threads(items, geometry.overhang_of(root, items, &item), cpu.threads as f64);
 
         let issue = Issue::of(geometry, key, cpu);
         let traffic = Traffic::of(geometry, key, &issue, cpu);
@@ -73,10 +80,15 @@ impl StageCost {
             0.0
         };
         let prefetches = stage.prefetch.is_some();
-        let exposed = if prefetches { 0.15 } else { 0.6 };
+        let exposed = if prefetches { 0.25 } else { 0.6 };
         let mut cycles = warm.max(cold_cycles) + exposed * warm.min(cold_cycles);
         cycles += CYCLES_PER_COLD_STATEMENT * issue.statements * issue.versions;
         cycles += if prefetches { 0.2 * issue.steps / threads } else { 0.0 };
+        let buffer_bytes =
+            volume(geometry.stored_shape(key)) * stage.definition.dtype.bytes() as f64;
+        if root == key && stage.argument.is_none() && cpu.threads > 1 {
+            cycles += buffer_bytes / BYTES_PER_CYCLE_BETWEEN_CORES / cpu.threads as f64;
+        }
         if root == key && items > 1.0 {
             cycles += CYCLES_PER_PARALLEL_KERNEL + CYCLES_PER_ITEM * items / threads;
         }
@@ -98,8 +110,7 @@ impl StageCost {
             repeats: volume(&extent.region) * extent.runs / volume(stage.shape()),
             overhang: extent.overhang,
             depth: depth as f64,
-            buffer_bytes: volume(geometry.stored_shape(key))
-                * stage.definition.dtype.bytes() as f64,
+            buffer_bytes,
             prefetches,
             reads_packed: stage.inputs.iter().any(|input| state.stage(*input).is_packed),
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tune_ir::{BinaryOp, DType};
 
+use super::loop_plan::PlannedLoop;
 use super::region::Span;
 use crate::loops::{Access, BufferId, Index, Interval, Ranges, Stmt, Value, Var};
 
@@ -12,13 +13,13 @@ const MAX_PREFETCHES_PER_PASS: i64 = 8;
 
 /// Prefetches for the start of the innermost of `loops`.
 ///
-/// The innermost loops that move through `source` sweep one tile of it, and the loops just
-/// outside them sweep that tile again. A later tile is fetched evenly over all those passes, so
+/// The innermost reduction loops sweep one tile of `source`, and the loops just outside them may
+/// sweep that tile again. A later tile is fetched evenly over all those passes, so
 /// that memory is busy while the core computes.
 pub(super) fn prefetch(
     term: &Value,
     source: BufferId,
-    loops: &[(Var, i64)],
+    loops: &[PlannedLoop],
     distance: i64,
     ranges: &Ranges,
 ) -> Vec<Stmt> {
@@ -30,22 +31,20 @@ pub(super) fn prefetch(
         _ => {}
     });
     let Some(read) = read else { return Vec::new() };
-    let loops: Vec<_> = loops.iter().filter(|(_, extent)| *extent > 1).collect();
-    let sweep =
-        loops.iter().rposition(|(var, _)| !read.index.uses(*var)).map_or(0, |last| last + 1);
-    let repeat = loops[..sweep]
-        .iter()
-        .rposition(|(var, _)| read.index.uses(*var))
-        .map_or(0, |last| last + 1);
+    let loops: Vec<_> = loops.iter().filter(|each| each.extent > 1).collect();
+    let sweep = loops.iter().rposition(|each| !each.is_reduction).map_or(0, |last| last + 1);
+    let mover = loops[..sweep].iter().rposition(|each| read.index.uses(each.var));
+    let repeat = mover.map_or(0, |last| last + 1);
 
     let tile =
-        Span::of(&read.index, &|var| loops[..sweep].iter().any(|outer| outer.0 == var), ranges);
-    let passes: i64 = loops[repeat..].iter().map(|(_, extent)| extent).product();
+        Span::of(&read.index, &|var| loops[..sweep].iter().any(|outer| outer.var == var), ranges);
+    let step = mover.and_then(|mover| read.index.stride(loops[mover].var)).unwrap_or(tile.extent);
+    let passes: i64 = loops[repeat..].iter().map(|each| each.extent).product();
     let pass = loops[repeat..]
         .iter()
-        .fold(Index::default(), |pass, (var, extent)| pass * *extent + &(*var).into());
+        .fold(Index::default(), |pass, each| pass * each.extent + &each.var.into());
     let share = (tile.extent - 1) / passes + 1;
-    let first = tile.first + tile.extent * distance + &(pass * share);
+    let first = tile.first + step * distance + &(pass * share);
     let line = CACHE_LINE_BYTES / read.dtype.bytes() as i64;
     let lines = ((share - 1) / line + 1).min(MAX_PREFETCHES_PER_PASS);
     (0..lines)

@@ -194,7 +194,7 @@ pub fn native_lanes(cpu: &Cpu, dtype: tune_ir::DType) -> i64 {
     (cpu.isa.vector_bytes() / dtype.bytes().max(4)) as i64
 }
 
-fn serial(each: &BoundLoop) -> PlannedLoop {
+pub(super) fn serial(each: &BoundLoop) -> PlannedLoop {
     PlannedLoop {
         var: each.var,
         extent: each.extent,

@@ -4,7 +4,7 @@ use tune_ir::{DType, ReduceOp};
 use tune_target::Target;
 
 use super::bounds::{Bounds, Point};
-use super::loop_plan::{LoopPlan, PlannedLoop};
+use super::loop_plan::{LoopPlan, PlannedLoop, serial};
 use super::translate::translate;
 use super::{LowerError, gpu, hints};
 use crate::loops::{
@@ -188,11 +188,8 @@ impl Builder<'_> {
                 && self.program.buffer(buffer).memory.is_global()
                 && each.kind != LoopKind::Vector
             {
-                let outer =
-                    self.bounds.of(key).enclosing.iter().map(|outer| (outer.var, outer.extent));
-                let loops: Vec<_> = outer
-                    .chain(plan.loops[..=position].iter().map(|own| (own.var, own.extent)))
-                    .collect();
+                let outer = self.bounds.of(key).enclosing.iter().map(serial);
+                let loops: Vec<_> = outer.chain(plan.loops[..=position].iter().cloned()).collect();
                 statements.extend(hints::prefetch(
                     &element.term,
                     buffer,

@@ -33,7 +33,7 @@ impl Roles {
     }
 
     /// Chooses an order of the axes for loops with these numbers of passes. Also says whether the
-    /// rows are inside the column.
+    /// loops leave a part of the vector operand and return to it later.
     pub fn choose_order(
         &self,
         builder: &mut Builder<'_>,
@@ -61,9 +61,9 @@ impl Roles {
             BATCH_ROWS_COLUMN => [&self.batch, &self.rows, column],
             _ => [&self.batch, column, &self.rows],
         };
-        let rows_are_inside = moves(&self.rows)
-            && (order == COLUMN_THEN_ROWS || (order != ROWS_FIRST && !moves(column)));
-        (groups.into_iter().flatten().copied().collect(), rows_are_inside)
+        let returns = moves(&self.rows)
+            && (order == ROWS_FIRST || (order == BATCH_ROWS_COLUMN && moves(column)));
+        (groups.into_iter().flatten().copied().collect(), returns)
     }
 }
 

@@ -24,8 +24,8 @@ const MIN_PREFETCHED_BYTES: f64 = 32_768.0;
 struct Plan {
     tile: Tile,
     reduction_block: Option<(usize, i64)>,
-    /// Whether several tiles in a row use the same part of the vector operand.
-    repeats_operand: bool,
+    /// Whether each part of the vector operand is finished with before the next is begun.
+    streams_operand: bool,
 }
 
 pub(super) fn tile_and_place(builder: &mut Builder<'_>, cpu: &Cpu) {
@@ -77,7 +77,7 @@ impl Scheduler<'_, '_> {
             let reduction_block = may_block
                 .then(|| blocks::choose_reduction_block(self.builder, self.cpu, leader, &tile))
                 .flatten();
-            Plan { tile, reduction_block, repeats_operand: false }
+            Plan { tile, reduction_block, streams_operand: true }
         });
         let roles = Roles::of(&plan.tile, &region);
         let block = match level {
@@ -90,13 +90,16 @@ impl Scheduler<'_, '_> {
             whole.iter().zip(part).map(|(a, b)| ceil_div(*a, *b)).collect()
         };
         let (blocks, tiles) = (passes(&region, &block), passes(&block, &plan.tile.extents));
-        let (block_order, _) = roles.choose_order(self.builder, "block_order", leader, &blocks);
+        let (block_order, blocks_return) =
+            roles.choose_order(self.builder, "block_order", leader, &blocks);
         // A consumer of blocked partial sums is one more sweep, best done in storage order.
-        let (tile_order, rows_are_inside) = match producer.and(plan.reduction_block) {
-            Some(_) => ((0..region.len()).collect(), false),
+        let (tile_order, tiles_return) = match producer.and(plan.reduction_block) {
+            Some(_) => ((0..region.len()).collect(), true),
             None => roles.choose_order(self.builder, "tile_order", leader, &tiles),
         };
-        plan.repeats_operand |= rows_are_inside;
+        // Threads that share out the rows each pass through the operand once.
+        plan.streams_operand &=
+            !tiles_return && (!blocks_return || volume(&blocks) <= 4.0 * self.cpu.threads as f64);
         if let Some(producer) = producer {
             let mut tile = plan.tile.spatial(region.len());
             if plan.reduction_block.is_some() {
@@ -105,7 +108,7 @@ impl Scheduler<'_, '_> {
                     .for_each(|axis| tile.extents[axis] = 1);
             }
             self.fused.push((producer, plan));
-            plan = Plan { tile, reduction_block: None, repeats_operand: false };
+            plan = Plan { tile, reduction_block: None, streams_operand: false };
         }
 
         self.spread_over_sets(key, &region);
@@ -114,7 +117,7 @@ impl Scheduler<'_, '_> {
         let mut loops = self.split(key, &plan, &region, &block, [&block_order, &tile_order]);
         self.annotate(key, &loops);
         if let Some(packed) =
-            packed.filter(|_| plan.repeats_operand && plan.reduction_block.is_none())
+            packed.filter(|_| plan.streams_operand && plan.reduction_block.is_none())
         {
             self.prefetch(key, packed, &loops);
         }
