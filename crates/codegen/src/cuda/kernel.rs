@@ -139,7 +139,7 @@ impl Printer<'_> {
         }
     }
 
-    fn store(&mut self, access: &Access, value: &Value) {
+    pub fn store(&mut self, access: &Access, value: &Value) {
         let element = self.element(access);
         match value {
             Value::Binary(BinaryOp::Add, sum, term)

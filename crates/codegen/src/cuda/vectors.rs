@@ -68,6 +68,9 @@ impl Printer<'_> {
             if let (Some(place), Some((_, vector))) = (&place, copied) {
                 return inside.line(format!("{place} = {vector};"));
             }
+            // The vector is already zero wherever the tests would choose zero.
+            let plain = copied.map(|(access, _)| Value::Load(Access::clone(access)));
+            let value = plain.as_ref().unwrap_or(value);
             let result = place.map(|place| (place, inside.new_name("result")));
             if let Some((_, result)) = &result {
                 inside.line(format!("{} {result};", lanes.vector_type(destination)));
@@ -83,7 +86,7 @@ impl Printer<'_> {
                         let value = text::to_storage(destination.dtype, inside.value(value));
                         inside.line(format!("{} = {value};", lane_of(result)));
                     }
-                    None => inside.statement(store),
+                    None => inside.store(destination, value),
                 }
                 inside.lanes.clear();
             });

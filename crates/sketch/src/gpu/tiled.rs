@@ -71,12 +71,8 @@ impl<'a> Tiled<'a> {
         let (threads, own_tile) = self.tile_host(builder, host);
         builder.compute_at(sum, host, threads);
         let steps = self.tile_reduction(builder, sum, &own_tile);
-        let Contraction { extents, rank, .. } = self.contraction;
-        let has_steps = volume(&extents[*rank..])
-            > self.tiling.depth_split * volume(&self.tiling.tile[*rank..]);
-        let is_double_buffered = builder.kind == SpaceKind::Full
-            && has_steps
-            && builder.decide("double_buffer", self.origin, 0.95);
+        let is_double_buffered =
+            builder.kind == SpaceKind::Full && builder.decide("double_buffer", self.origin, 0.95);
         for side in 0..2 {
             let shared = cache_read(builder, self.sources[side], sum, Scope::Shared);
             builder.compute_at(shared, sum, steps);

@@ -116,6 +116,11 @@ impl<'a> Fill<'a> {
 
 impl Pipeliner<'_> {
     fn statement(&mut self, statement: &Stmt, is_repeated: bool) -> Stmt {
+        if let Stmt::Block(statements) = statement
+            && let Some(batched) = self.batch(statements, is_repeated)
+        {
+            return batched;
+        }
         let Stmt::For(header, body) = statement else {
             return statement.map_children(|child| self.statement(child, is_repeated));
         };
@@ -133,6 +138,26 @@ impl Pipeliner<'_> {
         };
         self.threads.truncate(depth);
         header.clone().around(inside)
+    }
+
+    /// With one tile there is nothing to overlap, but its loads can all start before any is stored.
+    fn batch(&mut self, statements: &[Stmt], is_repeated: bool) -> Option<Stmt> {
+        let fills: Vec<Fill> =
+            statements.iter().map_while(|each| Fill::of(each, self.program)).collect();
+        if fills.is_empty() {
+            return None;
+        }
+        let registers: Vec<BufferId> = fills.iter().map(|fill| self.add_registers(fill)).collect();
+        let pairs = || fills.iter().zip(&registers);
+        let mut batched: Vec<Stmt> = pairs().map(|(fill, held)| fill.fetch(*held)).collect();
+        batched.extend(pairs().map(|(fill, held)| fill.publish(*held, &self.threads)));
+        batched
+            .extend(statements[fills.len()..].iter().map(|each| self.statement(each, is_repeated)));
+        Some(
+            registers
+                .iter()
+                .rfold(Stmt::block(batched), |inside, held| Stmt::allocate(*held, inside)),
+        )
     }
 
     fn pipeline(&mut self, header: &Loop, mut body: &Stmt, is_repeated: bool) -> Option<Stmt> {
