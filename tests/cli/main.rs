@@ -1,4 +1,5 @@
 //! The `tune` command, as users run it.
 
+mod cuda;
 mod folder;
 mod libraries;

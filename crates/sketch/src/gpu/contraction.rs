@@ -34,6 +34,8 @@ pub(super) struct Contraction {
     pub windows: Vec<usize>,
     /// Whether it sums products of bytes, four of which make one instruction.
     pub is_dot_product: bool,
+    /// The size of a partial result.
+    pub sum_bytes: i64,
 }
 
 /// A tile of an operand in shared memory.
@@ -95,8 +97,17 @@ impl Contraction {
             && multiplies_bytes(&formula.body)
             && operands.iter().all(|operand| operand.element_bytes == 1)
             && extents[depth] % 4 == 0;
-        let mut contraction =
-            Contraction { extents, rank, operands, sides, depth, windows, is_dot_product };
+        let sum_bytes = stored_bytes(state, key).max(4);
+        let mut contraction = Contraction {
+            extents,
+            rank,
+            operands,
+            sides,
+            depth,
+            windows,
+            is_dot_product,
+            sum_bytes,
+        };
         for side in 0..2 {
             if kind == SpaceKind::Full
                 && state.stage(contraction.operands[side].load.source).is_constant

@@ -2,6 +2,7 @@
 //! host of a kernel, and takes in the producers that suit that kind of kernel.
 
 mod contraction;
+mod cycles;
 mod direct;
 mod footprint;
 mod rows;

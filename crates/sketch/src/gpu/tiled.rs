@@ -8,8 +8,11 @@
 //!         for depth, windows, up to four of depth, the thread's tile: c.local += a.shared * b.shared
 //!     for the thread's tile: result = epilogue(c.local)
 //! ```
+//!
+//! With few results, slices of a block's threads each take part of every step, and their sums meet
+//! in shared memory before the epilogue. With fewer still, several blocks share the reduction too.
 
-use tune_schedule::{Annotation, IterKey, LayoutPart, Scope, Spans, StageKey, Step};
+use tune_schedule::{Annotation, IterKey, LayoutPart, Place, Scope, Spans, StageKey, Step};
 
 use super::contraction::{Contraction, SharedTile};
 use super::footprint::{tiles_in, volume};
@@ -68,8 +71,14 @@ impl<'a> Tiled<'a> {
 
     /// Lays out the kernel of `host`, which reads the reduction `sum` element for element.
     pub fn schedule(&self, builder: &mut Builder<'_>, host: StageKey, sum: StageKey) {
-        let (threads, own_tile) = self.tile_host(builder, host);
-        builder.compute_at(sum, host, threads);
+        let Tiling { registers, threads, slices, .. } = self.tiling;
+        let (sum, own_tile) = if *slices == 1 {
+            let (_, thread, own_tile) = self.tile(builder, host, registers, threads);
+            builder.compute_at(sum, host, thread);
+            (sum, own_tile)
+        } else {
+            self.slice(builder, host, sum)
+        };
         let steps = self.tile_reduction(builder, sum, &own_tile);
         let is_double_buffered =
             builder.kind == SpaceKind::Full && builder.decide("double_buffer", self.origin, 0.95);
@@ -87,35 +96,73 @@ impl<'a> Tiled<'a> {
         }
     }
 
-    /// Returns the thread loop, and the lengths of the box that one virtual thread computes.
-    fn tile_host(&self, builder: &mut Builder<'_>, host: StageKey) -> (IterKey, Spans) {
-        // Partial results have one more axis, which only blocks run along.
-        let extra = usize::from(self.tiling.depth_split > 1);
+    /// Gives each slice of the threads its own sums. Returns their stage, and one thread's box.
+    fn slice(&self, builder: &mut Builder<'_>, host: StageKey, sum: StageKey) -> (StageKey, Spans) {
+        let Tiling { registers, threads, slices, tile, .. } = self.tiling;
+        let rank = builder.stage(sum).shape().len();
+        let position = match self.tiling.depth_split {
+            1 => self.contraction.depth,
+            _ => builder.stage(sum).loops.len() - 1,
+        };
+        let lengths = [*slices, tile[self.contraction.depth] / slices];
+        let parts = builder.split(sum, IterKey(position), &lengths);
+        let partials = builder.factor_reduction(sum, parts[1], 0);
+        let own_sums = builder.cache_write(partials);
+
+        // The threads of all slices share the adding up, each with a smaller tile.
+        let (mut fewer, mut more, mut spare) = (registers.clone(), threads.clone(), *slices);
+        for (registers, threads) in fewer.iter_mut().zip(&mut more) {
+            let factor = (1..=spare).rfind(|factor| *registers % factor == 0).unwrap_or(1);
+            (*registers, *threads, spare) =
+                (*registers / factor, *threads * factor, spare / factor);
+        }
+        let (block, thread, _) = self.tile(builder, host, &fewer, &more);
+        builder.compute_at(partials, host, block);
+        builder.compute_at(sum, host, thread);
+        let loops = builder.stage(sum).loops.clone();
+        builder.reorder(sum, &[&loops[rank..], &loops[..rank]].concat());
+        unroll_up_to(builder, sum, 512);
+
+        let (_, thread, own_tile) = self.tile(builder, partials, registers, threads);
+        builder.compute_at(own_sums, partials, thread);
+        (own_sums, own_tile)
+    }
+
+    /// Splits a stage with the result's shape into blocks, virtual threads, threads and their boxes.
+    /// Returns the outermost loop, the thread loop, and a box's lengths.
+    fn tile(
+        &self,
+        builder: &mut Builder<'_>,
+        key: StageKey,
+        registers: &[i64],
+        threads: &[i64],
+    ) -> (IterKey, IterKey, Spans) {
+        // Partial results have leading axes: one for slices of threads, and then one for blocks.
+        let extra = builder.stage(key).shape().len() - registers.len();
+        let is_sliced = builder.stage(key).place != Place::Root;
         let mut levels: [Loops; 4] = Default::default();
-        levels[0].extend((0..extra).map(IterKey));
+        for axis in 0..extra {
+            levels[if is_sliced && axis == 0 { 2 } else { 0 }].push(IterKey(axis));
+        }
         let mut own_tile = Spans::from_elem(1, extra);
-        for (axis, (registers, threads)) in
-            self.tiling.registers.iter().zip(&self.tiling.threads).enumerate()
-        {
+        for (axis, (registers, threads)) in registers.iter().zip(threads).enumerate() {
             let contiguous = self.contraction.contiguous(axis, *registers);
-            let parts = builder.split(
-                host,
-                IterKey(axis + extra),
-                &[registers / contiguous, *threads, contiguous],
-            );
+            let lengths = [registers / contiguous, *threads, contiguous];
+            let parts = builder.split(key, IterKey(axis + extra), &lengths);
             levels.iter_mut().zip(parts).for_each(|(level, part)| level.push(part));
             own_tile.push(contiguous);
         }
-        builder.reorder(host, &levels.concat());
+        builder.reorder(key, &levels.concat());
         let [blocks, virtual_threads, threads, inner] = levels;
-        bind(builder, host, &blocks, Annotation::BlockX);
+        let outermost =
+            if is_sliced { blocks[0] } else { bind(builder, key, &blocks, Annotation::BlockX) };
         for each in virtual_threads {
-            if builder.stage(host).iters[each.0].extent > 1 {
-                builder.annotate(host, each, Annotation::VirtualThread);
+            if builder.stage(key).iters[each.0].extent > 1 {
+                builder.annotate(key, each, Annotation::VirtualThread);
             }
         }
-        unroll_tile(builder, host, &inner, &own_tile[extra..]);
-        (bind(builder, host, &threads, Annotation::ThreadX), own_tile)
+        unroll_tile(builder, key, &inner, &own_tile[extra..]);
+        (outermost, bind(builder, key, &threads, Annotation::ThreadX), own_tile)
     }
 
     /// Returns the loop over the steps.
@@ -126,22 +173,27 @@ impl<'a> Tiled<'a> {
         own_tile: &[i64],
     ) -> IterKey {
         let Contraction { extents, rank, depth, is_dot_product, .. } = self.contraction;
+        let Tiling { tile, depth_split, slices, .. } = self.tiling;
         let mut axes: Vec<usize> = (*rank..extents.len()).collect();
-        if self.tiling.depth_split > 1 {
+        let (mut outer, mut middle, mut inner) = (Loops::new(), Loops::new(), Loops::new());
+        if depth_split * slices > 1 {
             // Factoring moved what is left of the depth behind the other axes.
             axes.retain(|axis| axis != depth);
             axes.push(*depth);
         }
+        let mut iters: Loops = builder.stage(sum).loops[own_tile.len()..].into();
+        if *slices > 1 {
+            // Slicing has already split off the steps.
+            outer.push(iters.remove(iters.len() - 2));
+        }
         // Four neighbours along the depth are one load from shared memory, or sixteen of bytes.
-        let length = self.tiling.tile[*depth];
+        let length = tile[*depth] / slices;
         let run =
             [16, 4, 2].into_iter().find(|run| length % run == 0 && (*run <= 4 || *is_dot_product));
         let run = run.unwrap_or(1);
-        let (mut outer, mut middle, mut inner) = (Loops::new(), Loops::new(), Loops::new());
-        for (position, axis) in axes.into_iter().enumerate() {
-            let iter = IterKey(own_tile.len() + position);
+        for (axis, iter) in axes.into_iter().zip(iters) {
             if axis != *depth {
-                let parts = builder.split(sum, iter, &[self.tiling.tile[axis]]);
+                let parts = builder.split(sum, iter, &[tile[axis]]);
                 outer.push(parts[0]);
                 middle.push(parts[1]);
                 continue;
@@ -178,7 +230,11 @@ impl<'a> Tiled<'a> {
         }
         let dimensions = builder.stage(shared).loops.clone();
         let elements = builder.fuse(shared, &dimensions);
-        let parts = builder.split(shared, elements, &[volume(&self.tiling.threads), tile.lanes]);
+        let parts = builder.split(
+            shared,
+            elements,
+            &[volume(&self.tiling.threads) * self.tiling.slices, tile.lanes],
+        );
         builder.annotate(shared, parts[1], Annotation::ThreadX);
         builder.annotate(shared, parts[2], Annotation::Vectorize);
     }

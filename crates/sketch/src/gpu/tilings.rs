@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 use tune_schedule::{Spans, StageKey};
 use tune_target::Gpu;
 
-use super::contraction::{Contraction, SharedTile};
+use super::contraction::Contraction;
+use super::cycles::Block;
 use super::footprint::{tiles_in, volume};
 use crate::SpaceKind;
 use crate::builder::Builder;
@@ -17,6 +18,7 @@ use crate::builder::Builder;
 const REGISTER_LENGTHS: [i64; 7] = [1, 2, 3, 4, 6, 7, 8];
 const THREAD_COUNTS: [i64; 13] = [1, 2, 3, 4, 5, 7, 8, 12, 14, 16, 32, 64, 128];
 const DEPTH_SPLITS: [i64; 9] = [1, 2, 3, 4, 6, 8, 12, 16, 32];
+const SLICES: [i64; 5] = [1, 2, 4, 8, 16];
 const MAX_SIDE_REGISTERS: i64 = 8;
 const MAX_SIDE_THREADS: i64 = 128;
 const MAX_THREADS: i64 = 512;
@@ -24,7 +26,7 @@ const MAX_THREADS: i64 = 512;
 const MIN_USEFUL_SHARE: f64 = 0.7;
 /// The ways that are kept of spreading one number of registers and threads over a side's axes.
 const SHAPES_KEPT: usize = 2;
-const TILINGS_KEPT: usize = 2000;
+const TILINGS_KEPT: usize = 3000;
 /// A tiling that looks this many times slower than the best is left out.
 const MAX_SLOWDOWN: f64 = 2.5;
 /// A prior falls with this power of the slowdown.
@@ -39,14 +41,16 @@ pub(super) struct Tiling {
     pub tile: Spans,
     /// How many blocks share each reduction. A second kernel adds up their results.
     pub depth_split: i64,
+    /// How many groups of a block's threads share each step.
+    pub slices: i64,
     cycles: f64,
 }
 
 /// Some of a tiling's spatial axes. The others have lengths of 1.
 #[derive(Clone)]
-struct Part {
-    registers: Spans,
-    threads: Spans,
+pub(super) struct Part {
+    pub registers: Spans,
+    pub threads: Spans,
 }
 
 impl Part {
@@ -59,7 +63,7 @@ impl Part {
     }
 
     /// With the given lengths along the reduction.
-    fn tile(&self, reduction: &[i64]) -> Spans {
+    pub fn tile(&self, reduction: &[i64]) -> Spans {
         let spatial = self
             .registers
             .iter()
@@ -73,46 +77,73 @@ impl Part {
 pub(super) fn promising(contraction: &Contraction, gpu: &Gpu, kind: SpaceKind) -> Vec<Tiling> {
     let [rows, columns, batches] = [0, 1, 2].map(|side| parts(contraction, side, kind));
     let steps = reduction_tiles(contraction, kind);
-    let (mut tilings, mut best) = (Vec::new(), f64::INFINITY);
-    let whole = volume(&contraction.extents[..contraction.rank]);
-    let fewest_threads = if whole >= 4096 { 32 } else { 1 };
+    let mut ranking = Ranking { contraction, gpu, tilings: Vec::new(), limit: f64::INFINITY };
     for (batch, row) in batches.iter().flat_map(|batch| rows.iter().map(move |row| (batch, row))) {
         let partial = batch.joined(row);
         for column in &columns {
-            if !(fewest_threads..=MAX_THREADS)
-                .contains(&(volume(&partial.threads) * volume(&column.threads)))
-            {
+            if volume(&partial.threads) * volume(&column.threads) <= MAX_THREADS {
+                ranking.add(&partial.joined(column), &steps);
+            }
+        }
+        if ranking.tilings.len() > 2 * TILINGS_KEPT {
+            ranking.keep_best();
+        }
+    }
+    ranking.keep_best();
+    ranking.tilings
+}
+
+struct Ranking<'a> {
+    contraction: &'a Contraction,
+    gpu: &'a Gpu,
+    tilings: Vec<Tiling>,
+    /// A tiling of more cycles would not be kept.
+    limit: f64,
+}
+
+impl Ranking<'_> {
+    /// Adds the ways to reduce for one tiling of the results.
+    fn add(&mut self, part: &Part, steps: &[Spans]) {
+        let Ranking { contraction, gpu, .. } = *self;
+        let results = volume(&contraction.extents[..contraction.rank]);
+        let fewest_threads = if results >= 4096 { 32 } else { 1 };
+        let has_few_threads = results / volume(&part.registers) < 256 * gpu.multiprocessors as i64;
+        for slices in SLICES.into_iter().filter(|slices| *slices == 1 || has_few_threads) {
+            if !(fewest_threads..=MAX_THREADS).contains(&(slices * volume(&part.threads))) {
                 continue;
             }
-            let part = partial.joined(column);
-            for block in steps.iter().filter_map(|step| Block::new(contraction, &part, step, gpu)) {
+            for block in
+                steps.iter().filter_map(|step| Block::new(contraction, part, step, slices, gpu))
+            {
                 for depth_split in DEPTH_SPLITS {
-                    let Some(cycles) = block.cycles(contraction, depth_split, gpu) else {
+                    let cycles = block.cycles(contraction, depth_split, gpu);
+                    let Some(cycles) = cycles.filter(|cycles| *cycles <= self.limit) else {
                         continue;
                     };
-                    best = best.min(cycles);
-                    if cycles < MAX_SLOWDOWN * best {
-                        let Part { registers, threads } = part.clone();
-                        tilings.push(Tiling {
-                            registers,
-                            threads,
-                            tile: block.tile.clone(),
-                            depth_split,
-                            cycles,
-                        });
-                    }
+                    self.limit = self.limit.min(MAX_SLOWDOWN * cycles);
+                    let (Part { registers, threads }, tile) = (part.clone(), block.tile.clone());
+                    self.tilings.push(Tiling {
+                        registers,
+                        threads,
+                        tile,
+                        depth_split,
+                        slices,
+                        cycles,
+                    });
                 }
             }
         }
-        if tilings.len() > 4 * TILINGS_KEPT {
-            tilings.select_nth_unstable_by(TILINGS_KEPT, |a, b| a.cycles.total_cmp(&b.cycles));
-            tilings.truncate(TILINGS_KEPT);
-        }
     }
-    tilings.sort_by(|a, b| a.cycles.total_cmp(&b.cycles));
-    tilings.truncate(TILINGS_KEPT);
-    tilings.retain(|tiling| tiling.cycles < MAX_SLOWDOWN * best);
-    tilings
+
+    fn keep_best(&mut self) {
+        self.tilings.sort_by(|a, b| a.cycles.total_cmp(&b.cycles));
+        self.limit = self
+            .tilings
+            .get(TILINGS_KEPT)
+            .map_or(self.limit, |first_out| first_out.cycles.min(self.limit));
+        self.tilings.truncate(TILINGS_KEPT);
+        self.tilings.retain(|tiling| tiling.cycles <= self.limit);
+    }
 }
 
 /// The ways to tile the axes of one side.
@@ -202,123 +233,6 @@ fn reduction_tiles(contraction: &Contraction, kind: SpaceKind) -> Vec<Spans> {
     steps
 }
 
-/// What one block does in one step of the reduction.
-struct Block {
-    tile: Spans,
-    warps: f64,
-    /// How many fit an SM at once.
-    resident: f64,
-    /// A warp's instructions, the cycles that they take to issue, and its cycles in shared memory.
-    instructions: f64,
-    issue_cycles: f64,
-    shared_cycles: f64,
-    fetched_bytes: f64,
-}
-
-/// Latencies in cycles, and the rate between L2 and an SM.
-const GLOBAL_WAIT: f64 = 550.0;
-const SECOND_KERNEL: f64 = 3200.0;
-const L2_BYTES_PER_CYCLE: f64 = 24.0;
-
-/// How many times its bytes an access moves, when it has rows of this many in sectors of 32.
-fn sector_waste(row_bytes: i64) -> f64 {
-    (32.0 / row_bytes as f64).max(1.0).sqrt()
-}
-
-impl Block {
-    fn new(contraction: &Contraction, part: &Part, step: &[i64], gpu: &Gpu) -> Option<Block> {
-        let (tile, threads, accumulators) =
-            (part.tile(step), volume(&part.threads), volume(&part.registers));
-        let own_tile: Spans = part.registers.iter().chain(step).copied().collect();
-        let (mut shared_bytes, mut fetched_bytes, mut held_bytes) = (0, 0.0, 0);
-        let (mut loads, mut shared_cycles, mut fills) = (0.0, 0.0, 0.0);
-        for (side, operand) in contraction.operands.iter().enumerate() {
-            let SharedTile { spans, lanes, bytes, .. } = contraction.shared_tile(side, &tile);
-            shared_bytes = bytes.saturating_add(shared_bytes);
-            if shared_bytes > gpu.shared_bytes_per_block as i64 {
-                return None;
-            }
-            let vectors = tiles_in(volume(&spans), threads * lanes);
-            held_bytes += vectors * (lanes * operand.element_bytes).max(4);
-            fills += vectors as f64;
-            let innermost = operand.innermost()?;
-            let is_whole_row = spans[innermost] >= operand.shape[innermost];
-            let waste = if is_whole_row {
-                1.0
-            } else {
-                sector_waste(spans[innermost] * operand.element_bytes)
-            };
-            fetched_bytes += (volume(&spans) * operand.element_bytes) as f64 * waste;
-
-            let own = operand.load.spans(&own_tile, &operand.shape);
-            let along = (0..contraction.rank)
-                .find(|axis| operand.load.dimension_of(*axis) == Some(innermost));
-            let run = along
-                .map_or(own[innermost], |axis| contraction.contiguous(axis, part.registers[axis]));
-            let load_bytes = (operand.element_bytes << run.trailing_zeros().min(4)).min(16);
-            let own_loads = (volume(&own) * operand.element_bytes) as f64 / load_bytes as f64;
-            loads += own_loads;
-            shared_cycles += own_loads * if load_bytes == 16 { 2.0 } else { 1.2 };
-        }
-        let registers = accumulators + held_bytes / 4 + 40;
-        let warps = tiles_in(threads, 32);
-        if registers > (gpu.registers_per_block as i64 / (32 * warps)).min(224) {
-            return None;
-        }
-        let products = (accumulators * volume(step)) as f64
-            / if contraction.is_dot_product { 4.0 } else { 1.0 };
-        let instructions = products + loads + 6.0 * fills + 12.0;
-        let limits = [
-            gpu.registers_per_block as i64 / (32 * warps * registers),
-            gpu.threads_per_multiprocessor as i64 / (32 * warps),
-            gpu.shared_bytes_per_multiprocessor as i64 / (2 * shared_bytes),
-        ];
-        Some(Block {
-            tile,
-            warps: warps as f64,
-            resident: limits.into_iter().fold(32, i64::min).max(1) as f64,
-            instructions,
-            issue_cycles: instructions.max(products * 128.0 / gpu.lanes_per_multiprocessor as f64),
-            shared_cycles: shared_cycles + 6.0 * fills,
-            fetched_bytes,
-        })
-    }
-
-    /// The cycles of the busiest SM, if the reduction can be shared among that many blocks.
-    fn cycles(&self, contraction: &Contraction, depth_split: i64, gpu: &Gpu) -> Option<f64> {
-        let Contraction { extents, rank, depth, .. } = contraction;
-        let count = |axes: std::ops::Range<usize>| -> f64 {
-            axes.map(|axis| tiles_in(extents[axis], self.tile[axis]) as f64).product()
-        };
-        let (blocks, multiprocessors) = (count(0..*rank), gpu.multiprocessors as f64);
-        let is_even = extents[*depth] % (depth_split * self.tile[*depth]) == 0;
-        let partials = volume(&extents[..*rank]).saturating_mul(depth_split);
-        if depth_split > 1 && (!is_even || blocks > 4.0 * multiprocessors || partials > 1 << 26) {
-            return None;
-        }
-        let steps = count(*rank..extents.len()) / depth_split as f64;
-        let queued = (blocks * depth_split as f64 / multiprocessors).ceil();
-        let outputs = volume(&self.tile[..*rank]) as f64;
-        let row = (0..*rank).rfind(|axis| extents[*axis] > 1).map_or(1, |axis| self.tile[axis]);
-        let stored_bytes = 4.0 * outputs * sector_waste(4 * row);
-        let start_and_end = 60.0 + 3.0 * outputs / (32.0 * self.warps);
-
-        let issue =
-            (queued * self.warps / 4.0).ceil() * (steps * self.issue_cycles + start_and_end);
-        let shared = queued * self.warps * steps * self.shared_cycles;
-        let traffic = queued * (steps * self.fetched_bytes + stored_bytes) / L2_BYTES_PER_CYCLE;
-        let step_latency = (1.5 * self.instructions + 60.0).max(GLOBAL_WAIT);
-        let latency = (queued / self.resident).ceil() * (GLOBAL_WAIT + steps * step_latency);
-        let overlapped = [issue, shared, traffic, latency]
-            .iter()
-            .map(|cycles| cycles.powi(3))
-            .sum::<f64>()
-            .cbrt();
-        let adding = SECOND_KERNEL + 4.0 * partials as f64 / multiprocessors / L2_BYTES_PER_CYCLE;
-        Some(overlapped + if depth_split > 1 { adding } else { 0.0 })
-    }
-}
-
 /// Asks for one length after another, until one tiling is left.
 pub(super) fn choose<'a>(
     builder: &mut Builder<'_>,
@@ -343,6 +257,7 @@ pub(super) fn choose<'a>(
         left.retain(|(tiling, _)| value_of(tiling) == chosen);
     };
     ask("depth_split", 0, &|tiling| tiling.depth_split);
+    ask("depth_slices", 0, &|tiling| tiling.slices);
     for axis in (0..contraction.rank).rev().filter(|axis| contraction.extents[*axis] > 1) {
         ask("thread_tile", axis, &|tiling| tiling.registers[axis]);
         ask("threads_along", axis, &|tiling| tiling.threads[axis]);

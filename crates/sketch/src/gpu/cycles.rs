@@ -1,0 +1,145 @@
+//! A rough count of a tiling's cycles, quick enough to rank a hundred thousand of them.
+
+use tune_schedule::Spans;
+use tune_target::Gpu;
+
+use super::contraction::{Contraction, SharedTile};
+use super::footprint::{tiles_in, volume};
+use super::tilings::Part;
+
+/// What one block does in one step of the reduction.
+pub(super) struct Block {
+    pub tile: Spans,
+    slices: i64,
+    warps: f64,
+    /// How many fit an SM at once.
+    resident: f64,
+    /// A warp's instructions, the cycles that they take to issue, and its cycles in shared memory.
+    instructions: f64,
+    issue_cycles: f64,
+    shared_cycles: f64,
+    fetched_bytes: f64,
+}
+
+/// Latencies in cycles, and the rate between L2 and an SM.
+const GLOBAL_WAIT: f64 = 550.0;
+const MEETING: f64 = 300.0;
+const SECOND_KERNEL: f64 = 3200.0;
+const L2_BYTES_PER_CYCLE: f64 = 24.0;
+
+/// How many times its bytes an access moves, when it has rows of this many in sectors of 32.
+fn sector_waste(row_bytes: i64) -> f64 {
+    (32.0 / row_bytes as f64).max(1.0).sqrt()
+}
+
+impl Block {
+    /// A block of `slices` groups of threads, each taking a `step`, if the device can run it.
+    pub fn new(
+        contraction: &Contraction,
+        part: &Part,
+        step: &[i64],
+        slices: i64,
+        gpu: &Gpu,
+    ) -> Option<Block> {
+        let (threads, accumulators) = (slices * volume(&part.threads), volume(&part.registers));
+        let (mut tile, depth) = (part.tile(step), contraction.depth);
+        tile[depth] *= slices;
+        if threads > gpu.threads_per_block as i64
+            || (slices > 1 && contraction.extents[depth] % tile[depth] != 0)
+        {
+            return None;
+        }
+        let partial_bytes =
+            if slices > 1 { threads * accumulators * contraction.sum_bytes } else { 0 };
+        let own_tile: Spans = part.registers.iter().chain(step).copied().collect();
+        let (mut shared_bytes, mut fetched_bytes, mut held_bytes) = (partial_bytes, 0.0, 0);
+        let (mut loads, mut shared_cycles, mut fills) = (0.0, 0.0, 0.0);
+        for (side, operand) in contraction.operands.iter().enumerate() {
+            let SharedTile { spans, lanes, bytes, .. } = contraction.shared_tile(side, &tile);
+            shared_bytes = bytes.saturating_add(shared_bytes);
+            if shared_bytes > gpu.shared_bytes_per_block as i64 {
+                return None;
+            }
+            let vectors = tiles_in(volume(&spans), threads * lanes);
+            held_bytes += vectors * (lanes * operand.element_bytes).max(4);
+            fills += vectors as f64;
+            let innermost = operand.innermost()?;
+            let is_whole_row = spans[innermost] >= operand.shape[innermost];
+            let waste = if is_whole_row {
+                1.0
+            } else {
+                sector_waste(spans[innermost] * operand.element_bytes)
+            };
+            fetched_bytes += (volume(&spans) * operand.element_bytes) as f64 * waste;
+
+            let own = operand.load.spans(&own_tile, &operand.shape);
+            let along = (0..contraction.rank)
+                .find(|axis| operand.load.dimension_of(*axis) == Some(innermost));
+            let run = along
+                .map_or(own[innermost], |axis| contraction.contiguous(axis, part.registers[axis]));
+            let load_bytes = (operand.element_bytes << run.trailing_zeros().min(4)).min(16);
+            let own_loads = (volume(&own) * operand.element_bytes) as f64 / load_bytes as f64;
+            loads += own_loads;
+            shared_cycles += own_loads * if load_bytes == 16 { 2.0 } else { 1.2 };
+        }
+        let registers = accumulators + held_bytes / 4 + 40;
+        let warps = tiles_in(threads, 32);
+        if registers > (gpu.registers_per_block as i64 / (32 * warps)).min(224) {
+            return None;
+        }
+        let products = (accumulators * volume(step)) as f64
+            / if contraction.is_dot_product { 4.0 } else { 1.0 };
+        let instructions = products + loads + 6.0 * fills + 12.0;
+        let limits = [
+            gpu.registers_per_block as i64 / (32 * warps * registers),
+            gpu.threads_per_multiprocessor as i64 / (32 * warps),
+            gpu.shared_bytes_per_multiprocessor as i64 / (2 * shared_bytes - partial_bytes),
+        ];
+        Some(Block {
+            tile,
+            slices,
+            warps: warps as f64,
+            resident: limits.into_iter().fold(32, i64::min).max(1) as f64,
+            instructions,
+            issue_cycles: instructions.max(products * 128.0 / gpu.lanes_per_multiprocessor as f64),
+            shared_cycles: shared_cycles + 6.0 * fills,
+            fetched_bytes,
+        })
+    }
+
+    /// The cycles of the busiest SM, if the reduction can be shared among that many blocks.
+    pub fn cycles(&self, contraction: &Contraction, depth_split: i64, gpu: &Gpu) -> Option<f64> {
+        let Contraction { extents, rank, depth, .. } = contraction;
+        let count = |axes: std::ops::Range<usize>| -> f64 {
+            axes.map(|axis| tiles_in(extents[axis], self.tile[axis]) as f64).product()
+        };
+        let (blocks, multiprocessors) = (count(0..*rank), gpu.multiprocessors as f64);
+        let is_even = extents[*depth] % (depth_split * self.tile[*depth]) == 0;
+        let partials = volume(&extents[..*rank]).saturating_mul(depth_split);
+        if depth_split > 1 && (!is_even || blocks > 4.0 * multiprocessors || partials > 1 << 26) {
+            return None;
+        }
+        let steps = count(*rank..extents.len()) / depth_split as f64;
+        let queued = (blocks * depth_split as f64 / multiprocessors).ceil();
+        let outputs = volume(&self.tile[..*rank]) as f64;
+        let row = (0..*rank).rfind(|axis| extents[*axis] > 1).map_or(1, |axis| self.tile[axis]);
+        let stored_bytes = 4.0 * outputs * sector_waste(4 * row);
+        let meeting = if self.slices > 1 { MEETING } else { 0.0 };
+        let start_and_end = 60.0 + (2 + self.slices) as f64 * outputs / (32.0 * self.warps);
+
+        let issue =
+            (queued * self.warps / 4.0).ceil() * (steps * self.issue_cycles + start_and_end);
+        let shared = queued * self.warps * steps * self.shared_cycles;
+        let traffic = queued * (steps * self.fetched_bytes + stored_bytes) / L2_BYTES_PER_CYCLE;
+        let step_latency = (1.5 * self.instructions + 60.0).max(GLOBAL_WAIT);
+        let latency =
+            (queued / self.resident).ceil() * (GLOBAL_WAIT + steps * step_latency + meeting);
+        let overlapped = [issue, shared, traffic, latency]
+            .iter()
+            .map(|cycles| cycles.powi(3))
+            .sum::<f64>()
+            .cbrt();
+        let adding = SECOND_KERNEL + 4.0 * partials as f64 / multiprocessors / L2_BYTES_PER_CYCLE;
+        Some(overlapped + if depth_split > 1 { adding } else { 0.0 })
+    }
+}
