@@ -10,7 +10,10 @@ use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 use tune_driver::logs::{BestRecords, LogFormat};
-use tune_driver::{CompilerPaths, Error, InputOptions, Loaded, Result, load_inputs, read_model};
+use tune_driver::{
+    CompilerPaths, DatasetOptions, Error, InputOptions, Loaded, Result, Shard, load_inputs,
+    read_model,
+};
 use tune_ir::Workload;
 use tune_measure::{DeviceOptions, DeviceSpec, Devices, TimingOptions};
 use tune_search::Model;
@@ -70,6 +73,40 @@ impl From<Format> for LogFormat {
             Format::Tune => LogFormat::Tune,
             Format::Ansor => LogFormat::Ansor,
         }
+    }
+}
+
+/// Which programs of a dataset to work on, and where their records go.
+#[derive(clap::Args)]
+pub struct DatasetFlags {
+    /// The log to append to
+    #[arg(short, long, value_name = "LOG")]
+    output: PathBuf,
+
+    /// That log's format
+    #[arg(long, default_value = "tune")]
+    format: Format,
+
+    /// Only these tasks, such as 0,3-5
+    #[arg(long, value_name = "LIST")]
+    tasks: Option<TaskList>,
+
+    /// Does part K of N, from 1. The parts' logs concatenate
+    #[arg(long, value_name = "K/N", default_value = "1/1")]
+    shard: Shard,
+}
+
+impl DatasetFlags {
+    pub fn options(&self, workload: &Workload) -> Result<DatasetOptions> {
+        let count = workload.tasks.len();
+        let tasks =
+            self.tasks.as_ref().map_or(Ok((0..count).collect()), |list| list.indices(count))?;
+        Ok(DatasetOptions {
+            tasks,
+            shard: self.shard,
+            output: self.output.clone(),
+            format: self.format.into(),
+        })
     }
 }
 

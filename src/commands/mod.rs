@@ -5,8 +5,11 @@ mod best;
 mod build;
 mod completions;
 mod man;
+mod measure;
 mod model;
+mod report;
 mod run;
+mod sample;
 mod show;
 mod targets;
 mod tasks;
@@ -37,7 +40,10 @@ pub enum Command {
     Run(run::Args),
     Bench(bench::Args),
     Verify(verify::Args),
+    Sample(sample::Args),
+    Measure(measure::Args),
     Model(model::Args),
+    Report(report::Args),
     Completions(completions::Args),
     Man(man::Args),
     Targets(targets::Args),
@@ -53,6 +59,9 @@ impl Command {
             Command::Run(args) => run::run(args, output),
             Command::Show(args) => show::run(args, output),
             Command::Verify(args) => verify::run(args, output),
+            Command::Sample(args) => sample::run(args, output),
+            Command::Measure(args) => measure::run(args, output),
+            Command::Report(args) => report::run(args, output),
             Command::Model(args) => model::run(args, output),
             Command::Bench(args) => bench::run(args, output),
             Command::Completions(args) => completions::run(args),

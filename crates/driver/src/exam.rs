@@ -5,9 +5,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
+use tune_cost::Conditions;
 use tune_ir::Task;
 use tune_measure::{Compiled, Devices, Goal, MeasureError, Outcome, Subject, Timing};
 use tune_schedule::State;
+use tune_search::default_schedule;
 use tune_sketch::{Space, SpaceKind};
 
 use crate::{Compiler, Refusal};
@@ -50,6 +52,17 @@ impl<'a> Exam<'a> {
             network_constant_bytes,
             reference: Mutex::default(),
         }
+    }
+
+    /// With the task's default schedule as the reference.
+    pub fn by_default_schedule(
+        tools: (&'a Devices, &'a Compiler),
+        task: &Arc<Task>,
+        network_constant_bytes: usize,
+    ) -> Exam<'a> {
+        let space = Space::new(task.clone(), tools.1.target(), SpaceKind::Full);
+        let reference = default_schedule(&space, Conditions::default());
+        Exam::new(tools, task.clone(), reference, network_constant_bytes)
     }
 
     /// Offers the first reference's code, which spares compiling it again.

@@ -6,14 +6,11 @@ use std::path::PathBuf;
 
 use rayon::prelude::*;
 use serde::Serialize;
-use tune_cost::Conditions;
 use tune_ir::Workload;
 use tune_measure::{Compiled, Devices, Goal, MeasureError, Outcome};
-use tune_search::default_schedule;
-use tune_sketch::{Space, SpaceKind};
 
 use crate::exam::Exam;
-use crate::logs::{Record, for_each_record};
+use crate::logs::{Record, for_each_record, without_numbers};
 use crate::{Compiler, CompilerPaths, Error, Refusal, Result};
 
 /// A task's records are compiled and checked this many at a time.
@@ -108,12 +105,7 @@ impl Verifier<'_> {
             return Ok(());
         }
         let exam = self.exams.entry(index).or_insert_with(|| {
-            let task = &self.workload.tasks[index].task;
-            let reference = default_schedule(
-                &Space::new(task.clone(), target, SpaceKind::Full),
-                Conditions::default(),
-            );
-            Exam::new((self.devices, compiler), task.clone(), reference, 0)
+            Exam::by_default_schedule((self.devices, compiler), &self.workload.tasks[index].task, 0)
         });
         let ended = exam.measure(&programs, Goal::Check, |position, outcome| {
             match outcome {
@@ -138,13 +130,8 @@ impl Verifier<'_> {
 
 impl Verification {
     fn refuse(&mut self, reason: &str) {
-        let mut kind = String::new();
-        let characters: Vec<char> = reason.chars().collect();
-        for run in characters.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()) {
-            kind.push(if run[0].is_ascii_digit() { 'N' } else { run[0] });
-        }
         self.refused += 1;
-        *self.refusals.entry(kind).or_default() += 1;
+        *self.refusals.entry(without_numbers(reason)).or_default() += 1;
     }
 
     fn blame(&mut self, record: &Record, fault: &str) {

@@ -52,7 +52,7 @@ impl BestRecords {
 }
 
 /// Ansor's records name no thread count, so theirs is left to the device.
-pub(crate) fn sole_target<'a>(records: impl IntoIterator<Item = &'a Record>) -> Option<TargetSpec> {
+fn sole_target<'a>(records: impl IntoIterator<Item = &'a Record>) -> Option<TargetSpec> {
     let mut records = records.into_iter();
     let first = records.next()?;
     let spec = match &first.ansor {
@@ -99,6 +99,10 @@ impl Leaders {
             ranking.truncate(KEPT);
         }
         Ok(())
+    }
+
+    pub fn best(&self, task: &TaskId, device: DeviceId) -> Option<&Record> {
+        Some(&self.0.get(task)?.get(&device)?.first()?.1)
     }
 
     pub fn winners(&self) -> Vec<&Record> {

@@ -12,9 +12,11 @@ use tune_ir::Workload;
 
 use crate::{Error, Result};
 pub use best::BestRecords;
+pub(crate) use best::Leaders;
 pub use export::{Export, LogFormat, export_best};
 pub(crate) use reader::{Entry, Fault, read_entries};
 pub use record::{LoggedTask, Place, Record, TaskId, logged_device, logged_outcome};
+pub(crate) use record::{logged_decisions, without_numbers};
 pub use summary::LogSummary;
 
 /// Visits each record, in the files' order. With a workload, only those of its tasks.

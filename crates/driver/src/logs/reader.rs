@@ -160,7 +160,9 @@ impl Reader {
         let fatal = |cause: String| {
             Unread::Fatal(Error::file(&place.path, format!("line {}: {cause}", place.line)))
         };
-        let is_ansor = !line.starts_with(LINE_START) && line.contains("\"i\"");
+        // Ansor's version is a string, and a tool that rewrites a log may put it first.
+        let version = line.strip_prefix(LINE_START).unwrap_or_default();
+        let is_ansor = !version.starts_with(|c: char| c.is_ascii_digit()) && line.contains("\"i\"");
         let read = match is_ansor {
             true => AnsorLine::parse(line)
                 .map_err(Unread::Damaged)

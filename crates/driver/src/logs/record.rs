@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use tune_ir::{TaskHash, WeightedTask};
 use tune_measure::Identity;
-use tune_records::{Device, Failure, Outcome, Trial};
+use tune_records::{Decision, Device, Failure, Outcome, Trial};
 use tune_schedule::State;
+use tune_sketch::{Answer, Candidate};
 use tune_target::Target;
 use tune_tvm::AnsorHead;
 
@@ -92,4 +93,19 @@ pub fn logged_outcome(outcome: &tune_measure::Outcome) -> Outcome {
         Answer::Wrong(mismatch) => failed(Failure::Wrong, mismatch),
         Answer::Crashed(cause) => failed(Failure::Crashed, cause),
     }
+}
+
+/// A candidate's answers as the log keeps them.
+pub(crate) fn logged_decisions(candidate: &Candidate) -> Vec<Decision> {
+    let decision = |Answer { key, value, .. }: &Answer| {
+        Decision(key.kind.to_owned(), key.tensor, key.axis, *value)
+    };
+    candidate.answers.iter().map(decision).collect()
+}
+
+/// A failure's reason with `N` for each number, so that failures of one cause count together.
+pub(crate) fn without_numbers(reason: &str) -> String {
+    let characters: Vec<char> = reason.chars().collect();
+    let runs = characters.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit());
+    runs.map(|run| if run[0].is_ascii_digit() { 'N' } else { run[0] }).collect()
 }

@@ -5,9 +5,10 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use tune_ir::WeightedTask;
-use tune_records::{Decision, Device, Failure, LogWriter, Outcome, Trial};
-use tune_sketch::{Answer, Candidate};
+use tune_records::{Device, Failure, LogWriter, Outcome, Trial};
+use tune_sketch::Candidate;
 
+use crate::logs::logged_decisions;
 use crate::{InFile, Observer, Result};
 
 /// Any thread may write to it.
@@ -33,11 +34,8 @@ impl Journal<'_> {
         if let Outcome::Failed { kind, reason } = &outcome {
             self.count(*kind, format!("task `{}`: {reason}", task.task.name));
         }
-        let decision = |Answer { key, value, .. }: &Answer| {
-            Decision(key.kind.to_owned(), key.tensor, key.axis, *value)
-        };
         let trial = Trial {
-            decisions: entry.candidate.answers.iter().map(decision).collect(),
+            decisions: logged_decisions(&entry.candidate),
             cold_constants: self.cold_constants,
             is_default: entry.is_default,
             predicted_seconds: entry.predicted_seconds,

@@ -202,7 +202,7 @@ fn groups(workload: &Workload, selected: &[usize]) -> Vec<Group> {
 }
 
 /// The size of the whole network's constants, in its plainest form.
-fn constant_bytes(workload: &Workload) -> usize {
+pub(crate) fn constant_bytes(workload: &Workload) -> usize {
     let of_task = |index: &usize| -> usize {
         let tensors = workload.tasks[*index].task.tensors().iter();
         tensors

@@ -7,7 +7,7 @@ use tune_ir::{
     Axis, CompareOp, Compute, DType, Expr, ReduceOp, Reduction, Source, Task, Tensor, TensorId,
 };
 
-use super::expression::{Converter, binary_op, size};
+use super::expression::{Converter, binary_op, narrowed, size};
 use super::nodes::{Node, Table};
 
 /// The nodes that one task may spend on finding the longest of its varying reduction ranges.
@@ -171,7 +171,7 @@ impl<'a> Dag<'a> {
             })?;
             if shortest < extent {
                 let axis = as_type(Expr::Axis(position), length.dtype()?);
-                guards.push(axis.compare(CompareOp::Lt, length_expr));
+                guards.push(narrowed(axis.compare(CompareOp::Lt, length_expr)));
             }
             axes.push(Axis { name: self.bind(iteration, position)?, extent });
         }

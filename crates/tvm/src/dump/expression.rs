@@ -160,7 +160,7 @@ pub(super) fn size(expr: &Expr) -> usize {
 
 /// Some importers give TVM 64-bit shapes. Arithmetic on such axes is done in our 32 bits, which
 /// hold every index, so that schedules still see it as linear.
-fn narrowed(expr: Expr) -> Expr {
+pub(super) fn narrowed(expr: Expr) -> Expr {
     let mut is_on_axes = true;
     expr.visit(&mut |node| match node {
         Expr::Int(value, _) => is_on_axes &= i32::try_from(*value).is_ok(),

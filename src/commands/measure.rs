@@ -1,0 +1,93 @@
+//! `tune measure`
+
+use std::path::PathBuf;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use tune_driver::logs::BestRecords;
+use tune_driver::{Error, Measurement, Result, conditions, measure_programs};
+use tune_measure::{DeviceOptions, Devices};
+use tune_target::TargetSpec;
+
+use super::Status;
+use crate::options::{
+    CompilerFlags, DatasetFlags, DeviceFlags, InputFlags, TargetFlags, TimingFlags,
+};
+use crate::output::{Output, report_logs, warn};
+
+/// Checks and times a log's programs. Run it again to go on where it stopped
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  tune measure all_tasks.pkl --log programs.jsonl --shard 2/8 -o measured-2.jsonl"
+)]
+pub struct Args {
+    /// Task dumps, folders of them, .tasks files or models [default: network_info/]
+    #[arg(value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+
+    /// The programs, in our log or Ansor's; repeatable
+    #[arg(long = "log", alias = "tuning-records", value_name = "FILE", required = true)]
+    logs: Vec<PathBuf>,
+
+    #[command(flatten)]
+    dataset: DatasetFlags,
+
+    #[command(flatten)]
+    input: InputFlags,
+
+    #[command(flatten)]
+    target: TargetFlags,
+
+    #[command(flatten)]
+    devices: DeviceFlags,
+
+    #[command(flatten)]
+    timing: TimingFlags,
+
+    #[command(flatten)]
+    compilers: CompilerFlags,
+}
+
+pub fn run(args: Args, output: &Output) -> Result<Status> {
+    let logged = || BestRecords::read(&args.logs, None).map(|records| records.sole_target());
+    let unnamed = if args.target.target.is_none() { logged()? } else { None };
+    let spec: TargetSpec = args.target.spec(unnamed.unwrap_or_default())?;
+    let loaded = args.input.load(&args.inputs, spec.is_gpu())?;
+    let dataset = args.dataset.options(&loaded.workload)?;
+    let (threads, timing) = (args.target.threads, args.timing.options());
+    let options = DeviceOptions { threads, timing, ..args.devices.options() };
+    let devices = Devices::open(&args.devices.specs(), &spec, options).map_err(Error::failed)?;
+
+    let style =
+        ProgressStyle::with_template("{spinner} {pos} measured, {elapsed}").map_err(Error::bug)?;
+    let bar = ProgressBar::new_spinner().with_style(style);
+    let measurement = measure_programs(
+        (&loaded.workload, &args.logs),
+        &dataset,
+        (&devices, &args.compilers.paths()),
+        conditions(&loaded, dataset.tasks.len()).cold_constants,
+        &|so_far| bar.set_position(so_far.measured as u64),
+    );
+    bar.finish_and_clear();
+    let measurement = measurement?;
+    report_logs(&measurement.logs);
+    measurement.faults.iter().for_each(warn);
+    let Measurement { measured, failed, wrong, present, unsuitable, .. } = measurement;
+    if measurement.logs.matched == unsuitable as u64 {
+        return Err(Error::failed(format!(
+            "the logs have no program for these tasks, for {} and for this --format",
+            devices.target()
+        )));
+    }
+    if wrong > 0 {
+        warn(format_args!(
+            "{wrong} program(s) went wrong. That is a bug in tune; please report it"
+        ));
+    }
+    let text = format!(
+        "Measured {measured} program(s), of which {failed} failed, into {}. Skipped {present} \
+         repeated or done before, and {unsuitable} for another kind of target or format",
+        dataset.output.display()
+    );
+    output.result(&measurement, text)?;
+    Ok(Status::Done)
+}
