@@ -1,5 +1,7 @@
 //! The `tune` command, as users run it.
 
 mod cuda;
+mod exchange;
 mod folder;
 mod libraries;
+mod report;
