@@ -11,7 +11,7 @@ use crate::Index;
 use crate::draft::Draft;
 use crate::graph::Role;
 use crate::index::Atom;
-use crate::rewrite::{exprs, extents};
+use crate::rewrite::{exprs, extents, loads_in};
 
 /// A tensor, and the first of two neighbouring axes of it. Reduction axes follow the spatial ones.
 type Seam = (usize, usize);
@@ -62,7 +62,7 @@ impl Draft {
             extents[..rank].to_vec(),
             &extents[rank..],
             &exprs(&values),
-            |_, mut at| {
+            |mut at| {
                 let parts = at[axis].unflatten(digits);
                 at.splice(axis..=axis, parts);
                 at
@@ -127,7 +127,7 @@ impl Draft {
             extents[..rank].to_vec(),
             &extents[rank..],
             &exprs(&values),
-            |_, mut at| {
+            |mut at| {
                 if is_spatial {
                     let outer = at.remove(axis);
                     at[axis] = outer * inner + &at[axis];
@@ -150,7 +150,7 @@ impl Together<'_> {
         match expr {
             Expr::Load(tensor, indices) => self.in_load(*tensor, indices),
             _ => match Index::parse(expr, &self.extents) {
-                index if index.is_static() => self.in_index(&index),
+                index if index.is_static() && loads_in(expr).is_empty() => self.in_index(&index),
                 _ => expr.children().all(|child| self.in_expr(child)),
             },
         }

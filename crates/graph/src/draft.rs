@@ -15,6 +15,8 @@ pub(crate) struct Entry {
     pub node: TensorId,
     pub role: Role,
     pub is_constant: bool,
+    /// It stays a stage of its own.
+    pub is_kept: bool,
 }
 
 /// Tensors that load each other by position, each after those that it reads. The last is the result.
@@ -49,7 +51,8 @@ impl Draft {
             }
             renumber(&mut tensor, |read| positions[&read]);
             positions.insert(node, TensorId(entries.len()));
-            entries.push(Entry { tensor, node, role: note.role, is_constant: note.is_constant });
+            let (role, is_constant) = (note.role, note.is_constant);
+            entries.push(Entry { tensor, node, role, is_constant, is_kept: false });
             pending.pop();
         }
         Draft { entries }
@@ -77,6 +80,7 @@ impl Draft {
             };
             let target = &self.entries[*reader];
             if entry.role == Role::Map
+                && !entry.is_kept
                 && target.role != Role::Anchor
                 && entry.is_constant == target.is_constant
                 && axes_in(indices).len() == extents(&target.tensor).len()
@@ -134,7 +138,13 @@ impl Draft {
         let body = simplify(&substitute(&Expr::Load(read, indices.to_vec()), &values), &shape);
         let original = &self.entries[read.0];
         let tensor = stage(original.tensor.dtype, shape, None, &[], body);
-        let copy = Entry { tensor, node: original.node, role: Role::Map, is_constant: true };
+        let copy = Entry {
+            tensor,
+            node: original.node,
+            role: Role::Map,
+            is_constant: true,
+            is_kept: false,
+        };
         for entry in &mut self.entries[position..] {
             renumber(&mut entry.tensor, |id| TensorId(id.0 + usize::from(id.0 >= position)));
         }
@@ -189,18 +199,18 @@ impl Draft {
     fn give_one_axis(&mut self, position: usize) {
         let reduced = extents(&self.entries[position].tensor);
         let shifted: Vec<Expr> = (1..=reduced.len()).map(Expr::Axis).collect();
-        self.reshape(position, vec![1], &reduced, &shifted, |_, _| vec![0.into()]);
+        self.reshape(position, vec![1], &reduced, &shifted, |_| vec![0.into()]);
     }
 
     /// Changes a tensor's loops. `values` are its old axes in terms of the new, and `reindex` gives
-    /// a reader's new indices from the reader's extents and old indices.
+    /// a reader's new indices from its old ones.
     pub fn reshape(
         &mut self,
         position: usize,
         shape: Vec<i64>,
         reduced: &[i64],
         values: &[Expr],
-        reindex: impl Fn(&[i64], Vec<Index>) -> Vec<Index>,
+        reindex: impl Fn(Vec<Index>) -> Vec<Index>,
     ) {
         let tensor = &mut self.entries[position].tensor;
         match tensor.compute() {
@@ -215,7 +225,7 @@ impl Draft {
         for reader in &mut self.entries[position + 1..] {
             let extents = extents(&reader.tensor);
             replace_loads(&mut reader.tensor, TensorId(position), |at| {
-                let indices = reindex(&extents, Index::parse_all(&at, &extents));
+                let indices = reindex(Index::parse_all(&at, &extents));
                 Expr::Load(TensorId(position), indices.iter().map(Index::expr).collect())
             });
         }

@@ -23,6 +23,12 @@ pub(crate) struct Cluster {
     pub members: BTreeSet<TensorId>,
 }
 
+impl Cluster {
+    pub fn has_variants(&self, graph: &Graph) -> bool {
+        self.anchor.is_some_and(|anchor| !graph.note(anchor).variants.is_empty())
+    }
+}
+
 /// The tasks that the outputs need, each after those that it reads.
 pub(crate) fn partition(graph: &Graph) -> Vec<Cluster> {
     let mut fusion = Fusion::new(graph);

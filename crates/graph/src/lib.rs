@@ -19,6 +19,7 @@
 
 mod arena;
 mod axes;
+mod chains;
 mod draft;
 mod error;
 mod evaluate;
@@ -26,6 +27,7 @@ mod fold;
 mod fusion;
 mod graph;
 mod index;
+mod interleave;
 mod layout;
 mod lower;
 mod network;

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use tune_ir::{TaskHash, TensorId};
 
+use crate::chains::chains;
 use crate::draft::Draft;
 use crate::fusion::{Cluster, partition};
+use crate::interleave::interleavings;
 use crate::{Call, Graph, Network, Piece, Result, Value, ValueId, ensure};
 
 /// A task's name lists at most this many operators.
@@ -21,10 +23,11 @@ impl Graph {
     /// Fuses the nodes that the outputs need into tasks.
     pub fn finish(self) -> Result<Network> {
         ensure!(!self.outputs.is_empty(), "the model has no outputs");
-        let mut lowering = Lowering::new(&self);
-        for cluster in partition(&self) {
-            let name = self.note(cluster.anchor.unwrap_or(cluster.root)).layer.name.clone();
-            let alternatives = lowering.alternatives(&cluster);
+        let clusters = partition(&self);
+        let mut lowering = Lowering::new(&self, interleavings(&self, &clusters));
+        for chain in chains(&self, &clusters) {
+            let name = self.note(chain[0].anchor.unwrap_or(chain[0].root)).layer.name.clone();
+            let alternatives = lowering.alternatives(&chain);
             let alternatives = alternatives.map_err(|error| error.at(format!("node `{name}`")))?;
             lowering.network.pieces.push(Piece { name, alternatives });
         }
@@ -32,15 +35,19 @@ impl Graph {
     }
 }
 
+/// An anchor, and the node to compute in its place.
+type Variant = Option<(TensorId, TensorId)>;
+
 struct Lowering<'a> {
     graph: &'a Graph,
+    interleavings: BTreeMap<TensorId, i64>,
     network: Network,
     values: BTreeMap<TensorId, ValueId>,
     tasks: HashMap<TaskHash, usize>,
 }
 
 impl<'a> Lowering<'a> {
-    fn new(graph: &'a Graph) -> Lowering<'a> {
+    fn new(graph: &'a Graph, interleavings: BTreeMap<TensorId, i64>) -> Lowering<'a> {
         let (mut network, mut values) = (Network::default(), BTreeMap::new());
         for (position, (port, node)) in graph.inputs.iter().enumerate() {
             values.insert(*node, ValueId(network.values.len()));
@@ -52,30 +59,43 @@ impl<'a> Lowering<'a> {
             network.values.push(Value::Output(position));
             network.outputs.push(port.clone());
         }
-        Lowering { graph, network, values, tasks: HashMap::new() }
+        Lowering { graph, interleavings, network, values, tasks: HashMap::new() }
     }
 
-    fn alternatives(&mut self, cluster: &Cluster) -> Result<Vec<Vec<Call>>> {
-        let mut alternatives = vec![vec![self.call(cluster, None)?]];
-        if let Some(anchor) = cluster.anchor {
+    /// The clusters apart, then with more and more of the last ones fused, then any variants.
+    fn alternatives(&mut self, chain: &[&Cluster]) -> Result<Vec<Vec<Call>>> {
+        let mut alternatives = Vec::new();
+        for apart in (0..chain.len()).rev() {
+            let tasks = chain[..apart].chunks(1).chain([&chain[apart..]]);
+            alternatives.push(tasks.map(|task| self.call(task, None)).collect::<Result<_>>()?);
+        }
+        if let Some(anchor) = chain[0].anchor {
             for variant in &self.graph.note(anchor).variants {
-                alternatives.push(vec![self.call(cluster, Some((anchor, *variant)))?]);
+                alternatives.push(vec![self.call(chain, Some((anchor, *variant)))?]);
             }
         }
         Ok(alternatives)
     }
 
-    fn call(&mut self, cluster: &Cluster, variant: Option<(TensorId, TensorId)>) -> Result<Call> {
+    /// One task for all of `clusters`.
+    fn call(&mut self, clusters: &[&Cluster], variant: Variant) -> Result<Call> {
         let graph = self.graph;
+        let is_root = |node| clusters.iter().any(|cluster| cluster.root == node);
         let is_argument = |node: TensorId| {
             let note = graph.note(node);
-            note.data.is_some() || !note.is_constant && self.values.contains_key(&node)
+            let is_stored = self.values.contains_key(&node) && !is_root(node);
+            note.data.is_some() || !note.is_constant && is_stored
         };
-        let mut draft = Draft::gather(graph, cluster.root, &is_argument, variant);
+        let root = clusters[clusters.len() - 1].root;
+        let mut draft = Draft::gather(graph, root, &is_argument, variant);
+        for entry in &mut draft.entries {
+            entry.is_kept = is_root(entry.node);
+        }
+        draft.interleave(&self.interleavings);
         for pass in PASSES {
             pass(&mut draft);
         }
-        let (task, nodes) = draft.into_task(&self.task_name(cluster, variant))?;
+        let (task, nodes) = draft.into_task(&self.task_name(clusters, variant))?;
         let tasks = &mut self.network.tasks;
         let task = *self.tasks.entry(task.identity()).or_insert_with(|| {
             tasks.push(Arc::new(task));
@@ -95,9 +115,14 @@ impl<'a> Lowering<'a> {
     }
 
     /// The operators that the task fuses, such as `conv_add_relu`.
-    fn task_name(&self, cluster: &Cluster, variant: Option<(TensorId, TensorId)>) -> String {
+    fn task_name(&self, clusters: &[&Cluster], variant: Variant) -> String {
+        if clusters.len() > 1 {
+            let names: Vec<String> =
+                clusters.chunks(1).map(|one| self.task_name(one, None)).collect();
+            return names.join("_then_");
+        }
         let mut operators: Vec<&str> = Vec::new();
-        for node in variant.map(|(_, variant)| variant).iter().chain(&cluster.members) {
+        for node in variant.map(|(_, variant)| variant).iter().chain(&clusters[0].members) {
             let operator = self.graph.note(*node).layer.operator.as_str();
             if !operators.contains(&operator) && operators.len() < OPERATORS_IN_NAME {
                 operators.push(operator);

@@ -8,6 +8,9 @@ use crate::graph::Loops;
 use crate::layout::Order;
 use crate::{Graph, Index, Result, View, Window, ensure};
 
+/// The floats in the widest vector of any CPU.
+const LANES: i64 = 16;
+
 impl Graph {
     /// Convolves with weights of shape `[outputs, channels / groups, window..]`, padding with
     /// `fill`. Integers are summed as `I32`.
@@ -25,15 +28,27 @@ impl Graph {
         let fits = depth.checked_mul(groups) == Some(x.shape[1]);
         ensure!(fits, "weights of {:?} in {groups} groups do not fit {:?}", weights.shape, x.shape);
 
-        // A dense convolution reads single elements, so any layout of its input will do.
-        let order = if groups == 1 { Order::Follow } else { channels_last(1, windows.len()) };
-        let padded = self.pad_for(x, windows, View::scalar(fill, x.dtype), order)?;
         let shape = [&[x.shape[0], groups, filters / groups], &outputs[..]].concat();
-        let order = channels_last(2, windows.len());
+        // Narrow groups cannot fill a vector, so they are stored with the group last.
+        let is_interleaved = depth > 1
+            && shape[2] < LANES
+            && groups >= LANES
+            && windows.iter().any(|window| window.before > 0);
+        let (image, order, [group_step, member_step]) = if is_interleaved {
+            let split = [&[x.shape[0], groups, depth], &x.shape[2..]].concat();
+            let image = x.reshape(&split)?.move_axis(1, 2)?.reshape(&x.shape)?;
+            let order = [0].into_iter().chain(3..shape.len()).chain([2, 1]).collect();
+            (image, Order::Given(order), [1, groups])
+        } else {
+            (x.clone(), channels_last(2, windows.len()), [depth, 1])
+        };
+        // A dense convolution reads single elements, so any layout of its input will do.
+        let layout = if groups == 1 { Order::Follow } else { channels_last(1, windows.len()) };
+        let padded = self.pad_for(&image, windows, View::scalar(fill, x.dtype), layout)?;
         let sums =
             self.add(Loops::anchor(&shape, ReduceOp::Sum, &weights.shape[1..], order), |at| {
                 let (at, step) = at.split_at(shape.len());
-                let channel = [at[0].clone(), &at[1] * depth + &step[0]];
+                let channel = [at[0].clone(), &at[1] * group_step + &step[0] * member_step];
                 let pixel = padded.at(&[
                     &channel[..],
                     &tap_positions(windows, &at[3..], &step[1..]),

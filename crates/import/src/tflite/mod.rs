@@ -48,7 +48,9 @@ pub(crate) fn read(path: &Path, options: &ImportOptions) -> Result<Graph> {
 
     reader.declare_inputs(&subgraph.ints(1)?, options)?;
     for (source, name, operator, builder) in steps {
-        reader.graph.begin_layer(&name, operator);
+        // The converter joins the names of all the nodes that it fused.
+        let name = name.rsplit(';').next().unwrap_or_default();
+        reader.graph.begin_layer(name, operator);
         reader
             .run(source, builder)
             .map_err(|error| error.at(format!("node `{name}` ({operator})")))?;

@@ -6,7 +6,11 @@ use super::Builder::One;
 use super::{Node, Operator};
 
 pub(super) const OPERATORS: &[Operator] = &[
-    Operator("Resize", One(resize), "Not tf_crop_and_resize"),
+    Operator(
+        "Resize",
+        One(resize),
+        "Not tf_crop_and_resize; align_corners with scales spans the unrounded size",
+    ),
     Operator("Upsample", One(resize), ""),
 ];
 

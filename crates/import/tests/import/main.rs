@@ -1,0 +1,9 @@
+//! Models under the reference evaluator, beside their own runtimes.
+
+mod case;
+mod darknet;
+mod docs;
+mod onnx_nodes;
+mod refusals;
+mod runtimes;
+mod tasks;

@@ -1,0 +1,262 @@
+"""Writes ONNX models with ONNX Runtime's outputs.
+
+onnx_cases.py OUT                      seeded models made here
+onnx_cases.py OUT MODEL...             these files; an open dimension is 1 if first, else 64
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from cases import case_folder, random_array, write_case
+from onnx import TensorProto, helper
+from onnx_builder import Model
+
+DRAWS = 25
+
+
+def window(model, rank):
+    def draw(low, high, count=rank):
+        return model.rng.integers(low, high + 1, count).tolist()
+
+    return draw(1, 3), {
+        "strides": draw(1, 3),
+        "dilations": draw(1, 2),
+        "pads": draw(0, 2, 2 * rank),
+    }
+
+
+def convolution(m):
+    rank, groups, depth, filters, batch = m.rng.integers(1, 4, 5).tolist()
+    kernel, attributes = window(m, rank)
+    x = m.input(batch, groups * depth, *m.rng.integers(5, 9, rank).tolist())
+    weights = m.weights(groups * filters, depth, *kernel)
+    return [m("Conv", x, weights, m.weights(groups * filters), group=groups, **attributes)]
+
+
+def transposed_convolution(m):
+    rank, groups, depth, filters = m.rng.integers(1, 4, 4).tolist()
+    kernel, attributes = window(m, rank)
+    extra = [int(m.rng.integers(stride)) for stride in attributes["strides"]]
+    x = m.input(1, groups * depth, *m.rng.integers(5, 8, rank).tolist())
+    weights = m.weights(groups * depth, filters, *kernel)
+    y = m("ConvTranspose", x, weights, group=groups, output_padding=extra, **attributes)
+    return [m("Relu", y)]
+
+
+def pooling(m):
+    rank, ceil, include = m.rng.integers([1, 0, 0], [4, 2, 2]).tolist()
+    kernel = m.rng.integers(2, 5, rank).tolist()
+    x = m.input(1, 3, *m.rng.integers(5, 10, rank).tolist())
+    attributes = {
+        "kernel_shape": kernel,
+        "strides": m.rng.integers(1, 4, rank).tolist(),
+        "pads": [int(m.rng.integers(size)) for size in kernel * 2],
+        "ceil_mode": ceil,
+    }
+    m.opset = 22
+    return [
+        m("MaxPool", x, **attributes),
+        m("AveragePool", x, count_include_pad=include, **attributes),
+    ]
+
+
+def tangle(m):
+    """Views, copies and reductions in a random order, with results that are read again."""
+    rng, seen = m.rng, [(m.input(2, 6, 4, 6), [2, 6, 4, 6])]
+    for _ in range(10):
+        x, shape = seen[-1] if rng.random() < 0.8 else seen[rng.integers(len(seen))]
+        shape, axis, size = list(shape), int(rng.integers(4)), int(np.prod(shape))
+        match rng.integers(10) if size < 3000 else 2:
+            case 0:
+                order = rng.permutation(4).tolist()
+                x, shape = m("Transpose", x, perm=order), [shape[n] for n in order]
+            case 1:
+                for position in rng.permutation(4):
+                    divisors = [n for n in range(1, 13) if size % n == 0]
+                    shape[position] = int(rng.choice(divisors))
+                    size //= shape[position]
+                shape[axis] *= size
+                x = m("Reshape", x, shape)
+            case 2:
+                start, step = int(rng.integers(shape[axis])), int(rng.choice([-1, 1, 2]))
+                x = m("Slice", x, [start], [10000 * step], [axis], [step])
+                shape[axis] = len(range(shape[axis])[start::step])
+            case 3:
+                x = m("Concat", x, m("Tanh", x), axis=axis)
+                shape[axis] *= 2
+            case 4:
+                mode = str(rng.choice(["constant", "edge"]))
+                x = m("Pad", x, [1, 2], "", [axis], mode=mode)
+                shape[axis] += 3
+            case 5:
+                x = m("Sub", x, m("ReduceMean", m("Abs", x), [axis]))
+            case 6:
+                x = m("Softmax", x, axis=axis)
+            case 7:
+                x = m("Conv", x, m.weights(4, shape[1], 3, 1), pads=[1, 0, 1, 0])
+                shape[1] = 4
+            case 8:
+                x = m("MatMul", x, m.weights(shape[3], 6))
+                shape[3] = 6
+            case _:
+                other, _ = next(each for each in seen if each[1] == shape)
+                x = m("Mul", m("Add", x, other), m.weights(*shape[axis:]))
+        seen.append((x, shape))
+    return [seen[-1][0], seen[5][0]]
+
+
+def winograd(m):
+    x = m.input(2, 16, 11, 14)
+    y = m("Conv", m("Relu", x), m.weights(16, 16, 3, 3), m.weights(16), pads=[1, 1, 1, 1])
+    return [m("Conv", m("Relu", m("Add", y, x)), m.weights(24, 16, 3, 3))]
+
+
+def grouped_block(m):
+    y = m("Relu", m("Conv", m.input(1, 8, 6, 6), m.weights(64, 8, 1, 1), m.weights(64)))
+    y = m("Conv", y, m.weights(64, 4, 3, 3), m.weights(64), group=16, pads=[1, 1, 1, 1])
+    return [m("Conv", m("Relu", y), m.weights(8, 64, 1, 1))]
+
+
+def large_inverted_residual(m):
+    x = m("Conv", m.input(1, 3, 56, 56), m.weights(8, 3, 1, 1))
+    y = m("Clip", m("Conv", x, m.weights(48, 8, 1, 1), m.weights(48)), 0.0, 6.0)
+    y = m("Conv", y, m.weights(48, 1, 3, 3), m.weights(48), group=48, pads=[1, 1, 1, 1])
+    y = m("Add", m("Conv", m("Clip", y, 0.0, 6.0), m.weights(8, 48, 1, 1)), x)
+    return [m("MaxPool", y, kernel_shape=[2, 2], strides=[2, 2])]
+
+
+def dense_block(m):
+    features = [m("Conv", m.input(1, 3, 6, 6), m.weights(32, 3, 1, 1))]
+    for channels in (32, 48, 64):
+        statistics = [np.abs(m.weights(channels)) + 0.5 for _ in range(4)]
+        y = m("BatchNormalization", m("Concat", *features, axis=1), *statistics)
+        features.append(m("Conv", m("Relu", y), m.weights(16, channels, 1, 1)))
+    return [m("Concat", *features, axis=1)]
+
+
+def transformer(m):
+    """LayerNorm, GELU and softmax in the elementary operators of old exporters."""
+    m.opset, x = 11, m.input(1, 10, 32)
+    centred = m("Sub", x, m("ReduceMean", x, axes=[-1]))
+    variance = m("ReduceMean", m("Pow", centred, 2.0), axes=[-1])
+    y = m("Div", centred, m("Sqrt", m("Add", variance, 1e-5)))
+    y = m("Add", m("Mul", y, m.weights(32)), m.weights(32))
+
+    def heads(order):
+        projected = m("Add", m("MatMul", y, m.weights(32, 32)), m.weights(32))
+        return m("Transpose", m("Reshape", projected, [1, 10, 4, 8]), perm=order)
+
+    scores = m("MatMul", heads([0, 2, 1, 3]), heads([0, 2, 3, 1]))
+    powers = m("Exp", m("Sub", scores, m("ReduceMax", scores, axes=[-1])))
+    shares = m("Div", powers, m("ReduceSum", powers, axes=[-1]))
+    mixed = m("Transpose", m("MatMul", shares, heads([0, 2, 1, 3])), perm=[0, 2, 1, 3])
+    y = m("MatMul", m("Reshape", mixed, [1, 10, 32]), m.weights(32, 32))
+    return [m("Mul", m("Mul", y, 0.5), m("Add", m("Erf", m("Div", y, 2**0.5)), 1.0))]
+
+
+def recurrent(m):
+    x, outputs = m.input(5, 2, 3), []
+    for operator, gates, results, attributes in [
+        ("LSTM", 4, 3, {"clip": 0.8}),
+        ("GRU", 3, 2, {"linear_before_reset": 1}),
+        ("GRU", 3, 2, {}),
+        ("RNN", 1, 2, {"activations": ["Relu", "Tanh"]}),
+    ]:
+        weights = [m.weights(2, 4 * gates, 3), m.weights(2, 4 * gates, 4), m.weights(2, 8 * gates)]
+        attributes |= {"hidden_size": 4, "direction": "bidirectional"}
+        outputs += m(operator, x, *weights, "", m.input(2, 2, 4), outputs=results, **attributes)
+    return outputs
+
+
+def branch_on_shape(m):
+    x = m.input(3, 4)
+
+    def branch(operator):
+        result = helper.make_tensor_value_info(operator, TensorProto.FLOAT, None)
+        return helper.make_graph([helper.make_node(operator, [x], [operator])], "b", [], [result])
+
+    rows = m("Gather", m("Shape", x), 0)
+    branches = {"then_branch": branch("Exp"), "else_branch": branch("Neg")}
+    return [m("If", m("Equal", rows, count), **branches) for count in (3, 4)]
+
+
+def local_function(m):
+    node = helper.make_node("LeakyRelu", ["a"], ["b"])
+    node.attribute.append(helper.make_attribute_ref("alpha", 1, ref_attr_name="slope"))
+    opsets = [helper.make_opsetid("", 18)]
+    m.functions.append(
+        helper.make_function("local", "Leak", ["a"], ["b"], [node], opsets, ["slope"])
+    )
+    return [m("Leak", m.input(9), domain="local", slope=0.3)]
+
+
+def outputs_that_compute_nothing(m):
+    x = m.input(2, 3)
+    y = m("Relu", x)
+    return [m("Identity", x), y, m("Identity", y), m("Shape", x), m("Identity", m.weights(4, 2))]
+
+
+def upsampling(m):
+    x = m("Conv", m.input(1, 3, 5, 7), m.weights(4, 3, 1, 1))
+    return [
+        m("Resize", x, "", np.float32([1, 1, 2, 3]), mode=mode, coordinate_transformation_mode=way)
+        for mode in ("nearest", "linear", "cubic")
+        for way in ("half_pixel", "asymmetric", "align_corners")
+    ]
+
+
+RANDOM = [convolution, transposed_convolution, pooling, tangle]
+FIXED = [
+    winograd,
+    grouped_block,
+    large_inverted_residual,
+    dense_block,
+    transformer,
+    recurrent,
+    branch_on_shape,
+    local_function,
+    outputs_that_compute_nothing,
+    upsampling,
+]
+
+
+def session(path):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    return onnxruntime.InferenceSession(path, options)
+
+
+def write_seeded(out, build, seed):
+    folder = case_folder(out, build.__name__ + (f"_{seed}" if build in RANDOM else ""))
+    model = Model(np.random.default_rng(seed))
+    (folder / "model.onnx").write_bytes(model.finish(build(model)).SerializeToString())
+    write_case(folder, model.inputs, session(folder / "model.onnx").run(None, model.inputs))
+
+
+def write_file(out, path):
+    folder, rng, runtime = case_folder(out, path.stem), np.random.default_rng(0), session(path)
+    (folder / "model.onnx").symlink_to(path.resolve())
+    for data in path.parent.glob(path.name + ".data"):
+        (folder / data.name).symlink_to(data.resolve())
+    inputs = {}
+    for port in runtime.get_inputs():
+        shape = [
+            n if isinstance(n, int) else 64 if axis else 1 for axis, n in enumerate(port.shape)
+        ]
+        if port.type == "tensor(int64)":
+            inputs[port.name] = rng.integers(1000 if port.name == "input_ids" else 2, size=shape)
+        else:
+            inputs[port.name] = random_array(rng, shape)
+    write_case(folder, inputs, runtime.run(None, inputs))
+
+
+if __name__ == "__main__":
+    out, *files = map(Path, sys.argv[1:])
+    for path in files:
+        write_file(out, path)
+    for build in [] if files else RANDOM + FIXED:
+        for seed in range(DRAWS if build in RANDOM else 1):
+            write_seeded(out, build, seed)
