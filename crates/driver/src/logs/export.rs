@@ -8,7 +8,7 @@ use tune_records::LogText;
 use tune_target::Target;
 use tune_tvm::{AnsorHead, print_record, tvm_refusal};
 
-use super::best::Leaders;
+use super::leaders::Leaders;
 use super::{LogSummary, Record, read_entries};
 use crate::{Error, Result};
 
@@ -47,6 +47,7 @@ pub fn export_best(
         }
         Ok(())
     })?;
+    let (overall, portable) = (overall.finish(), portable.finish());
     let mut export =
         Export { summary, records: Vec::new(), text: String::new(), notes: Vec::new() };
     let is_all_ansor = export.summary.ansor == export.summary.records && workload.is_none();

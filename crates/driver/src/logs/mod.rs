@@ -2,6 +2,7 @@
 
 mod best;
 mod export;
+mod leaders;
 mod reader;
 mod record;
 mod summary;
@@ -12,8 +13,8 @@ use tune_ir::Workload;
 
 use crate::{Error, Result};
 pub use best::BestRecords;
-pub(crate) use best::Leaders;
 pub use export::{Export, LogFormat, export_best};
+pub(crate) use leaders::Leaders;
 pub(crate) use reader::{Entry, Fault, read_entries};
 pub use record::{LoggedTask, Place, Record, TaskId, logged_device, logged_outcome};
 pub(crate) use record::{logged_decisions, without_numbers};

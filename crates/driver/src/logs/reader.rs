@@ -27,8 +27,8 @@ pub(crate) struct Entry<'a> {
     pub trial: Trial,
     pub steps: &'a str,
     pub run: Option<f64>,
-    decisions: Option<&'a str>,
-    ansor: Option<&'a Arc<AnsorHead>>,
+    pub decisions: Option<&'a str>,
+    pub ansor: Option<&'a Arc<AnsorHead>>,
     place: &'a Place,
 }
 
@@ -40,17 +40,32 @@ pub(crate) enum Fault {
 
 impl Entry<'_> {
     pub fn decode(&self) -> Result<Record, Fault> {
-        let decisions = self.decisions.map(serde_json::from_str).transpose();
-        let trial = Trial {
-            steps: parse_steps(self.steps).map_err(Fault::Refused)?,
-            decisions: decisions
-                .map_err(|error| Fault::Refused(json_cause(&error)))?
-                .unwrap_or_default(),
-            ..self.trial.clone()
-        };
-        let (task, device, place) = (self.task.clone(), self.device.clone(), self.place.clone());
-        Ok(Record { task, device, trial, place, run: self.run, ansor: self.ansor.cloned() })
+        decoded(self.without_steps(), self.steps, self.decisions).map_err(Fault::Refused)
     }
+
+    pub fn without_steps(&self) -> Record {
+        let (task, device, place) = (self.task.clone(), self.device.clone(), self.place.clone());
+        Record {
+            task,
+            device,
+            trial: self.trial.clone(),
+            place,
+            run: self.run,
+            ansor: self.ansor.cloned(),
+        }
+    }
+}
+
+pub(super) fn decoded(
+    mut record: Record,
+    steps: &str,
+    decisions: Option<&str>,
+) -> Result<Record, String> {
+    record.trial.steps = parse_steps(steps)?;
+    if let Some(decisions) = decisions {
+        record.trial.decisions = serde_json::from_str(decisions).map_err(|it| json_cause(&it))?;
+    }
+    Ok(record)
 }
 
 type Visitor<'a> = dyn FnMut(&Entry) -> Result<(), Fault> + 'a;

@@ -61,12 +61,12 @@ pub(super) fn read(log: &Path, workload: Option<&Workload>) -> Result<(Vec<Serie
     let (mut leaders, mut tallies) = (Leaders::default(), BTreeMap::<DeviceId, Tally>::new());
     let summary = read_entries(&[log.to_owned()], workload, &mut |entry| {
         leaders.offer(entry, |_| true)?;
-        let best = leaders.best(&entry.task.id, entry.device_id);
+        let best = leaders.best_seconds(&entry.task.id, entry.device_id);
         let tally = tallies.entry(entry.device_id).or_default();
-        tally.add(entry, best.and_then(|best| best.trial.outcome.seconds()));
+        tally.add(entry, best);
         Ok(())
     })?;
-    let network = Network::of(&summary, workload);
+    let (network, rankings) = (Network::of(&summary, workload), leaders.finish());
     let finish = |(id, tally): (DeviceId, Tally)| {
         let mut tasks: Vec<TaskResult> = summary
             .tasks
@@ -74,7 +74,7 @@ pub(super) fn read(log: &Path, workload: Option<&Workload>) -> Result<(Vec<Serie
             .map(|task| TaskResult {
                 task: task.clone(),
                 trials: tally.trials.get(&task.number).copied().unwrap_or(0),
-                best: leaders.best(&task.id, id).cloned(),
+                best: rankings.best(&task.id, id).cloned(),
                 network_seconds: 0.0,
             })
             .collect();

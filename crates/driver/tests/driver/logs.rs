@@ -147,6 +147,12 @@ fn the_order_of_a_record_s_fields_does_not_matter() {
 }
 
 #[test]
+fn ansor_s_lowest_time_counts_as_it_does_in_tvm() {
+    let repeats = ["[0.5], 0", "[0.25], 0", "[0.75], 0"].map(|result| ansor("[]", result));
+    assert_eq!(seconds(read(&repeats.concat()).winners()), [0.25]);
+}
+
+#[test]
 fn tlm_s_markers_are_dropped_and_references_renumbered() {
     let steps =
         r#"[["PPT"], ["SPC", 2, 0, 64, [4], 1], ["SP", 2, 0, 64, [4], 1], ["FSP", 2, 2, 2, 1]]"#;
