@@ -5,3 +5,4 @@ mod exchange;
 mod folder;
 mod libraries;
 mod report;
+mod tuning;

@@ -11,7 +11,7 @@ use tune_search::{Model, Series};
 use tune_sketch::{Space, SpaceKind};
 
 use crate::logs::{LogSummary, for_each_record};
-use crate::tuning::{latest_of_each, past};
+use crate::tuning::{past, reconciled};
 use crate::{Error, InFile, Result};
 
 /// Far above any model that `tune model train` writes.
@@ -74,6 +74,6 @@ pub fn read_series(
         ));
     }
     let distinct =
-        |(_, series): (usize, Series)| Series { trials: latest_of_each(series.trials), ..series };
+        |(_, series): (usize, Series)| Series { trials: reconciled(series.trials), ..series };
     Ok((all.into_values().map(distinct).collect(), summary))
 }

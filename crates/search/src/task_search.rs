@@ -181,14 +181,14 @@ impl TaskSearch {
         trials
     }
 
+    /// The other times were measured against the incumbent's, so they move with it.
     fn correct_incumbent(&mut self, seconds: f64) {
-        let Some((incumbent, old)) = &mut self.best else { return };
-        if let Some(trial) = self.kept.iter_mut().find(|trial| trial.seconds == Some(*old)) {
-            trial.seconds = Some(seconds);
-        }
-        self.tried.insert(fingerprint(incumbent.state.steps()), Some(seconds));
-        self.seconds_at_gain *= seconds / *old;
-        *old = seconds;
+        let Some((_, record)) = &mut self.best else { return };
+        let old = std::mem::replace(record, seconds);
+        let kept = self.kept.iter_mut().map(|trial| &mut trial.seconds);
+        let times =
+            kept.chain(self.tried.values_mut()).flatten().chain([&mut self.seconds_at_gain]);
+        times.for_each(|time| *time = *time / old * seconds);
     }
 
     fn record(&mut self, model: &Model, candidate: Candidate, seconds: Option<f64>) {

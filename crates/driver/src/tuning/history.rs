@@ -45,8 +45,28 @@ pub(crate) fn past(trial: Trial) -> Past {
     Past { seconds: trial.outcome.seconds(), steps: trial.steps, answers }
 }
 
-/// Of several trials of one schedule, keeps the last, which corrects the others.
-pub(crate) fn latest_of_each(trials: Vec<Past>) -> Vec<Past> {
+/// Trials of one task on one device, in the log's order, with each schedule once. The last trial of
+/// a schedule counts. Where it corrects the leader's time, the times that had been measured
+/// against the leader move with it, as they did in the run.
+pub(crate) fn reconciled(mut trials: Vec<Past>) -> Vec<Past> {
+    let (mut leader, mut corrections) = (None::<(usize, f64)>, vec![1.0; trials.len()]);
+    for (at, past) in trials.iter().enumerate() {
+        let Some(seconds) = past.seconds.filter(|it| leader.is_none_or(|leader| *it < leader.1))
+        else {
+            continue;
+        };
+        if let Some((_, record)) = leader.filter(|leader| trials[leader.0].steps == past.steps) {
+            corrections[at] = seconds / record;
+        }
+        leader = Some((at, seconds));
+    }
+    let mut factor = 1.0;
+    for (past, correction) in trials.iter_mut().zip(corrections).rev() {
+        // Rounding must not lift a tie over the leader.
+        let least = leader.map_or(0.0, |leader| leader.1);
+        past.seconds = past.seconds.map(|seconds| (seconds * factor).max(least));
+        factor *= correction;
+    }
     let last: HashMap<&[Step], usize> =
         trials.iter().map(|past| &past.steps[..]).zip(0..).collect();
     let is_last: Vec<bool> =
@@ -111,7 +131,7 @@ impl<'a> History<'a> {
     }
 
     pub fn take(&mut self, task: usize) -> Vec<Past> {
-        latest_of_each(std::mem::take(&mut self.own[task]))
+        reconciled(std::mem::take(&mut self.own[task]))
     }
 
     pub fn into_donors(self) -> Vec<Donor> {
@@ -165,5 +185,23 @@ impl<'a> History<'a> {
             past(record.trial),
         );
         trials.truncate(OFFERED);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tune_schedule::StageId;
+
+    use super::*;
+
+    #[test]
+    fn correcting_the_leader_moves_the_trials_before_it() {
+        let past = |(stage, seconds)| Past {
+            steps: vec![Step::Inline { stage: StageId(stage) }],
+            answers: Vec::new(),
+            seconds: Some(seconds),
+        };
+        let log = [(0, 12.0), (1, 8.0), (2, 10.0), (1, 4.0), (3, 7.0)].map(past);
+        assert_eq!(reconciled(log.into()), [(0, 6.0), (2, 5.0), (1, 4.0), (3, 7.0)].map(past));
     }
 }

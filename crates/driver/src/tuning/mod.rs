@@ -1,8 +1,10 @@
 //! A tuning run: from tasks, devices and a budget to a log.
 
 mod dispatch;
+mod drift;
 mod history;
 mod journal;
+mod race;
 mod standing;
 mod trials;
 
@@ -23,7 +25,7 @@ use tune_target::Target;
 use self::dispatch::Dispatcher;
 use self::history::History;
 pub use self::history::is_ansor_log;
-pub(crate) use self::history::{latest_of_each, past};
+pub(crate) use self::history::{past, reconciled};
 use self::journal::Journal;
 pub use self::standing::{Observer, Standing, Summary, TaskStanding};
 use self::trials::{TaskTrials, Trials};

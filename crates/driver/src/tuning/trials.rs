@@ -2,25 +2,24 @@
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::ops::ControlFlow;
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Instant;
 
 use rayon::prelude::*;
 use tune_codegen::Source;
 use tune_ir::WeightedTask;
-use tune_measure::{Compiled, Devices, Goal, MeasureError, Timing};
+use tune_measure::{Devices, MeasureError};
 use tune_records::Outcome;
 use tune_search::{Batch, Measured, Scored, Verdict};
 
 use super::journal::{Entry, Journal};
+use super::race::{Champion, Runner};
 use crate::compile::{TRIAL_PREFIX, print_source};
 use crate::exam::Exam;
-use crate::logs::logged_outcome;
 use crate::{Compiler, Error, Refusal, Result};
 
-/// A duel that finds the champion this much faster than its record corrects the record.
-const UNLUCKY: f64 = 0.95;
+/// A kernel that takes longer than this evens out the machine's drift by itself.
+const LONGEST_CONTROLLED_SECONDS: f64 = 0.01;
 
 /// What all batches of a run share.
 pub(super) struct Trials<'a> {
@@ -44,20 +43,13 @@ pub(super) struct TaskTrials<'a> {
     champion: Mutex<Option<Champion>>,
 }
 
-struct Champion {
-    entry: Entry,
-    code: Compiled,
-    seconds: f64,
-}
-
 /// A batch on its way.
-struct Pass<'a, 'run> {
-    trials: &'a Trials<'run>,
+pub(super) struct Pass<'a, 'run> {
+    pub trials: &'a Trials<'run>,
     task: &'a TaskTrials<'run>,
-    batch: &'a Batch,
-    measured: Measured,
-    /// Programs that seem to beat the champion. They are logged once that is settled.
-    challengers: Vec<(usize, Compiled, Timing)>,
+    pub batch: &'a Batch,
+    pub measured: Measured,
+    pub runners: Vec<Runner>,
 }
 
 impl<'a> TaskTrials<'a> {
@@ -82,34 +74,55 @@ impl Trials<'_> {
         let (began, task) = (Instant::now(), &self.tasks[batch.job]);
         let verdicts = vec![Verdict::Skipped; batch.candidates.len()];
         let measured = Measured { verdicts, ..Measured::default() };
-        let mut pass = Pass { trials: self, task, batch, measured, challengers: Vec::new() };
-        let tried = pass.try_candidates();
+        let mut pass = Pass { trials: self, task, batch, measured, runners: Vec::new() };
+        let is_controlled = self.is_controlled(batch);
+        let mut timed = pass.compile();
+        if !is_controlled {
+            timed = timed.and_then(|()| pass.time_plainly());
+        }
         let mut champion = task.champion.lock().unwrap_or_else(PoisonError::into_inner);
-        let settled = tried.and_then(|()| pass.settle(&mut champion));
+        if champion.is_none() && !self.is_estimating {
+            *champion = pass.resumed_champion();
+        }
+        if is_controlled {
+            timed = timed.and_then(|()| pass.time_with_controls(&mut champion));
+        }
+        // What was timed before a failure still goes in the log.
+        let settled = timed.and(pass.settle(&mut champion));
         report(settled.map(|()| Measured { elapsed: began.elapsed(), ..pass.measured }));
+    }
+
+    /// Several devices share a batch out, and one's drift says nothing of another's.
+    fn is_controlled(&self, batch: &Batch) -> bool {
+        let predicted = batch.candidates[0].predicted_seconds();
+        let seconds = batch.incumbent.as_ref().map_or(predicted, |incumbent| incumbent.1);
+        let is_alone = self.devices.is_some_and(|(devices, _)| devices.count() == 1);
+        is_alone && !self.is_estimating && seconds < LONGEST_CONTROLLED_SECONDS
     }
 }
 
 impl<'a, 'run> Pass<'a, 'run> {
-    fn try_candidates(&mut self) -> Result<()> {
+    /// Makes a runner of each candidate that compiles.
+    fn compile(&mut self) -> Result<()> {
         let sources = self.print()?;
-        let Some((_, compiler)) = self.trials.devices else {
+        let (Some((_, compiler)), Some(exam)) = (self.trials.devices, self.exam()) else {
             return sources.into_iter().try_for_each(|(index, _)| self.log_estimate(index));
         };
         let must_stop = self.trials.must_stop;
         let compile =
             |(index, source)| (!must_stop()).then(|| (index, compiler.compile_source(source)));
-        let (mut indices, mut programs) = (Vec::new(), Vec::new());
         for (index, compiled) in sources.into_par_iter().filter_map(compile).collect::<Vec<_>>() {
             match compiled {
                 Ok(code) => {
-                    indices.push(index);
-                    programs.push(code);
+                    if self.entry(index).is_default {
+                        exam.adopt(&code);
+                    }
+                    self.runners.push(Runner { index, code, reading: None });
                 }
                 Err(refusal) => self.log(index, refusal.outcome())?,
             }
         }
-        self.measure(&indices, &programs)
+        Ok(())
     }
 
     /// The code of each candidate that lowers and that differs from all code tried before.
@@ -129,86 +142,6 @@ impl<'a, 'run> Pass<'a, 'run> {
         Ok(sources)
     }
 
-    fn measure(&mut self, indices: &[usize], programs: &[Compiled]) -> Result<()> {
-        let Some(exam) = self.exam().filter(|_| !programs.is_empty()) else { return Ok(()) };
-        if let Some(default) = indices.iter().position(|index| self.entry(*index).is_default) {
-            exam.adopt(&programs[default]);
-        }
-        let best = self.batch.incumbent.as_ref().map(|incumbent| incumbent.1);
-        let goal = if self.trials.is_estimating { Goal::Check } else { Goal::Time { best } };
-        let mut logged = Ok(());
-        let ended = exam.measure(programs, goal, |position, outcome| {
-            let index = indices[position];
-            match outcome {
-                tune_measure::Outcome::Timed(timing)
-                    if best.is_none_or(|best| timing.seconds() < best) =>
-                {
-                    self.challengers.push((index, programs[position].clone(), timing));
-                }
-                tune_measure::Outcome::Checked => logged = self.log_estimate(index),
-                outcome => logged = self.log(index, logged_outcome(&outcome)),
-            }
-            match logged.is_err() || (self.trials.must_stop)() {
-                true => ControlFlow::Break(()),
-                false => ControlFlow::Continue(()),
-            }
-        });
-        logged?;
-        ended.or_else(|error| self.survive(error))
-    }
-
-    /// Times each challenger in turn with the champion, so that one lucky run cannot win.
-    fn settle(&mut self, champion: &mut Option<Champion>) -> Result<()> {
-        let mut challengers = std::mem::take(&mut self.challengers);
-        challengers.sort_by(|a, b| a.2.seconds().total_cmp(&b.2.seconds()));
-        if champion.is_none() && !challengers.is_empty() {
-            *champion = self.resumed_champion();
-        }
-        let mut crowned = None;
-        for (index, code, first) in challengers {
-            let outcome = match champion.as_mut().filter(|it| first.seconds() < it.seconds) {
-                Some(champion) => self.duel(champion, crowned, &code, first)?,
-                None => Some(tune_measure::Outcome::Timed(first)),
-            };
-            let Some(outcome) = outcome else { continue };
-            self.log(index, logged_outcome(&outcome))?;
-            let wins = |seconds: &f64| champion.as_ref().is_none_or(|it| *seconds < it.seconds);
-            if let Some(seconds) = outcome.seconds().filter(wins) {
-                *champion = Some(Champion { entry: self.entry(index), code, seconds });
-                crowned = Some(index);
-            }
-        }
-        Ok(())
-    }
-
-    /// The challenger's outcome, which is below the champion's record only if it won; `None` if the
-    /// run stopped first. `crowned` is the champion's place in this batch, if it has one.
-    fn duel(
-        &mut self,
-        champion: &mut Champion,
-        crowned: Option<usize>,
-        code: &Compiled,
-        first: Timing,
-    ) -> Result<Option<tune_measure::Outcome>> {
-        let Some(exam) = self.exam() else { return Ok(None) };
-        let [defence, attack] = match exam.duel(&champion.code, code) {
-            Ok(Ok(timings)) => timings,
-            Ok(Err(failure)) => return Ok(Some(failure)),
-            Err(error) => return self.survive(error).map(|()| None),
-        };
-        let (correction, timing) = ruling(champion.seconds, first, defence, attack);
-        if let Some(correction) = correction {
-            champion.seconds = correction.seconds();
-            let outcome = logged_outcome(&tune_measure::Outcome::Timed(correction));
-            self.trials.journal.write(self.task.task, &champion.entry, outcome)?;
-            match crowned {
-                Some(index) => self.measured.verdicts[index] = Verdict::Timed(champion.seconds),
-                None => self.measured.incumbent_seconds = Some(champion.seconds),
-            }
-        }
-        Ok(Some(tune_measure::Outcome::Timed(timing)))
-    }
-
     /// The best schedule of the log that the run resumed from.
     fn resumed_champion(&self) -> Option<Champion> {
         let ((candidate, seconds), (_, compiler)) =
@@ -218,12 +151,12 @@ impl<'a, 'run> Pass<'a, 'run> {
         Some(Champion {
             entry: Entry { candidate, is_default, predicted_seconds: None },
             code,
-            seconds,
+            record: seconds,
         })
     }
 
     /// Only the loss of every device ends the run.
-    fn survive(&mut self, error: MeasureError) -> Result<()> {
+    pub fn survive(&mut self, error: MeasureError) -> Result<()> {
         match error {
             MeasureError::Stopped => {}
             MeasureError::Reference { .. } => {
@@ -239,7 +172,7 @@ impl<'a, 'run> Pass<'a, 'run> {
         Ok(())
     }
 
-    fn exam(&self) -> Option<&'a Exam<'run>> {
+    pub fn exam(&self) -> Option<&'a Exam<'run>> {
         let (devices, bytes) = (self.trials.devices?, self.trials.network_constant_bytes);
         let (task, default) = (&self.task.task.task, &self.batch.default.state);
         Some(
@@ -247,7 +180,7 @@ impl<'a, 'run> Pass<'a, 'run> {
         )
     }
 
-    fn entry(&self, index: usize) -> Entry {
+    pub fn entry(&self, index: usize) -> Entry {
         let scored = &self.batch.candidates[index];
         Entry {
             candidate: scored.candidate.clone(),
@@ -256,50 +189,19 @@ impl<'a, 'run> Pass<'a, 'run> {
         }
     }
 
-    fn log_estimate(&mut self, index: usize) -> Result<()> {
+    pub fn log_estimate(&mut self, index: usize) -> Result<()> {
         self.log(
             index,
             Outcome::Estimated { seconds: self.batch.candidates[index].predicted_seconds() },
         )
     }
 
-    fn log(&mut self, index: usize, outcome: Outcome) -> Result<()> {
+    pub fn log(&mut self, index: usize, outcome: Outcome) -> Result<()> {
         self.measured.verdicts[index] = outcome.seconds().map_or(Verdict::Failed, Verdict::Timed);
-        self.trials.journal.write(self.task.task, &self.entry(index), outcome)
-    }
-}
-
-/// Which timings of a duel go in the log: the champion's, if its `record` needs correcting, and the
-/// challenger's. The winner ends up with the lower time, and a slow spell raises no record.
-fn ruling(record: f64, first: Timing, defence: Timing, attack: Timing) -> (Option<Timing>, Timing) {
-    let wins = attack.seconds() < defence.seconds();
-    let beats_record = attack.seconds() < record;
-    let is_corrected = defence.seconds() < UNLUCKY * record || (!wins && beats_record);
-    (is_corrected.then_some(defence), if wins && !beats_record { first } else { attack })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The champion's record and the challenger's, after one with a record of 10 met one timed at 9.
-    fn records(defence: f64, attack: f64) -> (f64, f64) {
-        let [first, defence, attack] =
-            [9.0, defence, attack].map(|it| Timing { samples: vec![it], number: 1 });
-        let (correction, challenger) = ruling(10.0, first, defence, attack);
-        (correction.map_or(10.0, |it| it.seconds()), challenger.seconds())
+        self.write(&self.entry(index), outcome)
     }
 
-    #[test]
-    fn one_lucky_run_cannot_win() {
-        assert_eq!(records(10.0, 11.0), (10.0, 11.0));
-    }
-
-    #[test]
-    fn the_duel_decides_whether_the_machine_is_fast_or_slow() {
-        assert_eq!(records(10.0, 9.5), (10.0, 9.5));
-        assert_eq!(records(20.0, 19.0), (10.0, 9.0));
-        assert_eq!(records(9.7, 9.8), (9.7, 9.8));
-        assert_eq!(records(8.0, 7.0), (8.0, 7.0));
+    pub fn write(&self, entry: &Entry, outcome: Outcome) -> Result<()> {
+        self.trials.journal.write(self.task.task, entry, outcome)
     }
 }

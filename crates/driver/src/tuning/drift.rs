@@ -1,0 +1,70 @@
+//! Telling a faster program from a faster moment.
+//!
+//! A shared or throttled machine runs one program at speeds that differ by more than the gains of
+//! tuning, in spells of a tenth of a second and more. So a task's champion is timed before and
+//! after each batch. Its record is its time in the machine's best spell so far, and the times of
+//! a slower spell are scaled to that one.
+
+/// Timings within this factor of each other show no drift, and are logged as they were measured.
+const STEADY: f64 = 1.03;
+/// Controls that differ by more than this factor saw the machine change in mid-batch.
+const SHAKEN: f64 = 1.12;
+/// In a slow spell, a challenger must take less than this share of the champion's time.
+const CLEAR_WIN: f64 = 0.97;
+
+/// Whether the champion, timed at `seconds`, shows its record to be from a slow spell.
+pub(super) fn beats_own_record(record: f64, seconds: f64) -> bool {
+    seconds * STEADY < record
+}
+
+/// By what factor the machine was slower than at the record, when the champion took `seconds`.
+pub(super) fn slowdown(record: f64, seconds: f64) -> f64 {
+    if seconds > STEADY * record { seconds / record } else { 1.0 }
+}
+
+pub(super) fn is_shaken(faster_control: f64, slower_control: f64) -> bool {
+    slower_control > SHAKEN * faster_control
+}
+
+/// The seconds to log for a challenger that was timed at `attack` in turn with the champion's
+/// `defence`, and at `first` before. They are below the `record` only if it won.
+pub(super) fn ruling(record: f64, first: f64, defence: f64, attack: f64) -> f64 {
+    let share = attack / defence;
+    if share >= 1.0 {
+        (attack / slowdown(record, defence)).max(record)
+    } else if attack < record {
+        attack
+    } else if first < record {
+        first.max(record * share)
+    } else if share < CLEAR_WIN {
+        record * share
+    } else {
+        // Scaling on every narrow win would let noise ratchet the record down.
+        record
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_lucky_run_cannot_win() {
+        assert_eq!(ruling(10.0, 9.0, 10.0, 11.0), 11.0);
+        assert_eq!(ruling(10.0, 9.0, 9.8, 9.9), 10.0);
+    }
+
+    #[test]
+    fn a_steady_machine_logs_what_it_measured() {
+        assert_eq!(ruling(10.0, 9.0, 10.1, 9.5), 9.5);
+        assert_eq!(slowdown(10.0, 10.2), 1.0);
+        assert!(!beats_own_record(10.0, 9.8));
+    }
+
+    #[test]
+    fn a_slow_spell_hides_no_clear_winner_and_makes_no_narrow_one() {
+        assert_eq!(ruling(10.0, 18.0, 20.0, 18.0), 9.0);
+        assert_eq!(ruling(10.0, 18.0, 20.0, 19.8), 10.0);
+        assert_eq!(ruling(10.0, 18.0, 20.0, 24.0), 12.0);
+    }
+}

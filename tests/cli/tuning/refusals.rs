@@ -1,0 +1,50 @@
+//! What ends a run before its first trial.
+
+use super::{folder, trials};
+
+#[test]
+fn bad_usage_is_named() {
+    let folder = folder();
+    for (flags, message) in [
+        ("--time soon", "such as 90s"),
+        ("--trials 0", "--trials"),
+        ("--tasks 4", "there is no task 4"),
+        ("--target abacus", "abacus"),
+        ("--target nvidia/nvidia-v100 --device emulate", "cannot time"),
+    ] {
+        folder.fails(&format!("tune matmul.tasks {flags}"), 2, message);
+    }
+    assert!(!folder.path("tune.jsonl").exists());
+}
+
+#[test]
+fn a_missing_tool_or_a_bad_file_is_named() {
+    let folder = folder();
+    folder.write("empty.pkl", "");
+    folder.write("notes.txt", "not a log\n");
+    for (arguments, message) in [
+        ("empty.pkl", "empty.pkl"),
+        ("matmul.tasks --llvm nowhere.so", "nowhere.so"),
+        ("matmul.tasks --log no/such/folder.jsonl", "no/such/folder.jsonl"),
+        ("matmul.tasks --log notes.txt --fresh", "not a log"),
+        ("matmul.tasks --from absent.jsonl", "absent.jsonl"),
+        ("matmul.tasks --cost-model notes.txt", "not a cost model"),
+        ("matmul.tasks --log /dev/full", "No space left"),
+    ] {
+        folder.fails(&format!("tune {arguments} --trials 4"), 1, message);
+    }
+    assert!(!folder.path("tune.jsonl").exists());
+    assert_eq!(folder.read("notes.txt"), b"not a log\n");
+}
+
+#[test]
+fn tensors_beyond_memory_fail_once() {
+    let folder = folder();
+    let shape = "400000, 1000000";
+    let task = format!(
+        "task huge  input A: float32[{shape}]  output B[i: 400000, j: 1000000] = A[i, j] + 1"
+    );
+    folder.write("huge.tasks", task);
+    folder.fails("tune huge.tasks --trials 100", 1, "GB of memory");
+    assert!(trials(&folder, "tune.jsonl").is_empty());
+}
