@@ -10,7 +10,6 @@ use tune_schedule::{State, lower};
 use tune_sketch::{Candidate, Space, distance};
 
 use crate::climb::lowest;
-use crate::past::fastest_first;
 use crate::{Past, Scorer, StoredAnswer};
 
 /// How many of the most similar donors a task takes from, and how many schedules from each.
@@ -22,6 +21,7 @@ const PER_TENSOR: f32 = 0.3;
 #[derive(Clone, Debug)]
 pub struct Donor {
     pub task: Arc<Task>,
+    /// The most promising first.
     pub trials: Vec<Past>,
 }
 
@@ -108,7 +108,7 @@ pub(crate) fn openings(scorer: &Scorer<'_>, donors: &[(Outline, Donor)]) -> Vec<
 
     let mut openings = Vec::new();
     for ((outline, donor), count) in closest.into_iter().zip(TAKEN) {
-        for (past, _) in fastest_first(&donor.trials).into_iter().take(count) {
+        for past in donor.trials.iter().take(count) {
             if !past.answers.is_empty() {
                 openings.push(carry(space, outline, &past.answers));
             } else if let Ok(state) = State::replay(&donor.task, &past.steps) {

@@ -81,7 +81,15 @@ fn an_ansor_log_seeds_a_search_and_trains_a_model_and_is_left_as_it_is() {
     );
     assert_eq!(folder.read("ansor.json"), std::fs::read(log).unwrap());
 
-    folder.fails("tune model train ansor.json", 1, "--input");
-    let trained = folder.json(&format!("tune model train ansor.json --input {dumps}"));
+    let with_time = |(number, line): (usize, &str)| {
+        let mut record: Value = serde_json::from_str(line).unwrap();
+        record["r"] = serde_json::json!([[1e-4 * (1 + number % 7) as f64], 0, 1.0, 1]);
+        format!("{record}\n")
+    };
+    let timed: String =
+        text(&folder.read("ansor.json")).lines().enumerate().map(with_time).collect();
+    folder.write("timed.json", timed);
+    folder.fails("tune model train timed.json", 1, "--input");
+    let trained = folder.json(&format!("tune model train timed.json --input {dumps}"));
     assert!(trained["trained_on"][0]["records"].as_u64() > Some(1));
 }

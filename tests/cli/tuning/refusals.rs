@@ -40,10 +40,10 @@ fn a_missing_tool_or_a_bad_file_is_named() {
 #[test]
 fn tensors_beyond_memory_fail_once() {
     let folder = folder();
-    let shape = "400000, 1000000";
-    let task = format!(
-        "task huge  input A: float32[{shape}]  output B[i: 400000, j: 1000000] = A[i, j] + 1"
-    );
+    let inputs = (0..64).map(|n| format!("input A{n}: float64[2000000000]\n")).collect::<Vec<_>>();
+    let terms = (0..64).map(|n| format!("A{n}[i]")).collect::<Vec<_>>();
+    let task =
+        format!("task huge {} output B[i: 2000000000] = {}", inputs.concat(), terms.join(" + "));
     folder.write("huge.tasks", task);
     folder.fails("tune huge.tasks --trials 100", 1, "GB of memory");
     assert!(trials(&folder, "tune.jsonl").is_empty());

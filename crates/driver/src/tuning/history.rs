@@ -23,8 +23,8 @@ pub(super) struct History<'a> {
     space: SpaceKind,
     /// By task number: the trials that were made as this run makes them.
     own: Vec<Vec<Past>>,
-    /// Measured donors sort before estimated ones.
-    donors: BTreeMap<(bool, TaskId, DeviceId), Donor>,
+    /// Measured donors sort before estimated ones, and those before the ones with no time.
+    donors: BTreeMap<(u8, TaskId, DeviceId), Donor>,
 }
 
 /// Whether the file holds Ansor's records, which TVM could no longer read with ours after them.
@@ -118,8 +118,7 @@ impl<'a> History<'a> {
             summary.warnings.iter().for_each(|warning| observer.warn(warning));
             observer.note(&format!("Starting from other logs: {summary}"));
             if history.donors.is_empty() {
-                observer
-                    .warn("those logs have no usable record with a time for this kind of target");
+                observer.warn("those logs have no usable record for this kind of target");
             }
             history.donors.extend(resumed_donors);
         }
@@ -169,21 +168,18 @@ impl<'a> History<'a> {
 
     /// A schedule from outside the space is of use only through its decisions.
     fn offer(&mut self, record: Record) {
+        let outcome = &record.trial.outcome;
         let is_usable = record.device.is_like(&self.device.target)
+            && !outcome.is_failure()
             && (self.is_in_space(&record) || !record.trial.decisions.is_empty());
-        let (true, Some(task), Some(seconds)) =
-            (is_usable, &record.task.definition, record.trial.outcome.seconds())
-        else {
-            return;
-        };
-        let key = (record.trial.outcome.is_estimate(), record.task.id.clone(), record.device.id());
+        let Some(task) = record.task.definition.as_ref().filter(|_| is_usable) else { return };
+        let seconds = outcome.seconds();
+        let doubt = u8::from(outcome.measured_seconds().is_none()) + u8::from(seconds.is_none());
+        let key = (doubt, record.task.id.clone(), record.device.id());
         let new = || Donor { task: task.task.clone(), trials: Vec::new() };
         let trials = &mut self.donors.entry(key).or_insert_with(new).trials;
         trials.retain(|known| known.steps != record.trial.steps);
-        trials.insert(
-            trials.partition_point(|known| known.seconds <= Some(seconds)),
-            past(record.trial),
-        );
+        trials.insert(trials.partition_point(|known| known.seconds <= seconds), past(record.trial));
         trials.truncate(OFFERED);
     }
 }

@@ -140,6 +140,7 @@ fn a_donor_opens_the_search_with_or_without_its_answers() {
     let first = run(vec![job(matmul(80, 120, 72))], trials(40, 3));
     for keeps_answers in [true, false] {
         let mut trials_then: Vec<_> = first.log.iter().map(|(_, past)| past.clone()).collect();
+        trials_then.sort_by(|a, b| a.seconds.partial_cmp(&b.seconds).unwrap());
         trials_then.iter_mut().filter(|_| !keeps_answers).for_each(|past| past.answers.clear());
         let (space, model) = (matmul(80, 120, 72), Model::default());
         let donor = Donor { task: space.task().clone(), trials: trials_then };
