@@ -8,6 +8,8 @@ use crate::{Failure, Timing};
 
 /// A shorter sample shows the clock and the thread pool more than the kernel.
 const SHORTEST_SAMPLE: f64 = 1e-4;
+/// An interrupt, or the host reading the last reply, can spoil a shorter stretch in whole.
+const SHORTEST_SAMPLING: f64 = 1e-3;
 /// Sampling ends when the median is this near the fastest sample, or when its time is spent.
 const STEADY_SPREAD: f64 = 0.02;
 const SAMPLING_SECONDS: f64 = 4e-3;
@@ -103,6 +105,7 @@ impl TimingOptions {
         }
         let fastest = timing.fastest();
         match count {
+            _ if timing.total_seconds() < SHORTEST_SAMPLING => false,
             1 => fastest > HOPELESS * best,
             2 => fastest > BEHIND * best || fastest > LONG_RUN,
             _ => timing.spread() < STEADY_SPREAD || timing.total_seconds() > SAMPLING_SECONDS,
@@ -145,8 +148,10 @@ mod tests {
     fn a_short_kernel_repeats_until_it_is_steady() {
         let (timing, _) = time(TimingOptions::default(), &[1e-7], None);
         assert!(timing.number >= 1000);
-        let (noisy, _) = time(TimingOptions::default(), &[3e-4, 2e-4, 4e-4, 2e-4], None);
-        assert_eq!((noisy.samples.len(), noisy.seconds(), noisy.spread()), (4, 2e-4, 0.0));
+        let (noisy, _) = time(TimingOptions::default(), &[6e-4, 4e-4, 8e-4, 4e-4], None);
+        assert_eq!((noisy.samples.len(), noisy.seconds(), noisy.spread()), (4, 4e-4, 0.0));
+        let (interrupted, _) = time(TimingOptions::default(), &[5e-4, 1e-4, 1e-4], Some(1e-4));
+        assert_eq!(interrupted.seconds(), 1e-4);
     }
 
     #[test]
