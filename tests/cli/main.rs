@@ -4,5 +4,6 @@ mod cuda;
 mod exchange;
 mod folder;
 mod libraries;
+mod remote;
 mod report;
 mod tuning;
