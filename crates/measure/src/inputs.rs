@@ -9,8 +9,10 @@ use crate::cpu::Region;
 use crate::{Argument, Failure};
 
 /// Ranges for floats, tried in order until the task's outputs are finite. Signs matter most,
-/// since they show a misplaced ReLU; the others are for logarithms, roots and long products.
-pub const FLOAT_RANGES: [(f32, f32); 4] = [(-1.0, 1.0), (0.25, 1.0), (1e-3, 1e-2), (1.0, 1.01)];
+/// since they show a misplaced ReLU, so that range is also the last resort. The others are for
+/// logarithms, roots and long products.
+pub const FLOAT_RANGES: [(f32, f32); 5] =
+    [(-1.0, 1.0), (0.25, 1.0), (1e-3, 1e-2), (1.0, 1.01), (-1.0, 1.0)];
 
 /// The same task and range always give the same inputs.
 pub fn seeded(task: &Task, range: (f32, f32)) -> Result<Vec<Array>, Failure> {

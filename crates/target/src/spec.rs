@@ -29,6 +29,11 @@ const IGNORED_OPTIONS: &str = "keys device model tag libs link-params system-lib
     fast-math-ninf fast-math-nsz fast-math-arcp fast-math-contract fast-math-reassoc \
     thread-warp-size vector-width";
 
+/// Features in `-mattr` that add nothing which a kernel uses, besides versions such as `v8.2a`.
+const IGNORED_FEATURES: &str = "sse sse2 sse4a mmx cmov cx16 lzcnt movbe adx aes pclmul sha \
+    avx512bf16 avx512ifma avx512bitalg avx512vpopcntdq amx-tile amx-int8 amx-bf16 fp-armv8 crc \
+    crypto sha2 sha3 lse rdm ras rcpc fp16fml bf16 sme";
+
 /// Every tag, as TVM spells it.
 pub fn tags() -> impl Iterator<Item = String> {
     let gpus = CARDS.iter().map(|card| format!("nvidia/{}", card.names[0]));
@@ -131,7 +136,6 @@ impl CpuSpec {
         }
         cpu.threads = self.threads.unwrap_or(cpu.threads);
         for (name, enabled) in &self.features {
-            // The rest, such as `+aes` and `+v8.2a`, add nothing that a kernel uses.
             if known_features(cpu.architecture()).iter().any(|(known, _)| known == name) {
                 cpu.set_feature(name, *enabled);
             }
@@ -214,7 +218,9 @@ fn parse_cpu(options: &mut Options) -> Result<CpuSpec, String> {
     let listed = options.take("mattr")?.into_iter().flat_map(|list| list.split(','));
     let features = listed.map(|feature| match feature.split_at_checked(1) {
         Some(("-", "neon")) => Err("AArch64 code always uses NEON".into()),
-        Some((sign @ ("+" | "-"), name)) if !name.is_empty() => Ok((name.into(), sign == "+")),
+        Some((sign @ ("+" | "-"), name)) if !name.is_empty() => {
+            feature_name(name).map(|name| (name, sign == "+"))
+        }
         _ => Err(format!("the feature `{feature}` needs a sign and a name, as in `+avx2`")),
     });
     Ok(CpuSpec {
@@ -222,6 +228,17 @@ fn parse_cpu(options: &mut Options) -> Result<CpuSpec, String> {
         features: features.collect::<Result<_, String>>()?,
         threads: options.number("num-cores", 1..=4096)?,
     })
+}
+
+fn feature_name(name: &str) -> Result<String, String> {
+    let used = [Architecture::X86_64, Architecture::Aarch64].into_iter().flat_map(known_features);
+    let mut known = used.map(|(name, _)| *name).chain(IGNORED_FEATURES.split_whitespace());
+    match name.starts_with("v8") || name.starts_with("v9") || known.any(|known| known == name) {
+        true => Ok(name.into()),
+        false => {
+            Err(format!("unknown feature `{name}`; they have LLVM's names, such as `avx512f`"))
+        }
+    }
 }
 
 fn architecture_of(triple: &str) -> Result<Architecture, String> {

@@ -78,6 +78,7 @@ fn errors_name_the_cause() {
         ("llvm -arch=sm_70", "no option `-arch`"),
         ("llvm -num-cores=0", "from 1 to"),
         ("llvm -mattr=é", "needs a sign"),
+        ("llvm -mattr=+avx512", "unknown feature `avx512`"),
         ("cuda -arch=70", "such as `sm_72`"),
         ("nvidia/nvidia-v100 -arch=sm_80", "is sm_70"),
         ("cuda", "there is none"),

@@ -16,8 +16,10 @@ const GREETING_PATIENCE: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const LOCAL_PATIENCE: Duration = Duration::from_secs(2);
-/// A program that was on this many workers as they were lost is what kills them.
-const MOST_LOSSES: usize = 4;
+/// A program that ends this many newly started workers is what kills them.
+const MOST_LOSSES: usize = 3;
+/// A device that connects this often in a row, and finishes no job, is given up.
+const MOST_FRUITLESS_JOINS: usize = 8;
 
 /// Why a device stopped serving.
 enum Fault {
@@ -37,8 +39,10 @@ pub struct Keeper<'a> {
     position: usize,
     spec: DeviceSpec,
     has_joined: bool,
-    /// Since when it has finished no job, after a fault.
+    /// Since when it has been away.
     failing_since: Option<Instant>,
+    /// How often it has come back since it last finished a job.
+    fruitless_joins: usize,
     /// The worker said that it was starting afresh, so losing the link is no news.
     is_restarting: bool,
 }
@@ -51,6 +55,7 @@ impl<'a> Keeper<'a> {
             spec,
             has_joined: false,
             failing_since: None,
+            fruitless_joins: 0,
             is_restarting: false,
         }
     }
@@ -79,7 +84,8 @@ impl<'a> Keeper<'a> {
             };
             let is_news = self.failing_since.is_none();
             let failing_for = self.failing_since.get_or_insert_with(Instant::now).elapsed();
-            if !may_mend || failing_for >= patience {
+            if !may_mend || failing_for >= patience || self.fruitless_joins >= MOST_FRUITLESS_JOINS
+            {
                 return self.give_up(&cause);
             }
             self.stand(Standing::Down(format!("device {}: {cause}", self.spec)));
@@ -185,6 +191,7 @@ impl<'a> Keeper<'a> {
                 (roster.options.notice)(&format!("device {}: {warning}", self.spec));
             }
         }
+        self.fruitless_joins += usize::from(self.failing_since.take().is_some());
         let is_here = self.spec.is_local() || identity.boot == identity::boot();
         let times_a_cpu = roster.backend == BackendKind::Cpu && !identity.emulated;
         roster.change(|state| {
@@ -224,16 +231,17 @@ impl<'a> Keeper<'a> {
         job.update_goal();
         match self.attempt(link, &job) {
             Ok(reply) => {
-                self.failing_since = None;
+                self.fruitless_joins = 0;
                 job.finish(reply);
                 Ok(())
             }
             Err(broken) => {
-                job.losses += 1;
+                // An older link may have died while idle, as all do when a network goes down.
+                job.losses += usize::from(self.fruitless_joins > 0);
                 match &broken {
                     Broken::Lost(cause) if job.losses >= MOST_LOSSES => {
                         let cause =
-                            format!("{MOST_LOSSES} workers were lost with it; last, {cause}");
+                            format!("{MOST_LOSSES} new workers were lost with it; last, {cause}");
                         job.finish(Ok(Reply::Outcome(Outcome::Crashed(cause))));
                     }
                     _ => self.roster.change(|state| state.jobs.push_front(job)),

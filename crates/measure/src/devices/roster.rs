@@ -25,7 +25,7 @@ pub struct Job {
     pub batch: Arc<Batch>,
     pub index: usize,
     pub request: Request,
-    /// How many workers were lost while they had it.
+    /// How many newly started workers were lost while they had it.
     pub losses: usize,
 }
 

@@ -17,6 +17,7 @@ use crate::{Backend, BackendKind, Compiled, Outcome};
 
 /// For receiving a request, and for any part of it that sets no time of its own.
 const LONGEST_STEP: Duration = Duration::from_secs(3600);
+const LONGEST_OPENING: Duration = Duration::from_secs(300);
 
 fn open_backend(kind: BackendKind) -> Result<Box<dyn Backend>, String> {
     match kind {
@@ -39,10 +40,13 @@ pub fn serve_with(wrap: impl Fn(Box<dyn Backend>) -> Box<dyn Backend>) -> io::Re
     while !input.fill_buf()?.is_empty() {
         lifeline::allow(LONGEST_STEP);
         let reply = match (protocol::read(&mut input)?, &mut session) {
-            (Request::Open(kind), _) => match open_backend(kind).map(&wrap) {
-                Ok(backend) => session.insert(Session::new(kind, backend)).opened(),
-                Err(cause) => Reply::Refused(cause),
-            },
+            (Request::Open(kind), _) => {
+                lifeline::allow(LONGEST_OPENING);
+                match open_backend(kind).map(&wrap) {
+                    Ok(backend) => session.insert(Session::new(kind, backend)).opened(),
+                    Err(cause) => Reply::Refused(cause),
+                }
+            }
             (request, Some(session)) => session.answer(request),
             (_, None) => Reply::Refused("the device is not open".into()),
         };

@@ -51,6 +51,7 @@ impl Product {
             if self.backwards { format!("sub i64 {}", columns - 1) } else { "add i64 0".into() };
         let text = format!(
             "declare float @llvm.{function}.f32(float)
+             declare i32 @raise(i32)
              define void @product(ptr %buffers, ptr %scratch, i64 %begin, i64 %end) nounwind {{
              start:
                %all = load [3 x ptr], ptr %buffers

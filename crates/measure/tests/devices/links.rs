@@ -11,7 +11,7 @@ use std::time::Duration;
 use tune_measure::{DeviceOptions, DeviceSpec, Devices, Goal, MeasureError, Outcome};
 use tune_target::TargetSpec;
 
-use crate::kernels::RIGHT;
+use crate::kernels::{Product, RIGHT};
 use crate::{WORKER, open, options, outcomes};
 
 /// A shell script, with a folder as `$0` and the worker as `$1`.
@@ -94,6 +94,27 @@ fn a_dead_devices_programs_go_to_another_until_none_is_left() {
     let error = devices.measure(&subject, vec![RIGHT.compile()], Goal::Check, |_, _| panic!());
     let error = error.unwrap_err().to_string();
     assert!(error.contains("no device is left") && error.contains("exit status: 9"), "{error}");
+}
+
+#[test]
+fn links_that_all_die_while_idle_blame_no_program() {
+    let folder = tempfile::tempdir().unwrap();
+    let spec = script(folder.path(), "echo $$ >>\"$0/pid\"; exec \"$1\"");
+    let (devices, subject) = (open(&vec![spec; 6], options()), RIGHT.subject());
+    outcomes(&devices, &subject, vec![RIGHT.compile(); 60], Goal::Check);
+    assert!(signal(folder.path(), "KILL"));
+    assert_eq!(
+        outcomes(&devices, &subject, vec![RIGHT.compile()], Goal::Check),
+        [Outcome::Checked]
+    );
+}
+
+#[test]
+fn a_program_that_kills_every_worker_is_given_up_and_the_device_is_not() {
+    let killer = Product { after_row: "call i32 @raise(i32 9)", ..RIGHT };
+    let programs = vec![killer.compile(), RIGHT.compile()];
+    let found = outcomes(&open(&[], options()), &RIGHT.subject(), programs, Goal::Check);
+    assert!(matches!(found[..], [Outcome::Crashed(_), Outcome::Checked]), "{found:?}");
 }
 
 #[test]
