@@ -141,10 +141,10 @@ fn sampled_neon_programs_are_right_under_qemu_and_get_no_times() {
            constant W: int8[18, 40]
            output Y[i: 6, j: 18] = sum(k: 40; int32(X[i, k]) * int32(W[j, k]))",
     );
-    folder.ok(&format!("tune sample neon.tasks --count 12 {CARMEL} -o neon.jsonl"));
+    folder.ok(&format!("tune neon.tasks --estimate --strategy random --trials-per-task 10 {CARMEL} --log neon.jsonl"));
     let verified = folder.json(&format!("tune verify neon.tasks --log neon.jsonl {board}"));
-    assert_verified(&verified, 12);
-    folder.fails(&format!("tune neon.tasks --trials 4 {CARMEL} {board}"), 1, "emulat");
+    assert_verified(&verified, 30);
+    folder.fails(&format!("tune neon.tasks --trials 4 {CARMEL} {board}"), 2, "cannot time");
     folder.fails(
         &format!("tune neon.tasks --target 'llvm -mcpu=haswell' {board}"),
         1,
