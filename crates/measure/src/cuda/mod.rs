@@ -4,6 +4,8 @@ mod driver;
 mod emulated;
 mod gpu;
 mod identity;
+#[cfg(test)]
+mod tests;
 
 use tune_codegen::{Call, Launch};
 

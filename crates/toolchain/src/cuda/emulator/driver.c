@@ -61,11 +61,11 @@ EXPORT int cuStreamSynchronize(void *stream) { READY(); return SUCCESS; }
 EXPORT int cuModuleLoadData(void **module, const void *image) { READY(); *module = &handle; return SUCCESS; }
 EXPORT int cuModuleUnload(void *module) { return SUCCESS; }
 
-/* Emulation yields no times. */
-EXPORT int cuEventCreate(void **event, unsigned flags) { return NOT_SUPPORTED; }
-EXPORT int cuEventRecord(void *event, void *stream) { return NOT_SUPPORTED; }
-EXPORT int cuEventElapsedTime(float *time, void *start, void *end) { return NOT_SUPPORTED; }
-EXPORT int cuEventDestroy_v2(void *event) { return NOT_SUPPORTED; }
+/* Emulation yields no times. These are weak so that a test of the worker can supply a clock. */
+__attribute__((weak)) EXPORT int cuEventCreate(void **event, unsigned flags) { return NOT_SUPPORTED; }
+__attribute__((weak)) EXPORT int cuEventRecord(void *event, void *stream) { return NOT_SUPPORTED; }
+__attribute__((weak)) EXPORT int cuEventElapsedTime(float *time, void *start, void *end) { return NOT_SUPPORTED; }
+__attribute__((weak)) EXPORT int cuEventDestroy_v2(void *event) { return NOT_SUPPORTED; }
 
 static void *own_symbol(const char *prefix, const char *name) {
   char symbol[512];
