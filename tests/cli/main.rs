@@ -1,5 +1,6 @@
 //! The `tune` command, as users run it.
 
+mod architecture;
 mod cuda;
 mod exchange;
 mod folder;
