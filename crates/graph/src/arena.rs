@@ -23,8 +23,23 @@ struct Life {
     last: usize,
 }
 
+/// A part of the arena that holds one activation at a time.
+struct Slot {
+    offset: usize,
+    bytes: usize,
+    /// The last call of each life, by its first.
+    lives: BTreeMap<usize, usize>,
+}
+
+impl Slot {
+    fn is_free_for(&self, life: Life) -> bool {
+        self.lives.range(..=life.last).next_back().is_none_or(|(_, last)| *last < life.first)
+    }
+}
+
 /// Places the activations, given the chosen alternative of each piece. The largest go first, each
-/// into the lowest gap that is free for its whole life.
+/// into the middle of the first slot that is free for its whole life. Threads take the parts of a
+/// tensor in order, so centring makes a thread mostly write lines that it already holds.
 pub fn plan_arena(network: &Network, choices: &[usize]) -> Arena {
     let mut lives = BTreeMap::new();
     for (time, call) in network.calls(choices).enumerate() {
@@ -39,19 +54,18 @@ pub fn plan_arena(network: &Network, choices: &[usize]) -> Arena {
     largest_first.sort_by_key(|(_, life)| std::cmp::Reverse(life.bytes));
 
     let mut arena = Arena::default();
-    let mut by_offset: Vec<(usize, Life)> = Vec::new();
+    let mut slots: Vec<Slot> = Vec::new();
     for (id, life) in largest_first {
-        let mut offset = 0;
-        let meets = |other: &Life| other.first <= life.last && life.first <= other.last;
-        for (start, other) in by_offset.iter().filter(|(_, other)| meets(other)) {
-            if offset + life.bytes <= *start {
-                break;
-            }
-            offset = offset.max(start + other.bytes);
-        }
-        by_offset.insert(by_offset.partition_point(|(start, _)| *start < offset), (offset, life));
-        arena.offsets.insert(id, offset);
-        arena.bytes = arena.bytes.max(offset + life.bytes);
+        let position = slots.iter().position(|slot| slot.is_free_for(life)).unwrap_or_else(|| {
+            slots.push(Slot { offset: arena.bytes, bytes: life.bytes, lives: BTreeMap::new() });
+            arena.bytes += life.bytes;
+            slots.len() - 1
+        });
+        let slot = &mut slots[position];
+        slot.lives.insert(life.first, life.last);
+        arena
+            .offsets
+            .insert(id, slot.offset + (slot.bytes - life.bytes) / 2 / ALIGNMENT * ALIGNMENT);
     }
     arena
 }

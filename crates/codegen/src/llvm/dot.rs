@@ -118,7 +118,7 @@ impl Printer<'_> {
     /// One load, where the four bytes are neighbours and the lanes share them or follow each other.
     fn load_quads(&mut self, bytes: &[Value; 4]) -> Option<Name> {
         let Value::Load(access) = &bytes[0] else { return None };
-        if self.register(access, 0).is_some() {
+        if self.register(access, 0).is_some() || self.guard.is_some() {
             return None;
         }
         let follows = |(position, byte): (usize, &Value)| match byte {

@@ -18,12 +18,24 @@ impl Printer<'_> {
                 self.place(depth, format!("getelementptr {kind}, ptr {address}, i64 {term}"));
         }
         // Not hoisted, so that the constant becomes part of the instruction that uses it.
-        match index.constant {
-            0 => address,
-            offset => {
-                self.function.compute(format!("getelementptr {kind}, ptr {address}, i64 {offset}"))
-            }
+        if index.constant != 0 {
+            address = self
+                .function
+                .compute(format!("getelementptr {kind}, ptr {address}, i64 {}", index.constant));
         }
+        match self.guard.clone().filter(|_| !self.is_always_inside(access)) {
+            Some(guard) => {
+                let start = &self.buffers[&access.buffer];
+                self.function.compute(format!("select i1 {guard}, ptr {address}, ptr {start}"))
+            }
+            None => address,
+        }
+    }
+
+    /// Whether the same load is harmless at the start of its buffer.
+    pub(super) fn can_divert(&self, access: &Access) -> bool {
+        let fits = self.program.buffer(access.buffer).elements >= self.lanes as i64;
+        fits && matches!(self.ramp(&access.index), Some((_, 0 | 1))) && !access.index.reads_data()
     }
 
     /// The first lane's index and the step between lanes, if that is constant.

@@ -70,6 +70,8 @@ struct Printer<'a> {
     lane: Option<Var>,
     lanes: usize,
     mask: Mask,
+    /// A scalar condition without which loads could leave their buffers.
+    guard: Option<Name>,
 
     scratch_bytes: usize,
     most_scratch_bytes: usize,
@@ -90,6 +92,7 @@ impl<'a> Printer<'a> {
             lane: None,
             lanes: 1,
             mask: Mask::default(),
+            guard: None,
 
             scratch_bytes: 0,
             most_scratch_bytes: 0,

@@ -2,7 +2,6 @@
 
 use tune_ir::{BinaryOp, DType, ReduceOp};
 use tune_schedule::{Access, Value};
-use tune_target::Isa;
 
 use super::{Mask, Name, Printer, computed_as};
 
@@ -87,28 +86,27 @@ impl Printer<'_> {
         }
     }
 
-    /// Evaluates both branches, masking the loads that could leave their buffers. Where masks are
-    /// slow and the lanes agree, it jumps instead.
+    /// Evaluates both branches where it can. A load that could leave its buffer is masked if the
+    /// lanes may disagree, and else sent to the buffer's start: a masked load of an unmapped page
+    /// takes hundreds of cycles.
     fn guarded_select(&mut self, condition: &Value, then: &Value, otherwise: &Value) -> Name {
         let dtype = then.dtype();
-        let (mut needs_guard, mut is_maskable) =
-            (false, matches!(self.cpu.isa, Isa::Avx2 | Isa::Avx512) && self.lanes > 1);
+        let (mut needs_guard, mut can_divert) = (false, true);
         for branch in [then, otherwise] {
             branch.visit(&mut |value| match value {
                 Value::Load(access) if !self.is_always_inside(access) => {
                     needs_guard = true;
-                    is_maskable &= access.dtype.bytes() >= 4
-                        && matches!(self.ramp(&access.index), Some((_, 1)));
+                    can_divert &= self.can_divert(access);
                 }
                 _ => {}
             });
         }
         let is_uniform =
             !self.mask.may_be_empty && !condition.any_var(&mut |var| Some(var) == self.lane);
-        if needs_guard && is_uniform && !is_maskable {
-            let holds = self.as_scalar(|scalar| scalar.value(condition));
+        let uniform = is_uniform.then(|| self.as_scalar(|scalar| scalar.value(condition)));
+        if let Some(holds) = uniform.as_ref().filter(|_| !can_divert) {
             let mut results = Vec::new();
-            let id = self.arms(&holds, |printer, taken| {
+            let id = self.arms(holds, |printer, taken| {
                 results.push(printer.value(if taken { then } else { otherwise }))
             });
             let (kind, a, b) = (self.type_of(dtype), &results[0], &results[1]);
@@ -116,30 +114,42 @@ impl Printer<'_> {
                 .function
                 .compute(format!("phi {kind} [{a}, %then{id}.end], [{b}, %else{id}.end]"));
         }
-        let holds = if is_uniform {
-            let holds = self.as_scalar(|scalar| scalar.value(condition));
-            self.splat("i1", &holds)
-        } else {
-            self.value(condition)
+        let holds = match &uniform {
+            Some(holds) => self.splat("i1", holds),
+            None => self.value(condition),
         };
-        let outer = self.mask.clone();
+        let (outer_mask, outer_guard) = (self.mask.clone(), self.guard.clone());
         let [a, b] = [(then, false), (otherwise, true)].map(|(branch, is_else)| {
-            if needs_guard && branch.as_number().is_none() {
-                let all = self.integer(1, DType::Bool);
-                let taken = if is_else {
-                    self.binary(BinaryOp::Xor, DType::Bool, &holds, &all)
-                } else {
-                    holds.clone()
-                };
-                let lanes = outer.lanes.iter().fold(taken, |taken, outer| {
-                    self.binary(BinaryOp::And, DType::Bool, &taken, outer)
-                });
-                self.mask = Mask { lanes: Some(lanes), may_be_empty: true };
+            match &uniform {
+                _ if !needs_guard || branch.as_number().is_some() => {}
+                Some(holds) => {
+                    self.guard =
+                        Some(self.as_scalar(|scalar| scalar.narrow(&outer_guard, holds, is_else)))
+                }
+                None => {
+                    self.mask = Mask {
+                        lanes: Some(self.narrow(&outer_mask.lanes, &holds, is_else)),
+                        may_be_empty: true,
+                    }
+                }
             }
             self.value(branch)
         });
-        self.mask = outer;
+        (self.mask, self.guard) = (outer_mask, outer_guard);
         self.select(dtype, &holds, &a, &b)
+    }
+
+    /// Where `outer` holds, and `holds` does too or, for the other branch, does not.
+    fn narrow(&mut self, outer: &Option<Name>, holds: &Name, is_else: bool) -> Name {
+        let all = self.integer(1, DType::Bool);
+        let taken = if is_else {
+            self.binary(BinaryOp::Xor, DType::Bool, holds, &all)
+        } else {
+            holds.clone()
+        };
+        outer
+            .iter()
+            .fold(taken, |taken, outer| self.binary(BinaryOp::And, DType::Bool, &taken, outer))
     }
 
     pub(super) fn select(&mut self, dtype: DType, holds: &str, a: &str, b: &str) -> Name {

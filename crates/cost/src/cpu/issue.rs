@@ -195,7 +195,9 @@ impl Issue {
         let stores = if is_held { self.spills } else { self.accumulators };
         let memory = (self.vector_loads + 2.0 * self.spills + 2.0 * stores) * cycles_per_load
             + 0.5 * self.broadcasts * (1.0 + 4.0 * (self.set_pressure - 0.8).max(0.0))
-            + CYCLES_PER_GATHERED_LANE * self.gathered_lanes;
+            + CYCLES_PER_GATHERED_LANE * self.gathered_lanes
+            // Lowering leaves the padding tests in a large step, on the loads at its edges.
+            + if is_held { 0.0 } else { 0.5 * self.guards.min(1.0) * self.vector_loads };
         let arithmetic = self.statements * operations / cpu.fma_per_cycle;
         let chain = if is_held { LATENCY * self.unrolled_terms } else { 1.0 };
         let most = arithmetic.max(memory).max(chain);

@@ -4,7 +4,7 @@ mod issue;
 mod traffic;
 
 use smallvec::SmallVec;
-use tune_schedule::{Annotation, Place, StageKey, State};
+use tune_schedule::{Annotation, IterKey, Place, StageKey, State};
 use tune_target::Cpu;
 
 use crate::geometry::{Geometry, volume};
@@ -17,6 +17,9 @@ const BYTES_PER_CYCLE: [f64; 3] = [40.0, 14.0, 6.0];
 
 /// What one kernel writes, the next often reads on another core, and takes the lines back later.
 const BYTES_PER_CYCLE_BETWEEN_CORES: f64 = 8.0;
+
+/// Short pieces of another core's lines, which no prefetcher foresees.
+const BYTES_PER_CYCLE_FROM_ANOTHER_CORE: f64 = 1.2;
 
 /// Starting a kernel on the other threads and waiting for them, and taking one item.
 const CYCLES_PER_PARALLEL_KERNEL: f64 = 1500.0;
@@ -35,6 +38,8 @@ struct StageCost {
     cycles: f64,
     memory_cycles: f64,
     cold_cycles: f64,
+    /// Waiting for activations that a neighbouring layer left with another thread.
+    crossing_cycles: f64,
     items: f64,
     /// The threads that are busy on average.
     threads: f64,
@@ -89,6 +94,15 @@ impl StageCost {
         if root == key && stage.argument.is_none() && cpu.threads > 1 {
             cycles += buffer_bytes / BYTES_PER_CYCLE_BETWEEN_CORES / cpu.threads as f64;
         }
+        let is_in_order = parallel.is_some_and(|iter| shares_out_in_order(geometry, root, *iter));
+        let crossing_cycles = match conditions.cold_constants && !is_in_order {
+            true => {
+                let foreign = activation_bytes(geometry, key) * (1.0 - 1.0 / cpu.threads as f64);
+                overlap * foreign / threads / BYTES_PER_CYCLE_FROM_ANOTHER_CORE
+            }
+            false => 0.0,
+        };
+        cycles += crossing_cycles;
         if root == key && items > 1.0 {
             cycles += CYCLES_PER_PARALLEL_KERNEL + CYCLES_PER_ITEM * items / threads;
         }
@@ -105,6 +119,7 @@ impl StageCost {
             cycles,
             memory_cycles,
             cold_cycles,
+            crossing_cycles,
             items,
             threads,
             repeats: volume(&extent.region) * extent.runs / volume(stage.shape()),
@@ -115,6 +130,23 @@ impl StageCost {
             reads_packed: stage.inputs.iter().any(|input| state.stage(*input).is_packed),
         }
     }
+}
+
+/// Whether threads get consecutive parts of a stage, as they do of most layers' tensors.
+fn shares_out_in_order(geometry: &Geometry<'_>, root: StageKey, parallel: IterKey) -> bool {
+    let outermost = geometry.unfused_loops(root, &[parallel])[0];
+    let first_axis = geometry.state.stage(root).shape().iter().position(|size| *size > 1);
+    first_axis.is_some_and(|axis| geometry.axis_spans(root, &[outermost])[axis] > 1)
+}
+
+/// The task's inputs and outputs that a stage touches, constants aside.
+fn activation_bytes(geometry: &Geometry<'_>, key: StageKey) -> f64 {
+    let state = geometry.state;
+    let read = geometry.operands(key, state.stage(key).shape().into());
+    let touched =
+        read.iter().map(|operand| operand.source).chain([key]).map(|key| state.stage(key));
+    let activations = touched.filter(|stage| stage.argument.is_some() && !stage.is_constant);
+    activations.map(|stage| volume(stage.shape()) * stage.definition.dtype.bytes() as f64).sum()
 }
 
 /// How many threads are busy on average, when items at the edges are smaller by `overhang` in all.
@@ -134,6 +166,7 @@ struct Summary<'a> {
     cpu: &'a Cpu,
     conditions: Conditions,
     cycles: f64,
+    crossing_cycles: f64,
     stages: f64,
     kernels: f64,
     statements: f64,
@@ -164,6 +197,7 @@ features! { all, main, issue:
     kernels = all.kernels,
     statements = all.statements,
     code_size = all.code_size,
+    crossing_share = all.crossing_cycles / all.cycles,
     main_share = main.cycles / all.cycles,
     memory_share = main.memory_cycles / all.cycles,
     cold_share = main.cold_cycles / all.cycles,
@@ -216,6 +250,7 @@ pub(crate) fn describe(state: &State, cpu: &Cpu, conditions: Conditions) -> Desc
         cpu,
         conditions,
         cycles: CYCLES_PER_CALL,
+        crossing_cycles: 0.0,
         stages: 0.0,
         kernels: 0.0,
         statements: 0.0,
@@ -229,6 +264,7 @@ pub(crate) fn describe(state: &State, cpu: &Cpu, conditions: Conditions) -> Desc
     for &key in state.order().iter().filter(runs) {
         let mut cost = StageCost::of(&geometry, key, cpu, conditions);
         all.cycles += cost.cycles;
+        all.crossing_cycles += cost.crossing_cycles;
         all.stages += 1.0;
         all.kernels += f64::from(cost.depth == 0.0);
         all.statements += cost.issue.statements;

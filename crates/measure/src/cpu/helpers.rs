@@ -46,6 +46,32 @@ pub unsafe fn run_watched(pool: &mut Pool, call: BoundCall, scratch_bytes: usize
     !watched.overran.into_inner()
 }
 
+/// Has each thread write its share of `bytes`, as the layer that made or last used them would.
+pub fn deal(pool: &mut Pool, threads: usize, bytes: &mut [u8]) {
+    /// A smaller tensor's layer runs on one thread.
+    const SMALLEST_SHARED: usize = 16 << 10;
+    struct Shares {
+        first: *mut u8,
+        bytes: usize,
+        count: usize,
+    }
+    unsafe extern "C" fn kernel(shares: *const *mut c_void, _: *mut c_void, begin: i64, end: i64) {
+        // SAFETY: the pointer is to the `Shares` below, and the threads' ranges do not overlap.
+        unsafe {
+            let Shares { first, bytes, count } = *shares.cast::<Shares>();
+            let [begin, end] = [begin, end].map(|share| bytes * share as usize / count);
+            for byte in (begin..end).step_by(LINE_BYTES).map(|offset| first.add(offset)) {
+                byte.write_volatile(*byte);
+            }
+        }
+    }
+    let count = if bytes.len() < SMALLEST_SHARED { 1 } else { threads };
+    let shares = Shares { first: bytes.as_mut_ptr(), bytes: bytes.len(), count };
+    let buffers = std::ptr::from_ref(&shares).cast();
+    // SAFETY: the kernel stays within `bytes`, and leaves them as they were.
+    unsafe { pool.run(&[BoundCall { kernel, buffers, items: count as i64 }]) };
+}
+
 /// Removes `bytes` from every cache. All threads help, which also keeps them awake.
 pub fn evict(pool: &mut Pool, bytes: &[u8]) {
     unsafe extern "C" fn kernel(first: *const *mut c_void, _: *mut c_void, begin: i64, end: i64) {

@@ -72,6 +72,7 @@ impl Backend for CpuBackend {
             buffers: buffers.collect::<Result<_, Failure>>()?,
             threads: setup.threads,
             cold: Cold::choose(manifest, setup),
+            activations: activations(manifest, setup),
         };
         loaded.run_watched(&manifest.prepare)?;
         Ok(Box::new(loaded))
@@ -128,13 +129,27 @@ impl Cold {
             Cold::Evicted(used.into_iter().collect())
         } else if constants.is_empty() || network <= all_l2 / 2 {
             Cold::Nothing
-        } else if network > cpu.l3_bytes / 4 * 3 {
+        } else if network > cpu.l3_bytes / 4 {
+            // Activations, and on a server other tenants, take most of that cache.
             Cold::Evicted(constants)
         } else {
             let span = network.min(2 * all_l2);
             Cold::Rotated { buffers: constants, span, copies: None, turn: 0 }
         }
     }
+}
+
+/// A layer that shares out its work differently from its neighbours waits for lines from other
+/// cores. Repeating it alone would hide that.
+fn activations(manifest: &Manifest, setup: &Setup) -> Vec<usize> {
+    let is_activation = |buffer: &usize| match manifest.buffers[*buffer].role {
+        Role::Argument(at) => !matches!(setup.arguments.get(at), Some(Argument::Constant(_))),
+        Role::Prepared | Role::Intermediate => false,
+    };
+    let is_in_network = setup.caches.network_constant_bytes > 0 && !setup.caches.flush;
+    (0..manifest.buffers.len())
+        .filter(|buffer| is_in_network && setup.threads > 1 && is_activation(buffer))
+        .collect()
 }
 
 struct Program<'a> {
@@ -144,6 +159,8 @@ struct Program<'a> {
     buffers: Vec<Buffer<'a>>,
     threads: usize,
     cold: Cold,
+    /// The buffers that neighbouring layers would have left in the threads' caches.
+    activations: Vec<usize>,
 }
 
 /// Calls with the tables of addresses that they point to.
@@ -193,6 +210,18 @@ impl Program<'_> {
             return Err(Failure::Wrong(format!("`{}` wrote {strayed}", call.symbol)));
         }
         Ok(elapsed.as_secs_f64())
+    }
+
+    /// Replaces the read-only inputs among the activations by copies that threads can write.
+    fn own_activations(&mut self) -> Result<(), Failure> {
+        for &at in &self.activations {
+            if let Buffer::Given(data) = self.buffers[at] {
+                let mut copy = self.backend.spares.borrow_mut().take(data.len(), LINE_BYTES)?;
+                copy.as_mut().copy_from_slice(data);
+                self.buffers[at] = Buffer::Written(copy);
+            }
+        }
+        Ok(())
     }
 
     /// The buffers' addresses for the next timed run.
@@ -251,7 +280,9 @@ impl Loaded for Program<'_> {
 
     fn time(&mut self, runs: u32) -> Result<f64, Failure> {
         // Warm runs go back to back. Cold ones are timed singly, around the work that cools them.
-        let (stretches, length) = if let Cold::Nothing = self.cold { (1, runs) } else { (runs, 1) };
+        let is_warm = matches!(self.cold, Cold::Nothing) && self.activations.is_empty();
+        let (stretches, length) = if is_warm { (1, runs) } else { (runs, 1) };
+        self.own_activations()?;
         let mut elapsed = Duration::ZERO;
         for _ in 0..stretches {
             let addresses = self.next_turn()?;
@@ -259,6 +290,12 @@ impl Loaded for Program<'_> {
             let mut pool = self.backend.pool(self.threads)?;
             if let Cold::Evicted(buffers) = &self.cold {
                 buffers.iter().for_each(|at| helpers::evict(&mut pool, self.buffers[*at].bytes()));
+            }
+            // Outputs come last among the buffers, and were used longest ago.
+            for &at in self.activations.iter().rev() {
+                if let Buffer::Written(region) = &mut self.buffers[at] {
+                    helpers::deal(&mut pool, self.threads, region.as_mut());
+                }
             }
             let start = Instant::now();
             for _ in 0..length {

@@ -17,8 +17,8 @@ const MAX_EDGE_CASES: i64 = 4;
 /// The statements that all versions of a nest may have together.
 const STATEMENT_BUDGET: i64 = 2000;
 
-/// A masked vector load costs little, so only a nest this small is copied to be rid of one.
-const MAX_STATEMENTS_COPIED_FOR_MASKS: i64 = 48;
+/// A guarded vector load costs little, so only a nest this small is copied to be rid of one.
+const MAX_STATEMENTS_COPIED_FOR_MASKS: i64 = 64;
 
 pub(super) fn specialize(statement: &Stmt, ranges: &mut Ranges) -> Stmt {
     Specializer { ranges, known: Vec::new(), settled: Vec::new() }

@@ -260,7 +260,7 @@ impl TileChooser<'_, '_> {
         };
         let axes: SmallVec<[usize; 2]> = (0..self.rank).rev().filter(is_row).take(2).collect();
         let registers = self.cpu.isa.vector_registers() as i64;
-        let spare = if is_outer_product { vectors + 1 } else { registers / 4 }
+        let spare = if is_outer_product { vectors + 1 } else { registers / 2 }
             + i64::from(self.has_byte_products());
         let most_rows = ((registers - spare) / vectors).max(1);
         // Cycles for one term of a tile: the multiplies, their latency, or the loads.
