@@ -18,7 +18,7 @@ use tune_ir::Workload;
 use tune_measure::{DeviceOptions, DeviceSpec, Devices, TimingOptions};
 use tune_search::Model;
 use tune_sketch::SpaceKind;
-use tune_target::{Machine, Target, TargetSpec};
+use tune_target::{Machine, Target, TargetError, TargetSpec};
 
 use crate::output::note;
 
@@ -154,7 +154,7 @@ impl TargetFlags {
         let mut target = match spec.is_gpu() && spec.asks_device() && gpu.is_none() {
             true => Devices::open(&[DeviceSpec::Local], &spec, DeviceOptions::default())
                 .map(|devices| devices.target().clone())
-                .map_err(Error::failed)?,
+                .map_err(|_| Error::failed(TargetError::NoGpuToAsk))?,
             false => spec.resolve(&Machine { gpu, ..Machine::host() }).map_err(Error::usage)?,
         };
         let names_cores = self.target.as_ref().is_some_and(|text| text.contains("num-cores"));

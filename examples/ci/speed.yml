@@ -11,6 +11,8 @@ env:
   # Hosted runners differ, so the code is for what they all have.
   TARGET: llvm -mcpu=core-avx2
   THREADS: 2
+  BUDGET: --time 2m
+  TOLERANCE: 10%
 
 jobs:
   speed:
@@ -34,7 +36,7 @@ jobs:
 
       - name: Tune the tasks that the log lacks
         run: |
-          tune model.onnx --target "$TARGET" --threads "$THREADS" --log .tune/log.jsonl --only-new --time "${BUDGET:-2m}"
+          tune model.onnx --target "$TARGET" --threads "$THREADS" --log .tune/log.jsonl --only-new $BUDGET
 
       - name: Build
         run: |
@@ -44,7 +46,7 @@ jobs:
       - name: Compare with the last library from main
         run: |
           baseline=$(test -e .tune/libmodel.so && echo .tune/libmodel.so || echo out/libmodel.so)
-          tune bench out/libmodel.so --baseline "$baseline" --tolerance "${TOLERANCE:-10%}" --markdown "$GITHUB_STEP_SUMMARY" -o out/speed.json
+          tune bench out/libmodel.so --baseline "$baseline" --tolerance "$TOLERANCE" --markdown "$GITHUB_STEP_SUMMARY" -o out/speed.json
 
       - name: Keep this library as the baseline
         if: github.ref == 'refs/heads/main'

@@ -111,7 +111,7 @@ fn summary_table(report: &BenchReport) -> Vec<Vec<String>> {
         });
         let verdict = if old.regression { "a REGRESSION, past" } else { "within" };
         let (slowdown, tolerance) = (100.0 * old.slowdown, 100.0 * old.tolerance);
-        rows.push(("baseline", format!("{} ms{drift}", time(old.median_ms))));
+        rows.push(("baseline", format!("median {} ms{drift}", time(old.median_ms))));
         rows.push((
             "change",
             format!("{slowdown:+.1}%: {verdict} the tolerance of {tolerance:.1}%"),

@@ -8,6 +8,9 @@ use crate::commands::Status;
 
 /// Checks and times programs for another `tune`, which starts it through --device
 #[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  tune model.onnx --device \"exec:kubectl exec -i POD -- tune worker\""
+)]
 pub struct Args {}
 
 pub fn run() -> Result<Status> {

@@ -45,6 +45,7 @@ static int check_buffers(tune_handle *handle, const char *kind, const void *cons
     return 0;
 }
 
+__attribute__((noinline))
 static int set_handle_constants(tune_handle *handle, int index, const void *const *constants) {
     const tune_entry *entry = &tune_entries[index];
     if (!handle) return -1;
@@ -72,6 +73,8 @@ static int check_run_arguments(tune_handle *handle, int index, const void *const
     return 0;
 }
 
+/* Every entry point calls it, and there may be thousands. */
+__attribute__((noinline))
 static int run_entry(tune_handle *handle, int index, const void *const *inputs, void *const *outputs,
                     double *layer_seconds) {
     if (check_run_arguments(handle, index, inputs, outputs)) return -1;

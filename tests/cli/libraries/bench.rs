@@ -21,6 +21,7 @@ fn saved_reports_gate_a_library() {
     let save_with = |field: &str, value| {
         let mut old: serde_json::Value =
             serde_json::from_slice(&folder.read("saved.json")).unwrap();
+        old["min_ms"] = json!(1e6);
         old[field] = value;
         folder.write("old.json", old.to_string());
     };
@@ -57,9 +58,9 @@ fn an_old_library_gates_a_new_one() {
     folder.ok("
         tune build light.tasks --threads 1 -o light/libt.so
         tune build heavy.tasks --threads 1 -o heavy/libt.so
-        tune build two.tasks --task 1 -o libother.so");
+        tune build two.tasks -o libtwo.so");
     let gate = |new: &str, old: &str| format!("tune bench {new} --time 10ms --baseline {old}");
     folder.fails(&gate("light/libt.so", "heavy/libt.so"), 0, "within the tolerance");
     folder.fails(&gate("heavy/libt.so", "light/libt.so"), 3, "REGRESSION");
-    folder.fails(&gate("light/libt.so", "libother.so"), 1, "other inputs");
+    folder.fails(&gate("libtwo.so", "light/libt.so"), 1, "no task 1");
 }

@@ -32,7 +32,7 @@ fn cpp_classifies_digits() {
     };
     let printed = Folder::new().ok(r#"
         example=$REPOSITORY/examples/mnist
-        tune build "$SHARED/data/onnx/pytorch_mnist.onnx" -o libmnist.so >&2
+        tune build "$SHARED/data/onnx/zoo_mnist.onnx" -o libmnist.so >&2
         c++ -Wall -Werror "$example/classify.cpp" -I. -L. -lmnist -Wl,-rpath,'$ORIGIN' -o classify
         for digit in 2 5; do "$TUNE_TEST_PYTHON" "$example/digits.py" $digit $digit.pgm; done
         ./classify 2.pgm 5.pgm"#);
@@ -97,15 +97,17 @@ fn the_workflow_tunes_once_and_then_gates() {
     let scripts = workflow.split("run: |\n").skip(2).map(|rest| rest.split("\n\n").next().unwrap());
     let script = scripts.collect::<Vec<_>>().join("\n");
     let script = format!(
-        "mkdir -p .tune; TARGET=llvm THREADS=1 BUDGET=5s TOLERANCE=100000% GITHUB_STEP_SUMMARY=summary.md
+        "mkdir -p .tune; TARGET=llvm THREADS=1 BUDGET=--trials-per-task=1 TOLERANCE=100000% GITHUB_STEP_SUMMARY=summary.md
         {script}"
     );
     let folder = Folder::new();
     std::fs::copy(model, folder.path("model.onnx")).unwrap();
     folder.ok(&script);
-    let (log, library) = (folder.read(".tune/log.jsonl"), folder.read(".tune/libmodel.so"));
+    let trials = || folder.ok(r#"grep -c '"kind":"trial"' .tune/log.jsonl"#);
+    let (first_trials, library) = (trials(), folder.read(".tune/libmodel.so"));
     folder.ok(&script);
-    assert!(log == folder.read(".tune/log.jsonl") && library == folder.read("out/libmodel.so"));
+    assert_eq!(trials(), first_trials);
+    assert!(library == folder.read("out/libmodel.so"));
     assert!(text(&folder.read("summary.md")).contains("within the tolerance"));
 }
 
@@ -117,4 +119,15 @@ fn completions_and_manual_pages_cover_the_commands() {
     );
     folder
         .ok("tune man -o pages; grep -q strict pages/tune-build.1; tune man | grep -c tune..bench");
+}
+
+#[test]
+fn every_help_has_an_example() {
+    let folder = Folder::new();
+    let help = folder.ok("tune --help");
+    let listing = help.split("Commands:\n").nth(1).unwrap().split("\n\n").next().unwrap();
+    let commands = listing.lines().filter_map(|line| line.split_whitespace().next());
+    for command in commands.filter(|command| *command != "help").chain([""]) {
+        assert!(folder.ok(&format!("tune {command} --help")).contains("Example"), "{command}");
+    }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use tune_measure::Times;
-use tune_toolchain::{Description, Interface, Port};
+use tune_toolchain::Description;
 
 use crate::library::bench::{FORMAT, Timed};
 use crate::library::{BenchReport, BenchSettings, LibraryCall};
@@ -33,9 +33,10 @@ struct Saved {
     #[serde(default)]
     format: u32,
     median_ms: f64,
+    min_ms: Option<f64>,
     machine: Option<String>,
     threads: Option<usize>,
-    peak_gflops: Option<f64>,
+    best_peak_gflops: Option<f64>,
 }
 
 /// Times a library and fills in [`BenchReport::baseline`]. A `tolerance` of 0.1 allows 10%.
@@ -54,8 +55,14 @@ pub fn compare_with_baseline(
         Some(saved) => {
             let report = Timed::measure(call, settings, &[])?.report();
             saved.check_same_device(&report).in_file(baseline)?;
-            let drift = saved.peak_gflops.zip(report.peak_gflops).map(|(then, now)| then / now);
-            let slowdown = allow_for_drift(report.median_ms / saved.median_ms, drift, tolerance);
+            let peaks = saved.best_peak_gflops.zip(report.best_peak_gflops);
+            let drift = peaks.map(|(then, now)| then / now);
+            // Other work on the machine only adds time, so the fastest runs are the steadiest.
+            let ratio = match saved.min_ms {
+                Some(min_ms) => report.min_ms / min_ms.min(saved.median_ms),
+                None => report.median_ms / saved.median_ms,
+            };
+            let slowdown = allow_for_drift(ratio, drift, tolerance);
             Ok((report, Comparison::of(saved.median_ms, drift, slowdown, tolerance)))
         }
         None => {
@@ -120,8 +127,9 @@ fn read_saved(path: &Path) -> Result<Option<Saved>, String> {
     if saved.format > FORMAT {
         return Err(format!("a newer tune wrote this (format {}, not {FORMAT})", saved.format));
     }
-    if saved.median_ms <= 0.0 || saved.peak_gflops.is_some_and(|peak| peak <= 0.0) {
-        return Err("median_ms and peak_gflops must be above zero".into());
+    let figures = [Some(saved.median_ms), saved.min_ms, saved.best_peak_gflops];
+    if figures.into_iter().flatten().any(|figure| figure <= 0.0) {
+        return Err("its times and speeds must be above zero".into());
     }
     Ok(Some(saved))
 }
@@ -150,15 +158,8 @@ fn check_same_work(
         let (old, new) = (&old.target, &new.target);
         return Err(format!("this baseline is for another device: `{old}`, not `{new}`"));
     }
-    let forms = |entry: &Interface| {
-        let ports = entry.inputs.iter().chain(&entry.constants);
-        ports.map(|port: &Port| (port.dtype, port.shape.clone())).collect::<Vec<_>>()
-    };
     for entry in new.entries.iter().filter(|entry| task.is_none() || entry.task == task) {
-        let same = old.entry(if new.entries.len() == 1 { task } else { entry.task })?;
-        if forms(&old.entries[same]) != forms(entry) {
-            return Err("this baseline takes other inputs than the library does".into());
-        }
+        old.entry(if new.entries.len() == 1 { task } else { entry.task })?;
     }
     Ok(())
 }

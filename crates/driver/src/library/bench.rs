@@ -36,6 +36,8 @@ pub struct BenchReport {
     pub gflops: f64,
     /// The CPU's speed at bare multiply-adds, measured between the runs.
     pub peak_gflops: Option<f64>,
+    /// The same at its best moment, to go with `min_ms`.
+    pub best_peak_gflops: Option<f64>,
     /// The sum of what tuning measured, if it measured every layer.
     pub tuned_ms: Option<f64>,
     /// Empty unless several tasks were timed.
@@ -153,6 +155,7 @@ impl Timed {
             threads: self.bench.threads,
             gflops: flops / median_ms / 1e6,
             peak_gflops: self.bench.peak_gflops,
+            best_peak_gflops: self.bench.best_peak_gflops,
             tuned_ms: self.total_of_layers(|layer| layer.tuned_ms),
             tasks,
             layers,

@@ -56,6 +56,8 @@ pub struct Bench {
     pub threads: usize,
     /// The speed of bare multiply-adds on those threads, sampled between the turns.
     pub peak_gflops: Option<f64>,
+    /// The best of those samples, where `peak_gflops` is their median.
+    pub best_peak_gflops: Option<f64>,
     /// In the order of [`BenchOptions::tasks`].
     pub entries: Vec<EntryTimes>,
 }
@@ -76,11 +78,14 @@ pub(super) fn bench(
     let (mut entries, mut peaks) = (Vec::new(), Vec::new());
     let seconds = options.seconds / options.tasks.len() as f64;
     for task in &options.tasks {
-        let made_up = data.is_empty().then(|| {
-            description.entry(*task).map(|entry| example_data(&description.entries[entry]))
+        let bound = libraries.iter_mut().map(|library| {
+            let described = library.description();
+            let entry = &described.entries[described.entry(*task)?];
+            match data {
+                [] => library.bind(*task, &example_data(entry)),
+                given => library.bind(*task, given),
+            }
         });
-        let made_up = made_up.transpose()?;
-        let bound = libraries.iter_mut().map(|l| l.bind(*task, made_up.as_deref().unwrap_or(data)));
         let mut bound = bound.collect::<Result<Vec<_>, _>>()?;
         let libraries = take_turns(&mut bound, seconds, |run_seconds| {
             let Some(gauge) = &mut gauge else { return };
@@ -94,8 +99,9 @@ pub(super) fn bench(
         let layer_ms = if options.profile { profile(&mut bound[0], seconds)? } else { Vec::new() };
         entries.push(EntryTimes { libraries, layer_ms });
     }
-    let peak_gflops = (!peaks.is_empty()).then(|| quantile(&mut peaks, 0.5));
-    Ok(Bench { machine: Identity::host().name, threads, peak_gflops, entries })
+    let [peak_gflops, best_peak_gflops] =
+        [0.5, 1.0].map(|share| on_cpu.then(|| quantile(&mut peaks, share)));
+    Ok(Bench { machine: Identity::host().name, threads, peak_gflops, best_peak_gflops, entries })
 }
 
 /// After each round, calls `between` with the seconds of a run.

@@ -42,11 +42,16 @@ impl LoadedLibrary {
         // SAFETY: the description shows that `tune build` made it, with these functions.
         let loaded = unsafe {
             let library = Library::new(&path).map_err(|error| {
+                // The loader passes over a file for another architecture as if it were not there.
+                let absent = "cannot open shared object file: No such file or directory";
+                let cause = error.source().unwrap_or(&error).to_string().replace(
+                    &format!("{}: {absent}", path.display()),
+                    "it is for another architecture",
+                );
                 format!(
-                    "a library for `{}` does not load on this machine ({}); name a device that \
-                     suits it with --device",
-                    description.target,
-                    error.source().unwrap_or(&error)
+                    "a library for `{}` does not load on this machine ({cause}); name a device \
+                     that suits it with --device",
+                    description.target
                 )
             })?;
             let create: Create = function(&library, &description.name, "create")?;
