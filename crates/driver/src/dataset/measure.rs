@@ -9,7 +9,7 @@ use serde::Serialize;
 use tune_ir::Workload;
 use tune_measure::{Devices, Goal, MeasureError};
 use tune_records::{Failure, Outcome, Trial, unix_time};
-use tune_tvm::{key_identity, tvm_refusal};
+use tune_tvm::key_identity;
 
 use super::DatasetOptions;
 use super::sink::{Sink, fingerprint};
@@ -79,8 +79,7 @@ pub fn measure_programs(
             return Ok(());
         };
         let print = fingerprint(&workload.tasks[index].task, &record.trial.steps);
-        if !record.device.is_like(devices.target())
-            || (is_ansor && tvm_refusal(&record.trial.steps).is_some())
+        if !record.device.is_like(devices.target()) || (is_ansor && record.tvm_refusal().is_some())
         {
             bench.counts.unsuitable += 1;
         } else if !seen.insert(print) || bench.sink.done.contains(&print) {

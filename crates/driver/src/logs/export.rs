@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use tune_ir::Workload;
 use tune_records::LogText;
 use tune_target::Target;
-use tune_tvm::{AnsorHead, print_record, tvm_refusal};
+use tune_tvm::{AnsorHead, has_own_step, print_record};
 
 use super::leaders::Leaders;
 use super::{LogSummary, Record, read_entries};
@@ -41,8 +41,8 @@ pub fn export_best(
         let matches = || target.is_none_or(|target| is_for(&entry.device.target, target));
         if *is_wanted.entry(entry.device_id).or_insert_with(matches) {
             overall.offer(entry, |_| true)?;
-            if format == Some(LogFormat::Ansor) && !tune_tvm::has_own_step(entry.steps) {
-                portable.offer(entry, |record| tvm_refusal(&record.trial.steps).is_none())?;
+            if format == Some(LogFormat::Ansor) && !has_own_step(entry.steps) {
+                portable.offer(entry, |record| record.tvm_refusal().is_none())?;
             }
         }
         Ok(())
@@ -144,7 +144,7 @@ impl Export {
 
 /// What it costs that TVM cannot replay a task's best.
 fn loss(best: &Record, exported: Option<&Record>) -> Option<String> {
-    let (number, name, why) = (best.task.number, best.task.name(), tvm_refusal(&best.trial.steps)?);
+    let (number, name, why) = (best.task.number, best.task.name(), best.tvm_refusal()?);
     let Some(exported) = exported else {
         return Some(format!(
             "task {number} ({name}) is left out: {why}; tune it with --space ansor"

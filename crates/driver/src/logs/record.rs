@@ -10,7 +10,7 @@ use tune_records::{Decision, Device, Failure, Outcome, Trial};
 use tune_schedule::State;
 use tune_sketch::{Answer, Candidate};
 use tune_target::Target;
-use tune_tvm::AnsorHead;
+use tune_tvm::{AnsorHead, tvm_refusal};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TaskId {
@@ -71,6 +71,11 @@ impl Record {
         let definition =
             definition.ok_or("its task is not defined; pass the dump that it is from")?;
         State::replay(&definition.task, &self.trial.steps).map_err(|error| error.to_string())
+    }
+
+    /// Why TVM could not replay it, if it could not.
+    pub fn tvm_refusal(&self) -> Option<String> {
+        tvm_refusal(&self.task.definition.as_ref()?.task, &self.trial.steps)
     }
 }
 

@@ -1,14 +1,18 @@
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
 use serde_json::Value;
 use tempfile::TempDir;
 use tune_driver::logs::{BestRecords, LogFormat, Record, export_best, for_each_record};
 use tune_ir::{WeightedTask, Workload, parse_tasks};
 use tune_records::{Device, Failure, LogText, Outcome, Trial};
 use tune_schedule::Step;
+use tune_sketch::{Space, SpaceKind};
 use tune_target::Target;
-use tune_testing::{repository, shared_files};
-use tune_tvm::print_record;
+use tune_testing::{random_task, repository, shared_files};
+use tune_tvm::{print_record, tvm_refusal};
 
 const TASKS: &str = r#"task mm  tvm_key '["md5", [64, 64], 8]'
     input a: float32[64, 64]  constant b: float32[64, 64]
@@ -216,6 +220,37 @@ fn an_export_falls_back_from_our_steps_and_says_the_cost() {
     let (records, notes) =
         export(&ours(cpu(2), [packed, (split(4), Outcome::Unmeasured)]), None).unwrap();
     assert!(records.is_empty() && notes.contains("--space ansor"), "{notes}");
+}
+
+#[test]
+fn what_only_we_allow_of_ansor_s_steps_is_not_exported() {
+    for (steps, why) in [
+        (r#"[["FU",2,[]],["AN",2,1,1]]"#, "unit loop"),
+        (r#"[["AN",2,2,2]]"#, "vectorise a reduction"),
+        (r#"[["SP",2,0,64,[4],1],["SP",2,3,64,[4],1],["RF",2,4,0]]"#, "`RF` directly after"),
+    ] {
+        let log = ours(cpu(2), [(serde_json::from_str(steps).unwrap(), timed(1.0))]);
+        let (records, notes) = export(&log, None).unwrap();
+        assert!(records.is_empty() && notes.contains(why), "{steps}: {notes}");
+    }
+}
+
+#[test]
+fn the_ansor_space_is_all_exported() {
+    let (mut random, mut refused) = (SmallRng::seed_from_u64(0), BTreeMap::new());
+    for target in [cpu(2), "nvidia/nvidia-v100".parse().unwrap()] {
+        for seed in 0..150 {
+            let space = Space::new(random_task(seed).into(), &target, SpaceKind::Ansor);
+            for _ in 0..10 {
+                let state = space.sample_evenly(&mut random).state;
+                if let Some(why) = tvm_refusal(space.task(), state.steps()) {
+                    let steps = serde_json::to_string(state.steps()).unwrap();
+                    refused.insert(why, format!("{steps} for {target} of {}", space.task()));
+                }
+            }
+        }
+    }
+    assert_eq!(refused, BTreeMap::new());
 }
 
 #[test]

@@ -35,6 +35,7 @@ fn replay_logs() -> Option<Vec<(PathBuf, Vec<Record>)>> {
 
 fn same_loops(record: &Record, ansor: &Value) -> Result<(), String> {
     let state = record.replay()?;
+    assert_eq!(record.tvm_refusal(), None, "{}", record.place);
     let bounds = infer_bounds(&state).map_err(|error| error.to_string())?;
     let stages: Vec<(String, String, Vec<(i64, usize)>)> =
         serde_json::from_value(ansor["stages"].clone()).unwrap();

@@ -8,6 +8,7 @@ use super::blocks::{self, Axes, Roles};
 use super::placement::{self, Demand, Demands, Level, Need};
 use super::tile::{self, Tile};
 use super::{ceil_div, packing, volume};
+use crate::SpaceKind;
 use crate::builder::{Builder, Loops};
 use crate::structure::{fusable_producer, indexes_matrix, iterations};
 
@@ -123,11 +124,14 @@ impl Scheduler<'_, '_> {
         }
 
         let runs = need.map_or(volume(&blocks), |need| need.passes);
+        let is_for_tvm = self.builder.kind == SpaceKind::Ansor;
         let block_need = match need {
             Some(need) => {
                 self.builder.compute_at(key, need.host, need.iter);
                 demand.block.clone()
             }
+            // TVM forgets a stage's loops when it is given a unit loop.
+            None if is_for_tvm && loops.blocks.is_empty() && !loops.tiles.is_empty() => None,
             None => {
                 let items = self.builder.fuse(key, &loops.blocks);
                 if volume(&blocks) > 1.0 && self.is_worth_sharing(key) {

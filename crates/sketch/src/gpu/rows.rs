@@ -12,6 +12,7 @@ use tune_target::Gpu;
 
 use super::footprint::{formula, stored_loads, stored_readers, volume};
 use super::steps::{near, powers_of_two, spread};
+use crate::SpaceKind;
 use crate::builder::{Builder, Loops};
 use crate::structure::strides_along;
 
@@ -129,8 +130,15 @@ impl Rows {
         );
 
         let is_row = |each: &IterKey| self.axes.contains(&each.0);
-        let (rows, rest): (Loops, Loops) =
+        let (mut rows, mut rest): (Loops, Loops) =
             builder.stage(host).loops.iter().copied().partition(is_row);
+        // TVM forgets a stage's loops when it is given a unit loop, so one is split off instead.
+        if rows.is_empty() && self.length > 1 && builder.kind == SpaceKind::Ansor {
+            let parts =
+                builder.split(host, rest[0], &[builder.stage(host).iters[rest[0].0].extent]);
+            rows.push(parts[0]);
+            rest[0] = parts[1];
+        }
         builder.reorder(host, &[&rows[..], &rest].concat());
         let along = if lanes > 1 { Annotation::ThreadY } else { Annotation::ThreadX };
         let row = spread(builder, host, &rows, threads / lanes, along);

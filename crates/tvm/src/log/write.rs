@@ -7,24 +7,6 @@ use tune_schedule::Step;
 use super::AnsorHead;
 use super::read::{ERRORS, FAILURE_COST};
 
-/// Whether the JSON of some steps has one that TVM lacks. It is quicker than parsing them.
-pub fn has_own_step(json: &str) -> bool {
-    json.split('"').any(|word| matches!(word, "PK" | "PF" | "DB" | "DP"))
-}
-
-/// Why TVM could not replay these steps, if it could not.
-pub fn tvm_refusal(steps: &[Step]) -> Option<String> {
-    steps.iter().enumerate().find_map(|(position, step)| match (step, &steps[..position]) {
-        (Step::FactorReduction { stage, .. }, [.., Step::Split { stage: split, .. }])
-            if stage == split =>
-        {
-            None
-        }
-        (Step::FactorReduction { .. }, _) => Some("TVM needs `RF` directly after an `SP`".into()),
-        _ => (!step.is_ansor()).then(|| format!("TVM has no step `{}`", step.tag())),
-    })
-}
-
 /// One line of version 0.6. An estimate is written as not measured, since TVM has no mark for it.
 pub fn print_record(head: &AnsorHead, trial: &Trial) -> String {
     #[derive(Serialize)]
