@@ -94,7 +94,7 @@ impl Draft {
     }
 
     /// Gives each constant that a stage would read across its loops a build-time copy in their
-    /// order, with the stage's last axis innermost.
+    /// order, with the stage's last axes innermost.
     pub fn arrange_constants(&mut self) {
         let mut position = 0;
         while position < self.entries.len() {
@@ -109,10 +109,16 @@ impl Draft {
     fn misarranged(&self, position: usize) -> Option<(TensorId, Vec<Expr>, Vec<usize>)> {
         let entry = &self.entries[position];
         let body = &entry.tensor.compute().filter(|_| !entry.is_constant)?.body;
-        let (extents, last) = (extents(&entry.tensor), entry.tensor.shape.len().checked_sub(1));
+        let (extents, rank) = (extents(&entry.tensor), entry.tensor.shape.len());
+        let variable =
+            loads(&entry.tensor).into_iter().filter(|(read, _)| !self.entries[read.0].is_constant);
+        let shared: Vec<usize> = variable.flat_map(|(_, indices)| axes_in(indices)).collect();
         unguarded_loads(body).into_iter().find_map(|(read, indices)| {
             let mut axes = axes_in(indices);
-            axes.sort_by_key(|axis| Some(*axis) == last);
+            let is_column =
+                |axis: &usize| axes.contains(axis) && (axis + 1 == rank || !shared.contains(axis));
+            let columns: Vec<usize> = (0..rank).rev().take_while(is_column).collect();
+            axes.sort_by_key(|axis| columns.contains(axis));
             let shape: Vec<i64> = axes.iter().map(|axis| extents[*axis]).collect();
             let in_order: Vec<Index> =
                 axes.iter().map(|id| Index::axis(*id, extents[*id])).collect();

@@ -88,5 +88,7 @@ if __name__ == "__main__":
     for path in map(Path, sys.argv[3:]):
         text, weights = path.read_text(), path.with_suffix(".weights")
         if side:
-            text = re.sub(r"^(width|height)\s*=.*", rf"\1={side}", text, flags=re.MULTILINE)
+            # OpenCV's 3 x 3 depthwise convolution is wrong on a single pixel.
+            extent = max(side, 64) if "groups=" in text else side
+            text = re.sub(r"^(width|height)\s*=.*", rf"\1={extent}", text, flags=re.MULTILINE)
         write_model(out, path.stem, text, weights.read_bytes() if weights.exists() else None)

@@ -156,6 +156,36 @@ def transformer(m):
     return [m("Mul", m("Mul", y, 0.5), m("Add", m("Erf", m("Div", y, 2**0.5)), 1.0))]
 
 
+def recent_operators(m):
+    """Those that are newer than the node tests."""
+    m.opset = 24
+    q, k, v = m.input(2, 4, 5, 8), m.input(2, 2, 5, 8), m.input(2, 2, 5, 8)
+    flat, angles = (
+        m.input(2, 5, 32),
+        [m.weights(9, 2), m.weights(9, 2), m.rng.integers(9, size=(2, 5))],
+    )
+    mask = np.eye(5, dtype=bool) | (m.rng.random((5, 5)) < 0.5)
+    return [
+        m("Attention", q, k, v, is_causal=1),
+        m("Attention", q, k, v, mask, scale=0.2),
+        m("Attention", q, k, v, softcap=0.7),
+        m("Attention", flat, flat, flat, m.weights(5, 5), q_num_heads=4, kv_num_heads=4),
+        m("RotaryEmbedding", q, *angles, rotary_embedding_dim=4),
+        m("RotaryEmbedding", flat, *angles, num_heads=8, interleaved=1),
+        m("RMSNormalization", q, m.weights(8)),
+        m("GroupNormalization", q, m.weights(4), m.weights(4), num_groups=2),
+        m("Gelu", q),
+        m("Gelu", q, approximate="tanh"),
+        m("Swish", q, alpha=0.6),
+        *[m("LpNormalization", q, p=power) for power in (1, 2)],
+    ]
+
+
+def half_precision(m):
+    x = m.input(3, 8, dtype=np.float16)
+    return [m("Cast", m("Relu", x), to=TensorProto.FLOAT), m("Mul", x, np.float16([2]))]
+
+
 def recurrent(m):
     x, outputs = m.input(5, 2, 3), []
     for operator, gates, results, attributes in [
@@ -214,6 +244,8 @@ FIXED = [
     large_inverted_residual,
     dense_block,
     transformer,
+    recent_operators,
+    half_precision,
     recurrent,
     branch_on_shape,
     local_function,

@@ -1,5 +1,6 @@
 //! The table from ONNX operators to their builders.
 
+mod attention;
 mod constants;
 mod indexing;
 mod layers;
@@ -43,6 +44,7 @@ impl Operator {
 }
 
 const TABLES: &[&[Operator]] = &[
+    attention::OPERATORS,
     constants::OPERATORS,
     indexing::OPERATORS,
     layers::OPERATORS,

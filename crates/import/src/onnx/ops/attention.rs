@@ -1,0 +1,86 @@
+//! The transformer operators of opset 23.
+
+use tune_graph::{Graph, Result, View, ensure};
+use tune_ir::{BinaryOp, DType, Expr};
+
+use super::Builder::One;
+use super::{Node, Operator};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator("Attention", One(attention), "No cache, and the first output only"),
+    Operator("RotaryEmbedding", One(rotary_embedding), ""),
+];
+
+/// An input as `[batch, head, position, width]`. One of three axes has its heads side by side.
+fn heads(node: &Node, position: usize, count: &'static str) -> Result<View> {
+    let (x, count) = (node.input(position)?, node.int(count, 0));
+    let Ok([batch, length, _]) = x.dimensions() else { return Ok(x.clone()) };
+    x.reshape(&[batch, length, count, -1])?.move_axis(2, 1)
+}
+
+/// Puts heads back as the first input has them.
+fn joined(node: &Node, heads: View) -> Result<View> {
+    let Ok([batch, length, _]) = node.input(0)?.dimensions() else { return Ok(heads) };
+    heads.move_axis(1, 2)?.reshape(&[batch, length, -1])
+}
+
+fn attention(graph: &mut Graph, node: &Node) -> Result<View> {
+    ensure!(node.inputs.iter().skip(4).all(Option::is_none), "a cache is not supported");
+    let queries = heads(node, 0, "q_num_heads")?;
+    let [_, count, _, width] = queries.dimensions()?;
+    let shared = |position| {
+        let heads = heads(node, position, "kv_num_heads")?;
+        heads.repeat(&[1, count / heads.dimensions::<4>()?[1].max(1), 1, 1])
+    };
+    // These choose the precision of the softmax, and the form of a later output.
+    node.attribute("softmax_precision");
+    node.attribute("qk_matmul_output_mode");
+
+    let (scale, cap) =
+        (node.float("scale", (width as f32).sqrt().recip()), node.float("softcap", 0.0));
+    let products = graph.matmul(&queries, &shared(1)?.move_axis(2, 3)?)?;
+    let mut scores = graph.elementwise([&products], |[product]| match cap > 0.0 {
+        true => (product * (scale / cap)).tanh() * cap,
+        false => product * scale,
+    })?;
+    if let Some(mask) = node.optional(3) {
+        scores = graph.elementwise([&scores, mask], |[score, mask]| match mask.dtype {
+            DType::Bool => mask.select(score, f64::NEG_INFINITY),
+            _ => score + mask,
+        })?;
+    }
+    if node.flag("is_causal") {
+        let (hidden, shape) =
+            (Expr::constant(f64::NEG_INFINITY, scores.dtype()), scores.dimensions::<4>()?);
+        scores =
+            graph.map(&shape, |at| (&at[3] - &at[2]).below(1).select(scores.at(at), hidden))?;
+    }
+    let shares = graph.softmax(&scores, &[3])?;
+    joined(node, graph.matmul(&shares, &shared(2)?)?)
+}
+
+fn rotary_embedding(graph: &mut Graph, node: &Node) -> Result<View> {
+    let x = heads(node, 0, "num_heads")?;
+    let [batch, count, length, width] = x.dimensions()?;
+    let turned =
+        Some(node.int("rotary_embedding_dim", 0)).filter(|turned| *turned > 0).unwrap_or(width);
+    let parts = x.split(3, &[turned, width - turned])?;
+    let (shape, side) = match node.flag("interleaved") {
+        true => ([batch, count, length, -1, 2], 4),
+        false => ([batch, count, length, 2, -1], 3),
+    };
+    let pairs = parts[0].reshape(&shape)?;
+    let mut table = |position| {
+        let all = node.input(position)?;
+        let rows =
+            node.optional(3).map_or(Ok(all.clone()), |places| graph.gather(all, places, 0))?;
+        rows.unsqueeze(&[1, side as i64])
+    };
+    let (cosines, sines) = (table(1)?, table(2)?);
+    let signs = graph.floats(x.dtype(), &[2], &[-1.0, 1.0])?.along(side, pairs.rank())?;
+    let sines = graph.binary(BinaryOp::Mul, &sines, &signs)?;
+    let operands = [&pairs, &cosines, &pairs.slice(side, 1, 2, -1)?, &sines];
+    let rotated =
+        graph.elementwise(operands, |[own, cosine, other, sine]| own * cosine + other * sine)?;
+    joined(node, graph.concat(&[rotated.reshape(parts[0].shape())?, parts[1].clone()], 3)?)
+}
