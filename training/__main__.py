@@ -19,8 +19,8 @@ from .operators import operators
 
 # Turning AVX-512 off, rather than naming an older CPU, keeps this machine's cache sizes.
 TARGETS = {"avx512": "llvm", "avx2": "llvm -mattr=-avx512f"}
-# Assumed, to share a round's time evenly among its tasks.
-TRIALS_PER_SECOND = 28
+# Assumed, to share a round's time evenly among its tasks. What is left goes to later rounds.
+TRIALS_PER_SECOND = 24
 
 
 @dataclass(frozen=True)

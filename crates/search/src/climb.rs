@@ -15,6 +15,9 @@ const SWEEPS: usize = 3;
 const REACH: usize = 4;
 /// A move must gain this much, or the rules' own preference stands.
 const LEAST_GAIN: f32 = 0.002;
+/// A descent finds where trees are most wrong, and nothing is measured to correct them. So they may
+/// veto any schedule, but favour none by more than this over a typical one, in log seconds.
+const MOST_FAVOUR: f32 = 0.4;
 
 /// The schedule that the shipped model chooses without measuring. It is the same on every call.
 pub fn default_schedule(space: &Space, conditions: Conditions) -> State {
@@ -28,7 +31,14 @@ pub fn default_schedule_by(space: &Space, conditions: Conditions, model: &Model)
     let mut rng = SmallRng::seed_from_u64(0);
     let mut starts = vec![proposer.likeliest(), space.likeliest()];
     starts.extend((0..SAMPLES).map(|_| proposer.sample(&mut rng)));
-    lowest(space, starts, |state| scorer.log_seconds(state))
+    let some = starts.iter().step_by(SAMPLES / 16);
+    let mut corrections: Vec<f32> = some.map(|start| scorer.terms(&start.state).1).collect();
+    corrections.sort_by(f32::total_cmp);
+    let floor = corrections[corrections.len() / 2] - MOST_FAVOUR;
+    lowest(space, starts, |state| {
+        let (estimate, correction) = scorer.terms(state);
+        estimate + correction.max(floor)
+    })
 }
 
 /// Descends from the few cheapest of `starts`, which must not be empty.

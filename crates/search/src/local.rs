@@ -13,6 +13,8 @@ const LARGEST_ERROR: f32 = 0.6;
 /// The spread of errors that is assumed before there are any, and the trials that it counts for.
 const ASSUMED_SPREAD: f32 = 0.12;
 const ASSUMED_TRIALS: f32 = 4.0;
+/// Trials that are all alike have like errors, which says little of the schedules unlike them.
+const LEAST_SPREAD: f32 = 0.08;
 /// The spread of repeated timings.
 const TIMING_NOISE: f32 = 0.03;
 
@@ -52,7 +54,7 @@ pub(crate) fn pick(
         / (errors.len() as f32 + ASSUMED_TRIALS);
     let all: Vec<_> =
         offers.iter().map(|it| it.0).chain(known.iter().map(|it| it.answers)).collect();
-    let mut process = Process::new(&all, signal);
+    let mut process = Process::new(&all, signal.max(LEAST_SPREAD.powi(2)));
     for error in errors.into_iter().rev() {
         process.condition(process.points.len() - 1, error);
         process.points.pop();

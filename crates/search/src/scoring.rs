@@ -62,6 +62,12 @@ impl<'a> Scorer<'a> {
         (description.features, score)
     }
 
+    /// The logarithm of the analytic estimate, and what the trained trees add to it.
+    pub(crate) fn terms(&self, state: &State) -> (f32, f32) {
+        let description = describe(state, self.space.target(), self.conditions);
+        (description.estimate_seconds.ln() as f32, sum(self.trained, &description.features))
+    }
+
     pub(crate) fn correction(&self, features: &[f32]) -> f32 {
         sum(self.adapted, features)
     }

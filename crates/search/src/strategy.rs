@@ -19,6 +19,9 @@ const KNOWN: usize = 48;
 /// Standard deviations of doubt that count in a candidate's favour: early on, and in the descent.
 const DARING: f32 = 1.0;
 const FINAL_DARING: f32 = 0.3;
+/// A stalled task dares one more for so many trials without a gain, up to a limit.
+const STALE_PER_DARING: f32 = 8.0;
+const MOST_DARING: f32 = 4.0;
 /// Draws for each place in a batch, before the grid is searched for what is left of the space.
 const DRAWS: usize = 32;
 /// How far the grid is walked for one batch, past schedules that were already tried.
@@ -140,7 +143,8 @@ fn guide(
         } else {
             evolution.proposals(turn.effort, rng)
         };
-        choose(task, &known, shortlist, if turn.finishing { FINAL_DARING } else { DARING }, picks);
+        let daring = (DARING + task.stale as f32 / STALE_PER_DARING).min(MOST_DARING);
+        choose(task, &known, shortlist, if turn.finishing { FINAL_DARING } else { daring }, picks);
     }
 }
 

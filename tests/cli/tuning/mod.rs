@@ -5,6 +5,7 @@ mod inspecting;
 mod learning;
 mod refusals;
 mod runs;
+mod unreliable;
 
 use serde_json::Value;
 

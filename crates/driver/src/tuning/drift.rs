@@ -9,8 +9,9 @@
 const STEADY: f64 = 1.03;
 /// Controls that differ by more than this factor saw the machine change in mid-batch.
 const SHAKEN: f64 = 1.12;
-/// In a slow spell, a challenger must take less than this share of the champion's time.
-const CLEAR_WIN: f64 = 0.97;
+/// In a slow spell, a challenger must take less than this share of the champion's time, and is
+/// credited only with the rest of its gain. Such a spell also changes which program is faster.
+const CLEAR_WIN: f64 = 0.95;
 
 /// Whether the champion, timed at `seconds`, shows its record to be from a slow spell.
 pub(super) fn beats_own_record(record: f64, seconds: f64) -> bool {
@@ -37,7 +38,7 @@ pub(super) fn ruling(record: f64, first: f64, defence: f64, attack: f64) -> f64 
     } else if first < record {
         first.max(record * share)
     } else if share < CLEAR_WIN {
-        record * share
+        record * share / CLEAR_WIN
     } else {
         // Scaling on every narrow win would let noise ratchet the record down.
         record
@@ -63,7 +64,7 @@ mod tests {
 
     #[test]
     fn a_slow_spell_hides_no_clear_winner_and_makes_no_narrow_one() {
-        assert_eq!(ruling(10.0, 18.0, 20.0, 18.0), 9.0);
+        assert_eq!(ruling(10.0, 18.0, 20.0, 18.0), 9.0 / CLEAR_WIN);
         assert_eq!(ruling(10.0, 18.0, 20.0, 19.8), 10.0);
         assert_eq!(ruling(10.0, 18.0, 20.0, 24.0), 12.0);
     }

@@ -143,7 +143,7 @@ impl Pass<'_, '_> {
         let seconds =
             |runner: &Runner| runner.reading.as_ref().map_or(f64::INFINITY, |it| it.seconds);
         self.runners.sort_by(|a, b| seconds(a).total_cmp(&seconds(b)));
-        let mut challenged = Ok(());
+        let (mut challenged, mut crowned) = (Ok(()), None);
         for position in 0..self.runners.len().min(DUELS) {
             let is_behind = |runner, champion: &Option<Champion>| {
                 champion.as_ref().is_some_and(|champion| seconds(runner) >= champion.record)
@@ -160,19 +160,20 @@ impl Pass<'_, '_> {
             } else if champion.as_ref().is_none_or(|champion| seconds(runner) < champion.record) {
                 let (entry, code) = (self.entry(runner.index), runner.code.clone());
                 *champion = Some(Champion { entry, code, record: seconds(runner) });
-                // Of equal times the log's first counts.
-                self.runners.swap(0, position);
+                crowned = Some(runner.index);
                 break;
             }
         }
         let record = champion.as_ref().map_or(0.0, |champion| champion.record);
+        self.runners.sort_by_key(|runner| runner.index);
         for Runner { index, reading, .. } in std::mem::take(&mut self.runners) {
-            if let Some(Reading { timing: Timing { samples, .. }, seconds }) = reading {
-                self.log(
-                    index,
-                    tune_records::Outcome::Timed { seconds: seconds.max(record), samples },
-                )?;
-            }
+            let Some(Reading { timing: Timing { samples, .. }, seconds }) = reading else {
+                continue;
+            };
+            // A tie must not rank first in the log.
+            let seconds =
+                if crowned == Some(index) { seconds } else { seconds.max(record.next_up()) };
+            self.log(index, tune_records::Outcome::Timed { seconds, samples })?;
         }
         challenged
     }
