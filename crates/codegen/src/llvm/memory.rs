@@ -3,6 +3,8 @@
 use tune_ir::{CompareOp, DType};
 use tune_schedule::{Access, Index, Interval, Memory};
 
+use tune_target::Isa;
+
 use super::{Name, Printer, computed_as, stored_as};
 
 /// Up to this stride, loading the gaps too and shuffling beats a gather.
@@ -88,7 +90,7 @@ impl Printer<'_> {
             }
             (Some((first, 1)), None) => self.load_consecutive(access, &first),
             (Some((first, 1)), Some(mask)) => {
-                let address = self.address(access, &first);
+                let (address, mask) = (self.address(access, &first), &self.opaque(mask));
                 let arguments = [
                     ("ptr", &*address),
                     ("i32", &align_text),
@@ -131,6 +133,21 @@ impl Printer<'_> {
             }
         };
         self.for_computing(access.dtype, stored)
+    }
+
+    /// Hides a mask's value. For AVX2, LLVM 22 can turn the half of a masked load whose mask it
+    /// knows to be empty into a plain load, which leaves the buffer.
+    fn opaque(&mut self, mask: &Name) -> Name {
+        if self.cpu.isa != Isa::Avx2 {
+            return mask.clone();
+        }
+        let (bits, lanes) = (self.vector_of("i1"), self.lanes);
+        let depth = (!mask.starts_with('%')).then_some(0);
+        let (number, _) = self.place(depth, format!("bitcast {bits} {mask} to i{lanes}"));
+        let (wide, _) = self.place(depth, format!("zext i{lanes} {number} to i32"));
+        let (hidden, _) = self.place(depth, format!("call i32 asm \"\", \"=r,0\"(i32 {wide})"));
+        let (number, _) = self.place(depth, format!("trunc i32 {hidden} to i{lanes}"));
+        self.place(depth, format!("bitcast i{lanes} {number} to {bits}")).0
     }
 
     fn load_consecutive(&mut self, access: &Access, first: &Index) -> Name {

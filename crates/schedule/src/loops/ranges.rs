@@ -31,8 +31,12 @@ impl Interval {
         }
     }
 
+    /// Never empty. Ranges that do not meet describe code that never runs, where any answer will do.
     fn intersect(self, other: Interval) -> Interval {
-        Interval { low: self.low.max(other.low), high: self.high.min(other.high) }
+        Interval {
+            low: other.low.clamp(self.low, self.high),
+            high: other.high.clamp(self.low, self.high),
+        }
     }
 }
 
@@ -277,4 +281,42 @@ fn split_multiples(index: &Index, divisor: i64) -> (Index, Index) {
     whole.constant = rest.constant;
     rest.constant = rest.constant.rem_euclid(divisor);
     (whole.divide_exactly(divisor), rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn assumptions_that_contradict_each_other_leave_a_range() {
+        let mut ranges = Ranges::new([8, 8]);
+        let sum = Index::from(Var(0)) + &Var(1).into();
+        let bounds = ranges.assuming(&sum, Interval { low: 12, high: 14 }, |ranges| {
+            ranges.assuming(&Var(0).into(), Interval::point(0), |ranges| ranges.bounds(&sum))
+        });
+        assert!(bounds.low <= bounds.high, "{bounds:?}");
+    }
+
+    #[test]
+    fn quotients_and_remainders_keep_their_values() {
+        let mut ranges = Ranges::new([5, 4, 3]);
+        for (factors, constant, divisor) in
+            [([12, 3, 1], 0, 6), ([8, -2, 1], -5, 4), ([16, 4, 2], 7, 24)]
+        {
+            let index = (0..3).fold(Index::from(constant), |sum, var| {
+                sum + &(Index::from(Var(var)) * factors[var])
+            });
+            let results =
+                [index.clone(), ranges.div(&index, divisor), ranges.modulo(&index, divisor)];
+            for point in 0..60 {
+                let values = [point / 12, point / 3 % 4, point % 3];
+                let undo = [0, 1, 2]
+                    .map(|var| ranges.assume(&Var(var).into(), Interval::point(values[var])));
+                let [x, quotient, remainder] =
+                    results.each_ref().map(|each| ranges.simplify_index(each).constant);
+                assert_eq!((quotient, remainder), (x.div_euclid(divisor), x.rem_euclid(divisor)));
+                undo.into_iter().for_each(|each| ranges.retract(each));
+            }
+        }
+    }
 }
