@@ -90,7 +90,9 @@ impl Printer<'_> {
             }
             (Some((first, 1)), None) => self.load_consecutive(access, &first),
             (Some((first, 1)), Some(mask)) => {
-                let (address, mask) = (self.address(access, &first), &self.opaque(mask));
+                let is_at_risk = self.cpu.isa == Isa::Avx2 && align >= 4;
+                let mask = &if is_at_risk { self.opaque(mask) } else { mask.clone() };
+                let address = self.address(access, &first);
                 let arguments = [
                     ("ptr", &*address),
                     ("i32", &align_text),
@@ -135,12 +137,9 @@ impl Printer<'_> {
         self.for_computing(access.dtype, stored)
     }
 
-    /// Hides a mask's value. For AVX2, LLVM 22 can turn the half of a masked load whose mask it
-    /// knows to be empty into a plain load, which leaves the buffer.
+    /// Hides a mask's value, with which LLVM 22 can leave the buffer. For AVX2 it makes the empty
+    /// half of a load a plain load, and for AVX-512 it stores one narrowed lane at its old width.
     fn opaque(&mut self, mask: &Name) -> Name {
-        if self.cpu.isa != Isa::Avx2 {
-            return mask.clone();
-        }
         let (bits, lanes) = (self.vector_of("i1"), self.lanes);
         let depth = (!mask.starts_with('%')).then_some(0);
         let (number, _) = self.place(depth, format!("bitcast {bits} {mask} to i{lanes}"));
@@ -184,6 +183,7 @@ impl Printer<'_> {
                 self.address(access, &first)
             ),
             (Some((first, _)), Some(mask)) => {
+                let mask = if self.cpu.isa == Isa::Avx512 { self.opaque(&mask) } else { mask };
                 let address = self.address(access, &first);
                 let arguments =
                     [(&*vector, &*value), ("ptr", &address), ("i32", &align_text), (&bits, &mask)];

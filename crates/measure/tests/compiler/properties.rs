@@ -31,8 +31,8 @@ fn sample(seed: u64, target: &Target) -> (Arc<tune_ir::Task>, State) {
 #[test]
 fn sampled_schedules_agree_with_the_evaluator() {
     let cpus = runnable_cpus();
-    // Seed 373 has a masked load that LLVM widens past its buffer, if it can see the mask.
-    for seed in seeds(200).chain([373]) {
+    // These have a masked load and a masked store that LLVM widens, if it can see their masks.
+    for seed in seeds(200).chain([373, 1530]) {
         let cpu = &cpus[seed as usize % cpus.len()];
         let (task, state) = sample(seed, &Target::Cpu(cpu.clone()));
         assert_right(&task, &state, cpu, &format!("seed {seed}"));
