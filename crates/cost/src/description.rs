@@ -34,6 +34,6 @@ pub fn describe(state: &State, target: &Target, conditions: Conditions) -> Descr
 pub fn feature_names(target: &Target) -> &'static [&'static str] {
     match target {
         Target::Cpu(_) => cpu::FEATURE_NAMES,
-        Target::Gpu(_) => &*gpu::FEATURE_NAMES,
+        Target::Gpu(_) => &gpu::FEATURE_NAMES,
     }
 }

@@ -11,7 +11,7 @@ use tune_target::Gpu;
 
 use super::footprint::{direct_loads, formula, stored_loads, stored_readers, tiles_in, volume};
 use super::rows::terms;
-use super::steps::{cache_read, near, powers_of_two, spread, unroll_tile, unroll_up_to};
+use super::steps::{block_sizes, cache_read, near, spread, unroll_tile, unroll_up_to};
 use crate::SpaceKind;
 use crate::builder::{Builder, Loops};
 use crate::structure::strides_along;
@@ -55,7 +55,7 @@ impl Direct<'_> {
         let ideal =
             (count as f64 / gpu.multiprocessors as f64 / 2.0).clamp(32.0, most as f64 / 2.0);
         let options =
-            powers_of_two(32, most.min(count.max(32))).map(|threads| near(threads, ideal));
+            block_sizes(gpu, 32, most.min(count.max(32))).map(|threads| near(threads, ideal));
         let threads = builder.choose("threads", host, options);
         let thread = spread(builder, host, &outer, threads, Annotation::ThreadX);
 

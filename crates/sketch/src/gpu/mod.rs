@@ -94,7 +94,13 @@ impl Kernels<'_> {
         if stage.is_prepared() {
             // It runs once, so any kernel will do.
             let spatial = Loops::from_slice(&stage.loops[..stage.shape().len()]);
-            spread(builder, host, &spatial, 128, Annotation::ThreadX);
+            spread(
+                builder,
+                host,
+                &spatial,
+                gpu.threads_per_block.min(128) as i64,
+                Annotation::ThreadX,
+            );
             return;
         }
         let reduces = stage.formula().is_some_and(|formula| formula.reduction.is_some());

@@ -11,7 +11,7 @@ use tune_schedule::{Annotation, IterKey, StageKey, State};
 use tune_target::Gpu;
 
 use super::footprint::{formula, stored_loads, stored_readers, volume};
-use super::steps::{near, powers_of_two, spread};
+use super::steps::{block_sizes, near, powers_of_two, spread};
 use crate::SpaceKind;
 use crate::builder::{Builder, Loops};
 use crate::structure::strides_along;
@@ -122,11 +122,10 @@ impl Rows {
         let all = (self.count * lanes) as f64;
         let ideal =
             (all / gpu.multiprocessors as f64).clamp(32.0 * (lanes as f64 / 4.0).min(4.0), 128.0);
-        let most = (gpu.threads_per_block as i64).min(lanes.max(512));
         let threads = builder.choose(
             "threads",
             host,
-            powers_of_two(lanes.max(32), most).map(|n| near(n, ideal)),
+            block_sizes(gpu, lanes.max(32), lanes.max(512)).map(|n| near(n, ideal)),
         );
 
         let is_row = |each: &IterKey| self.axes.contains(&each.0);

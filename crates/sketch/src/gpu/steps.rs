@@ -1,6 +1,7 @@
 //! Small groups of steps that all kinds of kernel use.
 
 use tune_schedule::{Annotation, IterId, IterKey, Scope, StageKey, Step};
+use tune_target::Gpu;
 
 use crate::builder::Builder;
 
@@ -70,6 +71,12 @@ pub(super) fn cache_read(
 /// A prior that falls as `value` gets further from `ideal`, by a factor of about 3 at double or half.
 pub(super) fn near(value: i64, ideal: f64) -> (i64, f32) {
     (value, (-1.1 * (value as f64 / ideal).log2().powi(2).powf(0.75)).exp() as f32)
+}
+
+/// The powers of two from `low` to `high`, or the device's largest block if that is smaller.
+pub(super) fn block_sizes(gpu: &Gpu, low: i64, high: i64) -> impl Iterator<Item = i64> {
+    let high = high.min(1 << gpu.threads_per_block.max(1).ilog2());
+    powers_of_two(low.min(high), high)
 }
 
 pub(super) fn powers_of_two(low: i64, high: i64) -> impl Iterator<Item = i64> {

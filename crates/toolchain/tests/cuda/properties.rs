@@ -2,9 +2,11 @@ use std::ops::Range;
 
 use tune_codegen::Source;
 use tune_ir::Task;
+use tune_schedule::Step;
+use tune_sketch::{Space, SpaceKind};
 use tune_testing::{mismatch, random_inputs, random_task};
 
-use crate::harness::{H100, Sampler, V100, XAVIER, emulate, sample, space};
+use crate::harness::{H100, Sampler, V100, XAVIER, emulate, printed, sample, space};
 
 /// Tasks that reach each rule's awkward cases, with words that some sample's text must have.
 pub const AWKWARD: [(&str, &[&str]); 9] = [
@@ -121,5 +123,22 @@ fn the_emulator_catches_a_missing_barrier_and_a_wrong_index_in_a_printed_kernel(
         let broken = Source { text: source.text.replacen(right, wrong, 1), ..source.clone() };
         let fault = emulate(&task, &broken, &random_inputs(&task, 0)).unwrap_err();
         assert!(fault.cause.contains(cause), "{fault}");
+    }
+}
+
+#[test]
+fn rules_keep_to_lowered_limits_and_to_ansors_steps() {
+    let target = "cuda -arch=sm_70 -max_threads_per_block=48 -max_shared_memory_per_block=4096"
+        .parse()
+        .unwrap();
+    for (text, _) in AWKWARD {
+        let task: Task = text.parse().unwrap();
+        let (space, mut sampler) =
+            (Space::new(task.clone().into(), &target, SpaceKind::Ansor), Sampler::new(5, 0.0));
+        for _ in 0..20 {
+            let state = space.derive(&mut sampler);
+            assert!(state.steps().iter().all(Step::is_ansor), "{:?}", state.steps());
+            assert!(!printed(&task, &state, &target).manifest.run.is_empty());
+        }
     }
 }

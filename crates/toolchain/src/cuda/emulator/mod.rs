@@ -6,9 +6,7 @@
 
 use std::ffi::{CStr, OsString, c_int, c_void};
 use std::fmt::Write;
-use std::path::PathBuf;
 use std::process::Command;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{fs, io};
 
 use libloading::Library;
@@ -58,20 +56,17 @@ pub struct Fault {
 /// Compiles CUDA C for the CPU, with `c++` or the compiler that `CXX` names.
 pub struct Emulator {
     compiler: OsString,
-    folder: TempDir,
-    /// Numbers the files, since the loader would take a repeated name for the same library.
-    files_made: AtomicUsize,
+    /// `machine.c`, compiled. It is kept in memory so that a killed worker leaves no files.
+    machine: Vec<u8>,
 }
 
 impl Emulator {
     pub fn new() -> Result<Emulator, EmulatorError> {
         let compiler = std::env::var_os("CXX").unwrap_or_else(|| "c++".into());
-        let folder = tempfile::tempdir()?;
-        for (name, text) in SUPPORT {
-            fs::write(folder.path().join(name), text)?;
-        }
-        let emulator = Emulator { compiler, folder, files_made: AtomicUsize::new(0) };
-        run(emulator.command().args(["-c", "-x", "c", "machine.c"]))?;
+        let mut emulator = Emulator { compiler, machine: Vec::new() };
+        let folder = folder_with_support()?;
+        run(emulator.command(&folder).args(["-c", "-x", "c", "machine.c"]))?;
+        emulator.machine = fs::read(folder.path().join("machine.o"))?;
         Ok(emulator)
     }
 
@@ -86,34 +81,36 @@ impl Emulator {
     }
 
     fn link(&self, texts: &[&str], extra: &[&str]) -> Result<EmulatedModule, EmulatorError> {
-        let mut objects = Vec::new();
-        for text in texts {
-            let (source, object) = (self.new_file("cc"), self.new_file("o"));
-            fs::write(&source, format!("{DEVICE_HEADER}{text}\n{}", entry_points(text)))?;
-            run(self.command().args(KERNEL_FLAGS).arg("-c").arg(&source).arg("-o").arg(&object))?;
-            fs::remove_file(source)?;
-            objects.push(object);
+        let folder = folder_with_support()?;
+        fs::write(folder.path().join("machine.o"), &self.machine)?;
+        let mut link = self.command(&folder);
+        link.args(["-shared", "-nodefaultlibs", "machine.o"]);
+        for (number, text) in texts.iter().enumerate() {
+            let source = format!("kernels{number}.cc");
+            fs::write(
+                folder.path().join(&source),
+                format!("{DEVICE_HEADER}{text}\n{}", entry_points(text)),
+            )?;
+            run(self.command(&folder).args(KERNEL_FLAGS).args(["-c", &source]))?;
+            link.arg(format!("kernels{number}.o"));
         }
-        let path = self.new_file("so");
-        let mut link = self.command();
-        link.args(["-shared", "-nodefaultlibs", "machine.o"]).args(&objects).args(extra);
-        run(link.args(["-lm", "-lc", "-lgcc", "-o"]).arg(&path))?;
+        run(link.args(extra).args(["-lm", "-lc", "-lgcc", "-o", "kernels.so"]))?;
         // SAFETY: the library's initialisers only call the empty `__tsan_init`.
-        let library = unsafe { Library::new(&path) }?;
-        objects.into_iter().chain([path]).try_for_each(fs::remove_file)?;
+        let library = unsafe { Library::new(folder.path().join("kernels.so")) }?;
         Ok(EmulatedModule { library })
     }
 
-    fn new_file(&self, extension: &str) -> PathBuf {
-        let number = self.files_made.fetch_add(1, Ordering::Relaxed);
-        self.folder.path().join(format!("kernels{number}.{extension}"))
-    }
-
-    fn command(&self) -> Command {
+    fn command(&self, folder: &TempDir) -> Command {
         let mut command = Command::new(&self.compiler);
-        command.current_dir(self.folder.path()).args(COMMON_FLAGS);
+        command.current_dir(folder).args(COMMON_FLAGS);
         command
     }
+}
+
+fn folder_with_support() -> io::Result<TempDir> {
+    let folder = tempfile::tempdir()?;
+    SUPPORT.iter().try_for_each(|(name, text)| fs::write(folder.path().join(name), text))?;
+    Ok(folder)
 }
 
 fn run(command: &mut Command) -> Result<(), EmulatorError> {
