@@ -8,6 +8,9 @@ use crate::graph::Loops;
 use crate::layout::Order;
 use crate::{Graph, Index, Result, View, broadcast_shape, ensure, invalid};
 
+/// Bounds the depth of an Einstein sum's expression.
+const MAX_FACTORS: usize = 32;
+
 /// A term of a sum of products, from operands of these types. Narrow integers are widened: to the
 /// type of a float on their left, or else to `I32`.
 pub(super) fn product(left: Expr, right: Expr, dtypes: [DType; 2]) -> Expr {
@@ -81,6 +84,7 @@ impl Graph {
         if inputs.split(',').count() != operands.len() {
             return Err(mismatch());
         }
+        ensure!(operands.len() <= MAX_FACTORS, "over {MAX_FACTORS} operands are not supported");
         let mut extents: BTreeMap<Label, (i64, usize)> = BTreeMap::new();
         let mut terms = Vec::new();
         for (term, operand) in inputs.split(',').zip(operands) {

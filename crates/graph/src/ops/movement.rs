@@ -6,6 +6,10 @@ use crate::graph::Loops;
 use crate::layout::Order;
 use crate::{Graph, Index, Result, View, check_shape, ensure, invalid, with};
 
+/// A longer concatenation becomes a tree, so that no task has too many arguments.
+const MAX_PARTS: usize = 64;
+const PARTS_PER_BRANCH: usize = 12;
+
 /// What lies beyond a tensor's edges.
 #[derive(Clone, Debug)]
 pub enum Padding {
@@ -87,6 +91,12 @@ impl Graph {
         match filled.as_slice() {
             [] => Ok(first.clone()),
             [only] => Ok((*only).clone()),
+            _ if parts.len() > MAX_PARTS => {
+                let joined =
+                    parts.chunks(PARTS_PER_BRANCH).map(|few| self.concat(few, axis as i64));
+                let joined = joined.collect::<Result<Vec<_>>>()?;
+                self.concat(&joined, axis as i64)
+            }
             _ => self.map(&shape, |at| choose_part(&filled, 0, axis, at)),
         }
     }

@@ -200,6 +200,10 @@ def recurrent(m):
     return outputs
 
 
+def long_recurrence(m):
+    return [m("RNN", m.input(1100, 1, 2), m.weights(1, 2, 2), m.weights(1, 2, 2), hidden_size=2)]
+
+
 def branch_on_shape(m):
     x = m.input(3, 4)
 
@@ -247,6 +251,7 @@ FIXED = [
     recent_operators,
     half_precision,
     recurrent,
+    long_recurrence,
     branch_on_shape,
     local_function,
     outputs_that_compute_nothing,

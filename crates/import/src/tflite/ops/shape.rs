@@ -1,6 +1,6 @@
 //! Operators that rearrange, cut, pad or pick elements.
 
-use tune_graph::{Activation, Graph, Padding, Result, View, check_shape, ensure, invalid};
+use tune_graph::{Activation, Graph, Padding, Result, View, check_shape, ensure};
 use tune_ir::DType;
 
 use super::Builder::{Move, Moves, Stored};
@@ -58,6 +58,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator("ZEROS_LIKE", Move(|_, node| zero(node)?.broadcast(node.input(0)?.shape())), ""),
 ];
 
+/// The amounts before and after each axis.
+type Margins = Vec<(i64, i64)>;
+
 /// The stored form of the real 0.
 fn zero(node: &Node) -> Result<View> {
     let encoding = &node.operand(0)?.encoding;
@@ -74,7 +77,7 @@ fn gather(graph: &mut Graph, node: &Node) -> Result<View> {
     graph.gather(node.input(0)?, node.input(1)?, node.options.int(0)?)
 }
 
-fn pairs(graph: &mut Graph, node: &Node, position: usize) -> Result<Vec<(i64, i64)>> {
+fn pairs(graph: &mut Graph, node: &Node, position: usize) -> Result<Margins> {
     Ok(node
         .integers(graph, position)?
         .as_chunks()
@@ -240,13 +243,13 @@ fn space_to_depth(_: &mut Graph, node: &Node) -> Result<View> {
 }
 
 /// The blocks of the spatial axes, which follow the batch, and the amounts around every axis.
-fn blocks_and_margins(graph: &mut Graph, node: &Node) -> Result<(Vec<i64>, Vec<(i64, i64)>)> {
+fn blocks_and_margins(graph: &mut Graph, node: &Node) -> Result<(Vec<i64>, Margins)> {
     let (blocks, margins) = (node.integers(graph, 1)?, pairs(graph, node, 2)?);
     let fits = check_shape(&blocks)? > 0
         && margins.len() == blocks.len()
         && node.input(0)?.rank() == blocks.len() + 2;
-    let misfit = || invalid!("the blocks {blocks:?} do not fit its input");
-    fits.then(|| (blocks.clone(), [&[(0, 0)], &margins[..], &[(0, 0)]].concat())).ok_or_else(misfit)
+    ensure!(fits, "the blocks {blocks:?} do not fit its input");
+    Ok((blocks, [&[(0, 0)], &margins[..], &[(0, 0)]].concat()))
 }
 
 fn space_to_batch(graph: &mut Graph, node: &Node) -> Result<View> {
