@@ -102,7 +102,7 @@ class Judge:
         """The network's seconds, over the groups whose tasks were tuned."""
         by_label = {program[0]: self.seconds[program] for program in choice}
         times = [by_label.get(label, math.inf) for label, _ in self.workload["tasks"]]
-        groups = [
+        groups: list[float] = [
             weight * min(sum(times[task] for task in tasks) for tasks in alternatives)
             for weight, alternatives in self.workload["groups"]
         ]

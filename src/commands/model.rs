@@ -125,7 +125,7 @@ fn describe(model: &Model, output: &Output) -> Result<()> {
     let row = |source: &&Provenance| {
         let role = source.trust.map_or("base".to_owned(), |it| format!("adapted, trust {it:.2}"));
         vec![
-            source.device.clone(),
+            source.device.replace(char::is_control, " "),
             source.tasks.len().to_string(),
             source.records.to_string(),
             role,

@@ -12,6 +12,8 @@ const SHAKEN: f64 = 1.12;
 /// In a slow spell, a challenger must take less than this share of the champion's time, and is
 /// credited only with the rest of its gain. Such a spell also changes which program is faster.
 const CLEAR_WIN: f64 = 0.95;
+/// In a spell this much slower, a margin says too little of the best spell to be credited at all.
+const CROWDED: f64 = 1.25;
 
 /// Whether the champion, timed at `seconds`, shows its record to be from a slow spell.
 pub(super) fn beats_own_record(record: f64, seconds: f64) -> bool {
@@ -37,6 +39,8 @@ pub(super) fn ruling(record: f64, first: f64, defence: f64, attack: f64) -> f64 
         attack
     } else if first < record {
         first.max(record * share)
+    } else if share < CLEAR_WIN && defence > CROWDED * record {
+        record.next_down()
     } else if share < CLEAR_WIN {
         record * share / CLEAR_WIN
     } else {
@@ -64,7 +68,8 @@ mod tests {
 
     #[test]
     fn a_slow_spell_hides_no_clear_winner_and_makes_no_narrow_one() {
-        assert_eq!(ruling(10.0, 18.0, 20.0, 18.0), 9.0 / CLEAR_WIN);
+        assert_eq!(ruling(10.0, 11.0, 12.0, 10.5), 8.75 / CLEAR_WIN);
+        assert_eq!(ruling(10.0, 18.0, 20.0, 16.0), 10.0_f64.next_down());
         assert_eq!(ruling(10.0, 18.0, 20.0, 19.8), 10.0);
         assert_eq!(ruling(10.0, 18.0, 20.0, 24.0), 12.0);
     }
