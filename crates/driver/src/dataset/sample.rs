@@ -4,14 +4,15 @@ use std::collections::HashSet;
 
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
+use rayon::prelude::*;
 use serde::Serialize;
 use tune_ir::Workload;
 use tune_records::{Device, Outcome, Trial};
 use tune_sketch::{Candidate, Grid, Space, SpaceKind};
 use tune_target::Target;
 
-use super::DatasetOptions;
 use super::sink::{Sink, fingerprint};
+use super::{DatasetOptions, Shard};
 use crate::Result;
 use crate::logs::logged_decisions;
 
@@ -19,7 +20,8 @@ use crate::logs::logged_decisions;
 const MAX_REPEATS: usize = 100;
 /// The walk ends with the space, or after this many repeats in a row.
 const MAX_WALK_REPEATS: usize = 100_000;
-const PROGRAMS_PER_WRITE: usize = 256;
+/// Evens out tasks that are slow to draw from, and bounds the programs in memory.
+const TASKS_PER_THREAD: usize = 4;
 
 #[derive(Clone, Debug)]
 pub struct SampleOptions {
@@ -47,29 +49,45 @@ pub fn sample_programs(
 ) -> Result<Sampling> {
     let mut sink = Sink::open(workload, dataset, Device::new("", options.target.clone()), false)?;
     let mut sampling = Sampling::default();
-    for &index in &dataset.tasks {
-        let task = &workload.tasks[index];
-        let space = Space::new(task.task.clone(), &options.target, options.space);
-        let mut found = 0;
-        for (print, candidate) in distinct(&space, options.seed).take(options.count) {
-            let is_ours = dataset.shard.has(index + found);
-            found += 1;
-            if is_ours && sink.done.contains(&print) {
-                sampling.present += 1;
-            } else if is_ours {
-                let trial = Trial::new(candidate.state.steps().to_vec(), Outcome::Unmeasured);
-                sink.add(task, None, &Trial { decisions: logged_decisions(&candidate), ..trial });
-                sampling.written += 1;
-                if sampling.written % PROGRAMS_PER_WRITE == 0 {
-                    sink.flush()?;
+    for batch in dataset.tasks.chunks(TASKS_PER_THREAD * rayon::current_num_threads()) {
+        let draw = |index: &usize| drawn(workload, *index, dataset.shard, options);
+        for (&index, (found, programs)) in
+            batch.iter().zip(batch.par_iter().map(draw).collect::<Vec<_>>())
+        {
+            for (print, trial) in programs {
+                if sink.done.contains(&print) {
+                    sampling.present += 1;
+                } else {
+                    sink.add(&workload.tasks[index], None, &trial);
+                    sampling.written += 1;
                 }
             }
-        }
-        if found < options.count {
-            sampling.exhausted.push((index, found));
+            sink.flush()?;
+            if found < options.count {
+                sampling.exhausted.push((index, found));
+            }
         }
     }
-    sink.flush().map(|()| sampling)
+    Ok(sampling)
+}
+
+/// How many programs a task gave, and the shard's part of them with their fingerprints.
+fn drawn(
+    workload: &Workload,
+    index: usize,
+    shard: Shard,
+    options: &SampleOptions,
+) -> (usize, Vec<(u64, Trial)>) {
+    let space = Space::new(workload.tasks[index].task.clone(), &options.target, options.space);
+    let (mut found, mut programs) = (0, Vec::new());
+    for (print, candidate) in distinct(&space, options.seed).take(options.count) {
+        if shard.has(index + found) {
+            let trial = Trial::new(candidate.state.steps().to_vec(), Outcome::Unmeasured);
+            programs.push((print, Trial { decisions: logged_decisions(&candidate), ..trial }));
+        }
+        found += 1;
+    }
+    (found, programs)
 }
 
 /// Draws by the rules' priors while that finds new programs, then evenly, then walks the rest.

@@ -39,20 +39,42 @@ pub struct AnsorLine<'a> {
     pub trial: Trial,
 }
 
+/// The costs, the error code, the whole trial's seconds, and the time.
+type Measured = (Vec<f64>, usize, f64, f64);
+
 impl<'a> AnsorLine<'a> {
     pub fn parse(line: &'a str) -> Result<AnsorLine<'a>, String> {
-        #[derive(Deserialize)]
-        struct Fields<'a> {
-            #[serde(borrow)]
-            i: (&'a RawValue, (IgnoredAny, &'a RawValue)),
-            r: (Vec<f64>, usize, f64, f64),
-        }
-        let Fields { i: (head, (_, steps)), r: (costs, error, _, timestamp) } =
-            serde_json::from_str(line).map_err(|error| json_cause(&error))?;
-        let trial =
-            Trial { timestamp: Some(timestamp), ..Trial::new(Vec::new(), outcome(costs, error)?) };
-        Ok(AnsorLine { head: head.get(), steps: steps.get(), trial })
+        let (head, steps, (costs, error, _, timestamp)) = match as_tvm_writes_it(line) {
+            Some(parts) => parts,
+            None => as_any_json(line).map_err(|error| json_cause(&error))?,
+        };
+        let trial = Trial::new(Vec::new(), outcome(costs, error)?);
+        Ok(AnsorLine { head, steps, trial: Trial { timestamp: Some(timestamp), ..trial } })
     }
+}
+
+/// Finds the steps from both ends. They are most of a line, and scanning them most of its cost.
+fn as_tvm_writes_it(line: &str) -> Option<(&str, &str, Measured)> {
+    fn leading<'a, T: Deserialize<'a>>(text: &'a str) -> Option<(T, &'a str)> {
+        let mut values = serde_json::Deserializer::from_str(text).into_iter();
+        Some((values.next()?.ok()?, &text[values.byte_offset()..]))
+    }
+    let inside = line.strip_prefix(ANSOR_LINE_START)?.strip_suffix('}')?;
+    let (input, result) = Some(inside).filter(|it| !it.contains('{'))?.rsplit_once("\"r\":")?;
+    let (head, state): (&RawValue, _) = leading(input.trim_start().strip_prefix('[')?)?;
+    let steps = state.strip_prefix(',')?.trim_start().strip_prefix("[[],")?.trim();
+    Some((head.get(), steps.strip_suffix("]],")?, leading(result)?.0))
+}
+
+fn as_any_json(line: &str) -> serde_json::Result<(&str, &str, Measured)> {
+    #[derive(Deserialize)]
+    struct Fields<'a> {
+        #[serde(borrow)]
+        i: (&'a RawValue, (IgnoredAny, &'a RawValue)),
+        r: Measured,
+    }
+    let Fields { i: (head, (_, steps)), r } = serde_json::from_str(line)?;
+    Ok((head.get(), steps.get(), r))
 }
 
 fn outcome(samples: Vec<f64>, error: usize) -> Result<Outcome, String> {
