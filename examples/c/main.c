@@ -36,7 +36,8 @@ int main(void) {
     fill();
 
     dense *layer = dense_create(0);
-    int failed = !layer || dense_set_constants(layer, constants) || dense_run(layer, inputs, outputs);
+    int failed =
+        !layer || dense_set_constants(layer, constants) || dense_run(layer, inputs, outputs);
     if (failed) fprintf(stderr, "%s\n", dense_error(layer));
     dense_destroy(layer);
     if (failed) return 1;

@@ -45,7 +45,8 @@ static int weights_users;
 
 static void copy_weights(void) {
     for (size_t done = 0; done < TUNE_WEIGHT_BYTES; done += HUGE_PAGE_BYTES) {
-        size_t left = TUNE_WEIGHT_BYTES - done, bytes = left < HUGE_PAGE_BYTES ? left : HUGE_PAGE_BYTES;
+        size_t left = TUNE_WEIGHT_BYTES - done;
+        size_t bytes = left < HUGE_PAGE_BYTES ? left : HUGE_PAGE_BYTES;
         memcpy(weights_copy + done, tune_weights + done, bytes);
 #ifdef TUNE_SHARED
         /* The file's pages are read again if they are ever needed. */
@@ -92,7 +93,8 @@ static int acquire_resources(tune_backend *backend, int threads, char *error) {
     if (!backend->pool) return TUNE_FAIL(error, "cannot start %d threads", threads);
     backend->arena = tune_allocate(TUNE_ARENA_BYTES);
     backend->staging = tune_allocate(TUNE_STAGING_BYTES);
-    if (!backend->arena || !backend->staging || tune_pool_reserve(backend->pool, TUNE_SCRATCH_BYTES))
+    if (!backend->arena || !backend->staging ||
+        tune_pool_reserve(backend->pool, TUNE_SCRATCH_BYTES))
         return TUNE_FAIL(error, "out of memory");
     return 0;
 }
@@ -148,9 +150,11 @@ static int backend_prepare(tune_backend *backend, int index, const void *const *
     if (!backend->kept[index]) backend->kept[index] = tune_allocate(entry->kept_bytes);
     char *setup = backend->kept[index] ? tune_allocate(entry->setup_bytes) : NULL;
     if (!setup) return TUNE_FAIL(error, "out of memory");
-    tune_frame frame = {{(char *)backend->weights, backend->arena, backend->kept[index], setup}, 0, 0};
+    tune_frame frame = {
+        {(char *)backend->weights, backend->arena, backend->kept[index], setup}, NULL, NULL};
     for (uint32_t i = 0; i < entry->constants; i++)
-        memcpy(address_of(&frame, entry->constant_places[i]), constants[i], entry->constant_bytes[i]);
+        memcpy(address_of(&frame, entry->constant_places[i]), constants[i],
+               entry->constant_bytes[i]);
     bind_steps(backend, &frame, entry->first_prepare, entry->first_run);
     tune_pool_run(backend->pool, &backend->calls[entry->first_prepare],
                   entry->first_run - entry->first_prepare);
@@ -172,7 +176,7 @@ static void stage_inputs(tune_backend *backend, const tune_entry *entry, const v
 }
 
 static int backend_execute(tune_backend *backend, int index, const void *const *inputs,
-                       void *const *outputs, double *layer_seconds, char *error) {
+                           void *const *outputs, double *layer_seconds, char *error) {
     (void)error;
     const tune_entry *entry = &tune_entries[index];
     stage_inputs(backend, entry, inputs, outputs);
@@ -180,7 +184,8 @@ static int backend_execute(tune_backend *backend, int index, const void *const *
         {(char *)backend->weights, backend->arena, backend->kept[index]}, backend->inputs, outputs};
     bind_steps(backend, &frame, entry->first_run, entry->end);
     if (!layer_seconds) {
-        tune_pool_run(backend->pool, &backend->calls[entry->first_run], entry->end - entry->first_run);
+        tune_pool_run(backend->pool, &backend->calls[entry->first_run],
+                      entry->end - entry->first_run);
         return 0;
     }
     int64_t before = now_nanoseconds();

@@ -52,12 +52,13 @@ static int set_handle_constants(tune_handle *handle, int index, const void *cons
     if (check_buffers(handle, "constant", constants, entry->constants, entry->constant_bytes))
         return -1;
     if (entry->constants)
-        handle->prepared[index] = !backend_prepare(handle->backend, index, constants, handle->error);
+        handle->prepared[index] =
+            !backend_prepare(handle->backend, index, constants, handle->error);
     return handle->prepared[index] ? 0 : -1;
 }
 
 static int check_run_arguments(tune_handle *handle, int index, const void *const *inputs,
-                          void *const *outputs) {
+                               void *const *outputs) {
     const tune_entry *entry = &tune_entries[index];
     const size_t *bytes = entry->output_bytes;
     if (!handle) return -1;
@@ -75,8 +76,8 @@ static int check_run_arguments(tune_handle *handle, int index, const void *const
 
 /* Every entry point calls it, and there may be thousands. */
 __attribute__((noinline))
-static int run_entry(tune_handle *handle, int index, const void *const *inputs, void *const *outputs,
-                    double *layer_seconds) {
+static int run_entry(tune_handle *handle, int index, const void *const *inputs,
+                     void *const *outputs, double *layer_seconds) {
     if (check_run_arguments(handle, index, inputs, outputs)) return -1;
     if (layer_seconds) memset(layer_seconds, 0, tune_entries[index].layers * sizeof(double));
     return backend_execute(handle->backend, index, inputs, outputs, layer_seconds, handle->error);

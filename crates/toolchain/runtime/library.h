@@ -38,7 +38,9 @@ enum { TUNE_ERROR_BYTES = 512 };
 /* Writes why a call failed, and is -1. */
 #define TUNE_FAIL(error, ...) (snprintf(error, TUNE_ERROR_BYTES, __VA_ARGS__), -1)
 
-typedef enum { TUNE_WEIGHTS, TUNE_ARENA, TUNE_KEPT, TUNE_SETUP, TUNE_INPUT, TUNE_OUTPUT } tune_region;
+typedef enum {
+    TUNE_WEIGHTS, TUNE_ARENA, TUNE_KEPT, TUNE_SETUP, TUNE_INPUT, TUNE_OUTPUT
+} tune_region;
 
 typedef struct {
     tune_region region;
@@ -71,7 +73,7 @@ static int backend_prepare(tune_backend *backend, int entry, const void *const *
                            char *error);
 /* Outputs may overlap inputs. Unless it is NULL, adds each step's time to layer_seconds. */
 static int backend_execute(tune_backend *backend, int entry, const void *const *inputs,
-                       void *const *outputs, double *layer_seconds, char *error);
+                           void *const *outputs, double *layer_seconds, char *error);
 
 static int tune_overlap(const void *a, size_t a_bytes, const void *b, size_t b_bytes) {
     return (uintptr_t)a < (uintptr_t)b + b_bytes && (uintptr_t)b < (uintptr_t)a + a_bytes;
