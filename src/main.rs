@@ -17,6 +17,10 @@ use crate::output::Output;
 /// Tunes tensor programs and neural networks for CPUs and CUDA GPUs, and builds them into libraries
 #[derive(Parser)]
 #[command(name = "tune", version, args_conflicts_with_subcommands = true)]
+#[command(after_help = "Example:
+  tune resnet50.onnx --time 2m
+  tune build resnet50.onnx --log tune.jsonl -o libresnet50.so
+  tune bench libresnet50.so")]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
