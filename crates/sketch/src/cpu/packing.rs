@@ -36,8 +36,8 @@ pub(super) fn repeats_if_packable(
     let is_reduced = read.terms.iter().any(|term| term.axis >= stage.shape().len());
     let can_pack =
         builder.kind == SpaceKind::Full && is_only_read && is_reduced && !stage.is_constant;
-    own_dimension(read, axis)
-        .filter(|_| can_pack && !source.inputs.is_empty() == source.formula().is_some())?;
+    let is_formula_of_axes = source.formula().is_some() && source.inputs.is_empty();
+    own_dimension(read, axis).filter(|_| can_pack && !is_formula_of_axes)?;
     let repeats = match source.is_constant {
         true => f32::INFINITY,
         false => (iterations(formula) / super::volume(source.shape())) as f32,
