@@ -33,12 +33,14 @@ fn replay_logs() -> Option<Vec<(PathBuf, Vec<Record>)>> {
     Some(shared_files("data/logs/replay", ".json")?.into_iter().map(with_records).collect())
 }
 
+/// Its name, its place, and each loop's extent and annotation.
+type AnsorStage = (String, String, Vec<(i64, usize)>);
+
 fn same_loops(record: &Record, ansor: &Value) -> Result<(), String> {
     let state = record.replay()?;
     assert_eq!(record.tvm_refusal(), None, "{}", record.place);
     let bounds = infer_bounds(&state).map_err(|error| error.to_string())?;
-    let stages: Vec<(String, String, Vec<(i64, usize)>)> =
-        serde_json::from_value(ansor["stages"].clone()).unwrap();
+    let stages: Vec<AnsorStage> = serde_json::from_value(ansor["stages"].clone()).unwrap();
     assert_eq!(stages.len(), bounds.len(), "{}", record.place);
     for ((key, loops), (name, place, known)) in state.order().iter().zip(bounds).zip(stages) {
         let stage = state.stage(*key);

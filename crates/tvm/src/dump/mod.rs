@@ -7,6 +7,7 @@ mod nodes;
 mod pickle;
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use tune_ir::{Task, WeightedTask};
@@ -113,12 +114,12 @@ impl Reader<'_> {
         let key = key.ok_or("it has no workload key")?.to_owned();
         let dag = pickle.field(id, "compute_dag").and_then(|dag| pickle.field(dag, "tensors"));
         let dag = dag.ok_or("it has no `compute_dag`")?;
-        if !self.dags.contains_key(&dag) {
+        if let Entry::Vacant(entry) = self.dags.entry(dag) {
             let (mut task, stage_names) = dag::task(pickle.text(dag).unwrap_or_default())?;
             if let Some(name) = text("desc").and_then(operator_names) {
                 task.name = name.to_owned();
             }
-            self.dags.insert(dag, (task.into(), stage_names));
+            entry.insert((task.into(), stage_names));
         }
         let (task, stage_names) = self.dags[&dag].clone();
         let target = pickle.field(id, "target").and_then(|target| pickle.field(target, "handle"));
