@@ -46,9 +46,7 @@ def convolution(
     """
     pad, groups = size // 2, 1 if filters else channels
     padded, result, width = side + 2 * pad, side // stride, filters or channels
-    depth, channel, within = (
-        (f", c: {channels}", "c", "c") if filters else ("", "f", "0")
-    )
+    depth, channel, within = (f", c: {channels}", "c", "c") if filters else ("", "f", "0")
     text = f"""
         input x: float32[1, {side}, {side}, {channels}]
         constant w: float32[{size}, {size}, {channels // groups}, {width}]
@@ -62,9 +60,7 @@ def convolution(
     """
 
     def exact(x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
-        y = F.conv2d(
-            x.permute(0, 3, 1, 2), w.permute(3, 2, 0, 1), bias, stride, pad, 1, groups
-        )
+        y = F.conv2d(x.permute(0, 3, 1, 2), w.permute(3, 2, 0, 1), bias, stride, pad, 1, groups)
         return y.relu().permute(0, 2, 3, 1)
 
     def peers(x: Tensor, w: Tensor, _: Tensor) -> list[Run]:
@@ -90,9 +86,7 @@ def dense(rows: int, columns: int, depth: int) -> Operator:
         transposed = b.T.contiguous()
         return [lambda: a @ b.T, lambda: a @ transposed]
 
-    return Operator(
-        f"dense {rows} x {columns} x {depth}", text, lambda a, b: a @ b.T, peers
-    )
+    return Operator(f"dense {rows} x {columns} x {depth}", text, lambda a, b: a @ b.T, peers)
 
 
 BATCH_MATMUL = Operator(
@@ -148,9 +142,7 @@ class Library:
 
     def run(self) -> None:
         stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
-        self._call(
-            "run_device", addresses(self.inputs), addresses(self.outputs), stream
-        )
+        self._call("run_device", addresses(self.inputs), addresses(self.outputs), stream)
 
     def _call(self, function: str, *arguments: object) -> None:
         if getattr(self._code, f"{self._name}_{function}")(self._handle, *arguments):
@@ -167,9 +159,7 @@ def check_awkward_buffers(library: Library) -> None:
     """A run in place, on a buffer that is not aligned, must give what a plain run gives."""
     library.run()
     (given,), (plain,) = library.inputs, library.outputs
-    shifted = (
-        torch.empty(given.numel() + 1, device="cuda")[1:].view(given.shape).copy_(given)
-    )
+    shifted = torch.empty(given.numel() + 1, device="cuda")[1:].view(given.shape).copy_(given)
     library.inputs = library.outputs = [shifted]
     library.run()
     library.inputs, library.outputs = [given], [plain]
@@ -216,9 +206,7 @@ class Bench:
 
     def tasks_file(self, name: str, operators: Sequence[Operator]) -> Path:
         path = self.folder / f"{name}.tasks"
-        path.write_text(
-            "".join(f"task op{n}\n{each.text}\n" for n, each in enumerate(operators))
-        )
+        path.write_text("".join(f"task op{n}\n{each.text}\n" for n, each in enumerate(operators)))
         return path
 
     def samples(self, name: str, tasks: Path, count: int) -> list[object]:
@@ -248,9 +236,7 @@ class Bench:
             ]
             command = [sanitizer, *options, *verify, "--timeout", "60"]
             done = subprocess.run(command, capture_output=True, text=True, check=False)
-            print(
-                f"Under {tool}:", " ".join(done.stdout.replace("=", "").split())[-200:]
-            )
+            print(f"Under {tool}:", " ".join(done.stdout.replace("=", "").split())[-200:])
             if done.returncode:
                 sys.exit(done.stdout + done.stderr)
 
@@ -258,13 +244,9 @@ class Bench:
         """Tunes from an empty log, and loads the library of the best programs."""
         log = source.with_suffix(".jsonl")
         log.unlink(missing_ok=True)
-        tuning = self.tune(
-            source, "--target", "cuda", "--log", log, "--time", f"{seconds}s"
-        )
+        tuning = self.tune(source, "--target", "cuda", "--log", log, "--time", f"{seconds}s")
         library = self.folder / f"lib{source.stem}.so"
-        return Library(
-            self.tune("build", source, "--log", log, "-o", library, *build)
-        ), tuning
+        return Library(self.tune("build", source, "--log", log, "-o", library, *build)), tuning
 
     def operator(self, number: int, operator: Operator, seconds: float) -> float:
         library, tuning = self.make(
@@ -274,9 +256,7 @@ class Bench:
         if operator is SOFTMAX:
             check_awkward_buffers(library)
         exact = operator.exact(*(argument.double() for argument in arguments))
-        return compare(
-            operator.name, library, tuning, exact, operator.peers(*arguments)
-        )
+        return compare(operator.name, library, tuning, exact, operator.peers(*arguments))
 
     def resnet50(self, seconds: float) -> None:
         """The peer has its batch norms folded, and runs as one graph."""
@@ -298,22 +278,18 @@ class Bench:
         compare("ResNet-50, batch 1", library, tuning, exact, peers)
 
 
-def compare(
-    name: str, library: Library, tuning: Any, exact: Tensor, peers: Sequence[Run]
-) -> float:
+def compare(name: str, library: Library, tuning: Any, exact: Tensor, peers: Sequence[Run]) -> float:
     """Prints a row of the table, and returns the fastest peer's time over ours."""
     (output,) = library.outputs
     output.fill_(float("nan"))
     library.run()
     error = float((output - exact).abs().max() / exact.abs().max())
     if not error <= ERROR_LIMIT or tuning["wrong"]:
-        sys.exit(
-            f"{name}: the error is {error:.1e}, and {tuning['wrong']} trials were wrong"
-        )
+        sys.exit(f"{name}: the error is {error:.1e}, and {tuning['wrong']} trials were wrong")
     timers = [timer(run) for run in (library.run, *peers)]
     rounds = [[time() for time in timers] for _ in range(ROUNDS)]
     ours, *theirs = (statistics.median(times) for times in zip(*rounds, strict=True))
-    speed = min(theirs) / ours
+    speed: float = min(theirs) / ours
     print(
         f"| {name} | {tuning['trials']} | {tuning['failed']} | {tuning['total_ms'] * 1000:.2f} "
         f"| {ours:.2f} | {min(theirs):.2f} | {speed:.2f} | {error:.0e} |",
@@ -325,18 +301,10 @@ def compare(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tune", type=Path, default=Path("target/release/tune"))
-    parser.add_argument(
-        "--samples", type=int, default=40, help="programs to verify, a task"
-    )
-    parser.add_argument(
-        "--seconds", type=float, default=30, help="tuning for each operator"
-    )
-    parser.add_argument(
-        "--network-seconds", type=float, default=60, help="tuning for ResNet-50"
-    )
-    parser.add_argument(
-        "--folder", type=Path, help="where to keep the logs and libraries"
-    )
+    parser.add_argument("--samples", type=int, default=40, help="programs to verify, a task")
+    parser.add_argument("--seconds", type=float, default=30, help="tuning for each operator")
+    parser.add_argument("--network-seconds", type=float, default=60, help="tuning for ResNet-50")
+    parser.add_argument("--folder", type=Path, help="where to keep the logs and libraries")
     options = parser.parse_args()
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
@@ -346,23 +314,15 @@ def main() -> None:
     print(f"{torch.cuda.get_device_name()}, {versions}")
 
     with tempfile.TemporaryDirectory() as temporary:
-        bench = Bench(
-            options.tune.resolve(), Path(options.folder or temporary).resolve()
-        )
+        bench = Bench(options.tune.resolve(), Path(options.folder or temporary).resolve())
         bench.folder.mkdir(parents=True, exist_ok=True)
         if options.samples:
             bench.check_samples(options.samples)
-        print(
-            "\n| Work | Trials | Failed | In tuning, µs | Ours, µs | Peer, µs | Speed | Error |"
-        )
+        print("\n| Work | Trials | Failed | In tuning, µs | Ours, µs | Peer, µs | Speed | Error |")
         print("|---" * 8 + "|")
         if options.seconds:
-            speeds = [
-                bench.operator(n, each, options.seconds) for n, each in enumerate(SUITE)
-            ]
-            print(
-                f"| Geometric mean | | | | | | {statistics.geometric_mean(speeds):.2f} | |"
-            )
+            speeds = [bench.operator(n, each, options.seconds) for n, each in enumerate(SUITE)]
+            print(f"| Geometric mean | | | | | | {statistics.geometric_mean(speeds):.2f} | |")
             bench.operator(len(SUITE), LARGE, options.seconds)
         if options.network_seconds:
             bench.resnet50(options.network_seconds)

@@ -38,6 +38,8 @@ typedef struct {
     const tune_call *call;
     _Alignas(LINE_BYTES) tune_pool *pool;
     pthread_t thread;
+    /* Its number in the kernel, once it has started. */
+    atomic_int task;
 } tune_slot;
 
 struct tune_pool {
@@ -148,8 +150,11 @@ static void keep_workers_off_this_core(tune_pool *pool) {
     if (core == pool->callers_core || core < 0 || CPU_COUNT(&pool->cores) < pool->threads) return;
     cpu_set_t others = pool->cores;
     CPU_CLR(core, &others);
-    for (int thread = 1; thread < pool->threads; thread++)
-        pthread_setaffinity_np(pool->slots[thread].thread, sizeof others, &others);
+    for (int thread = 1; thread < pool->threads; thread++) {
+        int task = atomic_load(&pool->slots[thread].task);
+        if (!task) return;
+        sched_setaffinity(task, sizeof others, &others);
+    }
     pool->callers_core = core;
 }
 
@@ -171,6 +176,7 @@ static void *serve(void *argument) {
     tune_slot *slot = argument;
     tune_pool *pool = slot->pool;
     int thread = (int)(slot - pool->slots);
+    atomic_store(&slot->task, (int)syscall(SYS_gettid));
     tune_wait wait = {0, 0};
     while (!atomic_load_explicit(&pool->stopping, memory_order_relaxed)) {
         if (drain_share(pool, thread, thread))

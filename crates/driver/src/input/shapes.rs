@@ -17,7 +17,8 @@ pub(super) fn parse(text: &str) -> Result<BTreeMap<String, Vec<i64>>, String> {
                 Some(inner) => inner.split_once([']', ')'])?,
                 None => after.split_at(after.find(is_separator).unwrap_or(after.len())),
             };
-            let is_shape = !dimensions.contains(':') && (after.len() > tail.len());
+            let is_in_name = dimensions.contains(':') || tail.trim_start().starts_with(':');
+            let is_shape = !is_in_name && after.len() > tail.len();
             is_shape.then_some((rest[..at].trim().trim_matches(['"', '\'']), dimensions, tail))
         });
         let (name, dimensions, tail) =
