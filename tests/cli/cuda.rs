@@ -93,3 +93,22 @@ for port, theirs in zip(session.get_outputs(), session.run(None, feed)):
         ));
     }
 }
+
+#[test]
+fn a_library_runs_on_device_pointers() {
+    if !has_nvrtc() {
+        return;
+    }
+    let folder = Folder::new();
+    let task = "task mirror input x: float32[300] output y[i: 300] = x[299 - i] + 1";
+    std::fs::write(folder.path("mirror.tasks"), task).unwrap();
+    folder.ok(&format!("tune build mirror.tasks --task 0 {V100} -o libmirror.so"));
+    let sources = tune_toolchain::cuda_sources(&folder.path("libmirror.so")).unwrap();
+    let emulator = tune_toolchain::Emulator::new().unwrap();
+    emulator.write_stand_in(&[&sources[0]], &folder.path("")).unwrap();
+    let printed = folder.ok(
+        r#"cc "$REPOSITORY/tests/cli/device_pointers.c" -I. -L. -lmirror ./libcuda.so.1 -o check
+        LD_LIBRARY_PATH=. ./check"#,
+    );
+    assert_eq!(printed, "apart: 0 wrong\nunaligned and in place: 0 wrong\n");
+}

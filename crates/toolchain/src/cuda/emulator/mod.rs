@@ -6,6 +6,7 @@
 
 use std::ffi::{CStr, OsString, c_int, c_void};
 use std::fmt::Write;
+use std::path::Path;
 use std::process::Command;
 use std::{fs, io};
 
@@ -60,6 +61,8 @@ pub struct Emulator {
     machine: Vec<u8>,
 }
 
+const AS_DRIVER: &[&str] = &["-Wl,-soname,libcuda.so.1", "-Wl,-Bsymbolic", "-x", "c", "driver.c"];
+
 impl Emulator {
     pub fn new() -> Result<Emulator, EmulatorError> {
         let compiler = std::env::var_os("CXX").unwrap_or_else(|| "c++".into());
@@ -71,16 +74,25 @@ impl Emulator {
     }
 
     pub fn compile(&self, text: &str) -> Result<EmulatedModule, EmulatorError> {
-        self.link(&[text], &[])
+        load(&self.link(&[text], &[])?)
     }
 
     /// Loads a stand-in for `libcuda.so.1` that runs these kernels in place of any machine code.
     /// A library that opens the driver while the result lives gets the stand-in.
     pub fn stand_in_for_driver(&self, texts: &[&str]) -> Result<EmulatedModule, EmulatorError> {
-        self.link(texts, &["-Wl,-soname,libcuda.so.1", "-Wl,-Bsymbolic", "-x", "c", "driver.c"])
+        load(&self.link(texts, AS_DRIVER)?)
     }
 
-    fn link(&self, texts: &[&str], extra: &[&str]) -> Result<EmulatedModule, EmulatorError> {
+    /// Writes that stand-in as `libcuda.so.1` in a folder, for another process to load.
+    pub fn write_stand_in(&self, texts: &[&str], folder: &Path) -> Result<(), EmulatorError> {
+        fs::copy(
+            self.link(texts, AS_DRIVER)?.path().join("kernels.so"),
+            folder.join("libcuda.so.1"),
+        )?;
+        Ok(())
+    }
+
+    fn link(&self, texts: &[&str], extra: &[&str]) -> Result<TempDir, EmulatorError> {
         let folder = folder_with_support()?;
         fs::write(folder.path().join("machine.o"), &self.machine)?;
         let mut link = self.command(&folder);
@@ -95,9 +107,7 @@ impl Emulator {
             link.arg(format!("kernels{number}.o"));
         }
         run(link.args(extra).args(["-lm", "-lc", "-lgcc", "-o", "kernels.so"]))?;
-        // SAFETY: the library's initialisers only call the empty `__tsan_init`.
-        let library = unsafe { Library::new(folder.path().join("kernels.so")) }?;
-        Ok(EmulatedModule { library })
+        Ok(folder)
     }
 
     fn command(&self, folder: &TempDir) -> Command {
@@ -105,6 +115,12 @@ impl Emulator {
         command.current_dir(folder).args(COMMON_FLAGS);
         command
     }
+}
+
+fn load(folder: &TempDir) -> Result<EmulatedModule, EmulatorError> {
+    // SAFETY: the library's initialisers only call the empty `__tsan_init`.
+    let library = unsafe { Library::new(folder.path().join("kernels.so")) }?;
+    Ok(EmulatedModule { library })
 }
 
 fn folder_with_support() -> io::Result<TempDir> {
