@@ -1,10 +1,10 @@
 //! The `tune` command line.
 
 mod commands;
+#[cfg(test)]
+mod documented;
 mod options;
 mod output;
-mod progress;
-mod summary;
 
 use std::process::ExitCode;
 
@@ -14,10 +14,17 @@ use tune_driver::Error;
 use crate::commands::{Command, Status};
 use crate::output::Output;
 
+const FAILED: u8 = 1;
+const BAD_USAGE: u8 = 2;
+const CHECK_FAILED: u8 = 3;
+
 /// Tunes tensor programs and neural networks for CPUs and CUDA GPUs, and builds them into libraries
 #[derive(Parser)]
 #[command(name = "tune", version, args_conflicts_with_subcommands = true)]
-#[command(after_help = "Example:
+#[command(after_help = "Exit status:
+  0 done, 1 failed, 2 bad usage, 3 a wrong answer in `verify` or a regression in `bench`
+
+Examples:
   tune resnet50.onnx --time 2m
   tune build resnet50.onnx --log tune.jsonl -o libresnet50.so
   tune bench libresnet50.so")]
@@ -28,8 +35,8 @@ struct Cli {
     #[command(flatten)]
     tune: commands::tune::Args,
 
-    /// Print one JSON value on stdout
-    #[arg(long, global = true)]
+    /// Prints one JSON value on stdout
+    #[arg(long, global = true, help_heading = "Output")]
     json: bool,
 }
 
@@ -42,10 +49,10 @@ fn main() -> ExitCode {
     };
     match result {
         Ok(Status::Done) => ExitCode::SUCCESS,
-        Ok(Status::CheckFailed) => ExitCode::from(3),
+        Ok(Status::CheckFailed) => ExitCode::from(CHECK_FAILED),
         Err(error) => {
             output::note(format_args!("error: {error}"));
-            ExitCode::from(if matches!(error, Error::Usage(_)) { 2 } else { 1 })
+            ExitCode::from(if matches!(error, Error::Usage(_)) { BAD_USAGE } else { FAILED })
         }
     }
 }

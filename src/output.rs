@@ -69,6 +69,7 @@ pub fn table(rows: &[Vec<String>], left: &[usize]) -> String {
 /// A time in milliseconds, to four significant digits.
 pub fn milliseconds(seconds: f64) -> String {
     let value = seconds * 1e3;
-    let decimals = (3.0 - value.log10().floor()).clamp(0.0, 6.0) as usize;
+    let decimals = if value == 0.0 { 0.0 } else { 3.0 - value.log10().floor() };
+    let decimals = decimals.clamp(0.0, 6.0) as usize;
     format!("{value:.decimals$}")
 }

@@ -1,14 +1,14 @@
-"""Tunes random tasks for AVX-512 and AVX2 on one and two threads, and trains on the logs.
+"""Measures random tasks' programs for AVX-512 and AVX2 on one and two threads, and trains on them.
 
-Each round tunes new tasks under the model of the rounds before it, so the model is corrected
-where it leads the search astray. Run it from the repository's root, on an idle machine.
+Half of a task's programs are random, so that the model sees bad schedules too. The others are
+the favourites of the model so far, so that it is corrected where it would lead a search astray.
+Run it from the repository's root, on an idle machine. It goes on where it stopped.
 """
 
 import argparse
-import json
 import random
 import subprocess
-import time
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,8 +19,11 @@ from .operators import operators
 
 # Turning AVX-512 off, rather than naming an older CPU, keeps this machine's cache sizes.
 TARGETS = {"avx512": "llvm", "avx2": "llvm -mattr=-avx512f"}
-# Assumed, to share a round's time evenly among its tasks. What is left goes to later rounds.
-TRIALS_PER_SECOND = 24
+RANDOM_PROGRAMS = 14
+FAVOURITE_PROGRAMS = 14
+# Several short timings at different moments say more on a drifting machine than a long one.
+TIMING = ["--passes=3", "--repeat=1"]
+ROUNDS_PER_MODEL = 4
 
 
 @dataclass(frozen=True)
@@ -35,10 +38,10 @@ ROUNDS = [
     Round("avx2", 1, "cold"),
     Round("avx512", 2, "warm"),
     Round("avx2", 2, "cold"),
+    Round("avx512", 2, "cold"),
     Round("avx512", 1, "cold"),
+    Round("avx512", 2, "cold"),
     Round("avx2", 1, "warm"),
-    Round("avx512", 2, "cold"),
-    Round("avx512", 2, "cold"),
 ]
 
 
@@ -49,18 +52,39 @@ def run(tune: Path, *arguments: object) -> str:
 
 def write_inputs(folder: Path, seed: int) -> list[Path]:
     rng = random.Random(seed)
-    paths = [folder / name for name in ["images.onnx", "text.onnx", "operators.tasks"]]
-    onnx.save(networks.convolutional(rng), paths[0])
-    onnx.save(networks.transformer(rng), paths[1])
-    paths[2].write_text(operators(rng))
-    return paths
+    models = {
+        folder / "wide.onnx": networks.convolutional(rng, is_mobile=False),
+        folder / "mobile.onnx": networks.convolutional(rng, is_mobile=True),
+        folder / "text.onnx": networks.transformer(rng),
+    }
+    for path, model in models.items():
+        onnx.save(model, path)
+    tasks = folder / "operators.tasks"
+    tasks.write_text(operators(rng))
+    return [*models, tasks]
+
+
+def measure_round(tune: Path, number: int, model: Path | str, logs: Path) -> None:
+    setting = ROUNDS[number % len(ROUNDS)]
+    log = logs / f"{setting.vectors}-{setting.threads}-{number}.jsonl"
+    if log.exists():
+        return
+    with tempfile.TemporaryDirectory(dir=logs) as name:
+        drawn, liked, timed = (Path(name, it) for it in ["drawn", "liked", "timed"])
+        inputs = write_inputs(Path(name), number)
+        common = [*inputs, f"--target={TARGETS[setting.vectors]}", f"--threads={setting.threads}"]
+        seed, constants = f"--seed={number}", f"--constants={setting.constants}"
+        search = ["--estimate", f"--trials-per-task={FAVOURITE_PROGRAMS}", f"--cost-model={model}"]
+        run(tune, "sample", *common, seed, f"--count={RANDOM_PROGRAMS}", "-o", drawn)
+        run(tune, *common, seed, constants, *search, "--log", liked)
+        programs = [f"--log={drawn}", f"--log={liked}"]
+        run(tune, "measure", *common, constants, *TIMING, *programs, "-o", timed)
+        timed.rename(log)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m training", description=__doc__)
-    parser.add_argument("--minutes", type=float, default=5.0, help="for all of the work")
-    parser.add_argument("--rounds", type=int, default=len(ROUNDS))
-    parser.add_argument("--seed", type=int, default=0, help="of the first round's tasks")
+    parser.add_argument("--rounds", type=int, default=20, help="of about 40 seconds each")
     parser.add_argument("--tune", type=Path, default=Path("target/release/tune"))
     parser.add_argument(
         "--logs", type=Path, default=Path("target/training"), help="all logs here are trained on"
@@ -68,30 +92,19 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("crates/search/shipped-model.json"))
     options = parser.parse_args()
     options.logs.mkdir(parents=True, exist_ok=True)
-    deadline = time.monotonic() + 60 * options.minutes
 
-    model: object = "cold"
-    for number in range(options.rounds):
-        seed = options.seed + number
-        setting = ROUNDS[seed % len(ROUNDS)]
-        inputs = write_inputs(options.logs, seed)
-        tasks = len(json.loads(run(options.tune, "tasks", *inputs, "--json")))
-        seconds = max(1.0, (deadline - time.monotonic()) / (options.rounds - number))
-        flags = {
-            "--target": TARGETS[setting.vectors],
-            "--threads": setting.threads,
-            "--constants": setting.constants,
-            "--time": seconds,
-            "--trials-per-task": max(8, round(TRIALS_PER_SECOND * seconds / tasks)),
-            "--cost-model": model,
-            "--seed": seed,
-            "--log": options.logs / f"{setting.vectors}-{setting.threads}-{seed}.jsonl",
-        }
-        run(options.tune, *inputs, *(f"{flag}={value}" for flag, value in flags.items()))
+    def train(model: Path) -> None:
         logs = sorted(options.logs.glob("*.jsonl"))
-        is_last = number + 1 == options.rounds
-        model = options.output if is_last else options.logs / "model.json"
-        print(run(options.tune, "model", "train", *logs, "-o", model))
+        print(run(options.tune, "model", "train", *logs, "-o", model), flush=True)
+
+    model: Path | str = "cold"
+    for number in range(options.rounds):
+        if number and number % ROUNDS_PER_MODEL == 0:
+            model = options.logs / f"model-{number}.json"
+            if not Path(model).exists():
+                train(Path(model))
+        measure_round(options.tune, number, model, options.logs)
+    train(options.output)
     print(f"Wrote {options.output}. Build tune again to ship it.")
 
 

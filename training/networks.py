@@ -1,7 +1,7 @@
 """Random networks, so that training sees tasks as the importers make them.
 
 No image is 7, 14, 28, 56 or 112 wide, no sequence is 128 long and no classifier has 1000 classes,
-so none of the tasks is in ResNet-50, MobileNetV2 or BERT-base.
+so that the usual networks stay unseen, and can judge the model.
 """
 
 import random
@@ -11,9 +11,13 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-IMAGE_SIZES = [144, 160, 176, 192, 208, 240, 272]
+IMAGE_SIZES = [128, 144, 160, 176, 192, 240, 272]
 SEQUENCE_LENGTHS = [40, 64, 77, 96, 150]
-HIDDEN_SIZES = [192, 256, 320, 448, 512, 640]
+HIDDEN_SIZES = [192, 256, 320, 448, 512, 640, 896]
+WIDEST_PLAIN = 384
+
+# Before and after a layer or a block.
+Channels = tuple[int, int]
 
 
 class Graph:
@@ -37,9 +41,7 @@ class Graph:
     def weights(self, *shape: int) -> str:
         return self.constant(np.random.default_rng(len(self.constants)).random(shape, np.float32))
 
-    def conv(
-        self, x: str, channels: tuple[int, int], size: int, stride: int = 1, groups: int = 1
-    ) -> str:
+    def conv(self, x: str, channels: Channels, size: int, stride: int = 1, groups: int = 1) -> str:
         before, after = channels
         filters = self.weights(after, before // groups, size, size)
         geometry = {"pads": [size // 2] * 4, "strides": [stride] * 2, "group": groups}
@@ -55,36 +57,70 @@ class Graph:
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)])
 
 
-def block(graph: Graph, x: str, channels: tuple[int, int], stride: int, rng: random.Random) -> str:
-    """A plain, bottleneck, grouped or inverted block, with a shortcut where the shapes allow."""
+def activation(graph: Graph, x: str, rng: random.Random) -> str:
+    operator = rng.choice(["Relu", "Relu", "Clip", "HardSwish"])
+    bounds = [graph.constant(np.float32(it)) for it in (0, 6)] if operator == "Clip" else []
+    return graph.node(operator, x, *bounds)
+
+
+def plain(graph: Graph, x: str, channels: Channels, stride: int, rng: random.Random) -> str:
+    if channels[1] > WIDEST_PLAIN:
+        return bottleneck(graph, x, channels, stride, rng)
+    return graph.conv(x, channels, 3, stride)
+
+
+def bottleneck(graph: Graph, x: str, channels: Channels, stride: int, rng: random.Random) -> str:
     before, after = channels
-    kind = rng.choice(["plain", "bottleneck", "bottleneck", "grouped", "inverted", "inverted"])
-    if kind == "plain" and after <= 256:
-        y = graph.conv(x, channels, 3, stride)
-    else:
-        if kind == "inverted":
-            middle = groups = before * rng.choice([2, 3, 4, 6] if before <= 160 else [1, 2])
-        else:
-            middle = max(32, after // rng.choice([64, 128]) * 32)
-            groups = 8 if kind == "grouped" else 1
-        size = rng.choice([3, 3, 5]) if kind == "inverted" else 3
-        y = graph.node("Relu", graph.conv(x, (before, middle), 1))
-        y = graph.conv(y, (middle, middle), size, stride, groups)
-        y = graph.conv(graph.node(rng.choice(["Relu", "Relu", "HardSwish"]), y), (middle, after), 1)
-    return graph.node("Relu", graph.node("Add", x, y) if before == after and stride == 1 else y)
+    middle = max(32, after // rng.choice([64, 128]) * 32)
+    x = graph.node("Relu", graph.conv(x, (before, middle), 1))
+    x = graph.conv(x, (middle, middle), 3, stride, rng.choice([1, 1, 1, 8]))
+    return graph.conv(graph.node("Relu", x), (middle, after), 1)
 
 
-def convolutional(rng: random.Random) -> onnx.ModelProto:
+def concatenating(graph: Graph, x: str, channels: Channels, stride: int, rng: random.Random) -> str:
+    before, after = channels
+    growth = rng.choice([16, 32, 48])
+    grown = graph.node("Concat", x, graph.conv(x, (before, growth), 3), axis=1)
+    return graph.conv(graph.node("Relu", grown), (before + growth, after), 1, stride)
+
+
+def separable(graph: Graph, x: str, channels: Channels, stride: int, rng: random.Random) -> str:
+    before, _ = channels
+    x = graph.conv(x, (before, before), rng.choice([3, 3, 3, 5]), stride, before)
+    x = activation(graph, x, rng)
+    if rng.random() < 0.2:
+        squeezed = graph.conv(graph.node("GlobalAveragePool", x), (before, before // 4), 1)
+        gate = graph.conv(graph.node("Relu", squeezed), (before // 4, before), 1)
+        x = graph.node("Mul", x, graph.node("HardSigmoid", gate))
+    return graph.conv(x, channels, 1)
+
+
+def inverted(graph: Graph, x: str, channels: Channels, stride: int, rng: random.Random) -> str:
+    before, after = channels
+    middle = before * rng.choice([3, 4, 6])
+    x = activation(graph, graph.conv(x, (before, middle), 1), rng)
+    return separable(graph, x, (middle, after), stride, rng)
+
+
+def convolutional(rng: random.Random, is_mobile: bool) -> onnx.ModelProto:
+    """A stem, four stages of two blocks with shortcuts where the shapes allow, and a classifier."""
+    blocks, widths = (
+        ([inverted, inverted, inverted, separable], [16, 16, 24, 32, 40])
+        if is_mobile
+        else ([plain, bottleneck, bottleneck, concatenating], [40, 64, 96, 128, 160, 192])
+    )
     size, channels = rng.choice(IMAGE_SIZES), rng.choice([16, 24, 32, 48])
     graph = Graph([1, 3, size, size])
-    x = graph.node("Relu", graph.conv("x", (3, channels), rng.choice([3, 3, 5, 7]), 2))
-    pools = rng.random() < 0.5
+    x = activation(graph, graph.conv("x", (3, channels), rng.choice([3, 3, 5, 7]), 2), rng)
+    pools = not is_mobile and rng.random() < 0.7
     if pools:
         x = graph.node("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     for stage in range(4):
-        wider = rng.choice([24, 40, 64, 96, 128, 160]) << stage
-        x = block(graph, x, (channels, wider), 1 if pools and stage == 0 else 2, rng)
-        x = block(graph, x, (wider, wider), 1, rng)
+        wider = rng.choice(widths) << stage
+        x = rng.choice(blocks)(graph, x, (channels, wider), 1 if pools and stage == 0 else 2, rng)
+        x = x if is_mobile else graph.node("Relu", x)
+        x = graph.node("Add", x, rng.choice(blocks)(graph, x, (wider, wider), 1, rng))
+        x = x if is_mobile else graph.node("Relu", x)
         channels = wider
     classes = rng.choice([100, 365, 600, 1500])
     x = graph.node("Flatten", graph.node("GlobalAveragePool", x))
@@ -104,7 +140,8 @@ def transformer(rng: random.Random) -> onnx.ModelProto:
         total = graph.node("Add", a, b)
         return graph.node("LayerNormalization", total, graph.weights(hidden), graph.weights(hidden))
 
-    scores = graph.node("Softmax", graph.node("MatMul", heads([0, 2, 1, 3]), heads([0, 2, 3, 1])))
+    scores = graph.node("MatMul", heads([0, 2, 1, 3]), heads([0, 2, 3, 1]))
+    scores = graph.node("Softmax", graph.node("Mul", scores, graph.constant(np.float32(0.125))))
     mixed = graph.node("MatMul", scores, heads([0, 2, 1, 3]))
     mixed = graph.node("Transpose", mixed, perm=[0, 2, 1, 3])
     mixed = graph.node("Reshape", mixed, graph.constant([1, length, hidden]))

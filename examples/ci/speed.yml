@@ -11,7 +11,7 @@ env:
   # Hosted runners differ, so the code is for what they all have.
   TARGET: llvm -mcpu=core-avx2
   THREADS: 2
-  BUDGET: --time 2m
+  BUDGET: --time=2m
   TOLERANCE: 10%
 
 jobs:
@@ -21,7 +21,7 @@ jobs:
       - uses: actions/checkout@v4
 
       # A cache cannot be overwritten, so each run saves its own and restores the newest.
-      - uses: actions/cache@v4
+      - uses: actions/cache/restore@v4
         with:
           path: .tune
           key: tune-${{ github.run_id }}-${{ github.run_attempt }}
@@ -36,9 +36,10 @@ jobs:
 
       - name: Tune the tasks that the log lacks
         run: |
-          tune model.onnx --target "$TARGET" --threads "$THREADS" --log .tune/log.jsonl --only-new $BUDGET
+          tune model.onnx --target "$TARGET" --threads "$THREADS" --log .tune/log.jsonl --only-new "$BUDGET"
 
       - name: Build
+        id: build
         run: |
           tune build model.onnx --target "$TARGET" --threads "$THREADS" --log .tune/log.jsonl --strict -o out/libmodel.so
 
@@ -48,12 +49,21 @@ jobs:
           baseline=$(test -e .tune/libmodel.so && echo .tune/libmodel.so || echo out/libmodel.so)
           tune bench out/libmodel.so --baseline "$baseline" --tolerance "$TOLERANCE" --markdown "$GITHUB_STEP_SUMMARY" -o out/speed.json
 
+      # A slowdown that was merged has been accepted, and must not fail every later change.
       - name: Keep this library as the baseline
-        if: github.ref == 'refs/heads/main'
+        if: ${{ !cancelled() && steps.build.outcome == 'success' && github.ref == 'refs/heads/main' }}
         run: |
           cp out/libmodel.so .tune/libmodel.so
 
+      # The tuning is kept even if the gate failed.
+      - uses: actions/cache/save@v4
+        if: ${{ !cancelled() }}
+        with:
+          path: .tune
+          key: tune-${{ github.run_id }}-${{ github.run_attempt }}
+
       - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
         with:
           name: library
           path: out

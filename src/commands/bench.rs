@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use tune_driver::logs::check_not_among;
 use tune_driver::{
     BenchReport, BenchSettings, Comparison, Error, InFile, LayerTime, Result, bench_library,
     compare_with_baseline,
@@ -13,22 +14,24 @@ use crate::commands::run::LibraryFlags;
 use crate::options::parse_duration;
 use crate::output::{Output, milliseconds, table};
 
+const LAYER_HEADING: [&str; 6] = ["layer", "task", "ms", "in tuning", "GFLOPS", "share"];
+const USUAL_TIME: Duration = Duration::from_secs(2);
+/// A report that is saved in a slow spell hides regressions for as long as it is the baseline.
+const SAVING_TIME: Duration = Duration::from_secs(10);
+
 /// Times a library, and exits with 3 if it is slower than a baseline
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tune bench libresnet50.so --profile
   tune bench libresnet50.so --baseline old/libresnet50.so --markdown speed.md")]
 pub struct Args {
-    #[command(flatten)]
-    library: LibraryFlags,
-
-    /// Also time each layer
+    /// Also times each layer
     #[arg(long)]
     profile: bool,
 
-    /// How long to run the library for
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_duration)]
-    time: Duration,
+    /// How long to run the library for [default: 2s, or 10s with -o and no --baseline]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    time: Option<Duration>,
 
     /// An old library, or the JSON of an earlier run on this device
     #[arg(long, value_name = "OLD.so|OLD.json")]
@@ -38,13 +41,16 @@ pub struct Args {
     #[arg(long, value_name = "PERCENT", default_value = "10%", value_parser = parse_tolerance)]
     tolerance: f64,
 
-    /// Also write the result as JSON, which can be a later baseline
+    /// Also writes the result as JSON, which can be a later baseline
     #[arg(long, short, value_name = "FILE.json")]
     output: Option<PathBuf>,
 
-    /// Also write the result as Markdown tables
+    /// Also writes the result as Markdown tables
     #[arg(long, value_name = "FILE.md")]
     markdown: Option<PathBuf>,
+
+    #[command(flatten)]
+    library: LibraryFlags,
 }
 
 /// A bare number could be a percentage or a fraction, so the sign is required.
@@ -56,26 +62,23 @@ fn parse_tolerance(text: &str) -> Result<f64, String> {
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
     let call = args.library.call()?;
-    let settings = BenchSettings { time: args.time, profile: args.profile };
+    let read: Vec<PathBuf> = args.baseline.iter().chain([&call.path]).cloned().collect();
+    args.output.iter().chain(&args.markdown).try_for_each(|path| check_not_among(path, &read))?;
+    let is_saving = args.output.is_some() && args.baseline.is_none();
+    let time = args.time.unwrap_or(if is_saving { SAVING_TIME } else { USUAL_TIME });
+    let settings = BenchSettings { time, profile: args.profile };
     let report = match &args.baseline {
         Some(baseline) => compare_with_baseline(&call, &settings, baseline, args.tolerance)?,
         None => bench_library(&call, &settings)?,
     };
-    let tables = [layer_table(&report), summary_table(&report)];
-    let render = |style: fn(&[Vec<String>]) -> String| {
-        let tables = tables.iter().filter(|rows| rows.len() > 1).map(|rows| style(rows));
-        tables.collect::<Vec<_>>().join("\n")
-    };
-    output.result(
-        &report,
-        render(|rows| table(rows, if rows[0].len() > 2 { &[0] } else { &[0, 1] })),
-    )?;
+    let (summary, layers) = (summary_rows(&report), layer_rows(&report));
+    output.result(&report, text(&summary, &layers))?;
     if let Some(path) = &args.output {
         let json = serde_json::to_string_pretty(&report).map_err(Error::bug)?;
         std::fs::write(path, json + "\n").in_file(path)?;
     }
     if let Some(path) = &args.markdown {
-        std::fs::write(path, render(markdown)).in_file(path)?;
+        std::fs::write(path, markdown(&summary, &layers)).in_file(path)?;
     }
     Ok(match report.baseline {
         Some(Comparison { regression: true, .. }) => Status::CheckFailed,
@@ -87,7 +90,7 @@ fn time(ms: f64) -> String {
     milliseconds(ms / 1e3)
 }
 
-fn summary_table(report: &BenchReport) -> Vec<Vec<String>> {
+fn summary_rows(report: &BenchReport) -> Vec<Vec<String>> {
     let BenchReport { median_ms, min_ms, p90_ms, runs, gflops, .. } = *report;
     let device = match report.threads {
         0 => report.machine.clone(),
@@ -112,15 +115,18 @@ fn summary_table(report: &BenchReport) -> Vec<Vec<String>> {
         let verdict = if old.regression { "a REGRESSION, past" } else { "within" };
         let (slowdown, tolerance) = (100.0 * old.slowdown, 100.0 * old.tolerance);
         rows.push(("baseline", format!("median {} ms{drift}", time(old.median_ms))));
-        rows.push((
-            "change",
-            format!("{slowdown:+.1}%: {verdict} the tolerance of {tolerance:.1}%"),
-        ));
+        let timings = match old.timings {
+            1 => String::new(),
+            count => format!(", after {count} timings"),
+        };
+        let change =
+            format!("{slowdown:+.1}%: {verdict} the tolerance of {tolerance:.1}%{timings}");
+        rows.push(("change", change));
     }
     rows.into_iter().map(|(label, text)| vec![label.into(), text]).collect()
 }
 
-fn layer_table(report: &BenchReport) -> Vec<Vec<String>> {
+fn layer_rows(report: &BenchReport) -> Vec<Vec<String>> {
     let tasks = report.tasks.iter().map(|task| (task.weight, &task.time));
     let all: Vec<_> = tasks.chain(report.layers.iter().map(|layer| (1, layer))).collect();
     let total: f64 = all.iter().map(|(weight, layer)| *weight as f64 * layer.median_ms).sum();
@@ -134,11 +140,29 @@ fn layer_table(report: &BenchReport) -> Vec<Vec<String>> {
             format!("{:.1}%", 100.0 * weight as f64 * median_ms / total),
         ]
     };
-    let heading = ["layer", "task", "ms", "in tuning", "GFLOPS", "share"].map(String::from);
-    [heading.to_vec()].into_iter().chain(all.into_iter().map(row)).collect()
+    all.into_iter().map(row).collect()
 }
 
-fn markdown(rows: &[Vec<String>]) -> String {
+/// The summary comes last, where a terminal leaves it in view.
+fn text(summary: &[Vec<String>], layers: &[Vec<String>]) -> String {
+    let summary = table(summary, &[0, 1]);
+    let heading = [LAYER_HEADING.map(String::from).to_vec()];
+    match layers {
+        [] => summary,
+        _ => table(&[&heading, layers].concat(), &[0]) + "\n" + &summary,
+    }
+}
+
+fn markdown(summary: &[Vec<String>], layers: &[Vec<String>]) -> String {
+    let summary = format!("| | |\n|---|---|\n{}", markdown_rows(summary));
+    let (heading, numbers) = (LAYER_HEADING.join(" | "), "--:|".repeat(LAYER_HEADING.len() - 1));
+    match layers {
+        [] => summary,
+        _ => format!("{summary}\n| {heading} |\n|---|{numbers}\n{}", markdown_rows(layers)),
+    }
+}
+
+fn markdown_rows(rows: &[Vec<String>]) -> String {
     let escape = |c: char| match "\\`*_[]<>|&~$@#!".contains(c) {
         true => format!("\\{c}"),
         false => c.to_string(),
@@ -147,8 +171,7 @@ fn markdown(rows: &[Vec<String>]) -> String {
         let cells = row.iter().map(|cell| cell.chars().map(escape).collect::<String>());
         format!("| {} |\n", cells.collect::<Vec<_>>().join(" | "))
     };
-    let rule = format!("{}|\n", "|---".repeat(rows[0].len()));
-    line(&rows[0]) + &rule + &rows[1..].iter().map(line).collect::<String>()
+    rows.iter().map(line).collect()
 }
 
 #[cfg(test)]
@@ -165,7 +188,7 @@ mod tests {
 
     #[test]
     fn names_stay_text_in_markdown() {
-        let rows = [vec!["layer".to_owned()], vec!["<b>|[x](y)".to_owned()]];
-        assert_eq!(markdown(&rows), "| layer |\n|---|\n| \\<b\\>\\|\\[x\\](y) |\n");
+        let rows = [vec!["<b>|[x](y)".to_owned()]];
+        assert_eq!(markdown_rows(&rows), "| \\<b\\>\\|\\[x\\](y) |\n");
     }
 }

@@ -1,9 +1,9 @@
-//! `tune best`
+//! `tune best`: the best record of each task and device.
 
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use tune_driver::logs::{Record, export_best};
+use tune_driver::logs::{Record, check_not_among, export_best};
 use tune_driver::{Error, InFile, Result};
 use tune_target::Target;
 
@@ -20,7 +20,7 @@ pub struct Args {
     logs: Vec<PathBuf>,
 
     /// Writes the records as a log of this format, to stdout without -o [default: the logs' own]
-    #[arg(long)]
+    #[arg(long, ignore_case = true)]
     format: Option<Format>,
 
     /// Writes the records to this file
@@ -43,7 +43,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     let is_gpu = args.target.as_ref().is_some_and(|target| target.gpu().is_some());
     let workload = args.input.load_if_given(&args.inputs, is_gpu)?;
     if let Some(path) = &args.output {
-        tune_driver::logs::check_not_among(path, &args.logs)?;
+        check_not_among(path, &[&args.logs[..], &args.inputs].concat())?;
     }
     let export = export_best(
         &args.logs,

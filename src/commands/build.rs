@@ -2,12 +2,11 @@
 
 use std::path::PathBuf;
 
-use tune_driver::logs::BestRecords;
-use tune_driver::{BuildOptions, BuildReport, Result, build_library};
+use tune_driver::{Build, BuildReport, Error, Result};
 
 use crate::commands::Status;
-use crate::options::{CompilerFlags, InputFlags, TargetFlags, check_task_index};
-use crate::output::{Output, report_logs, warn};
+use crate::options::{CompilerFlags, InputFlags, TargetFlags};
+use crate::output::{Output, note, report_logs, warn};
 
 /// Replays the best records into a library and a C header
 #[derive(clap::Args)]
@@ -27,11 +26,11 @@ pub struct Args {
     #[arg(long = "log", alias = "tuning-records", value_name = "FILE")]
     logs: Vec<PathBuf>,
 
-    /// Build only this task
+    /// Builds only this task
     #[arg(long, value_name = "N")]
     task: Option<usize>,
 
-    /// Fail if a task has no usable record
+    /// Fails if a task has no usable record
     #[arg(long, requires = "logs")]
     strict: bool,
 
@@ -48,36 +47,33 @@ pub struct Args {
     #[arg(long, value_name = "PATH", help_heading = "Compilers")]
     cross_compiler: Option<PathBuf>,
 
-    /// More options for it, separated by spaces
+    /// More options for it, split and quoted as in a shell
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = "Compilers")]
     cross_compiler_options: Option<String>,
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
-    let loaded = args.input.load(&args.inputs, args.target.spec(Default::default())?.is_gpu())?;
-    if let Some(task) = args.task {
-        check_task_index(task, loaded.workload.tasks.len())?;
-    }
-    let records = match args.logs.is_empty() {
-        true => None,
-        false => Some(BestRecords::read(&args.logs, Some(&loaded.workload))?),
-    };
-    records.iter().for_each(|records| report_logs(&records.summary));
-    let is_darknet =
-        |path: &PathBuf| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("cfg"));
-    if args.inputs.iter().any(is_darknet) && args.input.weights.is_none() && args.task.is_none() {
-        warn("without --weights the library holds made-up weights, and is good only for timing");
-    }
-    let words = args.cross_compiler_options.iter().flat_map(|text| text.split_whitespace());
-    let options = BuildOptions {
-        target: args.target.for_replay(records.as_ref())?,
-        task: args.task,
-        strict: args.strict,
-        compilers: args.compilers.paths(),
-        cross_compiler: args.cross_compiler,
-        cross_compiler_options: words.map(String::from).collect(),
-    };
-    let report = build_library(&loaded, records.as_ref(), &options, &args.output)?;
+    let mut build = Build::default();
+    build.inputs = args.inputs;
+    build.logs = args.logs;
+    build.task = args.task;
+    build.strict = args.strict;
+    build.weights = args.input.weights;
+    build.input_shapes = args.input.input_shapes;
+    build.target = args.target.target;
+    build.target_host = args.target.target_host;
+    build.threads = args.target.threads;
+    build.llvm = args.compilers.llvm;
+    build.nvrtc = args.compilers.nvrtc;
+    build.cross_compiler = args.cross_compiler;
+    let words = shlex::split(&args.cross_compiler_options.unwrap_or_default());
+    build.cross_compiler_options =
+        words.ok_or_else(|| Error::usage("--cross-compiler-options has an unclosed quote"))?;
+
+    let read = build.read()?;
+    read.loaded.notes.iter().for_each(note);
+    read.records.iter().for_each(|records| report_logs(&records.summary));
+    let report = read.compile(&args.output)?;
     report.warnings.iter().for_each(warn);
     output.result(&report, summary(&report))?;
     Ok(Status::Done)

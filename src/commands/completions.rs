@@ -13,6 +13,7 @@ use crate::output::print;
 #[command(after_help = "Example:
   tune completions bash > ~/.local/share/bash-completion/completions/tune")]
 pub struct Args {
+    /// The shell that will read the script
     shell: Shell,
 }
 

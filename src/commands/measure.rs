@@ -1,10 +1,11 @@
 //! `tune measure`
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use tune_driver::logs::BestRecords;
-use tune_driver::{Error, Measurement, Result, conditions, measure_programs};
+use tune_driver::{Error, MeasureOptions, Measurement, Result, measure_programs};
 use tune_measure::{DeviceOptions, Devices};
 use tune_target::TargetSpec;
 
@@ -27,6 +28,10 @@ pub struct Args {
     /// The programs, in our log or Ansor's; repeatable
     #[arg(long = "log", alias = "tuning-records", value_name = "FILE", required = true)]
     logs: Vec<PathBuf>,
+
+    /// Times each task's programs this many times in turn, which evens out a machine's drift
+    #[arg(long, value_name = "N", default_value = "1")]
+    passes: NonZeroUsize,
 
     #[command(flatten)]
     dataset: DatasetFlags,
@@ -64,7 +69,10 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
         (&loaded.workload, &args.logs),
         &dataset,
         (&devices, &args.compilers.paths()),
-        conditions(&loaded, dataset.tasks.len()).cold_constants,
+        MeasureOptions {
+            cold_constants: args.timing.conditions(&loaded, dataset.tasks.len()).cold_constants,
+            passes: args.passes,
+        },
         &|so_far| bar.set_position(so_far.measured as u64),
     );
     bar.finish_and_clear();

@@ -27,10 +27,8 @@ pub struct Args {
 #[derive(Subcommand)]
 enum Action {
     /// Trains a model on logs from one device or several
+    #[command(after_help = "Example:\n  tune model train server.jsonl board.jsonl -o model.json")]
     Train {
-        #[command(flatten)]
-        data: Data,
-
         /// The model's file
         #[arg(short, long, value_name = "FILE", default_value = "model.json")]
         output: PathBuf,
@@ -38,17 +36,22 @@ enum Action {
         /// Keeps this model, or `shipped`, as it is and adds small trees for what it gets wrong
         #[arg(long, value_name = "FILE")]
         cost_model: Option<ModelChoice>,
-    },
-    /// Scores how well a model orders the records of tasks that it was not trained on
-    Eval {
+
         #[command(flatten)]
         data: Data,
-
+    },
+    /// Scores how well a model orders the records of tasks that it was not trained on
+    #[command(after_help = "Example:\n  tune model eval board.jsonl --cost-model shipped")]
+    Eval {
         /// The model to score, or `shipped` [default: train on some tasks, and score the others]
         #[arg(long, value_name = "FILE")]
         cost_model: Option<ModelChoice>,
+
+        #[command(flatten)]
+        data: Data,
     },
     /// Says what a model was trained on
+    #[command(after_help = "Example:\n  tune model show model.json")]
     Show {
         /// A model's file
         #[arg(value_name = "FILE", default_value = "shipped")]

@@ -1,4 +1,4 @@
-//! `tune report`
+//! `tune report`: an HTML page about logs.
 
 use std::path::PathBuf;
 
@@ -31,7 +31,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
-    check_not_among(&args.output, &args.logs)?;
+    check_not_among(&args.output, &[&args.logs[..], &args.inputs].concat())?;
     let workload = args.input.load_if_given(&args.inputs, false)?;
     let report = report(&args.logs, workload.as_ref())?;
     report.summaries.iter().for_each(report_logs);

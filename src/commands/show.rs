@@ -5,21 +5,19 @@ use std::path::PathBuf;
 use clap::ValueEnum;
 use serde_json::json;
 use tune_driver::logs::BestRecords;
-use tune_driver::{Compiler, Error, Refusal, Result, conditions, print_source};
+use tune_driver::{Compiler, Error, Refusal, Result, check_task_index, conditions, print_source};
 use tune_schedule::{State, lower};
 use tune_search::default_schedule;
 use tune_sketch::{Space, SpaceKind};
-use tune_target::{Target, TargetSpec};
+use tune_target::Target;
 
 use super::Status;
-use crate::options::{CompilerFlags, InputFlags, TargetFlags, check_task_index};
+use crate::options::{CompilerFlags, InputFlags, TargetFlags};
 use crate::output::{Output, note, warn};
 
 /// Prints a task's best program, or its default one
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  tune show examples/matmul.tasks --task 0 --log tune.jsonl --emit asm"
-)]
+#[command(after_help = "Example:\n  tune show resnet50.onnx --task 3 --log tune.jsonl --emit asm")]
 pub struct Args {
     /// A model, a task dump, a folder of dumps or a .tasks file
     #[arg(value_name = "INPUT", required = true)]
@@ -63,9 +61,8 @@ enum Emit {
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
     let wants_gpu = matches!(args.emit, Emit::Cuda | Emit::Ptx);
-    let loaded = args
-        .input
-        .load(&args.inputs, wants_gpu || args.target.spec(TargetSpec::default())?.is_gpu())?;
+    let request = args.target.request();
+    let loaded = args.input.load(&args.inputs, wants_gpu || request.names_gpu()?)?;
     let count = loaded.workload.tasks.len();
     let index = args.task.or((count == 1).then_some(0)).ok_or_else(|| {
         Error::usage(format!(
@@ -77,7 +74,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
 
     let records = BestRecords::read(&args.logs, Some(&loaded.workload))?;
     records.summary.warnings.iter().for_each(warn);
-    let target = args.target.for_replay(Some(&records))?;
+    let target = request.for_replay(Some(&records))?;
     args.emit.check(&target)?;
     let recorded = records.for_task(task, &target).into_iter().find_map(|record| {
         Some((record, record.replay().ok().filter(|state| lower(state, &target).is_ok())?))

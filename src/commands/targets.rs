@@ -1,7 +1,9 @@
 //! `tune targets`: known targets, and what this machine can compile and run.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fmt::Write;
+use std::process::Command;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -36,6 +38,10 @@ struct Report {
     processors: BTreeMap<&'static str, Vec<&'static str>>,
     llvm: Ability,
     nvrtc: Ability,
+    /// The C compiler that links libraries for this machine.
+    linker: Ability,
+    /// The C++ compiler behind `--device emulate`.
+    emulator: Ability,
     cpu: Ability,
     gpu: Ability,
 }
@@ -73,6 +79,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
         None => Nvrtc::find(arch, driver),
     };
     let llvm = Llvm::load(args.compilers.llvm.as_deref());
+    let cxx = std::env::var_os("CXX").unwrap_or("c++".into());
     let with_target = |tag: String| Ok((tag.clone(), tag.parse().map_err(Error::bug)?));
     let with_names = |it: Architecture| (it.name(), cpu_names(it).collect());
     let report = Report {
@@ -80,6 +87,8 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
         processors: [Architecture::X86_64, Architecture::Aarch64].map(with_names).into(),
         llvm: llvm.map(|it| format!("LLVM {}, {}", it.version(), it.path().display())).into(),
         nvrtc: nvrtc.map(|it| format!("NVRTC {}, {}", it.version(), it.path().display())).into(),
+        linker: compiler_version("cc".as_ref(), "install gcc, or name one with --cross-compiler"),
+        emulator: compiler_version(&cxx, "install g++, or name one in CXX"),
         cpu: Ability { available: true, detail: cpu },
         gpu: gpu.map(describe).into(),
     };
@@ -87,13 +96,22 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     Ok(Status::Done)
 }
 
+fn compiler_version(program: &OsStr, remedy: &str) -> Ability {
+    let first_line = |said: &[u8]| String::from_utf8_lossy(said).lines().take(1).collect();
+    let asked = Command::new(program).arg("--version").output();
+    asked
+        .map(|output| first_line(&output.stdout))
+        .map_err(|cause| format!("`{}` does not start: {cause}; {remedy}", program.display()))
+        .into()
+}
+
 fn text(report: &Report) -> String {
     let row = |(tag, target): (&String, &Target)| match target {
-        Target::Cpu(cpu) => vec![tag.clone(), format!("{}, {} cores", cpu.name, cpu.threads)],
+        Target::Cpu(cpu) => vec![tag.clone(), format!("{}, {} core(s)", cpu.name, cpu.threads)],
         Target::Gpu(gpu) => {
             let host = gpu.host.as_ref().map(|host| format!(", {} host", host.name));
             let (arch, count) = (gpu.arch, gpu.multiprocessors);
-            vec![tag.clone(), format!("sm_{arch}, {count} SMs{}", host.unwrap_or_default())]
+            vec![tag.clone(), format!("sm_{arch}, {count} SM(s){}", host.unwrap_or_default())]
         }
     };
     let mut text = table(&report.tags.iter().map(row).collect::<Vec<_>>(), &[0, 1]);
@@ -104,6 +122,8 @@ fn text(report: &Report) -> String {
     let abilities = [
         ("compiles for CPUs", &report.llvm),
         ("compiles for GPUs", &report.nvrtc),
+        ("builds libraries", &report.linker),
+        ("emulates GPUs", &report.emulator),
         ("runs `llvm`", &report.cpu),
         ("runs `cuda`", &report.gpu),
     ];

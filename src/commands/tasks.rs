@@ -1,8 +1,9 @@
-//! `tune tasks`
+//! `tune tasks`: lists an input's tasks.
 
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
+use tune_driver::logs::check_not_among;
 use tune_driver::{InFile, InputOptions, Result};
 use tune_ir::{Source, Task, TensorId, WeightedTask, print_tasks};
 use tune_target::TargetSpec;
@@ -32,6 +33,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
+    if let Some(path) = &args.output {
+        check_not_among(path, &args.inputs)?;
+    }
     let prefer_gpu = args.target.is_some_and(|target| target.is_gpu());
     let options = InputOptions { prefer_gpu, may_be_empty: true, ..args.input.options() };
     let workload = InputFlags::load_with(&args.inputs, &options)?.workload;

@@ -9,10 +9,11 @@ use tune_driver::{
     BuildOptions, Error, NetworkCheck, Result, Verification, verify, verify_network,
 };
 use tune_measure::{DeviceOptions, Devices};
-use tune_target::TargetSpec;
 
 use super::Status;
-use crate::options::{CompilerFlags, DeviceFlags, InputFlags, TargetFlags, TaskList};
+use crate::options::{
+    CompilerFlags, DeviceFlags, InputFlags, TargetFlags, TaskList, selected_tasks,
+};
 use crate::output::{Output, note, warn};
 
 /// Replays every record of a log and checks its answer
@@ -52,17 +53,15 @@ pub struct Args {
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
-    let loaded =
-        args.input.load(&args.inputs, args.target.spec(TargetSpec::default())?.is_gpu())?;
-    let count = loaded.workload.tasks.len();
-    let tasks = args.tasks.as_ref().map_or(Ok((0..count).collect()), |list| list.indices(count))?;
+    let loaded = args.input.load(&args.inputs, args.target.request().names_gpu()?)?;
+    let tasks = selected_tasks(args.tasks.as_ref(), &loaded.workload)?;
     let records = BestRecords::read(&args.logs, Some(&loaded.workload))?;
     let spec = args.target.spec(records.sole_target().unwrap_or_default())?;
     let options = DeviceOptions { threads: args.target.threads, ..args.devices.options() };
     let devices = Devices::open(&args.devices.specs(), &spec, options).map_err(Error::failed)?;
 
     let compilers = args.compilers.paths();
-    let verification = verify((&loaded.workload, &tasks), &args.logs, (&devices, &compilers))?;
+    let verification = verify(&loaded.workload, &tasks, &args.logs, &devices, &compilers)?;
     verification.warnings.iter().for_each(warn);
     let mut network = None;
     if loaded.network.is_some() && args.tasks.is_none() {

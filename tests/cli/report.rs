@@ -51,9 +51,15 @@ fn the_figures_are_the_log_s() {
         .map(|it| it.trim().to_owned() + " ")
         .collect();
     let words = words.split_whitespace().collect::<Vec<_>>().join(" ");
-    for expected in
-        [") 5 1 5.00 8.00 2.00×", "3.00, without 1 untimed", "Median miss: 2.00×", "75.0%", "25.0%"]
-    {
+    // A task's output, then for each log its records, ms, GFLOPS, gain and share.
+    let largest_task = "64 2 2.00 0.0000320 2.00× 75.0% 1 1.00 0.0000640 2.00× 100.0%";
+    for expected in [
+        ") 5 1 5.00 8.00 2.00×",
+        "3.00, without 1 untimed",
+        "Median miss: 2.00×",
+        largest_task,
+        "25.0%",
+    ] {
         assert!(words.contains(expected), "{expected} is not in {words}");
     }
 }
@@ -74,5 +80,10 @@ fn a_browser_shows_users_names_as_text() {
     );
     assert!(!["<img", "<script", "<b>"].iter().any(|tag| page.contains(tag)), "{page}");
     let count = |tag: &str| page.matches(tag).count();
-    assert_eq!([count("role=\"img\""), count("<circle"), count("<details>")], [3, 8, 3]);
+    assert_eq!([count("role=\"img\""), count("<circle"), count("<details>")], [3, 10, 3]);
+    for link in page.split("href=\"#").skip(1) {
+        let anchor = link.split('"').next().unwrap();
+        assert_eq!(count(&format!("<pre id=\"{anchor}\">")), 1, "{anchor}");
+    }
+    assert_eq!(count("href="), 3);
 }

@@ -5,7 +5,8 @@ use tune_target::Target;
 
 use crate::{cpu, gpu};
 
-/// Changes whenever a feature or an estimate changes its meaning, since trees depend on both.
+/// Names the meaning of the features and of the estimate, on which trees depend. A feature that is
+/// added at the end leaves it as it is.
 pub const FEATURE_VERSION: u32 = 1;
 
 /// How a program will run, beyond its target.

@@ -39,6 +39,12 @@ pub(crate) fn volume(spans: &[i64]) -> f64 {
     spans.iter().map(|span| *span as f64).product()
 }
 
+/// How many consecutive elements a box of `spans` covers in a tensor of this shape.
+pub(crate) fn run_length(spans: &[i64], shape: &[i64]) -> f64 {
+    let partial = spans.iter().zip(shape).rposition(|(span, size)| span < size);
+    partial.map_or(volume(shape), |at| spans[at] as f64 * volume(&shape[at + 1..]))
+}
+
 impl<'a> Geometry<'a> {
     pub fn of(state: &'a State) -> Geometry<'a> {
         let mut geometry =
@@ -101,6 +107,9 @@ impl<'a> Geometry<'a> {
     /// The box of `key` that is needed, through any stages between, while the axes of `host` cover
     /// `host_spans`.
     pub fn needed(&self, key: StageKey, host: StageKey, host_spans: Spans) -> Spans {
+        if key == host {
+            return host_spans;
+        }
         let state = self.state;
         let mut pending: SmallVec<[Operand; 4]> =
             smallvec::smallvec![Operand { source: host, spans: host_spans }];

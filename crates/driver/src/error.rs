@@ -6,13 +6,17 @@ use std::path::{Path, PathBuf};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Each message is whole: it names the place and the cause, and what to do where that is known.
+///
+/// The kinds are stable, and the wording is not.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum Error {
     /// The options make no sense, whatever the files and the machine hold.
     #[error("{0}")]
     Usage(String),
     /// A file cannot be read, written or understood.
     #[error("{}: {cause}", path.display())]
+    #[non_exhaustive]
     File { path: PathBuf, cause: String },
     /// A tool, a device or a task rules the work out.
     #[error("{0}")]
@@ -22,6 +26,7 @@ pub enum Error {
     Bug(String),
 }
 
+#[doc(hidden)]
 impl Error {
     pub fn usage(message: impl Display) -> Error {
         Error::Usage(message.to_string())
@@ -37,6 +42,16 @@ impl Error {
 
     pub fn bug(message: impl Display) -> Error {
         Error::Bug(message.to_string())
+    }
+}
+
+/// Refuses a task number that an input of `count` tasks does not have.
+pub fn check_task_index(index: usize, count: usize) -> Result<()> {
+    match index < count {
+        true => Ok(()),
+        false => Err(Error::usage(format!(
+            "there is no task {index}: the input has {count}, numbered from 0 (see `tune tasks`)"
+        ))),
     }
 }
 

@@ -1,4 +1,22 @@
-//! The library API of tune: tuning runs and builds.
+//! Replays the logs of `tune`, a tensor-program tuner, into libraries with a C header.
+//!
+//! From a `build.rs`:
+//!
+//! ```no_run
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let folder = std::env::var("OUT_DIR")?;
+//! let mut build = tune_driver::Build::new("model.onnx");
+//! build.logs.push("tune.jsonl".into());
+//! build.strict = true;
+//! let report = build.compile(format!("{folder}/libmodel.a"))?;
+//! println!("cargo::rustc-link-search=native={folder}");
+//! println!("cargo::rustc-link-lib=static={}", report.name);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! What is documented here is stable. The hidden items, with which the `tune` command tunes,
+//! verifies and times, change in any release, and so do the other `tune-*` crates.
 
 mod build;
 mod compile;
@@ -7,27 +25,37 @@ mod error;
 mod exam;
 mod input;
 mod library;
+#[doc(hidden)]
 pub mod logs;
 mod model;
 mod report;
+mod target;
 mod tuning;
 mod verify;
 
-pub use compile::{Compiler, CompilerPaths, Refusal, print_source};
+pub use build::{Build, BuildReport};
+pub use error::{Error, Result};
 
-pub use build::{BuildOptions, BuildReport, NetworkCheck, build_library, verify_network};
-pub use dataset::{
-    DatasetOptions, Measurement, SampleOptions, Sampling, Shard, measure_programs, sample_programs,
+#[doc(hidden)]
+pub use {
+    build::{BuildOptions, NetworkCheck, verify_network},
+    compile::{Compiler, CompilerPaths, Refusal, print_source},
+    dataset::{
+        DatasetOptions, MeasureOptions, Measurement, SampleOptions, Sampling, Shard,
+        measure_programs, sample_programs,
+    },
+    error::{InFile, check_task_index},
+    input::{InputOptions, Loaded, default_folder, load_inputs},
+    library::{
+        BenchReport, BenchSettings, Comparison, InputFiles, LayerTime, LibraryCall, TaskTime,
+        bench_library, compare_with_baseline, run_library, write_arrays,
+    },
+    model::{read_model, read_series},
+    report::{Report, report},
+    target::{MAX_THREADS, TargetRequest},
+    tuning::{
+        Judge, Observer, Standing, Summary, TaskStanding, TuneOptions, conditions, is_ansor_log,
+        tune,
+    },
+    verify::{Verification, verify},
 };
-pub use error::{Error, InFile, Result};
-pub use input::{InputOptions, Loaded, default_folder, load_inputs};
-pub use library::{
-    BenchReport, BenchSettings, Comparison, InputFiles, LayerTime, LibraryCall, TaskTime,
-    bench_library, compare_with_baseline, run_library, write_arrays,
-};
-pub use model::{read_model, read_series};
-pub use report::{Report, report};
-pub use tuning::{
-    Judge, Observer, Standing, Summary, TaskStanding, TuneOptions, conditions, is_ansor_log, tune,
-};
-pub use verify::{Verification, verify};

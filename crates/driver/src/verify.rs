@@ -47,9 +47,11 @@ struct Verifier<'a> {
 
 /// Checks every record of the `tasks` with these numbers, compiled for the devices' target.
 pub fn verify(
-    (workload, tasks): (&Workload, &[usize]),
+    workload: &Workload,
+    tasks: &[usize],
     logs: &[PathBuf],
-    (devices, compilers): (&Devices, &CompilerPaths),
+    devices: &Devices,
+    compilers: &CompilerPaths,
 ) -> Result<Verification> {
     let compiler = Compiler::for_devices(devices, compilers)?;
     let mut verifier = Verifier {

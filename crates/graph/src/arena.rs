@@ -1,11 +1,13 @@
 //! The memory plan: activations share one arena.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{Network, Value, ValueId};
 
 /// Every offset is a multiple of this: a cache line, and the widest vector.
 const ALIGNMENT: usize = 64;
+/// Only this many slots are tried in turn, or a wide network would take quadratic time.
+const SEARCHED_SLOTS: usize = 128;
 
 /// Where the activations lie.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -32,6 +34,10 @@ struct Slot {
 }
 
 impl Slot {
+    fn end(&self) -> usize {
+        self.lives.last_key_value().map_or(0, |(_, last)| *last)
+    }
+
     fn is_free_for(&self, life: Life) -> bool {
         self.lives.range(..=life.last).next_back().is_none_or(|(_, last)| *last < life.first)
     }
@@ -55,14 +61,20 @@ pub fn plan_arena(network: &Network, choices: &[usize]) -> Arena {
 
     let mut arena = Arena::default();
     let mut slots: Vec<Slot> = Vec::new();
+    // Each slot's last call and its position. After the searched slots, the first to end is tried.
+    let mut ends = BTreeSet::<(usize, usize)>::new();
     for (id, life) in largest_first {
-        let position = slots.iter().position(|slot| slot.is_free_for(life)).unwrap_or_else(|| {
+        let mut tried =
+            (0..slots.len().min(SEARCHED_SLOTS)).chain(ends.first().map(|(_, slot)| *slot));
+        let position = tried.find(|slot| slots[*slot].is_free_for(life)).unwrap_or_else(|| {
             slots.push(Slot { offset: arena.bytes, bytes: life.bytes, lives: BTreeMap::new() });
             arena.bytes += life.bytes;
             slots.len() - 1
         });
         let slot = &mut slots[position];
+        ends.remove(&(slot.end(), position));
         slot.lives.insert(life.first, life.last);
+        ends.insert((slot.end(), position));
         arena
             .offsets
             .insert(id, slot.offset + (slot.bytes - life.bytes) / 2 / ALIGNMENT * ALIGNMENT);

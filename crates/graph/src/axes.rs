@@ -11,7 +11,7 @@ use crate::Index;
 use crate::draft::Draft;
 use crate::graph::Role;
 use crate::index::Atom;
-use crate::rewrite::{exprs, extents, loads_in};
+use crate::rewrite::loads_in;
 
 /// A tensor, and the first of two neighbouring axes of it. Reduction axes follow the spatial ones.
 type Seam = (usize, usize);
@@ -36,7 +36,7 @@ impl Draft {
             if tensor.compute().is_some() && reader.role != Role::Map {
                 return None;
             }
-            let index = Index::parse(&indices[axis], &extents(&reader.tensor));
+            let index = Index::parse(&indices[axis], &reader.tensor.axis_extents());
             let as_axis = |(atom, _): &(Atom, i64)| Index::from(atom.clone());
             let axes: Vec<Index> = index.terms.iter().map(as_axis).collect();
             let digits: Vec<i64> =
@@ -52,22 +52,16 @@ impl Draft {
     fn split(&mut self, position: usize, axis: usize, digits: &[i64]) {
         let tensor = &self.entries[position].tensor;
         let rank = tensor.shape.len() + digits.len() - 1;
-        let mut extents = extents(tensor);
+        let mut extents = tensor.axis_extents();
         extents.splice(axis..=axis, digits.iter().copied());
         let mut values = Index::axes(&extents);
         let whole = Index::flatten(&values[axis..], digits);
         values.splice(axis..axis + digits.len(), [whole]);
-        self.reshape(
-            position,
-            extents[..rank].to_vec(),
-            &extents[rank..],
-            &exprs(&values),
-            |mut at| {
-                let parts = at[axis].unflatten(digits);
-                at.splice(axis..=axis, parts);
-                at
-            },
-        );
+        self.reshape(position, extents.split_at(rank), &values, |mut at| {
+            let parts = at[axis].unflatten(digits);
+            at.splice(axis..=axis, parts);
+            at
+        });
     }
 
     /// Merges neighbouring axes wherever no index tells them apart.
@@ -75,11 +69,18 @@ impl Draft {
         let mut seams = BTreeSet::new();
         for (position, entry) in self.entries.iter().enumerate() {
             let inner =
-                (1..extents(&entry.tensor).len()).filter(|n| *n != entry.tensor.shape.len());
+                (1..entry.tensor.axis_extents().len()).filter(|n| *n != entry.tensor.shape.len());
             seams.extend(inner.map(|axis| (position, axis - 1)));
         }
-        while let Some(seam) = seams.iter().copied().find(|seam| !self.can_merge(*seam, &seams)) {
-            seams.remove(&seam);
+        // A seam that must stay mostly holds those of the tensors that it reads, so readers go first.
+        let mut before = usize::MAX;
+        while seams.len() < before {
+            before = seams.len();
+            for seam in seams.clone().into_iter().rev() {
+                if !self.can_merge(seam, &seams) {
+                    seams.remove(&seam);
+                }
+            }
         }
         // A tensor's loads are merged before the axes of the stages that make them.
         for position in 0..self.entries.len() {
@@ -94,7 +95,7 @@ impl Draft {
         let readers_agree = axis >= tensor.shape.len()
             || self.reads_of(position).iter().all(|(reader, indices)| {
                 let pair = &indices[axis..axis + 2];
-                let pair = Index::parse_all(pair, &extents(&self.entries[*reader].tensor));
+                let pair = Index::parse_all(pair, &self.entries[*reader].tensor.axis_extents());
                 let shape = &tensor.shape[axis..axis + 2];
                 match (pair[0].as_axis(), pair[1].as_axis()) {
                     (Some((outer, rows)), Some((inner, columns))) => {
@@ -108,7 +109,7 @@ impl Draft {
                     }
                 }
             });
-        let together = Together { axis, extents: extents(tensor), seams };
+        let together = Together { axis, extents: tensor.axis_extents(), seams };
         readers_agree && tensor.compute().is_none_or(|compute| together.in_expr(&compute.body))
     }
 
@@ -116,25 +117,19 @@ impl Draft {
         let tensor = &self.entries[position].tensor;
         let is_spatial = axis < tensor.shape.len();
         let rank = tensor.shape.len() - usize::from(is_spatial);
-        let mut extents = extents(tensor);
+        let mut extents = tensor.axis_extents();
         let inner = extents.remove(axis + 1);
         extents[axis] *= inner;
         // The two appear only as `outer * extent + inner`, so the inner one can stand for both.
         let mut values = Index::axes(&extents);
         values.insert(axis, 0.into());
-        self.reshape(
-            position,
-            extents[..rank].to_vec(),
-            &extents[rank..],
-            &exprs(&values),
-            |mut at| {
-                if is_spatial {
-                    let outer = at.remove(axis);
-                    at[axis] = outer * inner + &at[axis];
-                }
-                at
-            },
-        );
+        self.reshape(position, extents.split_at(rank), &values, |mut at| {
+            if is_spatial {
+                let outer = at.remove(axis);
+                at[axis] = outer * inner + &at[axis];
+            }
+            at
+        });
     }
 }
 

@@ -9,7 +9,7 @@ use tune_ir::TensorId;
 
 use crate::Graph;
 use crate::fusion::Cluster;
-use crate::rewrite::{extents, loads};
+use crate::rewrite::loads;
 
 /// A smaller tensor stays in a core's cache without fusion.
 const MIN_PASSED_BYTES: usize = 512 << 10;
@@ -32,7 +32,7 @@ pub(crate) fn chains<'a>(graph: &Graph, clusters: &'a [Cluster]) -> Vec<Vec<&'a 
                     && [last, cluster].iter().all(|each| !each.has_variants(graph))
                     && [last, cluster].iter().any(|each| is_light(graph, each))
                     && [last, cluster].iter().any(|each| each.anchor.is_some())
-                    && graph.outputs.iter().all(|(_, output)| output != root)
+                    && !graph.note(*root).is_output
             })
         };
         let previous = reads(graph, cluster).filter(extends).max();
@@ -71,7 +71,7 @@ fn is_light(graph: &Graph, cluster: &Cluster) -> bool {
         let last = tensor.shape.len().checked_sub(1).map(tune_ir::Expr::Axis);
         let keeps_channels =
             loads(tensor).first().is_some_and(|(_, at)| at.last() == last.as_ref());
-        let terms: i64 = extents(tensor)[tensor.shape.len()..].iter().product();
+        let terms: i64 = tensor.axis_extents()[tensor.shape.len()..].iter().product();
         keeps_channels && terms <= MAX_LIGHT_TERMS
     })
 }

@@ -2,11 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use tune_ir::limits::{MAX_DEPTH, MAX_TENSORS};
 use tune_ir::{Expr, Source, Task, Tensor, TensorId};
 
 use crate::graph::{Role, stage};
-use crate::rewrite::{axes_in, extents, loads, replace_loads, simplify, substitute};
-use crate::{Graph, Index, Result};
+use crate::rewrite::{axes_in, exprs, loads, replace_loads, simplify, substitute};
+use crate::{Graph, Index, Result, ensure};
+
+/// Inlining stops at these, since each stage can deepen its reader and double its indices.
+const MAX_INLINED_NODES: usize = 2048;
+const MAX_INLINED_DEPTH: usize = MAX_DEPTH * 3 / 4;
 
 /// A tensor of a draft.
 pub(crate) struct Entry {
@@ -32,13 +37,17 @@ impl Draft {
         root: TensorId,
         is_argument: &dyn Fn(TensorId) -> bool,
         variant: Option<(TensorId, TensorId)>,
-    ) -> Draft {
+    ) -> Result<Draft> {
         let chosen = |node| variant.filter(|(old, _)| *old == node).map_or(node, |(_, new)| new);
         let mut positions = BTreeMap::new();
         let mut entries = Vec::new();
         // Depth first, so that equal tasks list their tensors in one order.
         let mut pending = vec![root];
         while let Some(&node) = pending.last() {
+            ensure!(
+                entries.len() + pending.len() <= MAX_TENSORS,
+                "with the constant expressions that it reads, it has over {MAX_TENSORS} tensors"
+            );
             let (mut tensor, note) =
                 (graph.tensors[chosen(node).0].clone(), graph.note(chosen(node)));
             if node != root && is_argument(node) {
@@ -49,13 +58,13 @@ impl Draft {
                 pending.push(*read);
                 continue;
             }
-            renumber(&mut tensor, |read| positions[&read]);
+            tensor.renumber_loads(|read| positions[&read]);
             positions.insert(node, TensorId(entries.len()));
             let (role, is_constant) = (note.role, note.is_constant);
             entries.push(Entry { tensor, node, role, is_constant, is_kept: false });
             pending.pop();
         }
-        Draft { entries }
+        Ok(Draft { entries })
     }
 
     /// Every load of a tensor, with the position of the stage that makes it.
@@ -79,15 +88,19 @@ impl Draft {
                 continue;
             };
             let target = &self.entries[*reader];
-            if entry.role == Role::Map
+            let is_free = entry.role == Role::Map
                 && !entry.is_kept
                 && target.role != Role::Anchor
                 && entry.is_constant == target.is_constant
-                && axes_in(indices).len() == extents(&target.tensor).len()
-            {
-                let body = compute.body.clone();
+                && axes_in(indices).len() == target.tensor.axis_extents().len();
+            if !is_free {
+                continue;
+            }
+            let inlined = substitute(&compute.body, indices);
+            let depth = target.tensor.compute().map_or(0, |it| it.body.depth()) + inlined.depth();
+            if inlined.size() <= MAX_INLINED_NODES && depth <= MAX_INLINED_DEPTH {
                 let target = &mut self.entries[*reader].tensor;
-                replace_loads(target, TensorId(position), |at| substitute(&body, &at));
+                replace_loads(target, TensorId(position), |_| inlined.clone());
                 self.remove(position);
             }
         }
@@ -109,7 +122,7 @@ impl Draft {
     fn misarranged(&self, position: usize) -> Option<(TensorId, Vec<Expr>, Vec<usize>)> {
         let entry = &self.entries[position];
         let body = &entry.tensor.compute().filter(|_| !entry.is_constant)?.body;
-        let (extents, rank) = (extents(&entry.tensor), entry.tensor.shape.len());
+        let (extents, rank) = (entry.tensor.axis_extents(), entry.tensor.shape.len());
         let variable =
             loads(&entry.tensor).into_iter().filter(|(read, _)| !self.entries[read.0].is_constant);
         let shared: Vec<usize> = variable.flat_map(|(_, indices)| axes_in(indices)).collect();
@@ -135,7 +148,7 @@ impl Draft {
     }
 
     fn arrange(&mut self, position: usize, read: TensorId, indices: &[Expr], axes: &[usize]) {
-        let extents = extents(&self.entries[position].tensor);
+        let extents = self.entries[position].tensor.axis_extents();
         let shape: Vec<i64> = axes.iter().map(|axis| extents[*axis]).collect();
         let mut values = vec![Expr::index(0); extents.len()];
         for (new, old) in axes.iter().enumerate() {
@@ -152,7 +165,7 @@ impl Draft {
             is_kept: false,
         };
         for entry in &mut self.entries[position..] {
-            renumber(&mut entry.tensor, |id| TensorId(id.0 + usize::from(id.0 >= position)));
+            entry.tensor.renumber_loads(|id| TensorId(id.0 + usize::from(id.0 >= position)));
         }
         replace_loads(&mut self.entries[position].tensor, read, |at| match at == indices {
             true => Expr::Load(TensorId(position), axes.iter().map(|id| Expr::Axis(*id)).collect()),
@@ -165,7 +178,7 @@ impl Draft {
     fn remove(&mut self, position: usize) {
         self.entries.remove(position);
         for entry in &mut self.entries[position..] {
-            renumber(&mut entry.tensor, |id| TensorId(id.0 - usize::from(id.0 > position)));
+            entry.tensor.renumber_loads(|id| TensorId(id.0 - usize::from(id.0 > position)));
         }
     }
 
@@ -203,47 +216,39 @@ impl Draft {
 
     /// Gives a scalar the shape `[1]`, so that every stage has a loop.
     fn give_one_axis(&mut self, position: usize) {
-        let reduced = extents(&self.entries[position].tensor);
-        let shifted: Vec<Expr> = (1..=reduced.len()).map(Expr::Axis).collect();
-        self.reshape(position, vec![1], &reduced, &shifted, |_| vec![0.into()]);
+        let extents = [vec![1], self.entries[position].tensor.axis_extents()].concat();
+        let values = Index::axes(&extents).split_off(1);
+        self.reshape(position, extents.split_at(1), &values, |_| vec![0.into()]);
     }
 
-    /// Changes a tensor's loops. `values` are its old axes in terms of the new, and `reindex` gives
-    /// a reader's new indices from its old ones.
+    /// Gives a tensor new spatial and reduction loops. `values` are its old axes in terms of the
+    /// new, and `reindex` gives a reader's new indices from its old ones.
     pub fn reshape(
         &mut self,
         position: usize,
-        shape: Vec<i64>,
-        reduced: &[i64],
-        values: &[Expr],
+        (shape, reduced): (&[i64], &[i64]),
+        values: &[Index],
         reindex: impl Fn(Vec<Index>) -> Vec<Index>,
     ) {
         let tensor = &mut self.entries[position].tensor;
         match tensor.compute() {
             Some(compute) => {
                 let op = compute.reduction.as_ref().map(|reduction| reduction.op);
-                let body =
-                    simplify(&substitute(&compute.body, values), &[&shape, reduced].concat());
-                *tensor = stage(tensor.dtype, shape, op, reduced, body);
+                let body = simplify(
+                    &substitute(&compute.body, &exprs(values)),
+                    &[shape, reduced].concat(),
+                );
+                *tensor = stage(tensor.dtype, shape.to_vec(), op, reduced, body);
             }
-            None => tensor.shape = shape,
+            None => tensor.shape = shape.to_vec(),
         }
         for reader in &mut self.entries[position + 1..] {
-            let extents = extents(&reader.tensor);
+            let extents = reader.tensor.axis_extents();
             replace_loads(&mut reader.tensor, TensorId(position), |at| {
                 let indices = reindex(Index::parse_all(&at, &extents));
-                Expr::Load(TensorId(position), indices.iter().map(Index::expr).collect())
+                Expr::Load(TensorId(position), exprs(&indices))
             });
         }
-    }
-}
-
-fn renumber(tensor: &mut Tensor, new: impl Fn(TensorId) -> TensorId) {
-    if let Source::Compute(compute) = &mut tensor.source {
-        compute.body = compute.body.rewrite(&mut |expr| match expr {
-            Expr::Load(read, indices) => Expr::Load(new(read), indices),
-            other => other,
-        });
     }
 }
 

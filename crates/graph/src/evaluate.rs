@@ -2,7 +2,7 @@
 
 use tune_ir::{Array, evaluate};
 
-use crate::{Network, Value};
+use crate::{Network, Port, Value};
 
 /// The outputs for `inputs`, which match [`Network::inputs`], under the chosen alternative of each
 /// piece.
@@ -32,11 +32,15 @@ pub fn evaluate_network(network: &Network, choices: &[usize], inputs: &[Array]) 
             arrays[*value] = Some(result);
         }
     }
-    (network.outputs.iter().enumerate())
-        .map(|(position, port)| {
-            let value = network.values.iter().position(|value| *value == Value::Output(position));
-            let array = value.and_then(|value| arrays[value].take());
-            Array { shape: port.shape.clone(), ..array.expect("every output is written") }
-        })
-        .collect()
+    let mut outputs = vec![None; network.outputs.len()];
+    for (value, array) in network.values.iter().zip(arrays) {
+        if let Value::Output(position) = value {
+            outputs[*position] = array;
+        }
+    }
+    let shaped = |(port, array): (&Port, Option<Array>)| Array {
+        shape: port.shape.clone(),
+        ..array.expect("every output is written")
+    };
+    network.outputs.iter().zip(outputs).map(shaped).collect()
 }

@@ -14,6 +14,8 @@ use crate::rewrite::{is_aligned, loads};
 
 /// Keeps the schedules of long elementwise chains small.
 const MAX_NODES_PER_TASK: usize = 32;
+/// Keeps a task of wide concatenations within the limit on its tensors.
+const MAX_LOADS_PER_TASK: usize = 256;
 
 /// The nodes of one task.
 #[derive(Clone, Debug)]
@@ -51,6 +53,7 @@ struct Fusion<'a> {
     graph: &'a Graph,
     /// Each node's readers among those that the outputs need.
     readers: Vec<BTreeSet<TensorId>>,
+    load_counts: Vec<usize>,
     /// Each node's position in `clusters`.
     owners: Vec<Option<usize>>,
     clusters: Vec<Cluster>,
@@ -60,7 +63,8 @@ impl<'a> Fusion<'a> {
     fn new(graph: &'a Graph) -> Fusion<'a> {
         let count = graph.tensors.len();
         let (readers, owners) = (vec![BTreeSet::new(); count], vec![None; count]);
-        let mut fusion = Fusion { graph, readers, owners, clusters: Vec::new() };
+        let load_counts = graph.tensors.iter().map(|tensor| loads(tensor).len()).collect();
+        let mut fusion = Fusion { graph, readers, load_counts, owners, clusters: Vec::new() };
         for node in (0..count).rev().map(TensorId) {
             if fusion.is_output(node) || !fusion.readers[node.0].is_empty() {
                 for (read, _) in loads(&graph.tensors[node.0]) {
@@ -72,7 +76,7 @@ impl<'a> Fusion<'a> {
     }
 
     fn is_output(&self, node: TensorId) -> bool {
-        self.graph.outputs.iter().any(|(_, output)| *output == node)
+        self.graph.note(node).is_output
     }
 
     /// Whether the node is needed, and computed on every run.
@@ -87,8 +91,8 @@ impl<'a> Fusion<'a> {
         let mut length = 1;
         let mut pending = self.readers[anchor.0].clone();
         while !self.is_output(run[run.len() - 1])
-            && run.len() < MAX_NODES_PER_TASK
             && let Some(next) = pending.pop_first()
+            && self.has_room(&run, next)
             && self.continues(next, &run)
         {
             run.push(next);
@@ -98,6 +102,17 @@ impl<'a> Fusion<'a> {
             pending.extend(&self.readers[next.0]);
         }
         self.start_cluster(&run[..length], Some(anchor));
+    }
+
+    fn has_room<'m>(
+        &self,
+        members: impl IntoIterator<Item = &'m TensorId>,
+        node: TensorId,
+    ) -> bool {
+        let nodes: Vec<TensorId> = members.into_iter().copied().chain([node]).collect();
+        nodes.len() <= MAX_NODES_PER_TASK
+            && nodes.iter().map(|node| self.load_counts[node.0]).sum::<usize>()
+                <= MAX_LOADS_PER_TASK
     }
 
     /// Whether `node` is free, and reads the nodes of `run` element for element.
@@ -135,7 +150,7 @@ impl<'a> Fusion<'a> {
         let owners: BTreeSet<_> = self.readers[node.0].iter().map(|by| self.owners[by.0]).collect();
         if let (1, Some(&Some(owner))) = (owners.len(), owners.first())
             && !self.is_output(node)
-            && self.clusters[owner].members.len() < MAX_NODES_PER_TASK
+            && self.has_room(&self.clusters[owner].members, node)
             && !(is_finisher && self.clusters[owner].anchor.is_some())
         {
             self.owners[node.0] = Some(owner);

@@ -6,12 +6,13 @@ use tune_ir::{
     Array, Axis, BinaryOp, Compute, DType, Expr, ReduceOp, Reduction, Source, Tensor, TensorId,
 };
 
+use crate::fold::Work;
 use crate::layout::{Order, lay_out};
 use crate::rewrite::{exprs, is_aligned, loads, loads_in};
 use crate::{Index, Port, Result, View, check_shape, ensure};
 
 /// Bounds the time that an unrolled or crafted model takes to import.
-const MAX_NODES: usize = 500_000;
+const MAX_EXPRESSIONS: usize = 500_000;
 
 /// What fusion may do with a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +31,7 @@ pub(crate) struct Note {
     pub role: Role,
     /// It depends on no input.
     pub is_constant: bool,
+    pub is_output: bool,
     pub data: Option<Array>,
     /// Other nodes with the same elements in the same order, computed another way.
     pub variants: Vec<TensorId>,
@@ -69,6 +71,7 @@ pub struct Graph {
     pub(crate) notes: Vec<Note>,
     pub(crate) inputs: Vec<(Port, TensorId)>,
     pub(crate) outputs: Vec<(Port, TensorId)>,
+    pub(crate) work: Work,
     layer: Arc<Layer>,
 }
 
@@ -94,7 +97,7 @@ impl Graph {
         let is_free = |id: &TensorId| {
             self.tensors[id.0].compute().is_some()
                 && !self.note(*id).is_constant
-                && self.outputs.iter().all(|(_, other)| other != id)
+                && !self.note(*id).is_output
         };
         let node = match self.dense_node(view).filter(is_free) {
             Some(node) => node,
@@ -105,21 +108,24 @@ impl Graph {
             }
             None => {
                 self.begin_layer(name, "output");
-                self.add_unfolded(Loops::map(&view.shape, Order::Logical), |at| view.at(at))?;
-                TensorId(self.tensors.len() - 1)
+                self.dense_copy(view)?
             }
         };
+        self.notes[node.0].is_output = true;
         self.outputs.push((Port::new(name, view.dtype, &view.shape), node));
         let last = self.outputs.len() - 1;
         Ok(&mut self.outputs[last].0)
     }
 
     /// A constant. One of a single element becomes a literal in the tasks that read it.
-    pub fn constant(&mut self, array: Array) -> Result<View> {
+    pub fn constant(&mut self, mut array: Array) -> Result<View> {
         let (expected, found) = (check_shape(&array.shape)? as usize, array.data.len());
         let (shape, dtype) = (&array.shape, array.dtype);
         let needed = expected * dtype.bytes();
         ensure!(found == needed, "{dtype} {shape:?} needs {needed} bytes but has {found}");
+        if dtype == DType::Bool {
+            array.data = array.data.iter().map(|byte| u8::from(*byte != 0)).collect();
+        }
         Ok(if expected <= 1 { View::uniform(&array) } else { self.table(array) })
     }
 
@@ -179,12 +185,11 @@ impl Graph {
         if may_fold { self.fold_if_small(view) } else { Ok(view) }
     }
 
-    pub(crate) fn add_unfolded(
-        &mut self,
-        loops: Loops,
-        body: impl FnOnce(&[Index]) -> Expr,
-    ) -> Result<View> {
-        ensure!(self.tensors.len() < MAX_NODES, "the model needs over {MAX_NODES} tensors");
+    fn add_unfolded(&mut self, loops: Loops, body: impl FnOnce(&[Index]) -> Expr) -> Result<View> {
+        ensure!(
+            self.tensors.len() < MAX_EXPRESSIONS,
+            "the model needs over {MAX_EXPRESSIONS} tensor expressions"
+        );
         let reduced = loops.reduction.map_or(&[][..], |(_, reduced)| reduced);
         let (elements, steps) = (check_shape(loops.shape)?, check_shape(reduced)?);
         let extents: Vec<i64> = loops.shape.iter().chain(reduced).map(|n| *n.max(&1)).collect();
@@ -233,6 +238,12 @@ impl Graph {
         is_aligned(indices, &self.tensors[node.0], &view.shape).then_some(*node)
     }
 
+    /// Adds a node that holds the view's elements, of which there are some, in order.
+    pub(crate) fn dense_copy(&mut self, view: &View) -> Result<TensorId> {
+        self.add_unfolded(Loops::map(&view.shape, Order::Logical), |at| view.at(at))?;
+        Ok(TensorId(self.tensors.len() - 1))
+    }
+
     /// Adds an input, or a constant if there is data.
     fn dense(&mut self, dtype: DType, shape: &[i64], data: Option<Array>) -> View {
         let stored: Vec<i64> = shape.iter().copied().filter(|extent| *extent > 1).collect();
@@ -253,7 +264,14 @@ impl Graph {
     ) -> TensorId {
         let layer = self.layer.clone();
         self.tensors.push(tensor);
-        self.notes.push(Note { role, is_constant, data, variants: Vec::new(), layer });
+        self.notes.push(Note {
+            role,
+            is_constant,
+            is_output: false,
+            data,
+            variants: Vec::new(),
+            layer,
+        });
         TensorId(self.tensors.len() - 1)
     }
 }

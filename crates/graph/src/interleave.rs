@@ -10,7 +10,7 @@ use tune_ir::TensorId;
 use crate::chains::sole_readers;
 use crate::draft::Draft;
 use crate::fusion::Cluster;
-use crate::rewrite::{exprs, extents, loads};
+use crate::rewrite::loads;
 use crate::{Graph, Index};
 
 /// The nodes whose last axis is to be stored interleaved, each with the size of its groups.
@@ -25,7 +25,7 @@ pub(crate) fn interleavings(graph: &Graph, clusters: &[Cluster]) -> BTreeMap<Ten
             continue;
         };
         let shape = &graph.tensors[cluster.root.0].shape;
-        let is_internal = graph.outputs.iter().all(|(_, output)| *output != cluster.root);
+        let is_internal = !graph.note(cluster.root).is_output;
         if let Some(size) = group_size(graph, cluster.root, by_root[reader]).filter(|_| is_internal)
         {
             let epilogue = cluster
@@ -47,7 +47,7 @@ fn group_size(graph: &Graph, node: TensorId, reader: &Cluster) -> Option<i64> {
     let &[(stage, (_, indices))] = matching.as_slice() else { return None };
     let (outer, &[size, groups]) = stage.shape.split_last_chunk()?;
     let wanted = Index::axis(outer.len() + 1, groups) * size + Index::axis(outer.len(), size);
-    let fits = Index::parse(indices.last()?, &extents(stage)) == wanted
+    let fits = Index::parse(indices.last()?, &stage.axis_extents()) == wanted
         && graph.tensors[node.0].shape.last() == Some(&(groups * size));
     fits.then_some(size)
 }
@@ -57,14 +57,13 @@ impl Draft {
         for position in 0..self.entries.len() {
             let entry = &self.entries[position];
             let Some(&size) = sizes.get(&entry.node) else { continue };
-            let (last, mut extents) = (entry.tensor.shape.len() - 1, extents(&entry.tensor));
+            let (last, mut extents) = (entry.tensor.shape.len() - 1, entry.tensor.axis_extents());
             extents[last] /= size;
             extents.insert(last, size);
             let mut values = Index::axes(&extents);
             let member = values.remove(last);
             values[last] = &values[last] * size + member;
-            let (shape, reduced) = extents.split_at(last + 2);
-            self.reshape(position, shape.to_vec(), reduced, &exprs(&values), |mut at| {
+            self.reshape(position, extents.split_at(last + 2), &values, |mut at| {
                 let channel = at.remove(last);
                 at.extend([&channel % size, channel / size]);
                 at

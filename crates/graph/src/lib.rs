@@ -42,6 +42,8 @@ pub use evaluate::evaluate_network;
 pub use graph::Graph;
 pub use index::Index;
 pub use network::{Call, Network, Piece, Port, Quantization, Value, ValueId};
-pub use ops::{Activation, Cell, Interpolation, Padding, Recurrence, Sequence, Window};
+pub use ops::{
+    Activation, Cell, Convolution, Interpolation, Padding, Recurrence, Sequence, Window,
+};
 pub use scalar::Scalar;
 pub use view::{View, broadcast_shape, check_shape, with};

@@ -87,7 +87,7 @@ impl<'a> Lowering<'a> {
             note.data.is_some() || !note.is_constant && is_stored
         };
         let root = clusters[clusters.len() - 1].root;
-        let mut draft = Draft::gather(graph, root, &is_argument, variant);
+        let mut draft = Draft::gather(graph, root, &is_argument, variant)?;
         for entry in &mut draft.entries {
             entry.is_kept = is_root(entry.node);
         }

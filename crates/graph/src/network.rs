@@ -1,5 +1,6 @@
 //! A network as calls of tasks on buffers.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tune_ir::{Array, DType, Group, Task, WeightedTask, Workload};
@@ -83,17 +84,18 @@ impl Network {
     pub fn workload(&self) -> Workload {
         let unweighted = |task: &Arc<Task>| WeightedTask::new(task.clone(), 0);
         let mut tasks: Vec<_> = self.tasks.iter().map(unweighted).collect();
-        let mut groups: Vec<Group> = Vec::new();
+        let (mut groups, mut positions) = (Vec::new(), BTreeMap::new());
         for piece in &self.pieces {
             let numbers = |calls: &Vec<Call>| calls.iter().map(|call| call.task).collect();
             let alternatives: Vec<Vec<usize>> = piece.alternatives.iter().map(numbers).collect();
             for task in alternatives.iter().flatten() {
                 tasks[*task].weight += 1;
             }
-            match groups.iter_mut().find(|group| group.alternatives == alternatives) {
-                Some(group) => group.weight += 1,
-                None => groups.push(Group { weight: 1, alternatives }),
-            }
+            let position = *positions.entry(alternatives).or_insert_with_key(|alternatives| {
+                groups.push(Group { weight: 0, alternatives: alternatives.clone() });
+                groups.len() - 1
+            });
+            groups[position].weight += 1;
         }
         Workload { tasks, groups }
     }

@@ -4,13 +4,6 @@ use tune_ir::{BinaryOp, DType, Expr, MathFn, Source, Tensor, TensorId};
 
 use crate::Index;
 
-/// The extents of a stage's spatial axes, then of its reduction axes.
-pub(crate) fn extents(tensor: &Tensor) -> Vec<i64> {
-    let reduction = tensor.compute().and_then(|compute| compute.reduction.as_ref());
-    let reduced = reduction.into_iter().flat_map(|reduction| &reduction.axes);
-    tensor.shape.iter().copied().chain(reduced.map(|axis| axis.extent)).collect()
-}
-
 /// Every load of an expression.
 pub(crate) fn loads_in(expr: &Expr) -> Vec<(TensorId, &[Expr])> {
     let mut found = Vec::new();
@@ -60,7 +53,7 @@ pub(crate) fn replace_loads(
     read: TensorId,
     mut replacement: impl FnMut(Vec<Expr>) -> Expr,
 ) {
-    let extents = extents(stage);
+    let extents = stage.axis_extents();
     if loads(stage).iter().any(|(tensor, _)| *tensor == read)
         && let Source::Compute(compute) = &mut stage.source
     {

@@ -1,13 +1,11 @@
 //! Tensors as operators see them. Reshapes, transposes, slices and broadcasts move no data.
 
+use tune_ir::limits::{MAX_ELEMENTS, MAX_RANK};
 use tune_ir::{Array, DType, Expr};
 
 use crate::rewrite::{exprs, simplify, substitute};
 use crate::{Index, Result, ensure, invalid};
 
-/// Indices are 32-bit.
-const MAX_ELEMENTS: i64 = i32::MAX as i64;
-const MAX_RANK: usize = 16;
 /// Bounds the index arithmetic that a chain of reshapes and transposes can pile up.
 const MAX_INDEX_NODES: usize = 200;
 
@@ -91,7 +89,7 @@ impl View {
     }
 
     /// The element that broadcasts to a position in a tensor of as many axes or more.
-    pub fn broadcast_at(&self, indices: &[Index]) -> Expr {
+    pub(crate) fn broadcast_at(&self, indices: &[Index]) -> Expr {
         self.at(&indices[indices.len() - self.rank()..])
     }
 
@@ -117,7 +115,7 @@ impl View {
     }
 
     /// A view of `shape` whose elements lie at `source(position)` in this one, always in bounds.
-    pub fn reindex(
+    pub(crate) fn reindex(
         &self,
         shape: &[i64],
         source: impl FnOnce(&[Index]) -> Vec<Index>,
@@ -131,9 +129,7 @@ impl View {
 
     /// Whether its index arithmetic has grown enough to be worth a copy.
     pub(crate) fn is_tangled(&self) -> bool {
-        let mut nodes = 0;
-        self.element.visit(&mut |_| nodes += 1);
-        nodes > MAX_INDEX_NODES
+        self.element.size() > MAX_INDEX_NODES
     }
 
     /// The same elements in another shape, of which one extent may be -1.

@@ -54,11 +54,8 @@ pub(crate) fn declare(
 ) -> Result<Vec<View>> {
     let names: Vec<&str> = inputs.iter().map(|input| input.name.as_str()).collect();
     for name in options.input_shapes.keys().chain(options.input_values.keys()) {
-        let known = names.join("`, `");
-        ensure!(
-            names.contains(&name.as_str()),
-            "there is no input `{name}`; the model has `{known}`"
-        );
+        let is_known = names.contains(&name.as_str());
+        ensure!(is_known, "there is no input `{name}`; the model has `{}`", names.join("`, `"));
     }
     let mut named = BTreeMap::new();
     for input in inputs {

@@ -3,15 +3,23 @@
 mod darknet;
 mod inputs;
 mod onnx;
+mod table;
 mod tflite;
 mod unsupported;
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use tune_graph::{Graph, GraphError, Network, invalid};
 use tune_ir::Array;
+
+/// Of one file of weights, which is read whole.
+const MAX_WEIGHT_BYTES: u64 = 64 << 30;
+/// A cause may quote a name or a list of any length from the file.
+const MAX_CAUSE_BYTES: usize = 8000;
 
 /// The formats of model files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,7 +74,13 @@ impl ImportError {
     fn new(path: &Path, error: &GraphError) -> ImportError {
         // Names in the cause are the file's, and must not drive a terminal.
         let printable = |c: char| if c.is_control() && c != '\n' { '?' } else { c };
-        ImportError { path: path.into(), cause: error.0.chars().map(printable).collect() }
+        let mut cause: String = error.0.chars().map(printable).collect();
+        if cause.len() > MAX_CAUSE_BYTES {
+            let start = cause.floor_char_boundary(MAX_CAUSE_BYTES / 2);
+            let end = cause.floor_char_boundary(cause.len() - MAX_CAUSE_BYTES / 2);
+            cause.replace_range(start..end, " ... ");
+        }
+        ImportError { path: path.into(), cause }
     }
 }
 
@@ -86,6 +100,24 @@ pub fn read_onnx_tensor(path: &Path) -> Result<Array, ImportError> {
     onnx::read_tensor(path).map_err(|error| ImportError::new(path, &error))
 }
 
-fn read_file(path: &Path) -> tune_graph::Result<Bytes> {
-    std::fs::read(path).map(Bytes::from).map_err(|error| invalid!("{error}"))
+/// A whole file, unless it has more than `limit` bytes.
+pub fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let (file, mut bytes) = (File::open(path)?, Vec::new());
+    let stated = file.metadata()?.len();
+    if stated <= limit {
+        bytes.try_reserve_exact(stated as usize)?;
+        // A pipe states no size, so the reading is limited too.
+        file.take(limit + 1).read_to_end(&mut bytes)?;
+    }
+    match stated.max(bytes.len() as u64) <= limit {
+        true => Ok(bytes),
+        false if limit >> 30 > 0 => {
+            Err(io::Error::other(format!("it is larger than {} GiB", limit >> 30)))
+        }
+        false => Err(io::Error::other(format!("it is larger than {} MiB", limit >> 20))),
+    }
+}
+
+fn read_file(path: &Path, limit: u64) -> tune_graph::Result<Bytes> {
+    read_at_most(path, limit).map(Bytes::from).map_err(|error| invalid!("{error}"))
 }

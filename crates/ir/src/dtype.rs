@@ -91,7 +91,7 @@ impl DType {
     }
 
     /// The lowest and the highest value of an integer type.
-    pub fn integer_range(self) -> (i128, i128) {
+    pub(crate) fn integer_range(self) -> (i128, i128) {
         let bits = if self == DType::Bool { 1 } else { 8 * self.bytes() };
         match self.is_signed_integer() {
             true => (-(1 << (bits - 1)), (1 << (bits - 1)) - 1),

@@ -229,6 +229,16 @@ impl Expr {
         boxed.into_iter().flatten().chain(listed)
     }
 
+    /// The number of nodes.
+    pub fn size(&self) -> usize {
+        1 + self.children().map(Expr::size).sum::<usize>()
+    }
+
+    /// The number of levels.
+    pub fn depth(&self) -> usize {
+        1 + self.children().map(Expr::depth).max().unwrap_or(0)
+    }
+
     /// Calls `visitor` on every node, operands before the node that uses them.
     pub fn visit<'a>(&'a self, visitor: &mut impl FnMut(&'a Expr)) {
         for child in self.children() {

@@ -1,4 +1,6 @@
 //! How large a task may be. Code that walks a task may recurse and multiply within these.
+//!
+//! docs/limits.md states these and the readers' own limits.
 
 /// Tensors in one task.
 pub const MAX_TENSORS: usize = 1024;
@@ -7,10 +9,10 @@ pub const MAX_RANK: usize = 16;
 /// Elements of a tensor, and terms of a reduction. A flat index fits the axes' type.
 pub const MAX_ELEMENTS: i64 = i32::MAX as i64;
 /// Elements of a tensor times the terms of its reduction.
-pub const MAX_POINTS: i64 = 1 << 50;
+pub(crate) const MAX_POINTS: i64 = 1 << 50;
 /// Levels of one expression.
 pub const MAX_DEPTH: usize = 256;
 /// Levels of an expression together with those of the computes that it reads, in turn.
-pub const MAX_CHAINED_DEPTH: usize = 1024;
+pub(crate) const MAX_CHAINED_DEPTH: usize = 1024;
 /// Nodes in all the expressions of one task.
 pub const MAX_NODES: usize = 100_000;

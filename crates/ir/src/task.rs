@@ -78,12 +78,12 @@ pub struct Compute {
 }
 
 impl Compute {
-    pub fn reduction_axes(&self) -> &[Axis] {
+    fn reduction_axes(&self) -> &[Axis] {
         self.reduction.as_ref().map_or(&[], |reduction| &reduction.axes)
     }
 
     /// The name of [`Expr::Axis`] `axis`.
-    pub fn axis_name(&self, axis: usize) -> &str {
+    pub(crate) fn axis_name(&self, axis: usize) -> &str {
         match axis.checked_sub(self.axis_names.len()) {
             Some(reduced) => &self.reduction_axes()[reduced].name,
             None => &self.axis_names[axis],
@@ -133,6 +133,16 @@ impl Tensor {
         self.shape.iter().copied().chain(reduced.iter().map(|axis| axis.extent)).collect()
     }
 
+    /// Makes each of its loads read `new(tensor)` instead.
+    pub fn renumber_loads(&mut self, new: impl Fn(TensorId) -> TensorId) {
+        if let Source::Compute(compute) = &mut self.source {
+            compute.body = compute.body.rewrite(&mut |expr| match expr {
+                Expr::Load(read, indices) => Expr::Load(new(read), indices),
+                other => other,
+            });
+        }
+    }
+
     pub fn elements(&self) -> i64 {
         self.shape.iter().product()
     }
@@ -159,6 +169,7 @@ pub struct Task {
     tensors: Vec<Tensor>,
     arguments: Vec<TensorId>,
     identity: TaskHash,
+    counted_flops: f64,
     stated_flops: Option<f64>,
 }
 
@@ -190,7 +201,15 @@ impl Task {
             order.iter().map(|old| canonical(tensors[old.0].clone(), &renumbered)).collect();
         let arguments: Vec<TensorId> = arguments.iter().map(|old| renumbered[old.0]).collect();
         let identity = TaskHash::of(&tensors, &arguments);
-        Ok(Task { name: name.into(), tensors, arguments, identity, stated_flops: None })
+        let counted_flops = flops::count(&tensors);
+        Ok(Task {
+            name: name.into(),
+            tensors,
+            arguments,
+            identity,
+            counted_flops,
+            stated_flops: None,
+        })
     }
 
     /// The same for tasks that differ only in their names.
@@ -200,7 +219,7 @@ impl Task {
 
     /// The operations in one run, as Ansor counts them.
     pub fn flops(&self) -> f64 {
-        self.stated_flops.unwrap_or_else(|| flops::count(&self.tensors))
+        self.stated_flops.unwrap_or(self.counted_flops)
     }
 
     /// Overrides the count of [`Task::flops`], as TVM's `FLOP` attribute does.

@@ -1,6 +1,6 @@
 //! The tasks of a network, and how often each runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::{Task, TaskHash};
@@ -21,11 +21,9 @@ impl WeightedTask {
 
     /// Adds the keys that are new.
     pub fn add_keys(&mut self, keys: impl IntoIterator<Item = String>) {
-        for key in keys {
-            if !self.tvm_keys.contains(&key) {
-                self.tvm_keys.push(key);
-            }
-        }
+        let mut seen = BTreeSet::new();
+        self.tvm_keys.extend(keys);
+        self.tvm_keys.retain(|key| seen.insert(key.clone()));
     }
 }
 
@@ -72,6 +70,7 @@ impl Workload {
         let mut merged = Workload::default();
         let mut task_positions: BTreeMap<TaskHash, usize> = BTreeMap::new();
         let mut group_positions: BTreeMap<Vec<Vec<usize>>, usize> = BTreeMap::new();
+        let mut keys = BTreeSet::new();
         for workload in workloads {
             let mut moved_to = Vec::with_capacity(workload.tasks.len());
             for WeightedTask { task, weight, tvm_keys } in workload.tasks {
@@ -81,7 +80,9 @@ impl Workload {
                 });
                 let kept = &mut merged.tasks[position];
                 kept.weight = kept.weight.saturating_add(weight);
-                kept.add_keys(tvm_keys);
+                kept.tvm_keys.extend(
+                    tvm_keys.into_iter().filter(|key| keys.insert((position, key.clone()))),
+                );
                 moved_to.push(position);
             }
             for Group { weight, mut alternatives } in workload.groups {

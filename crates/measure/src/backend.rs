@@ -1,12 +1,14 @@
 //! What the worker needs from a kind of processor. Checking and the timing policy are shared.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
-use tune_codegen::Manifest;
+use tune_codegen::{Manifest, Role};
 
 use crate::{Identity, Outcome};
 
 /// Fills what a program must write. As a float it is a NaN.
-pub const POISON: u8 = 0xff;
+pub(crate) const POISON: u8 = 0xff;
 
 /// A program that is ready for a device.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -51,6 +53,34 @@ pub struct Setup<'a> {
     pub caches: Caches,
 }
 
+impl<'a> Setup<'a> {
+    /// The data of an input or a constant.
+    pub(crate) fn given(&self, role: Role) -> Option<&'a [u8]> {
+        let Role::Argument(position) = role else { return None };
+        match self.arguments.get(position)? {
+            Argument::Input(data) | Argument::Constant(data) => Some(data),
+            Argument::Output => None,
+        }
+    }
+
+    pub(crate) fn is_constant(&self, role: Role) -> bool {
+        match role {
+            Role::Argument(at) => matches!(self.arguments.get(at), Some(Argument::Constant(_))),
+            role => role == Role::Prepared,
+        }
+    }
+
+    /// The buffers that a run reads and never changes, in ascending order.
+    pub(crate) fn constants_read(&self, manifest: &Manifest) -> Vec<usize> {
+        let used = used_in_run(manifest).into_iter();
+        used.filter(|buffer| self.is_constant(manifest.buffers[*buffer].role)).collect()
+    }
+}
+
+pub(crate) fn used_in_run(manifest: &Manifest) -> BTreeSet<usize> {
+    manifest.run.iter().flat_map(|call| &call.buffers).copied().collect()
+}
+
 /// Why a program did not run to its end. After a crash the worker starts afresh.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Failure {
@@ -72,7 +102,7 @@ impl From<Failure> for Outcome {
 pub trait Backend {
     fn identity(&self) -> Identity;
 
-    /// Loads the code, fills every buffer that it writes with [`POISON`], and runs its `prepare`
+    /// Loads the code, fills every buffer that it writes with poison, and runs its `prepare`
     /// calls. Two programs may be loaded at once.
     fn load<'a>(
         &'a self,

@@ -15,13 +15,12 @@ mod protocol;
 mod timing;
 mod worker;
 
-pub use backend::{
-    Argument, Backend, BackendKind, Caches, Compiled, Failure, Loaded, POISON, Setup,
-};
+use backend::POISON;
+pub use backend::{Argument, Backend, BackendKind, Caches, Compiled, Failure, Loaded, Setup};
 pub use devices::{DeviceOptions, DeviceSpec, Devices, MeasureError, SshHost, Subject};
 pub use identity::Identity;
 pub use library::{
-    Bench, BenchOptions, EntryTimes, LibraryJob, LibraryReport, LoadedLibrary, Times, example_data,
+    Bench, BenchOptions, EntryTimes, LibraryJob, LibraryReport, Times, example_data,
 };
 pub use outcome::{Outcome, Timing};
 pub use protocol::Goal;

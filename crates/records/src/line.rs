@@ -159,6 +159,10 @@ impl<'a> Line<'a> {
             }
             "device" => {
                 let device = required(fields.identity, "identity")?;
+                device
+                    .target
+                    .check()
+                    .map_err(|cause| malformed(format!("in the device's target, {cause}")))?;
                 Ok(Line::Device { label: required(fields.device, "device")?, device })
             }
             "run" => {

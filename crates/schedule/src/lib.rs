@@ -12,7 +12,8 @@ pub use loops::{
 };
 pub use lower::{LowerError, infer_bounds, lower, native_lanes};
 pub use state::{
-    Definition, DimensionTerm, Factor, Formula, Iter, IterKey, Place, Prefetch, Read, Relation,
-    Spans, Stage, StageKey, State, StepError, Work,
+    ByteFactor, DOT_TERMS, Definition, DimensionTerm, Factor, Formula, Iter, IterKey, Place,
+    Prefetch, Read, Relation, Spans, Stage, StageKey, State, StepError, Work,
+    dot_instruction_suits,
 };
 pub use step::{Annotation, IterId, LayoutPart, Scope, StageId, Step};

@@ -43,8 +43,13 @@ impl Annotation {
         ]
     };
 
+    /// Whether the loop's passes are a GPU's blocks, threads or virtual threads.
+    pub(crate) fn is_bound(self) -> bool {
+        self >= Annotation::VirtualThread
+    }
+
     /// Which of x, y and z, for a loop bound to a GPU's blocks.
-    pub fn block_axis(self) -> Option<usize> {
+    pub(crate) fn block_axis(self) -> Option<usize> {
         [Self::BlockX, Self::BlockY, Self::BlockZ].iter().position(|axis| *axis == self)
     }
 
@@ -123,26 +128,20 @@ pub enum Step {
     /// `PK`, ours: inserts a copy after the stage, in another layout and padded with zeros, which
     /// `reader` uses in its place. A copy of a constant is made ahead of time.
     Pack { stage: StageId, reader: StageId, layout: Vec<LayoutPart> },
-    /// `PF`, ours: each pass of the loop prefetches what the stage will read from `source`,
-    /// `distance` passes later.
+    /// `PF`, ours: the loop's passes share out the prefetching of the tile of `source` that the
+    /// stage will read `distance` tiles later.
     Prefetch { stage: StageId, iter: IterId, source: StageId, distance: i64 },
     /// `DB`, ours: a shared stage fetches its next tile while the current one is in use.
     DoubleBuffer { stage: StageId },
-    /// `DP`, ours: a reduction loop over four 8-bit products becomes one dot-product instruction.
+    /// `DP`, ours: a reduction loop over up to four 8-bit products becomes one instruction.
     DotProduct { stage: StageId, iter: IterId },
+    /// `FS`, ours: inserts a copy of an 8-bit stage after it, moved by 128 into the other
+    /// signedness. `reader`, a sum of its products, becomes the total of two stages inserted before
+    /// it: a correction that reads only the other factor, and the sum of the copy's products.
+    FlipSign { stage: StageId, reader: StageId },
 }
 
 impl Step {
-    pub(crate) fn inserts_stage(&self) -> bool {
-        matches!(
-            self,
-            Step::CacheRead { .. }
-                | Step::CacheWrite { .. }
-                | Step::FactorReduction { .. }
-                | Step::Pack { .. }
-        )
-    }
-
     /// Whether TVM knows this step.
     pub fn is_ansor(&self) -> bool {
         !matches!(
@@ -151,6 +150,7 @@ impl Step {
                 | Step::Prefetch { .. }
                 | Step::DoubleBuffer { .. }
                 | Step::DotProduct { .. }
+                | Step::FlipSign { .. }
         )
     }
 }

@@ -121,6 +121,7 @@ steps! {
     "PF" Prefetch { stage, iter, source, distance }
     "DB" DoubleBuffer { stage }
     "DP" DotProduct { stage, iter }
+    "FS" FlipSign { stage, reader }
 }
 
 impl<'de> Deserialize<'de> for Step {

@@ -99,6 +99,7 @@ fn a_step_that_cannot_apply_says_why() {
         (r#"["PF",3,0,0,1]"#, "does not read"),
         (r#"["DB",1]"#, "only a shared stage"),
         (r#"["SP",3,2,12,[4],1],["DP",3,3]"#, "int32 sum of products"),
+        (r#"["FS",1,3]"#, "sum of 8-bit products"),
     ];
     for (steps, cause) in cases {
         let error = replay(steps).unwrap_err();
@@ -130,4 +131,52 @@ fn a_copy_of_a_constant_is_made_ahead_of_time() {
     let text = lowered(r#"["PK",2,3,[[1,8,3],[0,1,12],[1,1,8]]]"#).unwrap();
     let (prepare, run) = text.split_once("kernel 0").unwrap();
     assert!(prepare.contains(" w[") && !run.contains(" w["), "{text}");
+}
+
+#[test]
+fn the_correction_for_a_flipped_sign_is_summed_ahead_of_time() {
+    let task: Task = "task bytes
+        input a: int8[5, 3]
+        constant w: int8[3, 7]
+        output c[i: 5, j: 7] = sum(k: 3; int32(a[i, k]) * int32(w[k, j]))"
+        .parse()
+        .unwrap();
+    let replay =
+        |steps: &str| State::replay(&task, &serde_json::from_str::<Vec<Step>>(steps).unwrap());
+    let state = replay(r#"[["FS",0,2],["DP",4,2]]"#).unwrap();
+    let text = lower(&state, &"llvm -mcpu=cascadelake".parse().unwrap()).unwrap().to_string();
+    let (prepare, run) = text.split_once("kernel 0").unwrap();
+    assert!(prepare.contains("c.correction[j] = ") && run.contains("dot(a.flipped["), "{text}");
+
+    let late = replay(r#"[["SP",2,0,5,[2],1],["FS",0,2]]"#).unwrap_err();
+    assert!(late.cause.contains("before other steps"), "{late}");
+}
+
+#[test]
+fn a_loop_that_computes_another_stage_stays_a_loop() {
+    let task: Task = "task bytes
+        input a: uint8[5, 4]
+        halved[i: 5, k: 4] = a[i, k] // 2
+        constant w: int8[4, 7]
+        output c[i: 5, j: 7] = sum(k: 4; int32(halved[i, k]) * int32(w[k, j]))"
+        .parse()
+        .unwrap();
+    for (before, has_dot) in [
+        (r#"["CA",1,3,0]"#, true),
+        (r#"["CA",1,3,2]"#, false),
+        (r#"["RE",3,[0,2,1]],["CA",1,3,2]"#, false),
+    ] {
+        let steps: Vec<Step> = serde_json::from_str(&format!(r#"[["DP",3,2],{before}]"#)).unwrap();
+        let state = State::replay(&task, &steps).unwrap();
+        let text = lower(&state, &"llvm -mcpu=cascadelake".parse().unwrap()).unwrap().to_string();
+        assert_eq!(text.contains("dot("), has_dot, "{text}");
+    }
+}
+
+#[test]
+fn no_step_adds_loops_without_end() {
+    for step in [r#"["FU",4,[]]"#, r#"["SP",4,0,1,[1],1]"#] {
+        let error = replay(&vec![step; 1000].join(",")).unwrap_err();
+        assert!(error.contains("iterators"), "{step}: {error}");
+    }
 }

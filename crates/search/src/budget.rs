@@ -62,6 +62,15 @@ pub(crate) fn stakes(groups: &[Group], tasks: &[TaskSearch]) -> Vec<f64> {
     stakes
 }
 
+/// The tasks' positions, by their expected shares of the network's time.
+pub(crate) fn cheapest_first(groups: &[Group], tasks: &[TaskSearch]) -> Vec<usize> {
+    let stakes = stakes(groups, tasks);
+    let share = |task: &usize| stakes[*task] * tasks[*task].expected_seconds();
+    let mut order: Vec<usize> = (0..tasks.len()).rev().collect();
+    order.sort_by(|a, b| share(a).total_cmp(&share(b)));
+    order
+}
+
 /// The seconds that the task's next trial is expected to save.
 pub(crate) fn expected_gain(task: &TaskSearch) -> f64 {
     let seconds = task.expected_seconds();

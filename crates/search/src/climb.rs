@@ -27,7 +27,8 @@ pub fn default_schedule(space: &Space, conditions: Conditions) -> State {
 /// The schedule that `model` chooses without measuring.
 pub fn default_schedule_by(space: &Space, conditions: Conditions, model: &Model) -> Candidate {
     let scorer = Scorer::new(space, conditions, model);
-    let proposer = model.proposer(space.target()).for_space(space);
+    let proposer = model.proposer(space.target());
+    let proposer = proposer.for_space(space);
     let mut rng = SmallRng::seed_from_u64(0);
     let mut starts = vec![proposer.likeliest(), space.likeliest()];
     starts.extend((0..SAMPLES).map(|_| proposer.sample(&mut rng)));

@@ -3,6 +3,7 @@
 mod budget;
 mod climb;
 mod evolve;
+mod limits;
 mod local;
 mod measure;
 mod model;

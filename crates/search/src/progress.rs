@@ -2,6 +2,11 @@
 
 use std::time::Duration;
 
+use tune_ir::Group;
+
+use crate::budget::leaders;
+use crate::task_search::TaskSearch;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
     Trials,
@@ -38,4 +43,35 @@ pub struct Progress {
     pub default_total_seconds: Option<f64>,
     /// Groups that are missing from the total.
     pub groups_without_result: usize,
+}
+
+impl Progress {
+    /// Without the run's own counts and times.
+    pub(crate) fn of(tasks: &[TaskSearch], groups: &[Group]) -> Progress {
+        let of_task = |task: &TaskSearch| TaskProgress {
+            trials: task.trials,
+            earlier_trials: task.earlier_trials,
+            best_seconds: task.best_seconds(),
+            default_seconds: task.default_seconds(),
+            runs: 0,
+        };
+        let mut each: Vec<TaskProgress> = tasks.iter().map(of_task).collect();
+        let best = leaders(groups, |task| tasks[task].best_seconds());
+        let defaults = leaders(groups, |task| tasks[task].default_seconds());
+        let mut progress = Progress { default_total_seconds: Some(0.0), ..Progress::default() };
+        for ((group, leader), (_, default)) in best.zip(defaults) {
+            let Some((chosen, seconds)) = leader else {
+                progress.groups_without_result += 1;
+                continue;
+            };
+            let weight = group.weight as f64;
+            progress.total_seconds += weight * seconds;
+            progress.default_total_seconds =
+                progress.default_total_seconds.zip(default).map(|(sum, it)| sum + weight * it.1);
+            for task in chosen {
+                each[*task].runs = each[*task].runs.saturating_add(group.weight);
+            }
+        }
+        Progress { tasks: each, ..progress }
+    }
 }

@@ -5,6 +5,7 @@ use tune_schedule::State;
 use tune_sketch::{Candidate, Space};
 
 use crate::Model;
+use crate::model::Trees;
 use crate::past::fingerprint;
 
 /// Predicts the times of one task's schedules.
@@ -12,7 +13,7 @@ use crate::past::fingerprint;
 pub struct Scorer<'a> {
     pub(crate) space: &'a Space,
     pub(crate) conditions: Conditions,
-    trained: &'a [Forest],
+    trained: Trees<'a>,
     adapted: &'a [Forest],
 }
 
@@ -58,14 +59,14 @@ impl<'a> Scorer<'a> {
     pub(crate) fn describe(&self, state: &State) -> (Vec<f32>, f32) {
         let description = describe(state, self.space.target(), self.conditions);
         let score =
-            description.estimate_seconds.ln() as f32 + sum(self.trained, &description.features);
+            description.estimate_seconds.ln() as f32 + self.trained.predict(&description.features);
         (description.features, score)
     }
 
     /// The logarithm of the analytic estimate, and what the trained trees add to it.
     pub(crate) fn terms(&self, state: &State) -> (f32, f32) {
         let description = describe(state, self.space.target(), self.conditions);
-        (description.estimate_seconds.ln() as f32, sum(self.trained, &description.features))
+        (description.estimate_seconds.ln() as f32, self.trained.predict(&description.features))
     }
 
     pub(crate) fn correction(&self, features: &[f32]) -> f32 {

@@ -132,11 +132,30 @@ impl<'a> Builder<'a> {
 
     /// Applies a step that inserts a stage made from `source`, and returns that stage.
     pub fn insert(&mut self, source: StageKey, step: Step) -> StageKey {
+        self.apply(step);
+        self.record_origin(source)
+    }
+
+    /// Notes that the next inserted stage came from `source`, and returns that stage.
+    fn record_origin(&mut self, source: StageKey) -> StageKey {
         let tensor = self.origin(source).0;
         let earlier = self.origins.iter().filter(|origin| origin.0 == tensor).count();
         self.origins.push((tensor, earlier as u16 + 1));
-        self.apply(step);
-        StageKey(self.state.order().len() - 1)
+        StageKey(self.structure.tensors() + self.origins.len() - 1)
+    }
+
+    /// Returns the flipped copy of `source`.
+    pub fn flip_sign(&mut self, source: StageKey, reader: StageKey) -> StageKey {
+        let [stage, reader_id] = [source, reader].map(|key| self.state.position(key));
+        self.apply(Step::FlipSign { stage, reader: reader_id });
+        let [copy, _correction, _products] =
+            [source, reader, reader].map(|origin| self.record_origin(origin));
+        copy
+    }
+
+    pub fn dot_product(&mut self, key: StageKey, iter: IterKey) {
+        let (stage, iter) = (self.state.position(key), self.stage(key).position(iter));
+        self.apply(Step::DotProduct { stage, iter });
     }
 
     pub fn cache_write(&mut self, key: StageKey) -> StageKey {

@@ -3,7 +3,7 @@
 /// Names a decision, so that an answer can be carried to another schedule, task or target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DecisionKey {
-    /// What is decided, such as `"register_rows"`.
+    /// What is decided, such as `"vector_width"`.
     pub kind: &'static str,
     /// The tensor that it is decided for, by its position in the task.
     pub tensor: u16,

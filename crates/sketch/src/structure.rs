@@ -147,7 +147,7 @@ fn worth_of_inlining(state: &State, key: StageKey, uses: &[(StageKey, f64)]) -> 
         return if is_view { Inlining::Always } else { Inlining::Never };
     }
     // Selects on the axes mostly fold away. Storing and loading a value costs about two operations.
-    let cost = f64::from(work.arithmetic + 8 * work.costly) + 0.01 * f64::from(work.guards);
+    let cost = f64::from(work.weighted()) + 0.01 * f64::from(work.guards);
     let waste = cost * (repeats - 1.0);
     match work.arithmetic + work.costly {
         _ if waste <= 0.0 => Inlining::Always,
@@ -195,7 +195,7 @@ pub(crate) fn indexes_matrix(state: &State, key: StageKey, axis: usize) -> bool 
     let stage = state.stage(key);
     stage.formula().into_iter().flat_map(|formula| &formula.reads).any(|read| {
         let input = state.stage(stage.inputs[read.input]);
-        input.formula().is_some() && input.inputs.is_empty() && read.uses(axis)
+        input.is_table() && read.uses(axis)
     })
 }
 
@@ -246,47 +246,42 @@ pub(crate) fn strides_along(
     axis: usize,
     visit: &mut dyn FnMut(usize, Option<i64>),
 ) {
-    fn follow(
-        state: &State,
-        key: StageKey,
-        steps: &[i64],
-        via: Option<usize>,
-        visit: &mut dyn FnMut(usize, Option<i64>),
-    ) {
-        let stage = state.stage(key);
-        for (position, read) in
-            stage.formula().iter().flat_map(|formula| &formula.reads).enumerate()
-        {
-            let (input, via) = (stage.inputs[read.input], via.unwrap_or(position));
-            let shape = state.stage(input).shape();
-            let mut moved = Spans::from_elem(0, shape.len());
-            let mut is_regular = true;
-            for term in read.terms.iter().filter(|term| steps[term.axis] != 0) {
-                // A quotient by a multiple of 8 holds still through a vector, as a group's number does.
-                is_regular &= term.divisor == 1 || term.divisor % 8 == 0;
-                if term.divisor == 1 {
-                    moved[term.dimension] +=
-                        term.factor.saturating_mul(steps[term.axis]).clamp(-1 << 20, 1 << 20);
-                }
-            }
-            if !is_regular {
-                visit(via, None);
-            } else if state.stage(input).place == Place::Inline {
-                follow(state, input, &moved, Some(via), visit);
-            } else {
-                visit(
-                    via,
-                    Some(
-                        moved
-                            .iter()
-                            .zip(shape)
-                            .fold(0, |stride, (step, size)| stride * size + step),
-                    ),
-                );
-            }
-        }
-    }
     let axes = state.stage(key).formula().map_or(0, |formula| formula.axes.len());
     let steps: Spans = (0..axes).map(|other| i64::from(other == axis)).collect();
-    follow(state, key, &steps, None, visit);
+    follow_steps(state, key, &steps, None, visit);
+}
+
+/// Does that for a stage whose axes move by `steps`. An inlined one was reached `via` some read.
+fn follow_steps(
+    state: &State,
+    key: StageKey,
+    steps: &[i64],
+    via: Option<usize>,
+    visit: &mut dyn FnMut(usize, Option<i64>),
+) {
+    const LONGEST_STEP: i64 = 1 << 20;
+    let stage = state.stage(key);
+    for (position, read) in stage.formula().iter().flat_map(|formula| &formula.reads).enumerate() {
+        let (input, via) = (stage.inputs[read.input], via.unwrap_or(position));
+        let shape = state.stage(input).shape();
+        let mut moved = Spans::from_elem(0, shape.len());
+        let mut is_regular = true;
+        for term in read.terms.iter().filter(|term| steps[term.axis] != 0) {
+            // A quotient by a multiple of 8 holds still through a vector, as a group's number does.
+            is_regular &= term.divisor == 1 || term.divisor % 8 == 0;
+            if term.divisor == 1 {
+                let step = term.factor.saturating_mul(steps[term.axis]);
+                moved[term.dimension] += step.clamp(-LONGEST_STEP, LONGEST_STEP);
+            }
+        }
+        if !is_regular {
+            visit(via, None);
+        } else if state.stage(input).place == Place::Inline {
+            follow_steps(state, input, &moved, Some(via), visit);
+        } else {
+            let stride =
+                moved.iter().zip(shape).fold(0, |stride, (step, size)| stride * size + step);
+            visit(via, Some(stride));
+        }
+    }
 }

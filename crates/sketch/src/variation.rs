@@ -9,6 +9,8 @@ use crate::{Answer, Candidate, Decision, Space, answer_to};
 const SECOND_CHANGE: f64 = 0.35;
 /// How often a changed decision moves to an adjacent value rather than to any.
 const SMALL_STEP: f64 = 0.5;
+/// How often a crossover turns to the other parent before a decision.
+const PARENT_SWAP: f64 = 0.3;
 /// A decision with this few values is taken for a list of options, all next to each other.
 const FEW_CHOICES: usize = 5;
 
@@ -36,7 +38,7 @@ impl Space {
     pub fn crossover(&self, a: &[Answer], b: &[Answer], rng: &mut impl Rng) -> Candidate {
         let mut parents = [a, b];
         self.candidate(|decision, _| {
-            if rng.random_bool(0.3) {
+            if rng.random_bool(PARENT_SWAP) {
                 parents.swap(0, 1);
             }
             follow(decision, parents.iter().find_map(|parent| answer_to(parent, decision.key)))

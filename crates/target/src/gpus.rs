@@ -1,4 +1,5 @@
-//! NVIDIA's GPUs by TVM's tags, with the numbers from NVIDIA's data sheets.
+//! NVIDIA's GPUs by TVM's tags, with their nominal numbers. Where a card comes as SXM and as
+//! PCIe, these are the SXM module's.
 
 use crate::{Architecture, Cpu, Gpu};
 

@@ -1,5 +1,7 @@
 //! What schedules, cost models and code generators know about a machine.
 
+use std::ops::RangeInclusive;
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -111,12 +113,15 @@ pub struct Cpu {
 }
 
 impl Cpu {
+    /// The thread counts that a target string may ask for.
+    pub const THREADS: RangeInclusive<usize> = 1..=4096;
+
     pub fn architecture(&self) -> Architecture {
         if self.isa == Isa::Neon { Architecture::Aarch64 } else { Architecture::X86_64 }
     }
 
     /// The names of the features that are on, without their signs.
-    pub fn enabled_features(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn enabled_features(&self) -> impl Iterator<Item = &str> {
         self.features.iter().filter_map(|feature| feature.strip_prefix('+'))
     }
 
@@ -147,4 +152,9 @@ pub struct Gpu {
     pub threads_per_multiprocessor: usize,
     /// The processor that a library for this GPU is linked for, where the target names one.
     pub host: Option<Cpu>,
+}
+
+impl Gpu {
+    /// From a warp to the most that any GPU allows.
+    pub(crate) const THREADS_PER_BLOCK: RangeInclusive<usize> = 32..=1024;
 }

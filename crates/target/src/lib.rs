@@ -8,6 +8,7 @@
 //! # Ok::<(), tune_target::TargetError>(())
 //! ```
 
+mod check;
 mod cpus;
 mod error;
 mod gpus;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::cpus::known_features;
 use crate::{Architecture, Cpu, Gpu, Target};
 
 /// Parses back to a target with the same instructions and threads.
@@ -32,7 +33,16 @@ impl Cpu {
         let implied = Cpu::named(self.architecture(), &self.name).map(|cpu| cpu.features);
         let implied = implied.unwrap_or_default();
         let changed = self.features.iter().filter(|feature| !implied.contains(feature));
-        let changed: Vec<&str> = changed.map(String::as_str).collect();
+        let mut changed: Vec<&str> = changed.map(String::as_str).collect();
+        // Turning a feature off also turns off those that need it.
+        let off: Vec<&str> =
+            changed.iter().filter_map(|feature| feature.strip_prefix('-')).collect();
+        let follows = |name: &str| {
+            known_features(self.architecture())
+                .iter()
+                .any(|(own, needed)| *own == name && off.contains(needed))
+        };
+        changed.retain(|feature| !feature.strip_prefix('-').is_some_and(follows));
         let mut options = Vec::new();
         if !changed.is_empty() {
             options.push(format!("-mattr={}", changed.join(",")));

@@ -89,6 +89,11 @@ impl TargetSpec {
         }
     }
 
+    /// Whether it says how many threads a CPU's kernels run on, by an option or a tag.
+    pub fn names_threads(&self) -> bool {
+        matches!(&self.0, Kind::Cpu(cpu) if cpu.threads.is_some())
+    }
+
     /// Applies `--target-host`. A CPU target is its own host.
     pub fn with_host(mut self, text: &str) -> Result<TargetSpec, TargetError> {
         let Kind::Cpu(cpu) = text.parse::<TargetSpec>()?.0 else {
@@ -226,7 +231,7 @@ fn parse_cpu(options: &mut Options) -> Result<CpuSpec, String> {
     Ok(CpuSpec {
         named: named.map(Box::new),
         features: features.collect::<Result<_, String>>()?,
-        threads: options.number("num-cores", 1..=4096)?,
+        threads: options.number("num-cores", Cpu::THREADS)?,
     })
 }
 
@@ -263,8 +268,8 @@ fn parse_gpu(tagged: Option<Gpu>, options: &mut Options) -> Result<Kind, String>
         return Err(format!("that GPU is sm_{}, not sm_{}", tagged.arch, asked.arch));
     }
     let threads = [
-        options.number("max-threads-per-block", 32..=1024)?,
-        options.number("max-num-threads", 32..=1024)?,
+        options.number("max-threads-per-block", Gpu::THREADS_PER_BLOCK)?,
+        options.number("max-num-threads", Gpu::THREADS_PER_BLOCK)?,
     ];
     let limits = [
         threads.into_iter().flatten().min(),

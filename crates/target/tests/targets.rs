@@ -46,6 +46,7 @@ fn every_known_target_parses_back_from_its_name() {
     });
     for text in tags().chain(processors).chain(["llvm -mcpu=znver4 -mattr=-avx512f".into()]) {
         assert_eq!(target(&target(&text).to_string()), target(&text), "{text}");
+        assert_eq!(target(&text).check(), Ok(()), "{text}");
     }
     assert_eq!(cpu(&Cpu::host().to_string()).isa, Cpu::host().isa);
 }
@@ -57,6 +58,7 @@ fn features_choose_the_instructions() {
     assert!(cpu("llvm -mcpu=cascadelake").dot_product);
     let narrowed = cpu("llvm -mcpu=cascadelake -mattr=-avx512f");
     assert_eq!((narrowed.isa, narrowed.has_feature("avx512vnni")), (Isa::Avx2, false));
+    assert!(narrowed.to_string().starts_with("llvm -mattr=-avx512f -mcpu="), "{narrowed}");
     assert!(cpu("llvm -mtriple=aarch64-linux-gnu -mattr=+v8.2a,+dotprod").dot_product);
 }
 

@@ -2,6 +2,7 @@
 
 use std::env;
 use std::io::Write;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 /// Says that a test is skipped, or fails it under CI, which provides everything but a GPU.
@@ -9,6 +10,13 @@ pub fn skip(why: &str) {
     assert!(env::var_os("CI").is_none(), "CI must not skip a test: {why}");
     // The harness would hide `eprintln!` of a test that passes.
     writeln!(std::io::stderr(), "skipped: {why}").expect("stderr is open");
+}
+
+/// The first `count` seeds of a property test, or those that `TUNE_TEST_SEEDS=5000..9000` names.
+pub fn seeds(count: u64) -> Range<u64> {
+    let Ok(text) = env::var("TUNE_TEST_SEEDS") else { return 0..count };
+    let parse = |(first, end): (&str, &str)| Some(first.parse().ok()?..end.parse().ok()?);
+    text.split_once("..").and_then(parse).expect("TUNE_TEST_SEEDS is FIRST..END")
 }
 
 /// A path in this repository.

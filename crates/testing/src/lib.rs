@@ -6,6 +6,6 @@ mod expected;
 mod random_task;
 
 pub use answers::{assert_matches, mismatch, random_inputs};
-pub use environment::{python, repository, shared, shared_files, skip};
+pub use environment::{python, repository, seeds, shared, shared_files, skip};
 pub use expected::{Expected, expected};
 pub use random_task::random_task;

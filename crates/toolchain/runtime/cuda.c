@@ -39,7 +39,8 @@ typedef unsigned long long device_address;
     F(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,          \
       unsigned, void *, void **, void **)
 
-enum { STREAM_NON_BLOCKING = 1, CAPTURE_THREAD_LOCAL = 1, ERROR_NO_BINARY_FOR_GPU = 209 };
+enum { STREAM_NON_BLOCKING = 1, CAPTURE_THREAD_LOCAL = 1 };
+enum { ERROR_INVALID_IMAGE = 200, ERROR_NO_BINARY_FOR_GPU = 209 };
 
 #define DECLARE(name, ...) int (*name)(__VA_ARGS__);
 static struct { DRIVER_FUNCTIONS(DECLARE) } driver;
@@ -62,9 +63,13 @@ static int check_status(int status, const char *function, char *error) {
     if (!status) return 0;
     if (status == ERROR_NO_BINARY_FOR_GPU)
         return TUNE_FAIL(error, "the library was built for sm_%d, which this GPU is not", TUNE_ARCH);
+    if (status == ERROR_INVALID_IMAGE)
+        return TUNE_FAIL(error, "the CUDA driver refuses the library's code for sm_%d; it may be "
+                                "older than the NVRTC that compiled it", TUNE_ARCH);
     const char *cause = NULL;
     driver.cuGetErrorString(status, &cause);
-    return TUNE_FAIL(error, "%s failed: %s", function, cause ? cause : "unknown error");
+    return TUNE_FAIL(error, "%s failed with error %d: %s", function, status,
+                     cause ? cause : "unknown error");
 }
 
 /* Is 0, or writes to the variable error and is -1. */
@@ -85,14 +90,20 @@ typedef struct {
     device_address regions[TUNE_INPUT], inputs[TUNE_PORTS + 1], outputs[TUNE_PORTS + 1];
 } tune_frame;
 
+/* Takes the next piece of staging, aligned as the driver's own allocations are. */
+static device_address stage(device_address *next, size_t bytes) {
+    device_address start = *next;
+    *next += (bytes + 255) / 256 * 256;
+    return start;
+}
+
 static tune_frame staged_frame(const tune_backend *backend, int index) {
     const tune_entry *entry = &tune_entries[index];
     tune_frame frame = {{backend->weights, backend->arena, backend->kept[index]}, {0}, {0}};
     device_address next = backend->staging;
-    for (uint32_t i = 0; i < entry->inputs; next += (entry->input_bytes[i++] + 255) / 256 * 256)
-        frame.inputs[i] = next;
-    for (uint32_t i = 0; i < entry->outputs; next += (entry->output_bytes[i++] + 255) / 256 * 256)
-        frame.outputs[i] = next;
+    for (uint32_t i = 0; i < entry->inputs; i++) frame.inputs[i] = stage(&next, entry->input_bytes[i]);
+    for (uint32_t i = 0; i < entry->outputs; i++)
+        frame.outputs[i] = stage(&next, entry->output_bytes[i]);
     return frame;
 }
 

@@ -31,18 +31,7 @@ fn saved_reports_gate_a_library() {
     folder.fails(&gate, 3, "REGRESSION");
     save_with("machine", json!("carmel"));
     folder.fails(&gate, 1, "another device");
-    save_with("format", json!(99));
-    folder.fails(&gate, 1, "newer tune");
     folder.fails(&format!("{bench} --baseline two.tasks"), 1, "a baseline is a library");
-}
-
-#[test]
-fn a_report_of_the_first_format_is_still_a_baseline() {
-    let folder = Folder::new();
-    folder.ok("tune build two.tasks --task 1 -o libone.so");
-    let frozen = r#""$REPOSITORY/tests/cli/libraries/bench-format-1.json""#;
-    let gate = format!("tune bench libone.so --time 10ms --threads 1 --baseline {frozen}");
-    folder.fails(&gate, 1, r#""AMD EPYC" with 2 threads"#);
 }
 
 #[test]

@@ -1,4 +1,6 @@
-use tune_driver::{InputFiles, LibraryCall, run_library, write_arrays};
+//! `tune build` and `tune run` on tasks.
+
+use tune_driver::{Build, Error, InputFiles, LibraryCall, run_library, write_arrays};
 use tune_ir::{Array, DType, Task, parse_tasks};
 use tune_testing::{assert_matches, random_inputs};
 
@@ -21,12 +23,14 @@ fn check_answers(folder: &Folder, library: &str, number: usize, task: &Task) {
 }
 
 #[test]
-fn every_entry_point_of_random_tasks_is_right() {
+fn every_entry_point_is_right_though_few_were_tuned() {
     let folder = Folder::new();
-    let tasks = (0..12).map(|seed| tune_testing::random_task(seed).to_string());
+    let tasks = (0..20).map(|seed| tune_testing::random_task(seed).to_string());
     let tasks = tune_ir::Workload::merged(tasks.map(|text| parse_tasks(&text).unwrap()));
     folder.write("random.tasks", tune_ir::print_tasks(&tasks));
-    folder.ok("tune build random.tasks -o librandom.so");
+    folder.ok("tune random.tasks --trials 5");
+    let built = folder.json("tune build random.tasks --log tune.jsonl -o librandom.so");
+    assert!((1..=5).contains(&built["tuned"].as_array().unwrap().len()), "{built}");
     for (number, weighted) in tasks.tasks.iter().enumerate() {
         check_answers(&folder, "librandom.so", number, &weighted.task);
     }
@@ -62,6 +66,24 @@ fn a_log_is_replayed_into_the_same_bytes() {
     folder.fails(other, 0, "another device");
     folder.write("empty.jsonl", "");
     folder.fails("tune build two.tasks --log empty.jsonl -o libx.so", 0, "default schedule");
+}
+
+#[test]
+fn a_build_script_gets_the_bytes_that_the_command_does() {
+    let folder = Folder::new();
+    folder.ok("
+        tune two.tasks --estimate --trials 4 --threads 3; echo '{\"v\":1,' >>tune.jsonl
+        tune build two.tasks --log tune.jsonl --strict -o command/libtwo.a");
+    let mut build = Build::new(folder.path("two.tasks"));
+    build.logs.push(folder.path("tune.jsonl"));
+    build.strict = true;
+    let report = build.compile(folder.path("script/libtwo.a")).unwrap();
+    folder.ok("diff -r command script");
+    assert!(report.target.ends_with("-num-cores=3") && report.tuned == [0, 1], "{report:?}");
+    assert!(report.warnings[0].contains("tune.jsonl:"), "{report:?}");
+
+    build.threads = Some(0);
+    assert!(matches!(build.compile(folder.path("libx.a")), Err(Error::Usage(_))));
 }
 
 #[test]

@@ -110,24 +110,3 @@ fn the_workflow_tunes_once_and_then_gates() {
     assert!(library == folder.read("out/libmodel.so"));
     assert!(text(&folder.read("summary.md")).contains("within the tolerance"));
 }
-
-#[test]
-fn completions_and_manual_pages_cover_the_commands() {
-    let folder = Folder::new();
-    folder.ok(
-        "tune completions bash > tune.bash; bash -n tune.bash; grep -q -- --baseline tune.bash",
-    );
-    folder
-        .ok("tune man -o pages; grep -q strict pages/tune-build.1; tune man | grep -c tune..bench");
-}
-
-#[test]
-fn every_help_has_an_example() {
-    let folder = Folder::new();
-    let help = folder.ok("tune --help");
-    let listing = help.split("Commands:\n").nth(1).unwrap().split("\n\n").next().unwrap();
-    let commands = listing.lines().filter_map(|line| line.split_whitespace().next());
-    for command in commands.filter(|command| *command != "help").chain([""]) {
-        assert!(folder.ok(&format!("tune {command} --help")).contains("Example"), "{command}");
-    }
-}

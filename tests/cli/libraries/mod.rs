@@ -4,3 +4,4 @@ mod bench;
 mod build;
 mod examples;
 mod models;
+mod records;

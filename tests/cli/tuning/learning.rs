@@ -31,7 +31,26 @@ fn a_model_is_trained_scored_adapted_and_used() {
     folder.write("old.json", old.to_string());
     folder.fails("tune matmul.tasks --cost-model old.json", 1, "tune model train");
     folder.fails("tune model train tune.jsonl", 1, "two measured records");
-    folder.fails("tune model train a.jsonl -o a.jsonl", 2, "also read as a log");
+    folder.fails("tune model train a.jsonl -o a.jsonl", 2, "also read");
+}
+
+#[test]
+fn several_passes_give_each_program_one_record_with_all_its_samples() {
+    let folder = folder();
+    folder.ok("tune sample two.tasks --count 3 -o first.jsonl");
+    folder.ok("tune sample two.tasks --count 5 -o second.jsonl");
+    let measure = "tune measure two.tasks --log first.jsonl --log second.jsonl -o timed.jsonl";
+    let counts = folder.json(&format!("{measure} --passes 3 --repeat 2 --constants warm"));
+    let timed = trials(&folder, "timed.jsonl");
+    assert_eq!(timed.len(), trials(&folder, "second.jsonl").len());
+    assert_eq!(counts["measured"], timed.len());
+    assert_eq!(timed.chunk_by(|a, b| a["task"] == b["task"]).count(), 2);
+    for trial in timed {
+        let samples = trial["samples"].as_array().unwrap();
+        assert!(samples.len() == 6 && samples.contains(&trial["seconds"]), "{trial}");
+        assert_ne!(trial["cold_constants"], true);
+    }
+    folder.fails(&format!("{measure} --passes 0"), 2, "--passes");
 }
 
 #[test]

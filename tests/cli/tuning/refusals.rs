@@ -38,6 +38,14 @@ fn a_missing_tool_or_a_bad_file_is_named() {
 }
 
 #[test]
+fn a_read_only_folder_is_named() {
+    // Root writes anywhere until it gives that right up.
+    let as_user = "$([ $(id -u) != 0 ] || echo setpriv --bounding-set -dac_override)";
+    let script = format!("mkdir -m 555 locked; cd locked; {as_user} tune ../matmul.tasks");
+    folder().fails(&script, 1, "tune.jsonl: Permission denied");
+}
+
+#[test]
 fn tensors_beyond_memory_fail_once() {
     let folder = folder();
     let inputs = (0..64).map(|n| format!("input A{n}: float64[2000000000]\n")).collect::<Vec<_>>();

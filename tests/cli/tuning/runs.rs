@@ -1,3 +1,5 @@
+//! Budgets, resuming, and what a run prints.
+
 use super::{folder, schedules, trials};
 
 /// Starts an endless run, and waits until it has logged ten trials.
@@ -53,7 +55,16 @@ fn a_task_without_a_trial_has_no_time() {
 
 #[test]
 fn a_time_budget_ends_the_run() {
-    assert_eq!(folder().json("tune matmul.tasks --estimate --time 300ms")["stop"], "time");
+    let folder = folder();
+    assert_eq!(
+        folder.json("tune matmul.tasks --estimate --time 300ms --log guesses")["stop"],
+        "time"
+    );
+    // Timing one program this often would take days.
+    folder.ok("tune matmul.tasks --trials 1");
+    let endless = folder.json("tune matmul.tasks --time 2s --repeat 4000000000");
+    assert_eq!((&endless["stop"], &endless["trials"]), (&"time".into(), &0.into()));
+    folder.ok("tune build matmul.tasks --log tune.jsonl --strict -o libmatmul.so");
 }
 
 #[test]
@@ -115,6 +126,26 @@ fn a_killed_run_with_a_torn_line_keeps_its_records_and_repeats_none() {
     let kept = schedules(&folder, "tune.jsonl");
     assert_eq!(folder.json("tune matmul.tasks --trials 4")["tasks"][0]["earlier_trials"], kept);
     assert_eq!(schedules(&folder, "tune.jsonl"), kept + 4);
+}
+
+#[test]
+fn a_full_disk_stops_a_run_and_the_next_goes_on() {
+    let folder = folder();
+    let limited = "trap '' XFSZ; ulimit -f 12; tune matmul.tasks --trials 1000";
+    folder.fails(limited, 1, "tune.jsonl: File too large");
+    assert!(folder.read("tune.jsonl").ends_with(b"}\n"));
+    let kept = schedules(&folder, "tune.jsonl");
+    assert!(kept > 0);
+    assert_eq!(folder.json("tune matmul.tasks --trials 4")["tasks"][0]["earlier_trials"], kept);
+    assert_eq!(schedules(&folder, "tune.jsonl"), kept + 4);
+}
+
+#[test]
+fn a_short_kernel_is_sampled_several_times() {
+    let folder = folder();
+    folder.write("add.tasks", "task add  input A: float32[1024]  output B[i: 1024] = A[i] + 1");
+    folder.ok("tune add.tasks --trials 1");
+    assert!(trials(&folder, "tune.jsonl")[0]["samples"].as_array().unwrap().len() >= 3);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The definitions that printed kernels may use. A program gets only those that it needs.
 
-/// Definitions between blank lines, each after those that it uses.
+/// Definitions between blank lines, each after those that it uses. The emulator has its own of
+/// those under `__CUDACC__`.
 const HELPERS: &str = include_str!("helpers.cu");
 
 pub(super) fn used_by(kernels: &str) -> String {

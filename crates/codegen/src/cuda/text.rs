@@ -186,15 +186,7 @@ fn integer_binary(op: BinaryOp, dtype: DType, a: &Text, b: &Text) -> Text {
 }
 
 pub(super) fn compare(op: CompareOp, a: &Text, b: &Text) -> Text {
-    let operator = match op {
-        CompareOp::Eq => "==",
-        CompareOp::Ne => "!=",
-        CompareOp::Lt => "<",
-        CompareOp::Le => "<=",
-        CompareOp::Gt => ">",
-        CompareOp::Ge => ">=",
-    };
-    a.infix(operator, Level::Comparison, b)
+    a.infix(op.symbol(), Level::Comparison, b)
 }
 
 pub(super) fn cast(to: DType, from: DType, a: &Text) -> Text {

@@ -9,8 +9,7 @@ use super::text::{self, Level, Text};
 impl Printer<'_> {
     /// Terms go from the outermost loop's inwards, as a person would write them.
     pub(super) fn index(&self, index: &Index) -> Text {
-        let reach = self.ranges.bounds(index);
-        let is_wide = !index.reads_data() && reach.high.max(-reach.low) > i64::from(i32::MAX);
+        let is_wide = !index.reads_data() && self.outgrows_int(index);
         let literal =
             |value: i64| text::integer(value, if is_wide { DType::I64 } else { DType::I32 });
         let mut terms: Vec<_> = index.terms().iter().collect();
@@ -65,9 +64,13 @@ impl Printer<'_> {
 
     /// An index as an `int`, for a function whose overloads need both operands alike.
     fn narrow(&self, index: &Index) -> Text {
+        let text = self.index(index);
+        if self.outgrows_int(index) { text.converted(DType::I32) } else { text }
+    }
+
+    fn outgrows_int(&self, index: &Index) -> bool {
         let reach = self.ranges.bounds(index);
-        let is_wide = reach.high.max(-reach.low) > i64::from(i32::MAX);
-        if is_wide { self.index(index).converted(DType::I32) } else { self.index(index) }
+        reach.high.max(-reach.low) > i64::from(i32::MAX)
     }
 
     /// Whether `condition` is not negative, with each term on the side where it is positive.

@@ -49,10 +49,7 @@ impl Printer<'_> {
     /// Prints the loop and returns true, unless its lanes can share nothing.
     pub(super) fn vector_loop(&mut self, header: &Loop, body: &Stmt) -> bool {
         let lanes = Lanes { var: header.var, count: self.program.extent(header.var) };
-        let (conditions, store) = match body {
-            Stmt::If { conditions, then, .. } => (&conditions[..], &**then),
-            other => (&[][..], other),
-        };
+        let (conditions, store) = body.guards_and_store();
         let conditions: Option<Vec<Index>> =
             conditions.iter().map(|test| lanes.uniform(test)).collect();
         let (Stmt::Store(destination, value), Some(conditions), 2 | 4 | 8 | 16) =

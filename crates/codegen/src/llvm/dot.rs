@@ -1,7 +1,7 @@
 //! Sums of four 8-bit products: VNNI on x86, SDOT and UDOT on NEON, else widening multiplies.
 
 use tune_ir::{BinaryOp, DType};
-use tune_schedule::Value;
+use tune_schedule::{Access, Value, dot_instruction_suits};
 use tune_target::Isa;
 
 use super::{Name, Printer, listed};
@@ -24,8 +24,7 @@ impl Printer<'_> {
         if !has_instruction {
             return self.widening_dot(addend, &a, &b);
         }
-        // NEON multiplies bytes of one signedness, and x86 unsigned by signed.
-        if (a.is_signed == b.is_signed) == is_neon {
+        if dot_instruction_suits(self.cpu, a.is_signed, b.is_signed) {
             return self.dot_instruction(addend, &a, &b);
         }
         // With `a` moved by 128 into the other signedness, a correction of 128 * sum(b) remains.
@@ -100,48 +99,83 @@ impl Printer<'_> {
     }
 
     fn quads(&mut self, bytes: &[Value; 4]) -> Quads {
-        let is_signed = bytes[0].dtype() == DType::I8;
-        let name = self.load_quads(bytes).unwrap_or_else(|| {
-            let mut quads = self.integer(0, DType::I32);
+        // A short sum ends in zeros.
+        let count = bytes.iter().rposition(|byte| byte.as_number() != Some(0.0));
+        let name = self.words(&bytes.each_ref()[..count.map_or(0, |last| last + 1)]);
+        Quads { name, is_signed: bytes[0].dtype() == DType::I8 }
+    }
+
+    /// Up to four bytes in each lane's `i32`, lowest first, and zeros above them.
+    fn words(&mut self, bytes: &[&Value]) -> Name {
+        let unflipped: Option<Vec<_>> = bytes.iter().map(|byte| before_flipping(byte)).collect();
+        if let Some(unflipped) = unflipped.filter(|bytes| !bytes.is_empty()) {
+            let words = self.words(&unflipped);
+            let sign_bits = self.integer(SIGN_BITS & low_bytes(bytes.len()), DType::I32);
+            return self.binary(BinaryOp::Xor, DType::I32, &words, &sign_bits);
+        }
+        self.load_words(bytes).unwrap_or_else(|| {
+            let mut words = self.integer(0, DType::I32);
             for (position, byte) in bytes.iter().enumerate() {
                 let (byte, shift) =
                     (self.value(byte), self.integer(8 * position as i64, DType::I32));
                 let wide = self.cast(&byte, DType::U8, DType::I32);
                 let placed = self.binary(BinaryOp::ShiftLeft, DType::I32, &wide, &shift);
-                quads = self.binary(BinaryOp::Or, DType::I32, &quads, &placed);
+                words = self.binary(BinaryOp::Or, DType::I32, &words, &placed);
             }
-            quads
-        });
-        Quads { name, is_signed }
+            words
+        })
     }
 
-    /// One load, where the four bytes are neighbours and the lanes share them or follow each other.
-    fn load_quads(&mut self, bytes: &[Value; 4]) -> Option<Name> {
-        let Value::Load(access) = &bytes[0] else { return None };
-        if self.register(access, 0).is_some() || self.guard.is_some() {
+    /// One load, where the bytes are neighbours and the lanes share them or follow each other.
+    fn load_words(&mut self, bytes: &[&Value]) -> Option<Name> {
+        let Value::Load(access) = bytes.first()? else { return None };
+        let after = |offset: i64| Access { index: access.index.clone() + offset, ..*access };
+        let are_neighbours = (0..).zip(bytes).all(|(at, byte)| **byte == Value::Load(after(at)));
+        if !are_neighbours || self.register(access, 0).is_some() || self.guard.is_some() {
             return None;
         }
-        let follows = |(position, byte): (usize, &Value)| match byte {
-            Value::Load(next) => {
-                let is_harmless = self.mask.lanes.is_none() || self.is_always_inside(next);
-                let is_shared = !self.mask.may_be_empty
-                    && self.ramp(&next.index).is_some_and(|(_, stride)| stride == 0);
-                next.buffer == access.buffer
-                    && next.index == access.index.clone() + position as i64
-                    && (is_harmless || is_shared)
-            }
-            _ => false,
+        let is_inside = |count: usize| {
+            self.is_always_inside(access) && self.is_always_inside(&after(count as i64 - 1))
         };
-        if !bytes.iter().enumerate().all(follows) {
-            return None;
+        match self.ramp(&access.index)? {
+            (first, 0) if !self.mask.may_be_empty || is_inside(bytes.len()) => {
+                let (address, kind) =
+                    (self.address(access, &first), format!("i{}", 8 * bytes.len()));
+                let mut word = self.read(access, format!("load {kind}, ptr {address}, align 1"));
+                if bytes.len() < 4 {
+                    word = self.function.compute(format!("zext {kind} {word} to i32"));
+                }
+                Some(self.splat("i32", &word))
+            }
+            (first, 4) if (bytes.len() == 4 && self.mask.lanes.is_none()) || is_inside(4) => {
+                let (address, kind) = (self.address(access, &first), self.vector_of("i32"));
+                let words = self.read(access, format!("load {kind}, ptr {address}, align 1"));
+                if bytes.len() == 4 {
+                    return Some(words);
+                }
+                let wanted = self.integer(low_bytes(bytes.len()), DType::I32);
+                Some(self.binary(BinaryOp::And, DType::I32, &words, &wanted))
+            }
+            _ => None,
         }
-        let (first, stride) =
-            self.ramp(&access.index).filter(|(_, stride)| matches!(stride, 0 | 4))?;
-        let (address, kind) = (
-            self.address(access, &first),
-            if stride == 0 { "i32".into() } else { self.vector_of("i32") },
-        );
-        let loaded = self.read(access, format!("load {kind}, ptr {address}, align 1"));
-        Some(if stride == 0 { self.splat("i32", &loaded) } else { loaded })
     }
+}
+
+/// The byte whose sign this one flips.
+fn before_flipping(byte: &Value) -> Option<&Value> {
+    match byte {
+        Value::Binary(BinaryOp::Xor, cast, bit) if bit.as_number()?.abs() == 128.0 => match &**cast
+        {
+            Value::Cast(_, source) if matches!(source.dtype(), DType::I8 | DType::U8) => {
+                Some(source)
+            }
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+/// A mask of so many bytes.
+fn low_bytes(count: usize) -> i64 {
+    (1 << (8 * count)) - 1
 }

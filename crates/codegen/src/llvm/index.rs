@@ -130,7 +130,7 @@ impl Printer<'_> {
     }
 
     /// Each lane's value of an index that depends on nothing else.
-    pub(super) fn lane_values(&mut self, index: &Index) -> Option<Vec<i64>> {
+    fn lane_values(&mut self, index: &Index) -> Option<Vec<i64>> {
         let lane = self.lane?;
         if index.any_var(&mut |var| var != lane) {
             return None;

@@ -2,7 +2,6 @@
 
 use tune_ir::{CompareOp, DType};
 use tune_schedule::{Access, Index, Interval, Memory};
-
 use tune_target::Isa;
 
 use super::{Name, Printer, computed_as, stored_as};
@@ -77,13 +76,13 @@ impl Printer<'_> {
 
     fn load_from_memory(&mut self, access: &Access) -> Name {
         let (scalar, align) = (stored_as(access.dtype), access.dtype.bytes());
-        let (vector, mangled, lanes) =
-            (self.vector_of(scalar), self.mangled(scalar), self.lanes as i64);
         let mask = self.mask.lanes.clone().filter(|_| !self.is_always_inside(access));
-        let (bits, align_text) = (self.vector_of("i1"), align.to_string());
         let stored = match (self.ramp(&access.index), &mask) {
-            (Some((first, 0)), _) if mask.is_none() || !self.mask.may_be_empty => {
-                let address = self.address(access, &first);
+            (Some((first, 0)), _) => {
+                let mut address = self.address(access, &first);
+                if let Some(mask) = mask.filter(|_| self.mask.may_be_empty) {
+                    address = self.unless_empty(&mask, access, &address);
+                }
                 let element =
                     self.read(access, format!("load {scalar}, ptr {address}, align {align}"));
                 self.splat(scalar, &element)
@@ -91,31 +90,12 @@ impl Printer<'_> {
             (Some((first, 1)), None) => self.load_consecutive(access, &first),
             (Some((first, 1)), Some(mask)) => {
                 let is_at_risk = self.cpu.isa == Isa::Avx2 && align >= 4;
-                let mask = &if is_at_risk { self.opaque(mask) } else { mask.clone() };
+                let mask = if is_at_risk { self.opaque(mask) } else { mask.clone() };
                 let address = self.address(access, &first);
-                let arguments = [
-                    ("ptr", &*address),
-                    ("i32", &align_text),
-                    (&bits, mask),
-                    (&vector, "zeroinitializer"),
-                ];
-                let call =
-                    self.call_text(&vector, &format!("llvm.masked.load.{mangled}.p0"), &arguments);
-                self.read(access, format!("call {call}"))
+                self.load_masked(access, ("load", "p0"), ("ptr", &address), &mask)
             }
             (Some((first, stride)), None) if stride.abs() <= MAX_SHUFFLED_STRIDE => {
-                // Two halves that overlap, since one load of the odd length would be split badly.
-                let span = (lanes - 1) * stride.abs() + 1;
-                let width = (span as u64).div_ceil(2).next_power_of_two() as i64;
-                let lowest = first + stride.min(0) * (lanes - 1);
-                let half = format!("<{width} x {scalar}>");
-                let [low, high] = [0, span - width].map(|offset| {
-                    let address = self.address(access, &(lowest.clone() + offset));
-                    self.read(access, format!("load {half}, ptr {address}, align {align}"))
-                });
-                let picks = (0..lanes).map(|lane| lane * stride - stride.min(0) * (lanes - 1));
-                let picks = picks.map(|at| if at < width { at } else { at + 2 * width - span });
-                self.shuffle(scalar, width, &low, &high, picks.collect())
+                self.load_with_gaps(access, first, stride)
             }
             (Some((first, stride)), None) if self.can_transpose(access) => {
                 self.load_column(access, &first, stride)
@@ -123,18 +103,52 @@ impl Printer<'_> {
             _ => {
                 let (addresses, pointers) = (self.addresses(access), self.vector_of("ptr"));
                 let mask = mask.unwrap_or_else(|| self.splat("i1", "1"));
-                let arguments = [
-                    (&*pointers, &*addresses),
-                    ("i32", &align_text),
-                    (&bits, &mask),
-                    (&vector, "zeroinitializer"),
-                ];
-                let function = format!("llvm.masked.gather.{mangled}.{}", self.mangled("ptr"));
-                let call = self.call_text(&vector, &function, &arguments);
-                self.read(access, format!("call {call}"))
+                let intrinsic = ("gather", &*self.mangled("ptr"));
+                self.load_masked(access, intrinsic, (&pointers, &addresses), &mask)
             }
         };
         self.for_computing(access.dtype, stored)
+    }
+
+    /// The address, or its buffer's start if no lane counts. A masked gather takes ten times as long.
+    fn unless_empty(&mut self, mask: &Name, access: &Access, address: &Name) -> Name {
+        let (bits, lanes) = (self.vector_of("i1"), self.lanes);
+        let number = self.function.compute(format!("bitcast {bits} {mask} to i{lanes}"));
+        let any = self.function.compute(format!("icmp ne i{lanes} {number}, 0"));
+        let start = &self.buffers[&access.buffer];
+        self.function.compute(format!("select i1 {any}, ptr {address}, ptr {start}"))
+    }
+
+    /// Calls an intrinsic whose name ends with how it spells the type of `source`.
+    fn load_masked(
+        &mut self,
+        access: &Access,
+        (name, ending): (&str, &str),
+        source: (&str, &str),
+        mask: &str,
+    ) -> Name {
+        let (scalar, align) = (stored_as(access.dtype), access.dtype.bytes().to_string());
+        let (vector, bits) = (self.vector_of(scalar), self.vector_of("i1"));
+        let function = format!("llvm.masked.{name}.{}.{ending}", self.mangled(scalar));
+        let arguments = [source, ("i32", &align), (&bits, mask), (&vector, "zeroinitializer")];
+        let call = self.call_text(&vector, &function, &arguments);
+        self.read(access, format!("call {call}"))
+    }
+
+    /// Loads two halves that overlap, since one load of the odd length would be split badly.
+    fn load_with_gaps(&mut self, access: &Access, first: Index, stride: i64) -> Name {
+        let (scalar, align, lanes) =
+            (stored_as(access.dtype), access.dtype.bytes(), self.lanes as i64);
+        let span = (lanes - 1) * stride.abs() + 1;
+        let width = (span as u64).div_ceil(2).next_power_of_two() as i64;
+        let lowest = stride.min(0) * (lanes - 1);
+        let [low, high] = [0, span - width].map(|offset| {
+            let address = self.address(access, &(first.clone() + (lowest + offset)));
+            self.read(access, format!("load <{width} x {scalar}>, ptr {address}, align {align}"))
+        });
+        let picks = (0..lanes).map(|lane| lane * stride - lowest);
+        let picks = picks.map(|at| if at < width { at } else { at + 2 * width - span });
+        self.shuffle(scalar, width, &low, &high, picks.collect())
     }
 
     /// Hides a mask's value, with which LLVM 22 can leave the buffer. For AVX2 it makes the empty

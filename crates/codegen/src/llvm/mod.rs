@@ -10,6 +10,7 @@ mod index;
 mod math;
 mod memory;
 mod registers;
+mod rescale;
 mod statement;
 mod transpose;
 mod value;
@@ -40,9 +41,18 @@ pub fn print_llvm(program: &Program, cpu: &Cpu, prefix: &str) -> Source {
         launch
     });
     text.extend(declarations.iter().map(|declaration| format!("declare {declaration}\n")));
-    text.push_str("attributes #0 = { nounwind \"min-legal-vector-width\"=\"512\" \"prefer-vector-width\"=\"512\" }\n");
+    text.push_str(ATTRIBUTES);
     Source { text, manifest }
 }
+
+/// Without a frame pointer LLVM does not align the stack for spilled vectors, and a spill that
+/// straddles two pages makes a kernel several times slower. Without the widths it would cut
+/// 512-bit vectors in two for some processors.
+const ATTRIBUTES: &str = concat!(
+    r#"attributes #0 = { nounwind "frame-pointer"="all" "#,
+    r#""min-legal-vector-width"="512" "prefer-vector-width"="512" }"#,
+    "\n"
+);
 
 /// Which lanes of the current vector count.
 #[derive(Clone, Debug, Default)]
@@ -72,7 +82,7 @@ struct Printer<'a> {
     mask: Mask,
     /// A scalar condition without which loads could leave their buffers.
     guard: Option<Name>,
-
+    /// What the enclosing allocations take of a thread's scratch memory.
     scratch_bytes: usize,
     most_scratch_bytes: usize,
 }
@@ -93,7 +103,6 @@ impl<'a> Printer<'a> {
             lanes: 1,
             mask: Mask::default(),
             guard: None,
-
             scratch_bytes: 0,
             most_scratch_bytes: 0,
         }

@@ -1,11 +1,14 @@
 //! Loops, branches and allocations.
 
-use tune_schedule::{BufferId, Index, Loop, LoopKind, Stmt, Var};
+use tune_schedule::{BufferId, Index, Interval, Loop, LoopKind, Stmt, Var};
 
 use super::{Mask, Name, Printer};
 
 /// Twice the largest register file.
 const MAX_REGISTER_BUFFER_BYTES: usize = 4096;
+const SCRATCH_ALIGNMENT: usize = 64;
+/// More than the stores and loops of any kernel, each of which adds one to a buffer's version.
+const VERSIONS_PER_BUFFER: usize = 1 << 20;
 
 impl Printer<'_> {
     pub(super) fn statement(&mut self, statement: &Stmt) {
@@ -102,17 +105,15 @@ impl Printer<'_> {
     }
 
     fn vector_loop(&mut self, lane: Var, body: &Stmt) {
-        let (conditions, store) = match body {
-            Stmt::If { conditions, then, .. } => (&conditions[..], &**then),
-            store => (&[][..], store),
-        };
+        let (conditions, store) = body.guards_and_store();
         let (by_lane, uniform): (Vec<Index>, Vec<Index>) =
             conditions.iter().cloned().partition(|condition| condition.uses(lane));
         let vector_store = |printer: &mut Self| {
             (printer.lane, printer.lanes) = (Some(lane), printer.program.extent(lane) as usize);
             if !by_lane.is_empty() {
                 let lanes = Some(printer.all_hold(&by_lane));
-                printer.mask = Mask { lanes, may_be_empty: !printer.holds_for_some_lane(&by_lane) };
+                printer.mask =
+                    Mask { lanes, may_be_empty: !printer.holds_for_some_lane(lane, &by_lane) };
             }
             printer.statement(store);
             (printer.lane, printer.lanes, printer.mask) = (None, 1, Mask::default());
@@ -128,17 +129,17 @@ impl Printer<'_> {
         });
     }
 
-    fn holds_for_some_lane(&mut self, conditions: &[Index]) -> bool {
-        let by_lane: Option<Vec<_>> =
-            conditions.iter().map(|condition| self.lane_values(condition)).collect();
-        by_lane.is_some_and(|all| {
-            (0..self.lanes).any(|lane| all.iter().all(|values| values[lane] >= 0))
+    fn holds_for_some_lane(&mut self, lane: Var, conditions: &[Index]) -> bool {
+        (0..self.lanes as i64).any(|position| {
+            self.ranges.assuming(&lane.into(), Interval::point(position), |at| {
+                conditions.iter().all(|it| at.bounds(&at.simplify_index(it)).low >= 0)
+            })
         })
     }
 
     /// A buffer that cannot be registers goes in the thread's scratch memory.
     fn allocate(&mut self, id: BufferId, body: &Stmt) {
-        let bytes = self.program.buffer(id).bytes().next_multiple_of(64);
+        let bytes = self.program.buffer(id).bytes().next_multiple_of(SCRATCH_ALIGNMENT);
         if bytes <= MAX_REGISTER_BUFFER_BYTES && self.claim_registers(id, body) {
             self.statement(body);
             return self.release_registers(id);
@@ -150,7 +151,7 @@ impl Printer<'_> {
             self.function.hoist(0, format!("getelementptr i8, ptr %scratch, i64 {offset}"));
         self.buffers.insert(id, address);
         // Scratch memory is reused, so a load from here must not pass for one of another buffer.
-        let version = self.function.unique() << 20;
+        let version = self.function.unique() * VERSIONS_PER_BUFFER;
         self.versions.insert(id, version);
         self.statement(body);
         self.scratch_bytes = offset;

@@ -32,6 +32,7 @@ impl Printer<'_> {
             Value::Select(condition, then, otherwise) => {
                 self.guarded_select(condition, then, otherwise)
             }
+            Value::Cast(DType::I32, wide) if self.is_rescaling(wide) => self.rescale(wide),
             Value::Cast(dtype, operand) => {
                 let name = self.value(operand);
                 self.cast(&name, operand.dtype(), *dtype)

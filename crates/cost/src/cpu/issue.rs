@@ -41,7 +41,7 @@ pub(super) struct Issue {
     pub guards: f64,
     /// About how many copies of the step lowering makes, for edges and padding.
     pub versions: f64,
-    vector: Option<IterKey>,
+    pub vector: Option<IterKey>,
     pub operations: f64,
 }
 

@@ -8,7 +8,7 @@ use tune_schedule::{Annotation, IterKey, Place, Spans, StageKey};
 use tune_target::Cpu;
 
 use super::issue::Issue;
-use crate::geometry::{Geometry, Operand, volume};
+use crate::geometry::{Geometry, Operand, run_length, volume};
 
 const LINE_BYTES: f64 = 64.0;
 
@@ -94,9 +94,7 @@ fn walk_outwards(
     loop {
         let (stage, extents) = (state.stage(host), &geometry.extent(host).iters);
         let mut ranging: SmallVec<[IterKey; 16]> = stage.loops[outer_loops..].into();
-        let spans_of = |host_spans: Spans| {
-            if host == key { host_spans } else { geometry.needed(key, host, host_spans) }
-        };
+        let spans_of = |host_spans: Spans| geometry.needed(key, host, host_spans);
         let parts = geometry.unfused_loops(host, &stage.loops[..outer_loops]);
         let is_parallel = stage.place == Place::Root
             && stage
@@ -141,10 +139,7 @@ fn footprint(
         let (stage, shape) = (geometry.state.stage(source), geometry.stored_shape(source));
         let element = stage.definition.dtype.bytes() as f64;
         let partial = spans.iter().zip(shape).rposition(|(span, size)| span < size).unwrap_or(0);
-        let run = element
-            * spans.get(partial).map_or(1.0, |span| {
-                (*span).min(shape[partial]) as f64 * volume(&shape[partial + 1..])
-            });
+        let run = element * run_length(&spans, shape);
         let stored = element * volume(shape);
         let bytes =
             (volume(&spans[..partial]) * (run / LINE_BYTES).ceil() * LINE_BYTES).min(stored);

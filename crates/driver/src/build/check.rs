@@ -21,7 +21,7 @@ pub struct NetworkCheck {
     pub allowed: f64,
 }
 
-/// Builds the model as [`build_library`] would, runs it on made-up inputs, and compares its outputs
+/// Builds the model as `tune build` would, runs it on made-up inputs, and compares its outputs
 /// with those of the plainest alternatives under the evaluator. `None` if the input is no model.
 pub fn verify_network(
     loaded: &Loaded,

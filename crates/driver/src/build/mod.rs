@@ -4,6 +4,7 @@ mod check;
 mod choose;
 mod layout;
 mod report;
+mod request;
 mod weights;
 
 use std::collections::BTreeMap;
@@ -19,12 +20,13 @@ use tune_toolchain::{
 
 pub use check::{NetworkCheck, verify_network};
 pub use report::BuildReport;
+pub use request::Build;
 
 use self::choose::{Chooser, Chosen};
 use self::layout::Module;
 use self::report::Sources;
 use crate::logs::BestRecords;
-use crate::{Compiler, CompilerPaths, Error, Loaded, Result};
+use crate::{Compiler, CompilerPaths, Error, Loaded, Result, check_task_index};
 
 #[derive(Clone, Debug)]
 pub struct BuildOptions {
@@ -68,7 +70,7 @@ type Alternatives<'a> = BTreeMap<&'a [Vec<usize>], usize>;
 /// Writes `output`, which ends in `.so` or `.a`, and its header beside it.
 ///
 /// A model becomes one entry point that holds its weights. Other inputs get one for each task.
-pub fn build_library(
+fn build_library(
     loaded: &Loaded,
     records: Option<&BestRecords>,
     options: &BuildOptions,
@@ -76,9 +78,7 @@ pub fn build_library(
 ) -> Result<BuildReport> {
     let (workload, target) = (&loaded.workload, &options.target);
     let network = loaded.network.as_ref().filter(|_| options.task.is_none());
-    if options.task.is_some_and(|task| task >= workload.tasks.len()) || workload.tasks.is_empty() {
-        return Err(Error::usage("the input has no such task to build"));
-    }
+    check_task_index(options.task.unwrap_or(0), workload.tasks.len())?;
     let workshop = Workshop::open(output, &options.linker()).map_err(link_error)?;
     let compiler = Compiler::new(target, &options.compilers)?;
     let task_count = options.task.map_or(workload.tasks.len(), |_| 1);

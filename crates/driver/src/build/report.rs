@@ -13,18 +13,25 @@ use crate::{Error, Result};
 
 const MOST_NAMED_TASKS: usize = 20;
 
+/// What a build made. It serialises as `tune build --json` prints it.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct BuildReport {
+    /// The shared or static library.
     pub library: PathBuf,
+    /// The C header beside it.
     pub header: PathBuf,
     /// What the C functions' names start with.
     pub name: String,
+    /// What the library was built for, as a target string.
     pub target: String,
     /// The tasks whose schedule is a record's.
     pub tuned: Vec<usize>,
     /// The tasks that have their default schedule.
     pub untuned: Vec<usize>,
+    /// What the user should be told, such as that another device's records were used.
     pub warnings: Vec<String>,
+    #[doc(hidden)]
     pub entries: Vec<Interface>,
 }
 

@@ -1,14 +1,15 @@
 //! Measures the programs of any log.
 
 use std::collections::{BTreeMap, HashSet};
+use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use rayon::prelude::*;
 use serde::Serialize;
 use tune_ir::Workload;
-use tune_measure::{Devices, Goal, MeasureError};
-use tune_records::{Failure, Outcome, Trial, unix_time};
+use tune_measure::{Compiled, Devices, Goal, Outcome, Timing};
+use tune_records::{Failure, Outcome as Logged, Trial, unix_time};
 use tune_tvm::key_identity;
 
 use super::DatasetOptions;
@@ -22,6 +23,18 @@ use crate::{Compiler, CompilerPaths, Error, Refusal, Result};
 
 /// Each device gets this many of a task's programs at a time.
 const PROGRAMS_PER_DEVICE: usize = 16;
+/// With several passes it gets more, so that one slow spell does not span all of a program's turns.
+const PROGRAMS_PER_PASS: usize = 256;
+/// Programs wait for others of their task, which may be anywhere in the logs, up to this many.
+const MOST_WAITING: usize = 20_000;
+
+#[derive(Clone, Copy, Debug)]
+pub struct MeasureOptions {
+    /// Times the tasks as a network's, as tuning does.
+    pub cold_constants: bool,
+    /// How often each program is timed, in turn with the others of its task.
+    pub passes: NonZeroUsize,
+}
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Measurement {
@@ -40,13 +53,13 @@ pub struct Measurement {
     pub logs: LogSummary,
 }
 
-/// Checks and times each distinct program, and appends its record at once. Where the tasks are
-/// a network's, `cold_constants` times them as tuning does. `progress` is called after each.
+/// Checks and times each distinct program, and appends its record as its last pass ends.
+/// `progress` is called after each.
 pub fn measure_programs(
     (workload, logs): (&Workload, &[PathBuf]),
     options: &DatasetOptions,
     (devices, compilers): (&Devices, &CompilerPaths),
-    cold_constants: bool,
+    timing: MeasureOptions,
     progress: &(dyn Fn(&Measurement) + Sync),
 ) -> Result<Measurement> {
     check_not_among(&options.output, logs)?;
@@ -61,8 +74,9 @@ pub fn measure_programs(
         workload,
         devices,
         compiler: &compiler,
-        cold_constants,
+        timing,
         exams: BTreeMap::new(),
+        waiting: BTreeMap::new(),
         sink: Sink::open(
             workload,
             options,
@@ -73,7 +87,8 @@ pub fn measure_programs(
         progress,
     };
     let tasks: HashSet<usize> = options.tasks.iter().copied().collect();
-    let (mut seen, mut waiting) = (HashSet::new(), Vec::<Record>::new());
+    let each = if timing.passes.get() == 1 { PROGRAMS_PER_DEVICE } else { PROGRAMS_PER_PASS };
+    let (mut seen, batch) = (HashSet::new(), each * devices.count().max(1));
     let summary = for_each_record(logs, Some(workload), |record| {
         let Some(index) = record.task.index.filter(|index| tasks.contains(index)) else {
             return Ok(());
@@ -85,15 +100,11 @@ pub fn measure_programs(
         } else if !seen.insert(print) || bench.sink.done.contains(&print) {
             bench.counts.present += 1;
         } else if options.shard.has(seen.len() - 1) {
-            let is_full = waiting.len() == PROGRAMS_PER_DEVICE * devices.count().max(1);
-            if is_full || waiting.first().is_some_and(|first| first.task.index != Some(index)) {
-                bench.measure(&std::mem::take(&mut waiting))?;
-            }
-            waiting.push(record);
+            bench.enqueue(index, record, batch)?;
         }
         Ok(())
     })?;
-    bench.measure(&waiting)?;
+    bench.measure_waiting()?;
     Ok(Measurement { logs: summary, ..bench.counts })
 }
 
@@ -101,52 +112,102 @@ struct Bench<'a> {
     workload: &'a Workload,
     devices: &'a Devices,
     compiler: &'a Compiler,
-    cold_constants: bool,
+    timing: MeasureOptions,
     exams: BTreeMap<usize, Exam<'a>>,
+    /// By task number.
+    waiting: BTreeMap<usize, Vec<Record>>,
     sink: Sink<'a>,
     counts: Measurement,
     progress: &'a (dyn Fn(&Measurement) + Sync),
 }
 
+/// A compiled program, with the samples of its passes so far.
+struct Entrant<'a> {
+    record: &'a Record,
+    program: Compiled,
+    passes: usize,
+    samples: Vec<f64>,
+}
+
+impl Entrant<'_> {
+    /// Returns the program's outcome once that is settled.
+    fn add(&mut self, outcome: Outcome, passes: NonZeroUsize) -> Option<Outcome> {
+        let Outcome::Timed(timing) = outcome else { return Some(outcome) };
+        self.samples.extend(&timing.samples);
+        self.passes += 1;
+        let all = || Timing { samples: std::mem::take(&mut self.samples), ..timing };
+        (self.passes == passes.get()).then(all).map(Outcome::Timed)
+    }
+}
+
 impl Bench<'_> {
-    /// The records are of one task.
-    fn measure(&mut self, records: &[Record]) -> Result<()> {
-        let Some(index) = records.first().and_then(|record| record.task.index) else {
-            return Ok(());
-        };
+    fn enqueue(&mut self, index: usize, record: Record, batch: usize) -> Result<()> {
+        let waiting = self.waiting.entry(index).or_default();
+        waiting.push(record);
+        if waiting.len() == batch {
+            let records = std::mem::take(waiting);
+            self.waiting.remove(&index);
+            self.measure(index, &records)
+        } else if self.waiting.values().map(Vec::len).sum::<usize>() >= MOST_WAITING {
+            self.measure_waiting()
+        } else {
+            Ok(())
+        }
+    }
+
+    fn measure_waiting(&mut self) -> Result<()> {
+        let waiting = std::mem::take(&mut self.waiting);
+        waiting.iter().try_for_each(|(index, records)| self.measure(*index, records))
+    }
+
+    fn measure(&mut self, index: usize, records: &[Record]) -> Result<()> {
         let compiler = self.compiler;
         let compile =
             |record: &Record| compiler.compile(&record.replay().map_err(Refusal::Schedule)?);
-        let (mut sent, mut programs) = (Vec::new(), Vec::new());
+        let mut entrants = Vec::new();
         for (record, compiled) in
             records.iter().zip(records.par_iter().map(compile).collect::<Vec<_>>())
         {
             match compiled {
                 Ok(program) => {
-                    sent.push(record);
-                    programs.push(program);
+                    entrants.push(Entrant { record, program, passes: 0, samples: Vec::new() })
                 }
                 Err(refusal) => self.write(index, record, refusal.outcome())?,
             }
         }
         let exam = self.exams.remove(&index).unwrap_or_else(|| {
-            let network_bytes = if self.cold_constants { constant_bytes(self.workload) } else { 0 };
+            let network_bytes =
+                if self.timing.cold_constants { constant_bytes(self.workload) } else { 0 };
             Exam::by_default_schedule(
                 (self.devices, compiler),
                 &self.workload.tasks[index].task,
                 network_bytes,
             )
         });
-        let mut written = Ok(());
-        let ended = exam.measure(&programs, Goal::Time { best: None }, |position, outcome| {
-            written = self.write(index, sent[position], logged_outcome(&outcome));
-            if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        });
+        let passes = self.timing.passes.get();
+        (0..passes).try_for_each(|_| self.pass(index, &exam, &mut entrants))?;
         self.exams.insert(index, exam);
-        written.and(ended.map_err(|error: MeasureError| Error::failed(error)))
+        Ok(())
     }
 
-    fn write(&mut self, index: usize, record: &Record, outcome: Outcome) -> Result<()> {
+    /// Times each entrant once more. Those that fail or have had their last pass are written, and leave.
+    fn pass(&mut self, index: usize, exam: &Exam, entrants: &mut Vec<Entrant>) -> Result<()> {
+        let programs: Vec<Compiled> = entrants.iter().map(|it| it.program.clone()).collect();
+        let (mut written, mut has_left) = (Ok(()), vec![false; entrants.len()]);
+        let ended = exam.measure(&programs, Goal::Time { best: None }, |position, outcome| {
+            let entrant = &mut entrants[position];
+            if let Some(outcome) = entrant.add(outcome, self.timing.passes) {
+                has_left[position] = true;
+                written = self.write(index, entrant.record, logged_outcome(&outcome));
+            }
+            if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+        let mut has_left = has_left.into_iter();
+        entrants.retain(|_| has_left.next() == Some(false));
+        written.and(ended.map_err(Error::failed))
+    }
+
+    fn write(&mut self, index: usize, record: &Record, outcome: Logged) -> Result<()> {
         self.counts.add(record, &outcome);
         let task = &self.workload.tasks[index];
         let is_its_key = |key: &&String| {
@@ -154,7 +215,7 @@ impl Bench<'_> {
         };
         let trial = Trial {
             decisions: record.trial.decisions.clone(),
-            cold_constants: self.cold_constants,
+            cold_constants: self.timing.cold_constants,
             timestamp: Some(unix_time()),
             ..Trial::new(record.trial.steps.clone(), outcome)
         };
@@ -167,9 +228,9 @@ impl Bench<'_> {
 impl Measurement {
     const MAX_FAULTS: usize = 20;
 
-    fn add(&mut self, record: &Record, outcome: &Outcome) {
+    fn add(&mut self, record: &Record, outcome: &Logged) {
         self.measured += 1;
-        if let Outcome::Failed { kind, reason } = outcome {
+        if let Logged::Failed { kind, reason } = outcome {
             self.failed += 1;
             self.wrong += usize::from(matches!(
                 kind,

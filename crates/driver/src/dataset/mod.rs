@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use crate::logs::LogFormat;
-pub use measure::{Measurement, measure_programs};
+pub use measure::{MeasureOptions, Measurement, measure_programs};
 pub use sample::{SampleOptions, Sampling, sample_programs};
 
 /// Which programs to work on, and where their records go.

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
+use tune_import::read_at_most;
 use tune_ir::Workload;
 use tune_tvm::{DumpError, DumpedTask, read_dump};
 
-use super::{MAX_DUMP_BYTES, dump_workload, read_at_most};
+use super::{MAX_DUMP_BYTES, dump_workload};
 use crate::{Error, InFile, Result};
 
 /// The dumps of single networks, or failing those the list of all their tasks.
@@ -23,7 +24,7 @@ pub(super) fn read(folder: &Path, prefer_gpu: bool, notes: &mut Vec<String>) -> 
     };
     let paths = NAME_ENDINGS.into_iter().map(ending_with).find(|paths| !paths.is_empty());
     let paths = paths.ok_or_else(|| Error::file(folder, "no *.task.pkl is in it or below it"))?;
-    let read = |path: &&PathBuf| Ok(read_dump(&read_at_most(path, MAX_DUMP_BYTES)?));
+    let read = |path: &&PathBuf| Ok(read_dump(&read_at_most(path, MAX_DUMP_BYTES).in_file(path)?));
     let results: Vec<Result<_>> = paths.par_iter().map(read).collect();
     let (mut dumps, mut foreign): (Vec<Vec<DumpedTask>>, _) = (Vec::new(), Vec::new());
     for (path, result) in paths.iter().zip(results) {

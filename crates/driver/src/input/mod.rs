@@ -3,12 +3,10 @@
 mod folder;
 mod shapes;
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use tune_graph::Network;
-use tune_import::{Format, ImportOptions, import_model};
+use tune_import::{Format, ImportOptions, import_model, read_at_most};
 use tune_ir::{Workload, parse_tasks};
 use tune_tvm::{DumpedTask, read_dump};
 
@@ -49,6 +47,12 @@ pub fn load_inputs(paths: &[PathBuf], options: &InputOptions) -> Result<Loaded> 
             folder::read(path, options.prefer_gpu, &mut notes)?
         } else if Format::of(path).is_some() {
             let network = import_model(path, &import_options).map_err(Error::failed)?;
+            if network.tasks.is_empty() && !options.may_be_empty {
+                return Err(Error::file(
+                    path,
+                    "none of its outputs has any elements, so there is nothing to compute",
+                ));
+            }
             if paths.len() == 1 {
                 return Ok(Loaded { workload: network.workload(), network: Some(network), notes });
             }
@@ -97,9 +101,11 @@ fn read_file(path: &Path) -> Result<Workload> {
     let has_extension =
         |wanted| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(wanted));
     if has_extension("pkl") || has_extension("pickle") {
-        return Ok(dump_workload(read_dump(&read_at_most(path, MAX_DUMP_BYTES)?).in_file(path)?));
+        return Ok(dump_workload(
+            read_dump(&read_at_most(path, MAX_DUMP_BYTES).in_file(path)?).in_file(path)?,
+        ));
     }
-    let text = String::from_utf8(read_at_most(path, MAX_TEXT_BYTES)?);
+    let text = String::from_utf8(read_at_most(path, MAX_TEXT_BYTES).in_file(path)?);
     let parsed = text.map_err(|_| "not UTF-8 text".to_owned());
     match parsed.and_then(|text| parse_tasks(&text).map_err(|error| error.to_string())) {
         Err(cause) if !has_extension("tasks") => Err(Error::file(
@@ -112,16 +118,4 @@ fn read_file(path: &Path) -> Result<Workload> {
 
 fn dump_workload(tasks: Vec<DumpedTask>) -> Workload {
     Workload::from_tasks(tasks.into_iter().map(Into::into).collect())
-}
-
-fn read_at_most(path: &Path, limit: u64) -> Result<Vec<u8>> {
-    let file = File::open(path).in_file(path)?;
-    let mut bytes = Vec::new();
-    // A pipe states no size, so the reading is limited too.
-    let fits = file.metadata().in_file(path)?.len() <= limit
-        && file.take(limit + 1).read_to_end(&mut bytes).in_file(path)? as u64 <= limit;
-    match fits {
-        true => Ok(bytes),
-        false => Err(Error::file(path, format!("it is larger than {} MiB", limit >> 20))),
-    }
 }

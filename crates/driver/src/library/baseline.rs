@@ -4,7 +4,6 @@ use std::io::Read;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use tune_measure::Times;
 use tune_toolchain::Description;
 
 use crate::library::bench::{FORMAT, Timed};
@@ -12,6 +11,8 @@ use crate::library::{BenchReport, BenchSettings, LibraryCall};
 use crate::{InFile, Result};
 
 const MAX_REPORT_BYTES: u64 = 64 << 20;
+/// Against a saved report. At the default `--time`, these outlast a slow spell of 25 seconds.
+const MOST_TIMINGS: usize = 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Comparison {
@@ -22,7 +23,7 @@ pub struct Comparison {
     /// 0.25 means that the library takes a quarter longer, with drift allowed for.
     pub slowdown: f64,
     pub tolerance: f64,
-    /// How often the library was timed. The timing with the middle slowdown is the one reported.
+    /// How often the library was timed.
     pub timings: usize,
     pub regression: bool,
 }
@@ -30,13 +31,18 @@ pub struct Comparison {
 /// What a comparison needs from a saved [`BenchReport`].
 #[derive(Debug, Deserialize)]
 struct Saved {
-    #[serde(default)]
-    format: u32,
     median_ms: f64,
     min_ms: Option<f64>,
     machine: Option<String>,
     threads: Option<usize>,
     best_peak_gflops: Option<f64>,
+}
+
+/// Read first, since a later format may give the other fields other types.
+#[derive(Deserialize)]
+struct Version {
+    #[serde(default)]
+    format: u32,
 }
 
 /// Times a library and fills in [`BenchReport::baseline`]. A `tolerance` of 0.1 allows 10%.
@@ -46,33 +52,11 @@ pub fn compare_with_baseline(
     baseline: &Path,
     tolerance: f64,
 ) -> Result<BenchReport> {
-    let saved = read_saved(baseline).in_file(baseline)?;
-    if saved.is_none() {
-        let old = Description::read(baseline).in_file(baseline)?;
-        check_same_work(&old, &call.describe()?, call.task).in_file(baseline)?;
-    }
-    confirm(tolerance, || match &saved {
-        Some(saved) => {
-            let report = Timed::measure(call, settings, &[])?.report();
-            saved.check_same_device(&report).in_file(baseline)?;
-            let peaks = saved.best_peak_gflops.zip(report.best_peak_gflops);
-            let drift = peaks.map(|(then, now)| then / now);
-            // Other work on the machine only adds time, so the fastest runs are the steadiest.
-            let ratio = match saved.min_ms {
-                Some(min_ms) => report.min_ms / min_ms.min(saved.median_ms),
-                None => report.median_ms / saved.median_ms,
-            };
-            let slowdown = allow_for_drift(ratio, drift, tolerance);
-            Ok((report, Comparison::of(saved.median_ms, drift, slowdown, tolerance)))
-        }
-        None => {
-            let timed = Timed::measure(call, settings, &[baseline.to_owned()])?;
-            let old_ms = timed.total(|times| times[1].median_ms);
-            let new_ms = timed.total(|times| times[1].median_ms * paired_ratio(times));
-            Ok((timed.report(), Comparison::of(old_ms, None, new_ms / old_ms - 1.0, tolerance)))
-        }
-    })
-    .map(|(report, comparison)| BenchReport { baseline: Some(comparison), ..report })
+    let (report, comparison) = match read_saved(baseline).in_file(baseline)? {
+        Some(saved) => against_saved(call, settings, &saved, baseline, tolerance)?,
+        None => against_library(call, settings, baseline, tolerance)?,
+    };
+    Ok(BenchReport { baseline: Some(comparison), ..report })
 }
 
 impl Comparison {
@@ -82,13 +66,35 @@ impl Comparison {
     }
 }
 
-/// A first timing that is well within the tolerance stands. Otherwise the middle of three does.
-fn confirm<T>(
+fn against_library(
+    call: &LibraryCall,
+    settings: &BenchSettings,
+    old: &Path,
+    tolerance: f64,
+) -> Result<(BenchReport, Comparison)> {
+    let description = Description::read(old).in_file(old)?;
+    check_same_work(&description, &call.describe()?, call.task).in_file(old)?;
+    middle_of_three(tolerance, || {
+        let timed = Timed::measure(call, settings, &[old.to_owned()])?;
+        let old_ms = timed.total(|times| times[1].median_ms);
+        let new_ms = timed
+            .total(|times| times[1].median_ms * paired_ratio(&times[0].turn_ms, &times[1].turn_ms));
+        Ok((timed.report(), Comparison::of(old_ms, None, new_ms / old_ms - 1.0, tolerance)))
+    })
+}
+
+/// Such a result needs no second opinion.
+fn is_clear_pass(slowdown: f64, tolerance: f64) -> bool {
+    slowdown <= tolerance / 2.0
+}
+
+/// Timing in turn cancels drift, but not the luck of where one load put a library's memory.
+fn middle_of_three<T>(
     tolerance: f64,
     mut time: impl FnMut() -> Result<(T, Comparison)>,
 ) -> Result<(T, Comparison)> {
     let first = time()?;
-    if first.1.slowdown <= tolerance / 2.0 {
+    if is_clear_pass(first.1.slowdown, tolerance) {
         return Ok(first);
     }
     let mut three = [first, time()?, time()?];
@@ -97,18 +103,70 @@ fn confirm<T>(
     Ok((report, Comparison { timings: 3, ..comparison }))
 }
 
+fn against_saved(
+    call: &LibraryCall,
+    settings: &BenchSettings,
+    saved: &Saved,
+    path: &Path,
+    tolerance: f64,
+) -> Result<(BenchReport, Comparison)> {
+    outwait_noise(saved, tolerance, || {
+        let report = Timed::measure(call, settings, &[])?.report();
+        saved.check_same_device(&report).in_file(path)?;
+        let BenchReport { median_ms, min_ms, best_peak_gflops, .. } = report;
+        let ms = if saved.min_ms.is_some() { min_ms } else { median_ms };
+        Ok((report, BestMoment { ms, peak_gflops: best_peak_gflops }))
+    })
+}
+
+/// Other work on the machine only adds time, so the fastest runs are the steadiest.
+#[derive(Clone, Copy)]
+struct BestMoment {
+    ms: f64,
+    peak_gflops: Option<f64>,
+}
+
+/// A slow spell ends and a regression does not, so a library that seems slow is timed again. The
+/// best moment of all its timings counts, and the fastest timing is returned.
+fn outwait_noise<T>(
+    saved: &Saved,
+    tolerance: f64,
+    mut time: impl FnMut() -> Result<(T, BestMoment)>,
+) -> Result<(T, Comparison)> {
+    let saved_ms = saved.min_ms.map_or(saved.median_ms, |min_ms| min_ms.min(saved.median_ms));
+    let ((mut fastest, mut best), mut timings) = (time()?, 1);
+    loop {
+        let drift = saved.best_peak_gflops.zip(best.peak_gflops).map(|(then, now)| then / now);
+        let slowdown = allow_for_drift(best.ms / saved_ms, drift, tolerance);
+        let comparison = Comparison::of(saved.median_ms, drift, slowdown, tolerance);
+        let passes = is_clear_pass(slowdown, tolerance) || (!comparison.regression && timings >= 3);
+        if passes || timings == MOST_TIMINGS {
+            return Ok((fastest, Comparison { timings, ..comparison }));
+        }
+        let (report, moment) = time()?;
+        timings += 1;
+        if moment.ms < best.ms {
+            (fastest, best.ms) = (report, moment.ms);
+        }
+        best.peak_gflops = best.peak_gflops.into_iter().chain(moment.peak_gflops).reduce(f64::max);
+    }
+}
+
 /// Code that waits for memory gains less from a faster machine than multiply-adds do. So a faster
 /// machine can count against a library by half the tolerance at most.
 fn allow_for_drift(ratio: f64, drift: Option<f64>, tolerance: f64) -> f64 {
     ratio / drift.unwrap_or(1.0).max(1.0 / (1.0 + tolerance / 2.0)) - 1.0
 }
 
-/// The median over the turns of the first library's time over the second's.
-fn paired_ratio(times: &[Times]) -> f64 {
-    let pairs = times[0].turn_ms.iter().zip(&times[1].turn_ms);
-    let mut ratios: Vec<f64> = pairs.map(|(new, old)| new / old).collect();
-    ratios.sort_by(f64::total_cmp);
-    ratios[ratios.len() / 2]
+/// The first library's time over the second's: the geometric mean of the middle half of the turns.
+/// Half of the turns are in the opposite order, and a median would side with one half.
+fn paired_ratio(new_ms: &[f64], old_ms: &[f64]) -> f64 {
+    let mut logarithms: Vec<f64> =
+        new_ms.iter().zip(old_ms).map(|(new, old)| (new / old).ln()).collect();
+    logarithms.sort_by(f64::total_cmp);
+    let quarter = logarithms.len() / 4;
+    let middle = &logarithms[quarter..logarithms.len() - quarter];
+    (middle.iter().sum::<f64>() / middle.len() as f64).exp()
 }
 
 /// `None` for a library.
@@ -121,12 +179,13 @@ fn read_saved(path: &Path) -> Result<Option<Saved>, String> {
         return Ok(None);
     }
     let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    let saved: Saved = serde_json::from_slice(json).map_err(|error| {
-        format!("a baseline is a library, or what `tune bench --json` printed: {error}")
-    })?;
-    if saved.format > FORMAT {
-        return Err(format!("a newer tune wrote this (format {}, not {FORMAT})", saved.format));
+    let foreign =
+        |error| format!("a baseline is a library, or what `tune bench --json` printed: {error}");
+    let Version { format } = serde_json::from_slice(json).map_err(foreign)?;
+    if format > FORMAT {
+        return Err(format!("a newer tune wrote this (format {format}, not {FORMAT})"));
     }
+    let saved: Saved = serde_json::from_slice(json).map_err(foreign)?;
     let figures = [Some(saved.median_ms), saved.min_ms, saved.best_peak_gflops];
     if figures.into_iter().flatten().any(|figure| figure <= 0.0) {
         return Err("its times and speeds must be above zero".into());
@@ -171,7 +230,7 @@ mod tests {
     fn verdict(slowdowns: &[f64]) -> (bool, usize) {
         let mut slowdowns = slowdowns.iter();
         let time = || Ok(((), Comparison::of(1.0, None, *slowdowns.next().unwrap(), 0.1)));
-        let ((), comparison) = confirm(0.1, time).unwrap();
+        let ((), comparison) = middle_of_three(0.1, time).unwrap();
         (comparison.regression, comparison.timings)
     }
 
@@ -180,6 +239,37 @@ mod tests {
         assert_eq!(verdict(&[0.02]), (false, 1));
         assert_eq!(verdict(&[0.6, 0.01, -0.03]), (false, 3));
         assert_eq!(verdict(&[0.08, 0.25, 0.27]), (true, 3));
+    }
+
+    /// Against a report of 1 ms at 100 GFLOPS. The last moment lasts for ever.
+    fn verdict_against_saved(moments: &[(f64, f64)]) -> (bool, usize) {
+        let saved = r#"{"median_ms": 1.2, "min_ms": 1, "best_peak_gflops": 100}"#;
+        let mut moments = moments.iter().chain(moments.last().into_iter().cycle());
+        let time = || {
+            let (ms, peak) = *moments.next().unwrap();
+            Ok(((), BestMoment { ms, peak_gflops: Some(peak) }))
+        };
+        let ((), comparison) =
+            outwait_noise(&serde_json::from_str(saved).unwrap(), 0.1, time).unwrap();
+        (comparison.regression, comparison.timings)
+    }
+
+    #[test]
+    fn a_slow_spell_is_waited_out_and_excuses_no_regression() {
+        let slow = (1.5, 95.0);
+        assert_eq!(verdict_against_saved(&[(1.04, 100.0)]), (false, 1));
+        assert_eq!(verdict_against_saved(&[(1.08, 100.0)]), (false, 3));
+        assert_eq!(verdict_against_saved(&[(1.25, 87.0), (1.25, 100.0)]), (true, MOST_TIMINGS));
+        assert_eq!(verdict_against_saved(&[slow, slow, slow, (1.02, 100.0)]), (false, 4));
+        assert_eq!(verdict_against_saved(&[(1.25, 100.0), (1.3, 60.0)]), (true, MOST_TIMINGS));
+    }
+
+    #[test]
+    fn what_favours_the_first_loaded_cancels_and_an_odd_turn_is_ignored() {
+        let first = [1.2, 1.2, 1.2, 9.0, 1.0, 1.0, 1.0, 1.0];
+        let second = [1.0, 1.0, 1.0, 1.0, 1.2, 1.2, 1.2, 1.2];
+        assert!((paired_ratio(&first, &second) - 1.0).abs() < 1e-9);
+        assert!((paired_ratio(&first.map(|ms| ms * 1.25), &second) - 1.25).abs() < 1e-9);
     }
 
     #[test]

@@ -31,14 +31,14 @@ pub fn for_each_record(
     read_entries(paths, workload, &mut |entry| visit(entry.decode()?).map_err(Fault::Fatal))
 }
 
-/// Refuses to write a file over one of the logs that it is made from.
+/// Refuses to write a file over one of those that it is made from.
 pub fn check_not_among(output: &Path, logs: &[PathBuf]) -> Result<()> {
     let is_output = |log: &PathBuf| {
         log.canonicalize().is_ok_and(|log| output.canonicalize().is_ok_and(|it| it == log))
     };
     match logs.iter().any(is_output) {
         true => Err(Error::usage(format!(
-            "{} is also read as a log; write to another file",
+            "{} is also read by this command; write to another file",
             output.display()
         ))),
         false => Ok(()),

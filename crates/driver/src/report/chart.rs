@@ -4,7 +4,7 @@ use super::markup::{Text, colour};
 
 const WIDTH: f64 = 520.0;
 const HEIGHT: f64 = 330.0;
-const LEFT: f64 = 64.0;
+const LEFT: f64 = 76.0;
 const RIGHT: f64 = WIDTH - 18.0;
 const TOP: f64 = 10.0;
 const BOTTOM: f64 = HEIGHT - 44.0;
@@ -33,7 +33,7 @@ pub(super) enum Mark {
 pub(super) struct Chart<'a> {
     pub x_title: &'a str,
     pub y_title: &'a str,
-    /// Both axes are logarithmic, or both are linear from zero.
+    /// Both axes are logarithmic, or both are linear and the horizontal one starts at zero.
     pub is_logarithmic: bool,
     pub marks: Vec<Mark>,
 }
@@ -49,7 +49,9 @@ impl Chart<'_> {
                 Mark::Guide { series: None, .. } => &[],
             })
         };
-        let x = Scale::over(points().map(|point| point.0), self.is_logarithmic, (LEFT, RIGHT))?;
+        let origin = points().next().filter(|_| !self.is_logarithmic).map(|_| 0.0);
+        let across = points().map(|point| point.0).chain(origin);
+        let x = Scale::over(across, self.is_logarithmic, (LEFT, RIGHT))?;
         let y = Scale::over(points().map(|point| point.1), self.is_logarithmic, (BOTTOM, TOP))?;
         let marks: String = self.marks.iter().map(|mark| mark.svg(&x, &y)).collect();
         let columns = x.ticks().map(|(at, label)| {
@@ -127,7 +129,12 @@ impl Scale {
         let (low, high) = ends.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
         let (low, high) = match is_logarithmic {
             true => (low - 0.25, high + 0.25),
-            false => (0.0, if high > 1e-9 { high * 1.04 } else { 1.0 }),
+            false if high < 1e-9 => (0.0, 1.0),
+            false => {
+                // Tuning often gains a few percent, which an axis from zero would hide.
+                let margin = (0.06 * (high - low)).max(0.02 * high);
+                ((low - margin).max(0.0), high + margin)
+            }
         };
         Some(Scale { is_logarithmic, low, high, pixels })
     }
@@ -154,7 +161,7 @@ impl Scale {
             let step = ROUND.iter().map(|factor| factor * decade).find(|step| span / step <= 7.0);
             let step = step.unwrap_or(10.0 * decade);
             (0..8)
-                .map(|count| f64::from(count) * step)
+                .map(|count| ((self.low / step).ceil() + f64::from(count)) * step)
                 .filter(|value| *value <= self.high)
                 .collect()
         };

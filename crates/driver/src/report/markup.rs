@@ -2,6 +2,10 @@
 
 use std::fmt::{self, Display, Write};
 
+pub(super) const ABSENT: &str = "–";
+/// As many as the style sheet has.
+const COLOURS: usize = 6;
+
 /// Escapes what it displays.
 pub(super) struct Text<T>(pub T);
 
@@ -19,17 +23,40 @@ impl<T: Display> Display for Text<T> {
     }
 }
 
+pub(super) fn section(id: &str, title: &str, body: Option<String>) -> String {
+    let body = body.as_deref().unwrap_or("<p>None in these logs.</p>");
+    format!("<section id={id}><h2>{title}</h2>\n{body}</section>\n")
+}
+
+pub(super) fn table(heading: &str, rows: &str) -> String {
+    format!("<div class=scroll><table>\n<thead>{heading}</thead>\n{rows}</table></div>\n")
+}
+
+pub(super) fn heading(cells: &[&str], text_columns: usize) -> String {
+    cells_in_row("th", cells, text_columns)
+}
+
+pub(super) fn row(cells: &[String], text_columns: usize) -> String {
+    cells_in_row("td", cells, text_columns)
+}
+
 /// The cells are HTML. The first `text_columns` hold words, and the others numbers.
-pub(super) fn table(heading: &[String], rows: &[Vec<String>], text_columns: usize) -> String {
-    let row = |cells: &[String], tag: &str| {
-        let cell = |(column, cell): (usize, &String)| {
-            let class = if column < text_columns { "" } else { " class=number" };
-            format!("<{tag}{class}>{cell}</{tag}>")
-        };
-        format!("<tr>{}</tr>\n", cells.iter().enumerate().map(cell).collect::<String>())
+fn cells_in_row(tag: &str, cells: &[impl Display], text_columns: usize) -> String {
+    let cell = |(column, cell)| {
+        let class = if column < text_columns { "" } else { " class=number" };
+        format!("<{tag}{class}>{cell}</{tag}>")
     };
-    let body: String = rows.iter().map(|cells| row(cells, "td")).collect();
-    format!("<div class=scroll><table>\n{}{body}</table></div>\n", row(heading, "th"))
+    format!("<tr>{}</tr>\n", cells.iter().enumerate().map(cell).collect::<String>())
+}
+
+pub(super) fn milliseconds(seconds: Option<f64>, is_estimate: bool) -> String {
+    let mark = if is_estimate { " (estimate)" } else { "" };
+    seconds.map_or(ABSENT.into(), |seconds| short(seconds * 1e3) + mark)
+}
+
+/// How many times faster `after` is.
+pub(super) fn times(before: Option<f64>, after: Option<f64>) -> String {
+    before.zip(after).map_or(ABSENT.into(), |(before, after)| format!("{:.2}×", before / after))
 }
 
 /// A number to three significant digits, or whole if it has more.
@@ -40,5 +67,10 @@ pub(super) fn short(value: f64) -> String {
 
 /// The class that gives a series its colour.
 pub(super) fn colour(series: usize) -> String {
-    format!("s{}", series % 6)
+    format!("s{}", series % COLOURS)
+}
+
+/// A dot of the series' colour.
+pub(super) fn key(series: usize) -> String {
+    format!("<span class='key {}'></span>", colour(series))
 }

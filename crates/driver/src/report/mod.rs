@@ -3,7 +3,10 @@
 mod chart;
 mod markup;
 mod page;
+mod plots;
+mod programs;
 mod series;
+mod tasks;
 
 use std::path::PathBuf;
 

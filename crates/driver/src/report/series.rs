@@ -12,6 +12,8 @@ use crate::logs::{Entry, Leaders, LogSummary, LoggedTask, Record, TaskId, read_e
 
 const MAX_CURVE_POINTS: usize = 400;
 const MAX_PREDICTIONS: usize = 1500;
+/// Programs are printed for this many tasks of a series, those with the largest share.
+const MAX_PROGRAMS: usize = 200;
 const MAX_CAUSES: usize = 40;
 /// Ansor's records name no run, so a longer gap between two is taken as a break between runs.
 const LONGEST_TRIAL_SECONDS: f64 = 600.0;
@@ -37,13 +39,36 @@ pub(super) struct TaskResult {
     pub task: Arc<LoggedTask>,
     pub trials: u64,
     pub best: Option<Record>,
+    pub default_seconds: Option<f64>,
+    pub shows_program: bool,
     /// Its seconds in one run of the network: none for an alternative that is not chosen.
     pub network_seconds: f64,
 }
 
 impl TaskResult {
-    pub fn outcome(&self) -> Option<&Outcome> {
+    fn outcome(&self) -> Option<&Outcome> {
         self.best.as_ref().map(|best| &best.trial.outcome)
+    }
+
+    pub fn seconds(&self) -> Option<f64> {
+        self.outcome()?.seconds()
+    }
+
+    pub fn is_estimate(&self) -> bool {
+        self.outcome().is_some_and(Outcome::is_estimate)
+    }
+
+    /// Only if it was measured, and computes something.
+    pub fn gigaflops(&self) -> Option<f64> {
+        let flops = Some(self.task.definition.as_ref()?.task.flops()).filter(|it| *it > 0.0)?;
+        Some(flops / self.outcome()?.measured_seconds()? / 1e9)
+    }
+
+    /// Operations for each byte of the arguments.
+    pub fn intensity(&self) -> Option<f64> {
+        let task = &self.task.definition.as_ref()?.task;
+        let bytes: usize = task.arguments().iter().map(|id| task.tensor(*id).bytes()).sum();
+        Some(task.flops() / bytes as f64)
     }
 }
 
@@ -53,7 +78,13 @@ impl Series {
     }
 
     pub fn is_estimate(&self) -> bool {
-        self.tasks.iter().any(|task| task.outcome().is_some_and(Outcome::is_estimate))
+        self.tasks.iter().any(TaskResult::is_estimate)
+    }
+
+    /// The task's part of the total.
+    pub fn share(&self, result: &TaskResult) -> f64 {
+        let total = self.total_seconds().filter(|total| *total > 0.0);
+        total.map_or(0.0, |total| result.network_seconds / total)
     }
 }
 
@@ -75,6 +106,8 @@ pub(super) fn read(log: &Path, workload: Option<&Workload>) -> Result<(Vec<Serie
                 task: task.clone(),
                 trials: tally.trials.get(&task.number).copied().unwrap_or(0),
                 best: rankings.best(&task.id, id).cloned(),
+                default_seconds: tally.defaults.get(&task.number).copied(),
+                shows_program: false,
                 network_seconds: 0.0,
             })
             .collect();
@@ -205,6 +238,9 @@ impl Tally {
                 .iter()
                 .for_each(|task| tasks[*task].network_seconds += weight * self.best[task]);
         }
+        let mut with_programs: Vec<_> = tasks.iter_mut().filter(|it| it.best.is_some()).collect();
+        with_programs.sort_by(|a, b| b.network_seconds.total_cmp(&a.network_seconds));
+        with_programs.into_iter().take(MAX_PROGRAMS).for_each(|it| it.shows_program = true);
         let (mut seconds, mut curve) = (BTreeMap::new(), Vec::new());
         for changes in self.changes.chunks(self.changes.len().div_ceil(MAX_CURVE_POINTS).max(1)) {
             seconds.extend(changes.iter().map(|(_, task, best)| (*task, *best)));

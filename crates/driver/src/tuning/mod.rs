@@ -96,7 +96,7 @@ impl<'a> Judge<'a> {
     }
 }
 
-/// Tunes until the budget is spent. Every trial is in the log as soon as it is finished.
+/// Tunes until the budget is spent. Every trial is in the log by the end of its batch.
 pub fn tune(
     workload: &Workload,
     judge: Judge<'_>,

@@ -8,7 +8,7 @@ use tune_records::Failure;
 use tune_search::{Progress, Stop};
 
 pub trait Observer: Sync {
-    /// Called after every batch.
+    /// Called as batches end, at most ten times a second.
     fn advanced(&self, standing: &Standing);
     fn note(&self, text: &str);
     fn warn(&self, text: &str);

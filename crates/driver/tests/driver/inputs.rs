@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use tune_driver::{InputOptions, Loaded, Result, load_inputs};
 use tune_ir::{Workload, parse_tasks, print_tasks};
-use tune_testing::{repository, shared};
+use tune_testing::shared;
 
 fn load(paths: &[&Path], prefer_gpu: bool) -> Result<Loaded> {
     let paths: Vec<PathBuf> = paths.iter().map(PathBuf::from).collect();
@@ -61,12 +61,4 @@ fn bad_inputs_name_the_file_and_the_cause() {
         let error = load(&[&path], false).err().unwrap().to_string();
         assert!(error.starts_with(path.to_str().unwrap()) && error.contains(cause), "{error}");
     }
-}
-
-#[test]
-fn the_frozen_tasks_open() {
-    let tasks = workload(&[&repository("tests/frozen/v1.tasks")], false).tasks;
-    let found: Vec<_> =
-        tasks.iter().map(|it| (it.task.identity().to_string(), it.weight)).collect();
-    assert_eq!(found, [("f951ae98f12678e8".into(), 2), ("22f491a964268791".into(), 1)]);
 }

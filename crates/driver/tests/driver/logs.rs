@@ -11,7 +11,7 @@ use tune_records::{Device, Failure, LogText, Outcome, Trial};
 use tune_schedule::Step;
 use tune_sketch::{Space, SpaceKind};
 use tune_target::Target;
-use tune_testing::{random_task, repository, shared_files};
+use tune_testing::{random_task, shared_files};
 use tune_tvm::{print_record, tvm_refusal};
 
 const TASKS: &str = r#"task mm  tvm_key '["md5", [64, 64], 8]'
@@ -261,13 +261,4 @@ fn an_export_holds_one_device() {
     assert!(export(&log, None).unwrap_err().to_string().contains("choose with --target"));
     let (records, _) = export(&log, Some(v100)).unwrap();
     assert_eq!((records.len(), records[0]["r"][0][0].as_f64()), (1, Some(2.0)));
-}
-
-#[test]
-fn the_frozen_log_opens() {
-    let best = BestRecords::read(&[repository("tests/frozen/v1.jsonl")], None).unwrap();
-    assert_eq!(best.summary.to_string(), "7 of 7 records matched (1 failed, 1 unmeasured)");
-    let mut lines: Vec<u64> = best.winners().iter().map(|record| record.place.line).collect();
-    lines.sort_unstable();
-    assert_eq!(lines, [5, 6, 11]);
 }

@@ -11,22 +11,40 @@ use crate::{Graph, Index, Result, View, Window, ensure};
 /// The floats in the widest vector of any CPU.
 const LANES: i64 = 16;
 
-impl Graph {
-    /// Convolves with weights of shape `[outputs, channels / groups, window..]`, padding with
-    /// `fill`. Integers are summed as `I32`.
-    pub fn convolve(
-        &mut self,
-        x: &View,
-        weights: &View,
-        windows: &[Window],
-        groups: i64,
-        fill: f64,
-    ) -> Result<View> {
-        let outputs = output_extents(x, windows)?;
-        check_weights(x, weights, windows, groups)?;
-        let (filters, depth) = (weights.shape[0], weights.shape[1]);
-        let fits = depth.checked_mul(groups) == Some(x.shape[1]);
+/// What an image is convolved with.
+#[derive(Clone, Copy)]
+pub struct Convolution<'a> {
+    pub weights: &'a View,
+    pub windows: &'a [Window],
+    pub groups: i64,
+    /// What the image is padded with.
+    pub fill: f64,
+}
+
+impl Convolution<'_> {
+    /// `channels` gives how many the image must have, from the weights' first two extents.
+    fn check(self, x: &View, channels: impl Fn(i64, i64) -> i64) -> Result<()> {
+        let Convolution { weights, windows, groups, .. } = self;
+        let sizes: Vec<i64> = windows.iter().map(|window| window.size).collect();
+        let fits = weights.rank() == x.rank()
+            && weights.shape.get(2..) == Some(&sizes)
+            && groups > 0
+            && weights.elements() > 0
+            && weights.shape[0] % groups == 0
+            && channels(weights.shape[0], weights.shape[1]) == x.shape[1];
         ensure!(fits, "weights of {:?} in {groups} groups do not fit {:?}", weights.shape, x.shape);
+        Ok(())
+    }
+}
+
+impl Graph {
+    /// Convolves with weights of shape `[outputs, channels / groups, window..]`. Integers are
+    /// summed as `I32`.
+    pub fn convolve(&mut self, x: &View, convolution: Convolution) -> Result<View> {
+        let Convolution { weights, windows, groups, fill } = convolution;
+        let outputs = output_extents(x, windows)?;
+        convolution.check(x, |_, depth| depth * groups)?;
+        let (filters, depth) = (weights.shape[0], weights.shape[1]);
 
         let shape = [&[x.shape[0], groups, filters / groups], &outputs[..]].concat();
         // Narrow groups cannot fill a vector, so they are stored with the group last.
@@ -69,21 +87,9 @@ impl Graph {
     ///
     /// Outputs at one phase of the stride use the same few taps, so this is an ordinary convolution
     /// with a filter for each phase, and no product has an inserted zero.
-    pub fn convolve_transposed(
-        &mut self,
-        x: &View,
-        weights: &View,
-        windows: &[Window],
-        groups: i64,
-        fill: f64,
-    ) -> Result<View> {
-        check_weights(x, weights, windows, groups)?;
-        ensure!(
-            weights.shape[0] == x.shape[1],
-            "weights of {:?} do not fit {:?}",
-            weights.shape,
-            x.shape
-        );
+    pub fn convolve_transposed(&mut self, x: &View, convolution: Convolution) -> Result<View> {
+        let Convolution { weights, windows, groups, .. } = convolution;
+        convolution.check(x, |channels, _| channels)?;
         let (mut outputs, mut phased) = (Vec::new(), Vec::new());
         for (window, extent) in windows.iter().zip(&x.shape[2..]) {
             let count = (extent - 1) * window.stride + window.span() - window.before - window.after;
@@ -95,7 +101,8 @@ impl Graph {
         }
         let strides: Vec<i64> = windows.iter().map(|window| window.stride).collect();
         let filters = self.phase_filters(weights, windows, &phased, groups)?;
-        let sums = self.convolve(x, &filters, &phased, groups, fill)?;
+        let sums =
+            self.convolve(x, Convolution { weights: &filters, windows: &phased, ..convolution })?;
 
         let per_group = weights.shape[1];
         let channels = [&[groups], &strides[..], &[per_group]].concat();
@@ -143,15 +150,4 @@ impl Graph {
             })?;
         filters.reshape(&[&[-1], &filter[..]].concat())
     }
-}
-
-fn check_weights(x: &View, weights: &View, windows: &[Window], groups: i64) -> Result<()> {
-    let sizes: Vec<i64> = windows.iter().map(|window| window.size).collect();
-    let fits = weights.rank() == x.rank()
-        && weights.shape.get(2..) == Some(&sizes)
-        && groups > 0
-        && weights.elements() > 0
-        && weights.shape[0] % groups == 0;
-    ensure!(fits, "weights of {:?} in {groups} groups do not fit {:?}", weights.shape, x.shape);
-    Ok(())
 }

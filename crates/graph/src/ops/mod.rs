@@ -15,6 +15,7 @@ mod resize;
 mod window;
 mod winograd;
 
+pub use convolution::Convolution;
 pub use elementwise::Activation;
 pub use movement::Padding;
 pub use recurrent::{Cell, Recurrence, Sequence};

@@ -1,10 +1,10 @@
 //! Operators that move elements and that no view can express.
 
-use tune_ir::{BinaryOp, DType, Expr};
+use tune_ir::{Array, BinaryOp, CompareOp, DType, Expr};
 
 use crate::graph::Loops;
 use crate::layout::Order;
-use crate::{Graph, Index, Result, View, check_shape, ensure, invalid, with};
+use crate::{Graph, Index, Result, View, ensure, invalid, with};
 
 /// A longer concatenation becomes a tree, so that no task has too many arguments.
 const MAX_PARTS: usize = 64;
@@ -126,16 +126,15 @@ impl Graph {
         if !self.is_constant(indices) || indices.elements() == 0 {
             return Ok(None);
         }
-        let mut values = self.integer_values(indices)?;
-        for value in &mut values {
-            ensure!(
-                (-extent..extent).contains(value),
-                "the index {value} is past an axis of {extent}"
-            );
-            *value = value.rem_euclid(extent);
+        let array = self.value(indices)?;
+        let values = (0..array.len()).map(|index| array.i64_at(index));
+        if let Some(value) = values.clone().find(|value| !(-extent..extent).contains(value)) {
+            return Err(invalid!("the index {value} is past an axis of {extent}"));
         }
-        let step = values.get(1).map_or(1, |second| second - values[0]);
-        Ok(values.windows(2).all(|pair| pair[1] - pair[0] == step).then_some((values[0], step)))
+        let position = |index: usize| array.i64_at(index).rem_euclid(extent);
+        let step = if array.len() > 1 { position(1) - position(0) } else { 1 };
+        let is_even = (1..array.len()).all(|index| position(index) - position(index - 1) == step);
+        Ok(is_even.then_some((position(0), step)))
     }
 
     /// Takes one element of `x` for each index, at the index's own position on the other axes.
@@ -166,17 +165,18 @@ impl Graph {
     }
 
     /// Overwrites the elements of `x` whose positions in row-major order are `targets`.
-    pub fn scatter(&mut self, x: &View, targets: &[i64], updates: &View) -> Result<View> {
-        let mut sources = vec![-1; check_shape(&x.shape)? as usize];
-        for (source, target) in targets.iter().enumerate() {
-            let slot = usize::try_from(*target).ok().and_then(|target| sources.get_mut(target));
+    pub fn scatter(&mut self, x: &View, targets: &Array, updates: &View) -> Result<View> {
+        self.reserve_steps(x.elements() as f64)?;
+        let mut sources = vec![-1; x.elements() as usize];
+        for source in 0..targets.len() {
+            let slot = sources.get_mut(targets.i64_at(source) as usize);
             *slot.ok_or_else(|| invalid!("an index is outside {:?}", x.shape))? = source as i64;
         }
         let sources = self.integers(DType::I32, &x.shape, &sources)?;
         let updates = updates.reshape(&[targets.len() as i64])?;
         self.map(&x.shape, |at| {
             let update = updates.at(&[Index::clamped(sources.at(at), updates.elements().max(1))]);
-            sources.at(at).compare(tune_ir::CompareOp::Lt, Expr::index(0)).select(x.at(at), update)
+            sources.at(at).compare(CompareOp::Lt, Expr::index(0)).select(x.at(at), update)
         })
     }
 }
@@ -184,7 +184,7 @@ impl Graph {
 /// A position from data, counted from the end if it is negative.
 fn position_from(value: Expr, extent: i64) -> Index {
     let value = value.cast(DType::I32);
-    let is_negative = value.clone().compare(tune_ir::CompareOp::Lt, Expr::index(0));
+    let is_negative = value.clone().compare(CompareOp::Lt, Expr::index(0));
     Index::clamped(is_negative.select(value.clone() + Expr::index(extent), value), extent.max(1))
 }
 

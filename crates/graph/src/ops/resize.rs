@@ -8,6 +8,8 @@ use crate::{Graph, Index, Result, View, check_shape, ensure, with};
 const MAX_UNROLLED_TAPS: i64 = 4;
 /// Bounds the tables of one axis.
 const MAX_TABLE: i64 = 1 << 24;
+/// Positions are clamped to this, so that adding taps to them cannot overflow.
+const FAR_OUTSIDE: f64 = 1e12;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Interpolation {
@@ -52,7 +54,8 @@ impl Graph {
         let reach = (interpolation.radius() * stretch).ceil().min(MAX_TABLE as f64) as i64;
         let fits = check_shape(&shape)? > 0 && extent > 0 && count * reach <= MAX_TABLE;
         ensure!(fits, "cannot resize {:?} to {shape:?}", x.shape);
-        let bounded = |output| position(output as f64).clamp(-1e9, 1e9);
+        self.reserve_steps((2 * count * reach) as f64)?;
+        let bounded = |output| position(output as f64).clamp(-FAR_OUTSIDE, FAR_OUTSIDE);
         let positions: Vec<f64> = (0..count).map(bounded).collect();
         let inside = |source: i64| source.clamp(0, extent - 1);
 

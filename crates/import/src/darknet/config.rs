@@ -21,6 +21,8 @@ pub(super) struct Section {
 
 /// Reads sections, ignoring comments, letter case and the spaces around names and values.
 pub(super) fn parse(text: &str) -> Result<Vec<Section>> {
+    // Darknet reads bytes, so a comment may be in any encoding that keeps ASCII as it is.
+    ensure!(!text.contains('\0'), "it is not UTF-8 text");
     let mut sections: Vec<Section> = Vec::new();
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").to_lowercase();
     for (line, content) in (1..).zip(text.split(['\n', '\r'])) {

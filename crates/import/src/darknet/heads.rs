@@ -87,6 +87,7 @@ impl Head {
 
         let mut parts = Vec::new();
         for (offsets, axis, cells) in [(&raw[0], 2, width), (&raw[1], 1, height)] {
+            graph.reserve_steps(cells as f64)?;
             let starts: Vec<f64> =
                 (0..cells).map(|cell| cell as f64 - (self.reach - 1.0) / 2.0).collect();
             let starts = graph.floats(DType::F32, &[cells], &starts)?.along(axis, rows.rank())?;

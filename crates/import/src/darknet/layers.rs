@@ -1,34 +1,34 @@
 //! The table from Darknet's sections to their builders.
 
-use tune_graph::{Activation, Padding, Result, View, Window, ensure, invalid};
+use tune_graph::{Activation, Convolution, Padding, Result, View, Window, ensure, invalid};
 use tune_ir::{BinaryOp, ReduceOp};
 
 use super::config::Section;
 use super::{Builder, heads};
+use crate::table::{Operator, OperatorTable};
 
 /// Gives a layer's result from its section and the result before it.
 pub(super) type Build = fn(&mut Builder, &Section, &View) -> Result<View>;
 
-/// Each section's name, its builder, and a note for the docs.
-const LAYERS: &[(&str, Build, &str)] = &[
-    ("activation", |builder, section, x| activate(builder, section, x, "linear"), ""),
-    ("avgpool", |builder, _, x| builder.graph.mean(x, &[2, 3]), ""),
-    ("connected", connected, ""),
-    ("convolutional", convolution, ""),
-    ("cost", |_, _, x| Ok(x.clone()), "Passes its input on"),
-    ("crop", crop, "Takes the centre"),
-    ("dropout", |_, _, x| Ok(x.clone()), "Passes its input on"),
-    ("maxpool", max_pool, ""),
-    ("region", heads::region, "No class tree"),
-    ("reorg", reorg, ""),
-    ("route", route, ""),
-    ("sam", scale_earlier, ""),
-    ("scale_channels", scale_earlier, ""),
-    ("shortcut", shortcut, "Not weighted"),
-    ("softmax", softmax, "No class tree"),
-    ("upsample", upsample, ""),
-    ("yolo", heads::yolo, ""),
-];
+const LAYERS: OperatorTable<Build> = OperatorTable(&[&[
+    Operator("activation", |builder, section, x| activate(builder, section, x, "linear"), ""),
+    Operator("avgpool", |builder, _, x| builder.graph.mean(x, &[2, 3]), ""),
+    Operator("connected", connected, ""),
+    Operator("convolutional", convolution, ""),
+    Operator("cost", |_, _, x| Ok(x.clone()), "Passes its input on"),
+    Operator("crop", crop, "Takes the centre"),
+    Operator("dropout", |_, _, x| Ok(x.clone()), "Passes its input on"),
+    Operator("maxpool", max_pool, ""),
+    Operator("region", heads::region, "No class tree"),
+    Operator("reorg", reorg, ""),
+    Operator("route", route, ""),
+    Operator("sam", scale_earlier, ""),
+    Operator("scale_channels", scale_earlier, ""),
+    Operator("shortcut", shortcut, "Not weighted"),
+    Operator("softmax", softmax, "No class tree"),
+    Operator("upsample", upsample, ""),
+    Operator("yolo", heads::yolo, ""),
+]]);
 
 const ALIASES: &[(&str, &str)] = &[
     ("avg", "avgpool"),
@@ -57,11 +57,11 @@ const BATCH_NORM_EPSILON: f64 = 1e-6;
 
 pub(super) fn find(kind: &str) -> Option<Build> {
     let kind = ALIASES.iter().find(|(alias, _)| *alias == kind).map_or(kind, |(_, name)| name);
-    LAYERS.iter().find(|(name, ..)| *name == kind).map(|(_, build, _)| *build)
+    LAYERS.builder(kind)
 }
 
 pub(crate) fn operators() -> Vec<(&'static str, &'static str)> {
-    LAYERS.iter().map(|(name, _, note)| (*name, *note)).collect()
+    LAYERS.listing()
 }
 
 fn activate(builder: &mut Builder, section: &Section, x: &View, default: &str) -> Result<View> {
@@ -126,7 +126,9 @@ fn convolution(builder: &mut Builder, section: &Section, x: &View) -> Result<Vie
     let (bias, statistics) = (builder.vector(filters, 0.0)?, builder.statistics(section, filters)?);
     let depth = (channels / groups).saturating_mul(size * size);
     let weights = builder.filters(&[filters, channels / groups, size, size], depth)?;
-    let sums = builder.graph.convolve(x, &weights, &[down?, across?], groups, 0.0)?;
+    let convolution =
+        Convolution { weights: &weights, windows: &[down?, across?], groups, fill: 0.0 };
+    let sums = builder.graph.convolve(x, convolution)?;
     builder.finish_layer(section, &sums, &bias, statistics)
 }
 

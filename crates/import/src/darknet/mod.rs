@@ -17,6 +17,8 @@ use crate::inputs::{Declaration, Dimension, declare};
 use crate::unsupported::Unsupported;
 use crate::{ImportOptions, read_file};
 
+const MAX_CONFIG_BYTES: u64 = 16 << 20;
+
 /// Keys that change what a layer computes, and that are not read. All others are for training.
 const REFUSED_KEYS: &[&str] = &[
     "antialiasing",
@@ -46,7 +48,7 @@ struct Builder<'a> {
 }
 
 pub(crate) fn read(path: &Path, options: &ImportOptions) -> Result<Graph> {
-    let sections = config::parse(&String::from_utf8_lossy(&read_file(path)?))?;
+    let sections = config::parse(&String::from_utf8_lossy(&read_file(path, MAX_CONFIG_BYTES)?))?;
     let starts_well = |(net, layers): &(&Section, &[Section])| {
         matches!(&*net.kind, "net" | "network") && !layers.is_empty()
     };

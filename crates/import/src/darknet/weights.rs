@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tune_graph::{Graph, Result, View, check_shape, ensure, invalid};
 use tune_ir::{Array, DType};
 
-use crate::read_file;
+use crate::{MAX_WEIGHT_BYTES, read_file};
 
 /// Bounds the weights that are made up for a `.cfg` alone.
 const MAX_SEEDED_BYTES: usize = 1 << 31;
@@ -27,8 +27,8 @@ impl<'a> Weights<'a> {
         let Some(path) = path else {
             return Ok(Weights { file: None, used: 0, is_transposed: false });
         };
-        let bytes =
-            read_file(path).map_err(|error| error.at(format!("the weights {}", path.display())))?;
+        let bytes = read_file(path, MAX_WEIGHT_BYTES)
+            .map_err(|error| error.at(format!("the weights {}", path.display())))?;
         let [major, minor, _, ..] = bytes.as_chunks().0 else {
             return Err(invalid!(
                 "the weights {} have {} bytes, too few for a header",

@@ -5,7 +5,7 @@ mod ops;
 mod proto;
 mod tensor;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use prost::Message;
@@ -13,26 +13,34 @@ use tune_graph::{Graph, Result, View, ensure, invalid};
 use tune_ir::{Array, DType};
 
 use self::node::{Attributes, Node};
-pub(crate) use self::ops::operators;
+use self::ops::OPERATORS;
 use self::tensor::Storage;
 use crate::inputs::{Declaration, Dimension, declare};
 use crate::unsupported::Unsupported;
 use crate::{ImportOptions, read_file};
 
 const OLDEST_OPSET: i64 = 7;
+/// Protobuf's own limit. Larger models keep their weights in other files.
+const MAX_FILE_BYTES: u64 = 2 << 30;
 /// How deep functions and branches may nest.
 const MAX_NESTING: usize = 32;
 /// How many nodes a model may have once its functions are expanded.
 const MAX_NODES: usize = 1_000_000;
 
 pub(crate) fn read(path: &Path, options: &ImportOptions) -> Result<Graph> {
-    let model = proto::Model::decode(read_file(path)?)
+    let model = proto::Model::decode(read_file(path, MAX_FILE_BYTES)?)
         .map_err(|error| invalid!("it is cut short, or is not an ONNX model ({error})"))?;
     let main =
         model.graph.as_ref().ok_or_else(|| invalid!("it is not an ONNX model: it has no graph"))?;
     let storage = Storage::new(path);
-    let mut reader =
-        Reader { model: &model, storage: &storage, graph: Graph::default(), nodes_read: 0 };
+    let functions =
+        model.functions.iter().rev().map(|it| ([&*it.domain, &it.name, &it.overload], it));
+    let mut reader = Reader {
+        functions: functions.collect(),
+        storage: &storage,
+        graph: Graph::default(),
+        nodes_read: 0,
+    };
     let mut unsupported = Unsupported::default();
     reader.find_unsupported(&main.nodes, &mut unsupported);
     for function in &model.functions {
@@ -42,10 +50,9 @@ pub(crate) fn read(path: &Path, options: &ImportOptions) -> Result<Graph> {
 
     let mut scope =
         Scope { opset: opset(&model.opsets).unwrap_or(OLDEST_OPSET), ..Scope::default() };
-    let is_given = |input: &&proto::ValueInfo| {
-        main.initializers.iter().all(|tensor| tensor.name != input.name)
-    };
-    let inputs: Vec<_> = main.inputs.iter().filter(is_given).collect();
+    // Old exporters list every initializer among the inputs too.
+    let initialized: BTreeSet<&String> = main.initializers.iter().map(|it| &it.name).collect();
+    let inputs: Vec<_> = main.inputs.iter().filter(|it| !initialized.contains(&it.name)).collect();
     let declarations = inputs.iter().map(|input| declaration(input)).collect::<Result<Vec<_>>>()?;
     for (input, view) in inputs.iter().zip(declare(&mut reader.graph, &declarations, options)?) {
         reader.bind(&mut scope, &input.name, view)?;
@@ -63,9 +70,13 @@ pub(crate) fn read(path: &Path, options: &ImportOptions) -> Result<Graph> {
 }
 
 pub(crate) fn read_tensor(path: &Path) -> Result<Array> {
-    let tensor = proto::Tensor::decode(read_file(path)?)
+    let tensor = proto::Tensor::decode(read_file(path, MAX_FILE_BYTES)?)
         .map_err(|error| invalid!("it is not an ONNX tensor ({error})"))?;
     Storage::new(path).array(&tensor)
+}
+
+pub(crate) fn operators() -> Vec<(&'static str, &'static str)> {
+    [OPERATORS.listing(), vec![("If", "The condition is known at build time")]].concat()
 }
 
 fn is_standard(domain: &str) -> bool {
@@ -121,7 +132,8 @@ impl Scope<'_, '_> {
 }
 
 struct Reader<'a> {
-    model: &'a proto::Model,
+    /// By domain, name and overload.
+    functions: BTreeMap<[&'a str; 3], &'a proto::Function>,
     storage: &'a Storage<'a>,
     graph: Graph,
     nodes_read: usize,
@@ -129,17 +141,14 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn function(&self, node: &proto::Node) -> Option<&'a proto::Function> {
-        self.model.functions.iter().find(|function| {
-            (&function.name, &function.domain, &function.overload)
-                == (&node.operator, &node.domain, &node.overload)
-        })
+        self.functions.get(&[&*node.domain, &node.operator, &node.overload]).copied()
     }
 
     fn find_unsupported(&self, nodes: &[proto::Node], unsupported: &mut Unsupported) {
         for node in nodes {
             let is_standard = is_standard(&node.domain);
-            let is_built_in =
-                is_standard && (node.operator == "If" || ops::find(&node.operator).is_some());
+            let is_built_in = is_standard
+                && (node.operator == "If" || OPERATORS.builder(&node.operator).is_some());
             if !is_built_in && self.function(node).is_none() {
                 let domain = if is_standard { String::new() } else { format!("{}.", node.domain) };
                 unsupported.add(domain + &node.operator, format!("`{}`", name_of(node)));
@@ -210,7 +219,7 @@ impl<'a> Reader<'a> {
             asked: Default::default(),
         };
         self.graph.begin_layer(name_of(source), &source.operator);
-        let results = match (self.function(source), ops::find(&source.operator)) {
+        let results = match (self.function(source), OPERATORS.builder(&source.operator)) {
             (Some(function), _) => self.call(function, node, scope)?,
             (None, Some(operator)) => {
                 let results = operator.build(&mut self.graph, &node)?;

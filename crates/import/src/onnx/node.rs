@@ -102,7 +102,7 @@ impl<'a> Node<'a> {
         name: &'static str,
     ) -> Result<Option<Vec<i64>>> {
         let Some(view) = self.optional(position) else { return Ok(self.ints(name)) };
-        graph.integer_values(view).map(Some).map_err(|error| error.at(name))
+        graph.integer_list(view).map(Some).map_err(|error| error.at(name))
     }
 
     pub fn required_integers(
@@ -116,7 +116,7 @@ impl<'a> Node<'a> {
 
     /// A constant input of one element.
     pub fn number(&self, graph: &mut Graph, position: usize, name: &str) -> Result<f64> {
-        let values = self.input(position)?.reshape(&[]).and_then(|view| graph.float_values(&view));
+        let values = self.input(position)?.reshape(&[]).and_then(|view| graph.float_list(&view));
         Ok(values.map_err(|error| error.at(name))?[0])
     }
 

@@ -9,7 +9,7 @@ use tune_graph::{Result, check_shape, ensure, invalid};
 use tune_ir::{Array, DType};
 
 use super::proto;
-use crate::read_file;
+use crate::{MAX_WEIGHT_BYTES, read_file};
 
 /// `TensorProto.DataLocation.EXTERNAL`.
 const EXTERNAL: i32 = 1;
@@ -73,10 +73,7 @@ impl<'a> Storage<'a> {
             "{dtype} {shape:?} needs {bytes} bytes but has {}",
             data.len()
         );
-        let data = match dtype {
-            DType::Bool => data.iter().map(|byte| u8::from(*byte != 0)).collect(),
-            _ => data,
-        };
+
         Ok(Array { dtype, shape, data })
     }
 
@@ -120,7 +117,7 @@ impl<'a> Storage<'a> {
         ensure!(path.is_file(), "it is not a file");
         let mut files = self.files.borrow_mut();
         if !files.contains_key(&path) {
-            files.insert(path.clone(), read_file(&path)?);
+            files.insert(path.clone(), read_file(&path, MAX_WEIGHT_BYTES)?);
         }
         Ok(files[&path].clone())
     }

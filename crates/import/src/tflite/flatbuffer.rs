@@ -2,8 +2,11 @@
 //!
 //! The `flatbuffers` crate needs generated code and `unsafe` for the same.
 
+use std::cell::Cell;
+use std::ops::Range;
+
 use bytes::Bytes;
-use tune_graph::{Result, invalid};
+use tune_graph::{Result, ensure, invalid};
 
 /// A little-endian number.
 pub(super) trait Number: Copy + Default {
@@ -22,19 +25,35 @@ macro_rules! numbers {
 
 numbers!(i8, u8, u16, i32, u32, i64, u64, f32);
 
+/// Tables may share a vector, so a small file can spell a huge model. Copying stops at this many
+/// times the file's size, or for a small file at the floor.
+const MAX_COPIES: usize = 16;
+const COPIED_BYTES_FLOOR: usize = 16 << 20;
+
+pub(super) struct FlatBuffer {
+    bytes: Bytes,
+    copied_bytes: Cell<usize>,
+}
+
+impl FlatBuffer {
+    pub fn new(bytes: Bytes) -> FlatBuffer {
+        FlatBuffer { bytes, copied_bytes: Cell::new(0) }
+    }
+
+    pub fn root(&self) -> Result<Table<'_>> {
+        let table = Table { file: self, start: None };
+        Ok(Table { start: Some(table.follow(0)?), ..table })
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Table<'a> {
-    file: &'a Bytes,
+    file: &'a FlatBuffer,
     /// `None` for an absent table, all of whose fields have their defaults.
     start: Option<usize>,
 }
 
 impl<'a> Table<'a> {
-    pub fn root(file: &'a Bytes) -> Result<Table<'a>> {
-        let table = Table { file, start: None };
-        Ok(Table { file, start: Some(table.follow(0)?) })
-    }
-
     pub fn exists(self) -> bool {
         self.start.is_some()
     }
@@ -63,11 +82,11 @@ impl<'a> Table<'a> {
 
     pub fn tables(self, field: usize) -> Result<Vec<Table<'a>>> {
         let table = |place| Ok(Table { start: Some(self.follow(place)?), ..self });
-        self.vector(field, 4)?.step_by(4).map(table).collect()
+        self.copied_vector(field, 4)?.step_by(4).map(table).collect()
     }
 
     pub fn numbers<T: Number>(self, field: usize) -> Result<Vec<T>> {
-        let bytes = &self.file[self.vector(field, size_of::<T>())?];
+        let bytes = &self.file.bytes[self.copied_vector(field, size_of::<T>())?];
         Ok(bytes.chunks_exact(size_of::<T>()).map(T::read).collect())
     }
 
@@ -77,20 +96,20 @@ impl<'a> Table<'a> {
     }
 
     pub fn bytes(self, field: usize) -> Result<Bytes> {
-        Ok(self.file.slice(self.vector(field, 1)?))
+        Ok(self.file.bytes.slice(self.vector(field, 1)?))
     }
 
     pub fn text(self, field: usize) -> Result<String> {
-        Ok(String::from_utf8_lossy(&self.bytes(field)?).into())
+        Ok(String::from_utf8_lossy(&self.numbers::<u8>(field)?).into())
     }
 
     /// Bytes anywhere in the file.
     pub fn span(self, start: usize, length: usize) -> Result<Bytes> {
-        Ok(self.file.slice(self.range(start, length)?))
+        Ok(self.file.bytes.slice(self.range(start, length)?))
     }
 
-    fn range(self, start: usize, length: usize) -> Result<std::ops::Range<usize>> {
-        match (start.saturating_add(length), self.file.len()) {
+    fn range(self, start: usize, length: usize) -> Result<Range<usize>> {
+        match (start.saturating_add(length), self.file.bytes.len()) {
             (end, size) if end <= size => Ok(start..end),
             (end, size) => Err(invalid!(
                 "it is cut short or damaged: it has {size} bytes, but refers to byte {end}"
@@ -99,7 +118,7 @@ impl<'a> Table<'a> {
     }
 
     fn read<T: Number>(self, place: usize) -> Result<T> {
-        Ok(T::read(&self.file[self.range(place, size_of::<T>())?]))
+        Ok(T::read(&self.file.bytes[self.range(place, size_of::<T>())?]))
     }
 
     fn follow(self, place: usize) -> Result<usize> {
@@ -118,8 +137,20 @@ impl<'a> Table<'a> {
         Ok((offset != 0).then_some(start + offset))
     }
 
+    fn copied_vector(self, field: usize, item_bytes: usize) -> Result<Range<usize>> {
+        let (range, FlatBuffer { bytes, copied_bytes }) =
+            (self.vector(field, item_bytes)?, self.file);
+        copied_bytes.set(copied_bytes.get() + range.len());
+        let fits = copied_bytes.get() <= (MAX_COPIES * bytes.len()).max(COPIED_BYTES_FLOOR);
+        ensure!(
+            fits,
+            "its tables share names and lists that add up to over {MAX_COPIES} times its size"
+        );
+        Ok(range)
+    }
+
     /// The bytes of a vector's items, which are none if it is absent.
-    fn vector(self, field: usize, item_bytes: usize) -> Result<std::ops::Range<usize>> {
+    fn vector(self, field: usize, item_bytes: usize) -> Result<Range<usize>> {
         let Some(place) = self.field(field)? else { return Ok(0..0) };
         let start = self.follow(place)?;
         self.range(start + 4, self.read::<u32>(start)? as usize * item_bytes)

@@ -11,21 +11,22 @@ mod tensor;
 
 use std::path::Path;
 
-use tune_graph::{Graph, Result, View, ensure, invalid};
+use tune_graph::{Graph, Result, View, check_shape, ensure, invalid};
 use tune_ir::Array;
 
-use self::flatbuffer::Table;
+use self::flatbuffer::{FlatBuffer, Table};
 use self::node::{Node, Output};
-pub(crate) use self::ops::operators;
+use self::ops::{Builder, OPERATORS};
 use self::tensor::{Encoding, Operand, buffer_data, densify};
 use crate::inputs::{Declaration, Dimension, declare};
 use crate::unsupported::Unsupported;
-use crate::{ImportOptions, read_file};
+use crate::{ImportOptions, MAX_WEIGHT_BYTES, read_file};
 
 pub(crate) fn read(path: &Path, options: &ImportOptions) -> Result<Graph> {
-    let file = read_file(path)?;
+    let file = read_file(path, MAX_WEIGHT_BYTES)?;
     ensure!(file.get(4..8) == Some(b"TFL3"), "it is not a TFLite model: the mark TFL3 is missing");
-    let model = Table::root(&file)?;
+    let file = FlatBuffer::new(file);
+    let model = file.root()?;
     let subgraph = *model.tables(2)?.first().ok_or_else(|| invalid!("it has no subgraph"))?;
     let (tensors, buffers) = (subgraph.tables(0)?, model.tables(4)?);
     buffers.iter().try_for_each(|buffer| buffer_data(*buffer).map(drop))?;
@@ -39,7 +40,7 @@ pub(crate) fn read(path: &Path, options: &ImportOptions) -> Result<Graph> {
         let operator = operator.ok_or_else(|| invalid!("an operator's code is missing"))?;
         let first_output = source.ints(2)?.first().map(|tensor| reader.name(*tensor));
         let name = first_output.transpose()?.unwrap_or_default();
-        match ops::find(operator) {
+        match OPERATORS.builder(operator) {
             Some(builder) => steps.push((source, name, operator, builder)),
             None => unsupported.add(operator.clone(), format!("`{name}`")),
         }
@@ -60,6 +61,10 @@ pub(crate) fn read(path: &Path, options: &ImportOptions) -> Result<Graph> {
         reader.graph.output(&name, &view)?.quantization = encoding.quantization();
     }
     Ok(reader.graph)
+}
+
+pub(crate) fn operators() -> Vec<(&'static str, &'static str)> {
+    OPERATORS.listing()
 }
 
 /// Codes past 127 are in a newer field, which old converters leave out.
@@ -144,6 +149,7 @@ impl<'a> Reader<'a> {
         let buffer = self.buffers.get(tensor.number::<u32>(2)? as usize);
         let mut data = buffer_data(*buffer.ok_or_else(|| invalid!("its buffer is missing"))?)?;
         if tensor.table(6)?.exists() {
+            self.graph.reserve_steps(check_shape(&shape)? as f64)?;
             data = densify(tensor.table(6)?, &shape, &data, dtype.bytes())?;
         }
         ensure!(
@@ -153,7 +159,7 @@ impl<'a> Reader<'a> {
         self.graph.constant(Array { dtype, shape, data })
     }
 
-    fn run(&mut self, source: Table, operator: &ops::Operator) -> Result<()> {
+    fn run(&mut self, source: Table, builder: Builder) -> Result<()> {
         let input = |number: i64| (number != -1).then(|| self.operand(number)).transpose();
         let inputs = source.ints(1)?.into_iter().map(input).collect::<Result<_>>()?;
         let numbers = source.ints(2)?;
@@ -164,7 +170,7 @@ impl<'a> Reader<'a> {
         ensure!(!outputs.is_empty(), "it has no outputs");
         let node =
             Node { inputs, outputs, options: source.table(4)?, custom_options: source.bytes(5)? };
-        let results = operator.build(&mut self.graph, &node)?;
+        let results = builder.build(&mut self.graph, &node)?;
         ensure!(
             results.len() == numbers.len(),
             "it has {} outputs instead of {}",

@@ -48,7 +48,7 @@ impl<'a> Node<'a> {
     /// The values of an input that must be constant.
     pub fn integers(&self, graph: &mut Graph, position: usize) -> Result<Vec<i64>> {
         graph
-            .integer_values(self.input(position)?)
+            .integer_list(self.input(position)?)
             .map_err(|error| error.at(format!("input {position}")))
     }
 

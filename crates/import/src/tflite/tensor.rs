@@ -6,9 +6,6 @@ use tune_ir::{DType, MathFn};
 
 use super::flatbuffer::Table;
 
-/// Bounds the dense form of a sparse tensor.
-const MAX_SPARSE_ELEMENTS: i64 = 1 << 28;
-
 /// How a tensor's integers stand for reals, as a whole or for each position along `axis`.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Affine {
@@ -136,11 +133,9 @@ pub(super) fn densify(
 ) -> Result<Bytes> {
     let damaged = || invalid!("its sparse form is damaged");
     let elements = check_shape(shape)?;
-    ensure!(
-        elements <= MAX_SPARSE_ELEMENTS,
-        "a sparse tensor has over {MAX_SPARSE_ELEMENTS} elements"
-    );
+
     let (order, blocked, levels) = (sparsity.ints(0)?, sparsity.ints(1)?, sparsity.tables(2)?);
+    ensure!(order.len().max(blocked.len()) <= 2 * shape.len(), "{}", damaged());
     let mut strides: Vec<i64> =
         (1..=shape.len()).map(|axis| shape[axis..].iter().product()).collect();
     for axis in blocked {

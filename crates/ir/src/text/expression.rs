@@ -22,6 +22,8 @@ pub(super) struct ExpressionParser<'a, 'text> {
     pub tensor_names: &'a BTreeMap<String, TensorId>,
     pub axis_names: &'a [String],
     pub nesting: usize,
+    /// How many operands chained comparisons have repeated so far.
+    pub repeats: usize,
 }
 
 impl ExpressionParser<'_, '_> {
@@ -53,12 +55,20 @@ impl ExpressionParser<'_, '_> {
         CompareOp::ALL.into_iter().find(|op| self.lexer.next.is(op.symbol()))
     }
 
-    /// `a <= b < c` means `a <= b and b < c`.
+    /// `a <= b < c` means `a <= b and b < c`. Were `b` allowed to be such a chain too, each level
+    /// would double the expression.
     fn comparisons(&mut self, mut left: Operand) -> Parsed {
         let mut all: Option<Operand> = None;
         while let Some(op) = self.comparison_operator() {
-            let at = self.lexer.advance().offset;
+            let (at, repeats) = (self.lexer.advance().offset, self.repeats);
             let right = self.expression(Level::BitOr)?;
+            if self.comparison_operator().is_some() {
+                if self.repeats > repeats {
+                    let cause = "the middle of `a < b < c` holds another such chain; use `and`";
+                    return Err(self.lexer.error(at, cause));
+                }
+                self.repeats += 1;
+            }
             let test =
                 self.node(at, vec![left, right.clone()], 0, |[a, b]: [Expr; 2]| a.compare(op, b))?;
             all = Some(match all {

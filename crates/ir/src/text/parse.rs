@@ -40,6 +40,9 @@ fn group(lexer: &mut Lexer, tasks: usize) -> Result<Group, ParseError> {
     lexer.expect(":")?;
     while group.alternatives.is_empty() || lexer.accept("or") {
         lexer.expect("[")?;
+        if lexer.next.is("]") {
+            return Err(lexer.unexpected("a task's number"));
+        }
         let mut members = Vec::new();
         while lexer.continues_list(members.len(), "]")? {
             let at = lexer.next.offset;
@@ -143,9 +146,15 @@ impl TaskParser {
             reduction = Some(Reduction { op, axes: axes(lexer, &mut axis_names, ";")? });
         }
         let (tensors, tensor_names) = (&self.tensors, &self.names);
-        let body =
-            ExpressionParser { lexer, tensors, tensor_names, axis_names: &axis_names, nesting: 0 }
-                .expression(Level::If)?;
+        let body = ExpressionParser {
+            lexer,
+            tensors,
+            tensor_names,
+            axis_names: &axis_names,
+            nesting: 0,
+            repeats: 0,
+        }
+        .expression(Level::If)?;
         if reduction.is_some() {
             lexer.expect(")")?;
             if lexer.next.kind == Kind::Symbol {
@@ -163,8 +172,11 @@ impl TaskParser {
         if self.names.insert(tensor.name.clone(), id).is_some() {
             return Err(lexer.error(at, format!("`{}` is already defined", tensor.name)));
         }
-        if id.0 == MAX_TENSORS || self.nodes > MAX_NODES {
-            let cause = format!("a task has at most {MAX_TENSORS} tensors and {MAX_NODES} nodes");
+        if id.0 == MAX_TENSORS {
+            return Err(lexer.error(at, format!("a task has at most {MAX_TENSORS} tensors")));
+        }
+        if self.nodes > MAX_NODES {
+            let cause = format!("the task's expressions have more than {MAX_NODES} nodes");
             return Err(lexer.error(at, cause));
         }
         self.tensors.push(tensor);

@@ -52,7 +52,9 @@ fn limits_are_refused() {
     assert!(with_body(&deep).unwrap_err().contains("nests more than 256"));
     assert!(with_body(&vec!["x[i]"; 100_000].join(" + ")).unwrap_err().contains("nests"));
     let doubling = (0..40).fold("true".to_owned(), |inner, _| format!("(true == {inner} == true)"));
-    assert!(with_body(&doubling).unwrap_err().contains("100000 nodes"));
+    assert!(with_body(&doubling).unwrap_err().contains("holds another such chain"));
+    let wide = (0..17).fold("1".to_owned(), |half, _| format!("({half} + {half})"));
+    assert!(with_body(&wide).unwrap_err().contains("100000 nodes"));
     assert!(with_body("sum(a: 65536, b: 65536; x[i])").unwrap_err().contains("terms"));
     let slow = "sum(k: 2000000000; x[k - k // 8 * 8])";
     assert!(with_body(slow).unwrap_err().contains("may leave"));

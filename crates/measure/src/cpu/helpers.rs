@@ -5,11 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use tune_toolchain::{BoundCall, Pool};
 
+use super::LINE_BYTES;
+use super::region::MARK;
 use crate::POISON;
 
-const LINE_BYTES: usize = 64;
 /// Marked bytes after a call's scratch.
-pub const SCRATCH_MARGIN: [u8; 1024] = [0xa5; 1024];
+pub const SCRATCH_MARGIN: [u8; 1024] = [MARK; 1024];
 
 struct Watched {
     call: BoundCall,

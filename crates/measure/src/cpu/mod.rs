@@ -4,7 +4,6 @@ mod helpers;
 mod region;
 
 use std::cell::{RefCell, RefMut};
-use std::collections::BTreeSet;
 use std::ffi::c_void;
 use std::time::{Duration, Instant};
 
@@ -14,7 +13,8 @@ use tune_toolchain::{BoundCall, Image, Pool};
 
 pub use self::region::Region;
 use self::region::Spares;
-use crate::{Argument, Backend, Compiled, Failure, Identity, Loaded, POISON, Setup};
+use crate::backend::used_in_run;
+use crate::{Backend, Compiled, Failure, Identity, Loaded, POISON, Setup};
 
 const LINE_BYTES: usize = 64;
 
@@ -52,15 +52,10 @@ impl Backend for CpuBackend {
     ) -> Result<Box<dyn Loaded + 'a>, Failure> {
         let manifest = &program.manifest;
         let buffers = manifest.buffers.iter().map(|storage| {
-            let alignment = match storage.role {
-                Role::Argument(position) => match setup.arguments.get(position) {
-                    Some(Argument::Input(data) | Argument::Constant(data)) => {
-                        return Ok(Buffer::Given(data));
-                    }
-                    _ => 1,
-                },
-                Role::Prepared | Role::Intermediate => LINE_BYTES,
-            };
+            if let Some(data) = setup.given(storage.role) {
+                return Ok(Buffer::Given(data));
+            }
+            let alignment = if matches!(storage.role, Role::Argument(_)) { 1 } else { LINE_BYTES };
             let mut region = self.spares.borrow_mut().take(storage.bytes, alignment)?;
             region.as_mut().fill(POISON);
             Ok(Buffer::Written(region))
@@ -116,17 +111,10 @@ enum Cold {
 
 impl Cold {
     fn choose(manifest: &Manifest, setup: &Setup) -> Cold {
-        let used: BTreeSet<usize> =
-            manifest.run.iter().flat_map(|call| call.buffers.clone()).collect();
-        let is_constant = |buffer: &usize| match manifest.buffers[*buffer].role {
-            Role::Argument(at) => matches!(setup.arguments.get(at), Some(Argument::Constant(_))),
-            role => role == Role::Prepared,
-        };
-        let constants: Vec<usize> = used.iter().copied().filter(is_constant).collect();
-        let cpu = Cpu::host();
+        let (constants, cpu) = (setup.constants_read(manifest), Cpu::host());
         let (network, all_l2) = (setup.caches.network_constant_bytes, cpu.l2_bytes * setup.threads);
         if setup.caches.flush {
-            Cold::Evicted(used.into_iter().collect())
+            Cold::Evicted(used_in_run(manifest).into_iter().collect())
         } else if constants.is_empty() || network <= all_l2 / 2 {
             Cold::Nothing
         } else if network > cpu.l3_bytes / 4 {
@@ -142,9 +130,9 @@ impl Cold {
 /// A layer that shares out its work differently from its neighbours waits for lines from other
 /// cores. Repeating it alone would hide that.
 fn activations(manifest: &Manifest, setup: &Setup) -> Vec<usize> {
-    let is_activation = |buffer: &usize| match manifest.buffers[*buffer].role {
-        Role::Argument(at) => !matches!(setup.arguments.get(at), Some(Argument::Constant(_))),
-        Role::Prepared | Role::Intermediate => false,
+    let is_activation = |buffer: &usize| {
+        let role = manifest.buffers[*buffer].role;
+        matches!(role, Role::Argument(_)) && !setup.is_constant(role)
     };
     let is_in_network = setup.caches.network_constant_bytes > 0 && !setup.caches.flush;
     (0..manifest.buffers.len())

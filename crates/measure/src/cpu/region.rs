@@ -10,7 +10,7 @@ const HUGE_PAGE_BYTES: usize = 2 << 20;
 const GUARD_BYTES: usize = 64 << 10;
 /// Marked bytes before a buffer, where a guard page would cost it its huge pages.
 const LEAD_BYTES: usize = 1024;
-const MARK: u8 = 0xa5;
+pub const MARK: u8 = 0xa5;
 
 /// A mapping between two guards. Its buffer lies against the second.
 #[derive(Debug)]
@@ -68,10 +68,6 @@ impl Region {
             libc::mprotect(region.end.sub(region.capacity).cast(), region.capacity, libc::PROT_READ)
         };
         Ok(ReadOnly(region))
-    }
-
-    pub fn capacity(&self) -> usize {
-        self.capacity
     }
 
     /// Lays out another buffer of the same capacity.
@@ -151,7 +147,8 @@ impl Spares {
     pub fn give(&mut self, regions: impl IntoIterator<Item = Region>) {
         let mut older = self.0.len();
         self.0.extend(regions);
-        while older > 0 && self.0.iter().map(Region::capacity).sum::<usize>() > Spares::MOST_BYTES {
+        let bytes = |spares: &[Region]| spares.iter().map(|spare| spare.capacity).sum::<usize>();
+        while older > 0 && bytes(&self.0) > Spares::MOST_BYTES {
             self.0.remove(0);
             older -= 1;
         }

@@ -18,7 +18,7 @@ pub enum DriverError {
     Missing,
     #[error("the driver is of CUDA {}.{}, and 11.4 is the oldest supported", .0 / 1000, .0 % 1000 / 10)]
     TooOld(u32),
-    #[error("{function} failed: {description}")]
+    #[error("{function} failed with error {code}: {description}")]
     Call { function: &'static str, code: u32, description: String },
 }
 
@@ -41,7 +41,14 @@ fn check(function: &'static str, status: sys::CUresult) -> Result<()> {
     // SAFETY: the driver gives a static string, or leaves the pointer null.
     let description = unsafe {
         sys::cuGetErrorString(status, &mut text);
-        if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }
+        match status {
+            _ if !text.is_null() => CStr::from_ptr(text),
+            // The toolkit's stub answers every call so, this one too.
+            sys::CUresult::CUDA_ERROR_STUB_LIBRARY => {
+                c"libcuda is the toolkit's stub; take its `stubs` folder out of LD_LIBRARY_PATH"
+            }
+            _ => c"unknown error",
+        }
     };
     let description = description.to_string_lossy().into_owned();
     Err(DriverError::Call { function, code: status as u32, description })

@@ -4,7 +4,10 @@ use tune_codegen::{Call, Role};
 use tune_toolchain::{EmulatedModule, Emulator, Memory};
 
 use super::grid_and_block;
-use crate::{Argument, Backend, Compiled, Failure, Identity, Loaded, POISON, Setup};
+use crate::{Backend, Compiled, Failure, Identity, Loaded, POISON, Setup};
+
+/// Keeps one buffer from starting where another ends, which would hide an overrun.
+const SLACK_BYTES: usize = 4096;
 
 pub struct EmulatedBackend(Emulator);
 
@@ -28,13 +31,10 @@ impl Backend for EmulatedBackend {
         let module = module.map_err(|error| Failure::Wrong(error.to_string()))?;
         let mut buffers = Vec::new();
         for storage in &program.manifest.buffers {
-            // Slack keeps one buffer from starting where another ends, which would hide an overrun.
-            let memory = Memory::new(storage.bytes + 4096);
+            let memory = Memory::new(storage.bytes + SLACK_BYTES);
             let mut memory = memory.map_err(|error| Failure::OverLimit(error.to_string()))?;
             memory.fill(POISON);
-            if let Role::Argument(position) = storage.role
-                && let Argument::Input(data) | Argument::Constant(data) = setup.arguments[position]
-            {
+            if let Some(data) = setup.given(storage.role) {
                 memory[..data.len()].copy_from_slice(data);
             }
             buffers.push(memory);

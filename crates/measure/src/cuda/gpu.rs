@@ -16,6 +16,8 @@ use crate::{Argument, Backend, Caches, Compiled, Failure, Identity, Loaded, POIS
 
 /// Poison on both sides of what a program writes, which shows a write past either end.
 const GUARD_BYTES: usize = 1024;
+/// That of the driver's own allocations.
+const ALIGNMENT: usize = 256;
 /// A graph holds at most this many launches, since each takes some microseconds to record.
 const MOST_CAPTURED: usize = 128;
 /// A GPU that has idled this long may have lowered its clock, and is given work before a timing.
@@ -127,7 +129,7 @@ impl Backend for GpuBackend {
         for (buffer, storage) in manifest.buffers.iter().enumerate() {
             if input_of(storage.role).is_none() {
                 written.push((buffer, bytes));
-                bytes += (storage.bytes + GUARD_BYTES).next_multiple_of(256);
+                bytes += (storage.bytes + GUARD_BYTES).next_multiple_of(ALIGNMENT);
             }
         }
         let module = self.context.load(&program.code)?;
@@ -139,20 +141,11 @@ impl Backend for GpuBackend {
         for (buffer, offset) in &written {
             addresses[*buffer] = start + *offset as u64;
         }
-        let is_constant = |role| match role {
-            Role::Argument(position) => matches!(setup.arguments[position], Argument::Constant(_)),
-            role => role == Role::Prepared,
-        };
-        let is_read =
-            |buffer: &usize| manifest.run.iter().any(|call| call.buffers.contains(buffer));
-        let constants = (0..addresses.len()).filter(is_read);
         let loaded = Program {
             backend: self,
             manifest,
             caches: setup.caches,
-            constants: constants
-                .filter(|buffer| is_constant(manifest.buffers[*buffer].role))
-                .collect(),
+            constants: setup.constants_read(manifest),
             written: written.into_iter().map(|(buffer, _)| buffer).collect(),
             rotation: vec![addresses],
             outputs: BTreeMap::new(),
@@ -227,7 +220,8 @@ impl Program<'_> {
     /// Makes copies of the constants that outgrow L2, if the network's constants do. One graph
     /// cannot pass over enough copies of small constants, so those stay in L2.
     fn copy_constants(&mut self) -> Result<(), DriverError> {
-        let size = |buffer: &usize| self.manifest.buffers[*buffer].bytes.next_multiple_of(256);
+        let size =
+            |buffer: &usize| self.manifest.buffers[*buffer].bytes.next_multiple_of(ALIGNMENT);
         let set_bytes: usize = self.constants.iter().map(size).sum();
         let wanted = (self.backend.l2_bytes * 5 / 4).div_ceil(set_bytes.max(1));
         let are_cold = self.caches.network_constant_bytes > self.backend.l2_bytes;

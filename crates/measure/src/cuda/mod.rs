@@ -26,6 +26,11 @@ pub fn open(kind: BackendKind) -> Result<Box<dyn Backend>, String> {
     Ok(Box::new(backend))
 }
 
+/// The name of the GPU that libraries run on.
+pub fn gpu_name() -> Result<String, String> {
+    driver::Device::open().and_then(|device| device.name()).map_err(|error| error.to_string())
+}
+
 fn grid_and_block(call: &Call) -> Result<([u32; 3], [u32; 3]), Failure> {
     match call.launch {
         Launch::Gpu { grid, block, .. } => Ok((grid, block)),

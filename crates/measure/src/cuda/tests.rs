@@ -61,6 +61,7 @@ fn the_gpu_back_end_checks_times_and_reports_faults() {
     let _driver =
         Emulator::new().unwrap().stand_in_for_driver(&[KERNELS, MORE_OF_THE_DRIVER]).unwrap();
     let backend = GpuBackend::open().unwrap();
+    assert_eq!(super::gpu_name().as_deref(), Ok("V"));
     let gpu = backend.identity().machine.gpu.unwrap();
     assert_eq!((gpu.arch, gpu.multiprocessors, gpu.lanes_per_multiprocessor), (70, 80, 64));
 

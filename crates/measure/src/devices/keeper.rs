@@ -15,7 +15,10 @@ use crate::{BackendKind, Identity, Outcome, identity};
 const GREETING_PATIENCE: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// How long a failing device is tried. A board behind SSH may be rebooting.
 const LOCAL_PATIENCE: Duration = Duration::from_secs(2);
+const COMMAND_PATIENCE: Duration = Duration::from_secs(20);
+const SSH_PATIENCE: Duration = Duration::from_secs(180);
 /// A program that ends this many newly started workers is what kills them.
 const MOST_LOSSES: usize = 3;
 /// A device that connects this often in a row, and finishes no job, is given up.
@@ -69,8 +72,8 @@ impl<'a> Keeper<'a> {
         }
         let patience = match self.spec {
             DeviceSpec::Local | DeviceSpec::Emulate => LOCAL_PATIENCE,
-            DeviceSpec::Ssh(_) => options.reconnect_for.unwrap_or(Duration::from_secs(180)),
-            _ => options.reconnect_for.unwrap_or(Duration::from_secs(20)),
+            DeviceSpec::Ssh(_) => options.reconnect_for.unwrap_or(SSH_PATIENCE),
+            _ => options.reconnect_for.unwrap_or(COMMAND_PATIENCE),
         };
         loop {
             let Err(fault) = self.serve();
@@ -256,7 +259,7 @@ impl<'a> Keeper<'a> {
         let (Reply::Undefined, Some(subject)) = (&reply, &job.batch.subject) else {
             return Ok(Ok(reply));
         };
-        match self.ask(link, subject.definition())? {
+        match self.ask(link, &subject.definition)? {
             Reply::Done => self.ask(link, &job.request).map(Ok),
             Reply::Outcome(outcome) => Ok(Err(outcome)),
             other => Ok(Ok(other)),

@@ -14,6 +14,7 @@ use super::TICK;
 use crate::protocol::{self, Reply};
 
 const KEPT_STDERR_LINES: usize = 6;
+const LONGEST_STDERR_LINE: u64 = 400;
 
 /// Why a link is of no more use.
 #[derive(Debug)]
@@ -197,7 +198,12 @@ fn read_events(mut output: impl BufRead, events: &Sender<io::Result<Event>>) -> 
 fn keep_last_lines(stream: impl Read, kept: &Mutex<VecDeque<String>>) {
     let mut stream = BufReader::new(stream);
     let mut line = Vec::new();
-    while stream.by_ref().take(400).read_until(b'\n', &mut line).is_ok_and(|bytes| bytes > 0) {
+    while stream
+        .by_ref()
+        .take(LONGEST_STDERR_LINE)
+        .read_until(b'\n', &mut line)
+        .is_ok_and(|bytes| bytes > 0)
+    {
         let text = String::from_utf8_lossy(&line).replace(char::is_control, " ");
         let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
         kept.extend(Some(text.trim().to_string()).filter(|text| !text.is_empty()));

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::channel;
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use tune_ir::{Array, Task};
@@ -32,6 +32,8 @@ use crate::{
 
 /// How often a waiting thread looks whether it should stop.
 const TICK: Duration = Duration::from_millis(50);
+/// A shorter wait in a queue is not worth a notice.
+const UNANNOUNCED_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum MeasureError {
@@ -102,10 +104,6 @@ impl Subject {
         let definition =
             Definition { key, task: (*task).clone(), reference, network_constant_bytes };
         Subject { key, task, definition: Arc::new(Request::Define(definition)) }
-    }
-
-    fn definition(&self) -> &Request {
-        &self.definition
     }
 }
 
@@ -328,11 +326,10 @@ fn choose_backend(specs: &[DeviceSpec], target: &TargetSpec) -> Result<BackendKi
 }
 
 fn await_first(roster: &Roster) -> Result<Agreement, MeasureError> {
-    let mut looks = 0;
+    let mut announce_at = Some(Instant::now() + UNANNOUNCED_WAIT);
     let found = roster.wait_for(|state| {
         let has = |standing| state.standings.contains(&standing);
-        looks += 1;
-        if looks == 60 && has(Standing::Queued) {
+        if announce_at.take_if(|at| Instant::now() >= *at).is_some() && has(Standing::Queued) {
             (roster.options.notice)("waiting for Slurm to start a worker");
         }
         if has(Standing::Ready) {

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 use tune_ir::{Array, DType};
-use tune_toolchain::{Interface, Port};
+use tune_toolchain::{Description, Interface, Port};
 
 use crate::Identity;
 use crate::library::loaded::{BoundEntry, LoadedLibrary};
@@ -62,67 +62,131 @@ pub struct Bench {
     pub entries: Vec<EntryTimes>,
 }
 
+/// Where a library's memory lands, and what runs just before it, can each change a short run by
+/// tens of percent. So libraries that are compared are timed twice, the second time loaded and run
+/// in the opposite order.
 pub(super) fn bench(
     paths: &[PathBuf],
     data: &[Vec<u8>],
     options: &BenchOptions,
 ) -> Result<Bench, String> {
-    let mut libraries = vec![LoadedLibrary::open(&paths[0], options.threads)?];
-    let description = libraries[0].description().clone();
-    let on_cpu = description.threads > 0;
-    let threads = if on_cpu && options.threads > 0 { options.threads } else { description.threads };
-    for path in &paths[1..] {
-        libraries.push(LoadedLibrary::open(path, threads)?);
-    }
-    let mut gauge = on_cpu.then(|| Peak::new(threads)).transpose()?;
-    let (mut entries, mut peaks) = (Vec::new(), Vec::new());
-    let seconds = options.seconds / options.tasks.len() as f64;
-    for task in &options.tasks {
-        let bound = libraries.iter_mut().map(|library| {
-            let described = library.description();
-            let entry = &described.entries[described.entry(*task)?];
-            match data {
-                [] => library.bind(*task, &example_data(entry)),
-                given => library.bind(*task, given),
+    let built_for = Description::read(&paths[0])?.threads;
+    let on_cpu = built_for > 0;
+    let threads = if on_cpu && options.threads > 0 { options.threads } else { built_for };
+    let mut gauge =
+        Gauge { peak: on_cpu.then(|| Peak::new(threads)).transpose()?, samples: Vec::new() };
+    let orders =
+        if paths.len() > 1 { &[Order::Given, Order::Reversed][..] } else { &[Order::Given] };
+    let seconds_of_entry = options.seconds / options.tasks.len() as f64;
+    let pace = Pace {
+        seconds: seconds_of_entry / orders.len() as f64,
+        fewest_turns: FEWEST_TURNS.div_ceil(orders.len()),
+    };
+    let mut turns = vec![vec![Vec::new(); paths.len()]; options.tasks.len()];
+    let mut layer_ms = vec![Vec::new(); options.tasks.len()];
+    for order in orders {
+        let mut libraries = order.try_map(paths, |path| LoadedLibrary::open(path, threads))?;
+        for ((task, turns), layer_ms) in options.tasks.iter().zip(&mut turns).zip(&mut layer_ms) {
+            let mut bound = order.try_map(&mut libraries, |library| bind(library, *task, data))?;
+            take_turns(&mut bound, *order, pace, &mut gauge, turns)?;
+            if options.profile && *order == Order::Given {
+                *layer_ms = profile(&mut bound[0], seconds_of_entry)?;
             }
-        });
-        let mut bound = bound.collect::<Result<Vec<_>, _>>()?;
-        let libraries = take_turns(&mut bound, seconds, |run_seconds| {
-            let Some(gauge) = &mut gauge else { return };
-            // Samples as long as a run are as likely as a run to be interrupted.
-            gauge.sample(WARM_UP_SECONDS / 2.0);
-            let start = Instant::now();
-            while start.elapsed().as_secs_f64() < TURN_SECONDS / 4.0 {
-                peaks.push(gauge.sample(run_seconds.min(TURN_SECONDS / 2.0)));
-            }
-        })?;
-        let layer_ms = if options.profile { profile(&mut bound[0], seconds)? } else { Vec::new() };
-        entries.push(EntryTimes { libraries, layer_ms });
+        }
     }
+    let entries = turns.into_iter().zip(layer_ms).map(|(turns, layer_ms)| EntryTimes {
+        libraries: turns.into_iter().map(summarise).collect(),
+        layer_ms,
+    });
     let [peak_gflops, best_peak_gflops] =
-        [0.5, 1.0].map(|share| on_cpu.then(|| quantile(&mut peaks, share)));
-    Ok(Bench { machine: Identity::host().name, threads, peak_gflops, best_peak_gflops, entries })
+        [0.5, 1.0].map(|share| on_cpu.then(|| quantile(&mut gauge.samples, share)));
+    let (machine, entries) = (Identity::host().name, entries.collect());
+    Ok(Bench { machine, threads, peak_gflops, best_peak_gflops, entries })
 }
 
-/// After each round, calls `between` with the seconds of a run.
+#[derive(Clone, Copy, PartialEq)]
+enum Order {
+    Given,
+    Reversed,
+}
+
+impl Order {
+    /// Works on the items in this order, and returns the results in theirs.
+    fn try_map<T, U>(
+        self,
+        items: impl IntoIterator<Item = T, IntoIter: DoubleEndedIterator>,
+        work: impl FnMut(T) -> Result<U, String>,
+    ) -> Result<Vec<U>, String> {
+        if self == Order::Given {
+            return items.into_iter().map(work).collect();
+        }
+        let results = items.into_iter().rev().map(work).collect::<Result<Vec<U>, String>>()?;
+        Ok(results.into_iter().rev().collect())
+    }
+}
+
+/// The least that the first library is timed for, in one order.
+#[derive(Clone, Copy)]
+struct Pace {
+    seconds: f64,
+    fewest_turns: usize,
+}
+
+/// The machine's multiply-add speed over a whole bench. A GPU has none.
+struct Gauge {
+    peak: Option<Peak>,
+    samples: Vec<f64>,
+}
+
+impl Gauge {
+    /// Samples as long as a run are as likely as a run to be interrupted.
+    fn sample(&mut self, run_seconds: f64) {
+        let Some(peak) = &mut self.peak else { return };
+        peak.sample(WARM_UP_SECONDS / 2.0);
+        let start = Instant::now();
+        loop {
+            self.samples.push(peak.sample(run_seconds.min(TURN_SECONDS / 2.0)));
+            if start.elapsed().as_secs_f64() >= TURN_SECONDS / 4.0 {
+                break;
+            }
+        }
+    }
+}
+
+fn bind<'a>(
+    library: &'a mut LoadedLibrary,
+    task: Option<usize>,
+    data: &[Vec<u8>],
+) -> Result<BoundEntry<'a>, String> {
+    let description = library.description();
+    match data {
+        [] => library.bind(task, &example_data(&description.entries[description.entry(task)?])),
+        given => library.bind(task, given),
+    }
+}
+
+/// Adds to each entry's `turns`.
 fn take_turns(
     entries: &mut [BoundEntry<'_>],
-    seconds: f64,
-    mut between: impl FnMut(f64),
-) -> Result<Vec<Times>, String> {
-    let turn_seconds = TURN_SECONDS.min(seconds / FEWEST_TURNS as f64);
-    let mut turns: Vec<Vec<Turn>> = entries.iter().map(|_| Vec::new()).collect();
-    while turns[0].len() < FEWEST_TURNS
-        || turns[0].iter().map(|turn| turn.seconds).sum::<f64>() < seconds
-    {
-        for (entry, turns) in entries.iter_mut().zip(&mut turns) {
-            turns.push(take_turn(entry, turn_seconds, turns.last())?);
-        }
-        between(turns[0][turns[0].len() - 1].samples_ms[0] / 1e3);
+    order: Order,
+    pace: Pace,
+    gauge: &mut Gauge,
+    turns: &mut [Vec<Turn>],
+) -> Result<(), String> {
+    let turn_seconds = TURN_SECONDS.min(pace.seconds / pace.fewest_turns as f64);
+    let (mut rounds, mut seconds) = (0, 0.0);
+    while rounds < pace.fewest_turns || seconds < pace.seconds {
+        let round = order.try_map(entries.iter_mut().zip(&*turns), |(entry, earlier)| {
+            take_turn(entry, turn_seconds, earlier.last().filter(|_| rounds > 0))
+        })?;
+        (rounds, seconds) = (rounds + 1, seconds + round[0].seconds);
+        gauge.sample(round[0].samples_ms[0] / 1e3);
+        turns.iter_mut().zip(round).for_each(|(turns, turn)| turns.push(turn));
     }
-    Ok(turns.into_iter().map(summarise).collect())
+    Ok(())
 }
 
+#[derive(Clone)]
 struct Turn {
     samples_ms: Vec<f64>,
     runs: usize,

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 pub use bench::{Bench, BenchOptions, EntryTimes, Times, example_data};
-pub use loaded::LoadedLibrary;
+use loaded::LoadedLibrary;
 
 /// Work on built libraries. A `task` is `None` for a library's only entry point.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,7 +44,11 @@ impl LibraryJob {
                 Ok((LibraryReport::Ran, call.outputs()))
             }
             (LibraryJob::Bench(options), [_, ..]) => {
-                Ok((LibraryReport::Timed(bench::bench(libraries, data, options)?), Vec::new()))
+                let mut times = bench::bench(libraries, data, options)?;
+                if times.threads == 0 {
+                    times.machine = crate::cuda::gpu_name()?;
+                }
+                Ok((LibraryReport::Timed(times), Vec::new()))
             }
             _ => Err(format!("the job cannot be done on {} libraries", libraries.len())),
         }

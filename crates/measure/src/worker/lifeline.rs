@@ -3,7 +3,7 @@
 //! The worker reports either one itself, so the host can blame the program and not the link. Then
 //! it replaces itself by `exec`, which keeps an SSH session or a Slurm allocation.
 
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::{CString, c_char, c_int, c_uint};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd};
@@ -33,6 +33,8 @@ struct Lifeline {
     output: File,
     reports: Vec<(c_int, Vec<u8>)>,
     arguments: Arguments,
+    /// The cores that the process started with. The pool keeps its threads off one of them.
+    cores: Option<libc::cpu_set_t>,
 }
 
 /// A null-terminated list of strings that are never freed.
@@ -62,6 +64,7 @@ pub fn start() -> io::Result<()> {
         arguments: Arguments(
             arguments.map(|it| it.into_raw().cast_const()).chain([null()]).collect(),
         ),
+        cores: allowed_cores(),
     };
     LIFELINE.set(lifeline).map_err(|_| io::Error::other("a worker is already running"))?;
     // SAFETY: the structures are zeroed and then filled, and the handler is async-signal-safe.
@@ -84,6 +87,14 @@ pub fn start() -> io::Result<()> {
     let (busy, timed_out) = (protocol::encode(&busy)?, protocol::encode(&timed_out)?);
     thread::Builder::new().name("watchdog".into()).spawn(move || watch(&busy, &timed_out))?;
     Ok(())
+}
+
+fn allowed_cores() -> Option<libc::cpu_set_t> {
+    // SAFETY: the set is zeroed, and has the size that is passed with it.
+    unsafe {
+        let mut cores = std::mem::zeroed();
+        (libc::sched_getaffinity(0, size_of::<libc::cpu_set_t>(), &mut cores) == 0).then_some(cores)
+    }
 }
 
 /// Gives what comes next this long to finish.
@@ -139,9 +150,15 @@ pub fn restart(frame: &[u8]) -> ! {
                 libc::pause();
             }
         }
-        if let Some(Lifeline { output, arguments, .. }) = LIFELINE.get() {
+        if let Some(Lifeline { output, arguments, cores, .. }) = LIFELINE.get() {
             libc::write(output.as_raw_fd(), frame.as_ptr().cast(), frame.len());
             libc::dup2(output.as_raw_fd(), libc::STDOUT_FILENO);
+            // A GPU's context lasts while its descriptors do, and NVIDIA does not promise that they
+            // close on `exec`.
+            libc::syscall(libc::SYS_close_range, libc::STDERR_FILENO + 1, c_uint::MAX, 0);
+            if let Some(cores) = cores {
+                libc::sched_setaffinity(0, size_of_val(cores), cores);
+            }
             libc::execv(c"/proc/self/exe".as_ptr(), arguments.0.as_ptr());
         }
         libc::_exit(1)

@@ -90,7 +90,7 @@ impl Session {
             }
             Request::Library { job, libraries, data } => {
                 if let LibraryJob::Bench(options) = &job {
-                    self.allow(3600.0 + 10.0 * options.seconds);
+                    self.allow(super::LONGEST_STEP.as_secs_f64() + 10.0 * options.seconds);
                 }
                 let (device, emulates_cuda) =
                     (self.backend.identity(), self.kind == BackendKind::Emulate);
@@ -265,19 +265,23 @@ impl Session {
         Err(Failure::OverLimit(limit))
     }
 
-    /// Allows time for one pass over the task at the slowest rate.
     fn allow_work(&self, task: &Task) {
-        let work = task.flops() + argument_bytes(task) as f64;
-        self.allow(match self.is_emulated {
-            true => 120.0 + work / SLOWEST_EMULATED_RATE,
-            false => 10.0 + work / SLOWEST_RATE,
-        });
+        self.allow(seconds_for_one_pass(task, self.is_emulated));
     }
 
     fn allow(&self, seconds: f64) {
         if self.settings.timing.timeout.is_none() {
             lifeline::allow(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
         }
+    }
+}
+
+/// The time that a task may take at the slowest rate.
+fn seconds_for_one_pass(task: &Task, is_emulated: bool) -> f64 {
+    let work = task.flops() + argument_bytes(task) as f64;
+    match is_emulated {
+        true => 120.0 + work / SLOWEST_EMULATED_RATE,
+        false => 10.0 + work / SLOWEST_RATE,
     }
 }
 
@@ -289,4 +293,22 @@ fn memory_bytes() -> Option<usize> {
     let text = fs::read_to_string("/proc/meminfo").ok()?;
     let kibibytes = text.strip_prefix("MemTotal:")?.split_whitespace().next()?;
     kibibytes.parse::<usize>().ok()?.checked_mul(1024)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_timeout_grows_with_the_work() {
+        let allowed = |n: i64| {
+            let text = format!(
+                "task matmul  input a: float32[{n}, {n}]  input b: float32[{n}, {n}]
+                 output c[i: {n}, j: {n}] = sum(k: {n}; a[i, k] * b[k, j])"
+            );
+            seconds_for_one_pass(&text.parse().unwrap(), false)
+        };
+        assert!((10.0..10.1).contains(&allowed(8)));
+        assert!(allowed(2043) > 300.0);
+    }
 }

@@ -7,13 +7,10 @@ mod random_steps;
 
 use std::sync::LazyLock;
 
-use rand::Rng;
-use rand::rngs::SmallRng;
 use tune_codegen::print_llvm;
 use tune_ir::{Array, Task};
 use tune_measure::{BackendKind, Compiled, run_here};
 use tune_schedule::{LowerError, State, lower};
-use tune_sketch::{Chooser, Decision};
 use tune_target::{Cpu, Isa, Target};
 use tune_testing::{mismatch, random_inputs};
 use tune_toolchain::Llvm;
@@ -58,23 +55,5 @@ fn assert_right(task: &Task, state: &State, cpu: &Cpu, case: &str) {
             .unwrap_or_default();
         let loops: String = loops.chars().take(5000).collect();
         panic!("{case} on {}: {fault}\n{task}\n{steps}\n{loops}", cpu.name);
-    }
-}
-
-/// Ignores the priors, so that unlikely schedules are tested too.
-struct Evenly(SmallRng);
-
-impl Chooser for Evenly {
-    fn choose(&mut self, decision: Decision<'_>) -> usize {
-        self.0.random_range(0..decision.choices.len())
-    }
-}
-
-struct Likeliest;
-
-impl Chooser for Likeliest {
-    fn choose(&mut self, decision: Decision<'_>) -> usize {
-        let prior = |position: &usize| decision.choices[*position].prior;
-        (0..decision.choices.len()).max_by(|a, b| prior(a).total_cmp(&prior(b))).unwrap()
     }
 }

@@ -6,7 +6,7 @@ use tune_ir::{Array, DType, Task, evaluate};
 use tune_sketch::{Space, SpaceKind};
 use tune_target::Target;
 
-use crate::{Likeliest, run, runnable_cpus};
+use crate::{run, runnable_cpus};
 
 #[test]
 fn polynomials_are_within_their_error() {
@@ -24,7 +24,8 @@ fn polynomials_are_within_their_error() {
         let expected = &evaluate(&task, &inputs)[0];
         for cpu in runnable_cpus() {
             let state = Space::new(task.clone(), &Target::Cpu(cpu.clone()), SpaceKind::Full)
-                .derive(&mut Likeliest);
+                .likeliest()
+                .state;
             let computed = &run(&task, &state, &cpu, &inputs).unwrap()[0];
             for at in 0..count {
                 let (x, got, want) =

@@ -1,6 +1,5 @@
 //! Random schedules of random tasks. `TUNE_TEST_SEEDS=5000..9000` tries other seeds.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use rand::SeedableRng;
@@ -8,22 +7,16 @@ use rand::rngs::SmallRng;
 use tune_schedule::{LowerError, State, lower};
 use tune_sketch::{Space, SpaceKind};
 use tune_target::Target;
-use tune_testing::random_task;
+use tune_testing::{random_task, seeds};
 
 use crate::random_steps::random_step;
-use crate::{Evenly, assert_right, compile, cpu, runnable_cpus};
-
-fn seeds(count: u64) -> Range<u64> {
-    let Ok(text) = std::env::var("TUNE_TEST_SEEDS") else { return 0..count };
-    let (first, end) = text.split_once("..").unwrap();
-    first.parse().unwrap()..end.parse().unwrap()
-}
+use crate::{assert_right, compile, cpu, runnable_cpus};
 
 fn sample(seed: u64, target: &Target) -> (Arc<tune_ir::Task>, State) {
     let task = Arc::new(random_task(seed));
     let kind = if seed.is_multiple_of(5) { SpaceKind::Ansor } else { SpaceKind::Full };
-    let state =
-        Space::new(task.clone(), target, kind).derive(&mut Evenly(SmallRng::seed_from_u64(seed)));
+    let space = Space::new(task.clone(), target, kind);
+    let state = space.sample_evenly(&mut SmallRng::seed_from_u64(seed)).state;
     assert!(kind == SpaceKind::Full || state.steps().iter().all(|step| step.is_ansor()));
     (task, state)
 }

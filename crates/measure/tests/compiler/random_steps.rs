@@ -13,6 +13,13 @@ pub fn random_step(state: &State, rng: &mut SmallRng) -> Step {
     let iter = IterId(rng.random_range(0..=last));
     let input = own.inputs.choose(rng).copied().unwrap_or(key);
     let source = state.position(input);
+    // These two apply to few stages, so they get a large share there.
+    if state.byte_factors(key).is_some() && rng.random_bool(0.4) {
+        return match rng.random_bool(0.3) {
+            true => Step::FlipSign { stage: source, reader: stage },
+            false => Step::DotProduct { stage, iter },
+        };
+    }
     match rng.random_range(0..24) {
         0..5 => {
             let lengths = (0..rng.random_range(1..3))

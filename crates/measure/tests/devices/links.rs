@@ -184,3 +184,23 @@ fn memory_and_descriptors_stay_flat() {
     let (early, late) = (usage_after(50), usage_after(1000));
     assert!(late.0 < early.0 + 100 && late.1 == early.1, "{early:?} grew to {late:?}");
 }
+
+#[test]
+fn a_crash_on_any_thread_restarts_the_worker_in_place_and_leaks_no_descriptor() {
+    let folder = tempfile::tempdir().unwrap();
+    let devices = open(&[script(folder.path(), "echo $$ >\"$0/pid\"; exec \"$1\"")], options());
+    let pid = fs::read_to_string(folder.path().join("pid")).unwrap();
+    // The last row belongs to a thread of the pool, unless the caller gets there first.
+    let after_row = "%is_last = icmp eq i64 %i, 300  br i1 %is_last, label %fault, label %fine
+        fault: call i32 @dup(i32 2)  store float 0.0, ptr %x  br label %fine
+        fine:";
+    let leaky = Product { after_row, ..RIGHT };
+    let descriptors_after_a_crash = || {
+        let programs = vec![leaky.compile(), RIGHT.compile()];
+        let found = outcomes(&devices, &RIGHT.subject(), programs, Goal::Check);
+        assert!(matches!(found[..], [Outcome::Crashed(_), Outcome::Checked]), "{found:?}");
+        fs::read_dir(format!("/proc/{}/fd", pid.trim())).unwrap().count()
+    };
+    let first = descriptors_after_a_crash();
+    (0..10).for_each(|_| assert_eq!(descriptors_after_a_crash(), first));
+}

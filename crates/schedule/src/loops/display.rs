@@ -2,8 +2,6 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use tune_ir::{BinaryOp, CompareOp};
-
 use super::{Access, Atom, Index, IndexOp, LoopKind, Program, Stmt, Value};
 
 impl Display for Program {
@@ -121,7 +119,7 @@ impl Program {
 
     fn value_text(&self, value: &Value) -> String {
         let operands: Vec<_> = value.children().map(|child| self.value_text(child)).collect();
-        let call = |name: &str| format!("{}({})", name.to_lowercase(), operands.join(", "));
+        let call = |name: &str| format!("{name}({})", operands.join(", "));
         let infix = |symbol: &str| format!("({})", operands.join(&format!(" {symbol} ")));
         match value {
             Value::Int(value, _) => value.to_string(),
@@ -129,23 +127,11 @@ impl Program {
             Value::Index(index, _) => format!("({})", self.index_text(index)),
             Value::Test(condition) => format!("({})", self.condition_text(condition)),
             Value::Load(access) => self.access_text(access),
-            Value::Binary(op, ..) => match op {
-                BinaryOp::Add => infix("+"),
-                BinaryOp::Sub => infix("-"),
-                BinaryOp::Mul => infix("*"),
-                BinaryOp::Div => infix("/"),
-                BinaryOp::And => infix("&"),
-                BinaryOp::Or => infix("|"),
-                _ => call(&format!("{op:?}")),
-            },
-            Value::Compare(op, ..) => infix(match op {
-                CompareOp::Eq => "==",
-                CompareOp::Ne => "!=",
-                CompareOp::Lt => "<",
-                CompareOp::Le => "<=",
-                CompareOp::Gt => ">",
-                CompareOp::Ge => ">=",
-            }),
+            Value::Binary(op, ..) if op.symbol().starts_with(char::is_alphabetic) => {
+                call(op.symbol())
+            }
+            Value::Binary(op, ..) => infix(op.symbol()),
+            Value::Compare(op, ..) => infix(op.symbol()),
             Value::Not(_) => call("not"),
             Value::Select(..) => call("select"),
             Value::Cast(dtype, _) => call(dtype.name()),

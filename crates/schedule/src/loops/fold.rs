@@ -17,11 +17,11 @@ impl Ranges {
         (fits && matches!(dtype, DType::I32 | DType::I64)).then(|| Value::from_index(index, dtype))
     }
 
-    pub fn test(&self, condition: Index) -> Value {
+    pub(crate) fn test(&self, condition: Index) -> Value {
         self.decide(&condition).map_or(Value::Test(condition), Value::boolean)
     }
 
-    pub fn binary(&self, op: BinaryOp, a: Value, b: Value) -> Value {
+    pub(crate) fn binary(&self, op: BinaryOp, a: Value, b: Value) -> Value {
         if let Some(value) = self.index_arithmetic(op, &a, &b) {
             return value;
         }
@@ -34,6 +34,9 @@ impl Ranges {
             (BinaryOp::Mul | BinaryOp::And, _, Some(0.0)) | (BinaryOp::Or, Some(0.0), _) => b,
             (BinaryOp::And, Some(_), _) | (BinaryOp::Or, _, Some(_)) if is_logic => b,
             (BinaryOp::And, _, Some(_)) | (BinaryOp::Or, Some(_), _) if is_logic => a,
+            (BinaryOp::Xor, Some(x), Some(y)) if dtype.bytes() == 1 => {
+                Value::Int(x as i64 ^ y as i64, dtype)
+            }
             (BinaryOp::Max, _, Some(f64::NEG_INFINITY))
             | (BinaryOp::Min, _, Some(f64::INFINITY)) => a,
             (BinaryOp::Mul, Some(x), Some(y)) if dtype.is_float() => Value::float(x * y, dtype),
@@ -71,7 +74,7 @@ impl Ranges {
         self.index_value(result, a.dtype())
     }
 
-    pub fn compare(&self, op: CompareOp, a: Value, b: Value) -> Value {
+    pub(crate) fn compare(&self, op: CompareOp, a: Value, b: Value) -> Value {
         let (Some(x), Some(y)) = (a.as_index(), b.as_index()) else {
             return Value::Compare(op, a.into(), b.into());
         };
@@ -88,7 +91,7 @@ impl Ranges {
         }
     }
 
-    pub fn not(&self, a: Value) -> Value {
+    pub(crate) fn not(&self, a: Value) -> Value {
         match a {
             Value::Int(value, DType::Bool) => Value::boolean(value == 0),
             Value::Test(condition) => Value::Test(condition.below(0)),
@@ -97,7 +100,7 @@ impl Ranges {
     }
 
     /// Builds only the branches that can be taken.
-    pub fn select(&self, condition: Value, mut branch: impl FnMut(bool) -> Value) -> Value {
+    pub(crate) fn select(&self, condition: Value, mut branch: impl FnMut(bool) -> Value) -> Value {
         if let Value::Int(taken, _) = condition {
             return branch(taken != 0);
         }
@@ -107,7 +110,7 @@ impl Ranges {
         }
     }
 
-    pub fn cast(&self, dtype: DType, a: Value) -> Value {
+    pub(crate) fn cast(&self, dtype: DType, a: Value) -> Value {
         match a {
             _ if a.dtype() == dtype => a,
             Value::Int(value, _) if !dtype.is_float() => Value::Int(dtype.wrap(value), dtype),
@@ -124,7 +127,7 @@ impl Ranges {
         }
     }
 
-    pub fn call(&self, function: MathFn, mut arguments: Vec<Value>) -> Value {
+    pub(crate) fn call(&self, function: MathFn, mut arguments: Vec<Value>) -> Value {
         let exponent = arguments.get(1).and_then(Value::as_number);
         match (function, exponent) {
             (MathFn::Pow, Some(power @ (1.0 | 2.0 | 3.0 | 4.0))) => {
@@ -136,7 +139,7 @@ impl Ranges {
         }
     }
 
-    pub fn simplify_access(&self, access: &Access) -> Access {
+    pub(crate) fn simplify_access(&self, access: &Access) -> Access {
         Access { index: self.simplify_index(&access.index), ..*access }
     }
 
@@ -175,7 +178,7 @@ impl Ranges {
     }
 
     /// The conditions that are still open, or `None` if one never holds.
-    pub fn open_conditions<'a>(
+    pub(crate) fn open_conditions<'a>(
         &self,
         conditions: impl IntoIterator<Item = &'a Index>,
     ) -> Option<Vec<Index>> {
@@ -192,7 +195,7 @@ impl Ranges {
     }
 
     /// Simplifies every value and condition, and drops what is left with nothing to do.
-    pub fn simplify_statement(&self, statement: &Stmt) -> Stmt {
+    pub(crate) fn simplify_statement(&self, statement: &Stmt) -> Stmt {
         match statement {
             Stmt::Store(access, value) => {
                 match (self.simplify_access(access), self.simplify(value)) {
@@ -221,7 +224,7 @@ fn is_moderate(scale: &Value) -> bool {
 }
 
 impl Value {
-    pub fn from_index(index: Index, dtype: DType) -> Value {
+    pub(crate) fn from_index(index: Index, dtype: DType) -> Value {
         index.as_constant().map_or(Value::Index(index, dtype), |value| Value::Int(value, dtype))
     }
 

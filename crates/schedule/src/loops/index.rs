@@ -121,7 +121,7 @@ impl Index {
         self
     }
 
-    pub fn add_term(&mut self, atom: &Atom, factor: i64) {
+    pub(crate) fn add_term(&mut self, atom: &Atom, factor: i64) {
         match self.terms.binary_search_by(|(other, _)| other.cmp(atom)) {
             Ok(at) if self.terms[at].1 == -factor => drop(self.terms.remove(at)),
             Ok(at) => self.terms[at].1 += factor,

@@ -29,7 +29,7 @@ pub enum Memory {
 
 impl Memory {
     /// Whether it outlives a kernel, so that kernels take it as a parameter.
-    pub fn is_global(self) -> bool {
+    pub(crate) fn is_global(self) -> bool {
         matches!(self, Memory::Argument(_) | Memory::Prepared | Memory::Intermediate)
     }
 }
@@ -88,7 +88,7 @@ impl Loop {
         Loop { var, kind, begin: 0.into(), end: extent.into() }
     }
 
-    pub fn around(self, body: Stmt) -> Stmt {
+    pub(crate) fn around(self, body: Stmt) -> Stmt {
         if body.is_nothing() { body } else { Stmt::For(self, Box::new(body)) }
     }
 }
@@ -123,7 +123,7 @@ impl Stmt {
         matches!(self, Stmt::Block(statements) if statements.is_empty())
     }
 
-    pub fn block(statements: impl IntoIterator<Item = Stmt>) -> Stmt {
+    pub(crate) fn block(statements: impl IntoIterator<Item = Stmt>) -> Stmt {
         let mut flat = Vec::new();
         for statement in statements {
             match statement {
@@ -134,18 +134,26 @@ impl Stmt {
         if flat.len() == 1 { flat.remove(0) } else { Stmt::Block(flat) }
     }
 
-    pub fn branch(conditions: Vec<Index>, then: Stmt, otherwise: Stmt) -> Stmt {
+    pub(crate) fn branch(conditions: Vec<Index>, then: Stmt, otherwise: Stmt) -> Stmt {
         if conditions.is_empty() || then == otherwise {
             return then;
         }
         Stmt::If { conditions, then: Box::new(then), otherwise: Box::new(otherwise) }
     }
 
-    pub fn guarded(conditions: Vec<Index>, then: Stmt) -> Stmt {
+    pub(crate) fn guarded(conditions: Vec<Index>, then: Stmt) -> Stmt {
         Stmt::branch(conditions, then, Stmt::nothing())
     }
 
-    pub fn allocate(buffer: BufferId, body: Stmt) -> Stmt {
+    /// The conditions and the store of a vector loop's body.
+    pub fn guards_and_store(&self) -> (&[Index], &Stmt) {
+        match self {
+            Stmt::If { conditions, then, .. } => (conditions, then),
+            store => (&[], store),
+        }
+    }
+
+    pub(crate) fn allocate(buffer: BufferId, body: Stmt) -> Stmt {
         if body.is_nothing() { body } else { Stmt::Allocate(buffer, Box::new(body)) }
     }
 
@@ -160,7 +168,7 @@ impl Stmt {
     }
 
     /// The same statement around changed children.
-    pub fn map_children(&self, mut change: impl FnMut(&Stmt) -> Stmt) -> Stmt {
+    pub(crate) fn map_children(&self, mut change: impl FnMut(&Stmt) -> Stmt) -> Stmt {
         match self {
             Stmt::Block(statements) => Stmt::block(statements.iter().map(change)),
             Stmt::For(header, body) => header.clone().around(change(body)),
@@ -224,6 +232,11 @@ impl Program {
 
     pub fn extent(&self, var: Var) -> i64 {
         self.variables[var.0].extent
+    }
+
+    pub(crate) fn add_buffer(&mut self, buffer: Buffer) -> BufferId {
+        self.buffers.push(buffer);
+        BufferId(self.buffers.len() - 1)
     }
 
     pub(crate) fn declare(&mut self, name: &str, extent: i64) -> Var {

@@ -58,7 +58,7 @@ impl Ranges {
         }
     }
 
-    pub fn declare(&mut self, extent: i64) -> Var {
+    pub(crate) fn declare(&mut self, extent: i64) -> Var {
         self.variables.push(Interval::extent(extent));
         Var(self.variables.len() - 1)
     }
@@ -94,7 +94,12 @@ impl Ranges {
     }
 
     /// Runs `inside` with simplification putting `index` in place of `var`.
-    pub fn replacing<T>(&mut self, var: Var, index: Index, inside: impl FnOnce(&Ranges) -> T) -> T {
+    pub(crate) fn replacing<T>(
+        &mut self,
+        var: Var,
+        index: Index,
+        inside: impl FnOnce(&Ranges) -> T,
+    ) -> T {
         self.replacement = Some((var, index));
         let result = inside(self);
         self.replacement = None;

@@ -58,11 +58,11 @@ impl Value {
         Value::Float(Real(rounded.to_bits()), dtype)
     }
 
-    pub fn boolean(value: bool) -> Value {
+    pub(crate) fn boolean(value: bool) -> Value {
         Value::Int(i64::from(value), DType::Bool)
     }
 
-    pub fn identity(op: ReduceOp, dtype: DType) -> Value {
+    pub(crate) fn identity(op: ReduceOp, dtype: DType) -> Value {
         match op.identity(dtype) {
             tune_ir::Expr::Float(value, _) => Value::float(value, dtype),
             tune_ir::Expr::Int(value, _) => Value::Int(value, dtype),
@@ -129,7 +129,7 @@ impl Value {
     }
 
     /// The same value with each load changed, those inside indices aside.
-    pub fn map_loads(&self, change: &dyn Fn(&Access) -> Access) -> Value {
+    pub(crate) fn map_loads(&self, change: &dyn Fn(&Access) -> Access) -> Value {
         let map = |operand: &Value| Arc::new(operand.map_loads(change));
         let map_four = |four: &[Value; 4]| Arc::new(four.each_ref().map(|a| a.map_loads(change)));
         match self {
@@ -148,7 +148,7 @@ impl Value {
     }
 
     /// An integer value as an index.
-    pub fn into_index(self) -> Index {
+    pub(crate) fn into_index(self) -> Index {
         match self {
             Value::Int(value, _) => value.into(),
             Value::Index(index, _) => index,

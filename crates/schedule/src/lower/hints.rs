@@ -52,7 +52,7 @@ pub(super) fn prefetch(
         .collect()
 }
 
-/// The sum of `term` over the four values of `var`, which takes over the guards that use it.
+/// The sum of `term` over the up to four values of `var`, which takes over the guards that use it.
 /// Where the term is a product of 8-bit integers, that is a [`Value::Dot`].
 pub(super) fn dot_product(
     term: &Value,
@@ -61,13 +61,15 @@ pub(super) fn dot_product(
     ranges: &mut Ranges,
 ) -> Value {
     let own_guards: Vec<_> = guards.extract_if(.., |guard| guard.uses(var)).collect();
+    let last = ranges.bounds(&var.into()).high;
     let mut passes = |value: &Value| {
+        let zero = Value::Int(0, value.dtype());
         let guarded = own_guards.iter().fold(value.clone(), |value, guard| {
-            let zero = Value::Int(0, value.dtype());
-            Value::Select(Value::Test(guard.clone()).into(), value.into(), zero.into())
+            Value::Select(Value::Test(guard.clone()).into(), value.into(), zero.clone().into())
         });
-        [0, 1, 2, 3].map(|pass| {
-            ranges.assuming(&var.into(), Interval::point(pass), |at| at.simplify(&guarded))
+        [0, 1, 2, 3].map(|pass| match pass <= last {
+            true => ranges.assuming(&var.into(), Interval::point(pass), |at| at.simplify(&guarded)),
+            false => zero.clone(),
         })
     };
     let narrow = |factor: &Value| match factor {

@@ -5,7 +5,7 @@ use tune_target::{Cpu, Target};
 use super::bounds::{BoundLoop, Bounds};
 use super::{LowerError, gpu};
 use crate::loops::{Index, Loop, LoopKind, Stmt, Var};
-use crate::{Annotation, IterKey, Place, StageKey, State};
+use crate::{Annotation, DOT_TERMS, IterKey, Place, StageKey, State};
 
 /// A wider vector loop runs its vectors in turn.
 const MAX_UNROLLED_VECTORS: i64 = 8;
@@ -41,6 +41,10 @@ impl PlannedLoop {
         self.extent > 1 && (!self.is_reduction || self.keeps_partials)
     }
 
+    pub fn reduces_across_threads(&self) -> bool {
+        self.is_reduction && matches!(self.kind, LoopKind::Thread(_))
+    }
+
     fn is_bound(&self) -> bool {
         matches!(self.kind, LoopKind::Block(_) | LoopKind::Thread(_))
     }
@@ -72,6 +76,12 @@ impl LoopPlan {
         let mut plan =
             LoopPlan { loops: Vec::new(), vector_split: None, dot_product: None, unroll_limit };
         let mut interleaved = gpu::virtual_threads(bounds, key);
+        let dot_product = stage.dot_product.filter(|iter| {
+            // A stage that is computed in the loop, or further in, needs its passes one by one.
+            let loops = bounds.of(key).loops.iter();
+            let mut inwards = loops.skip_while(|each| each.iter != *iter);
+            inwards.all(|each| state.attached_at(key, each.iter).next().is_none())
+        });
         for each in &bounds.of(key).loops {
             let attached: Vec<_> = state.attached_at(key, each.iter).collect();
             let is_outermost = stage.place == Place::Root && plan.loops.is_empty();
@@ -85,10 +95,7 @@ impl LoopPlan {
             if each.annotation == Annotation::VirtualThread && each.extent > 1 {
                 interleaved.push(*each);
                 planned.extent = 1;
-            } else if stage.dot_product == Some(each.iter)
-                && each.extent == 4
-                && planned.attached.is_empty()
-            {
+            } else if Some(each.iter) == dot_product && (2..=DOT_TERMS).contains(&each.extent) {
                 plan.dot_product = Some(each.var);
                 continue;
             }
@@ -210,7 +217,7 @@ fn kind_of(each: &BoundLoop, target: &Target, is_outermost: bool) -> Option<Loop
     let on_gpu = matches!(target, Target::Gpu(_));
     Some(match each.annotation {
         Annotation::Parallel if on_gpu => return None,
-        bound if bound >= Annotation::VirtualThread && !on_gpu => return None,
+        annotation if annotation.is_bound() && !on_gpu => return None,
         Annotation::Unroll if each.extent > 1 => LoopKind::Unrolled,
         Annotation::Vectorize if each.extent > 1 => LoopKind::Vector,
         Annotation::Parallel if each.extent > 1 && is_outermost => LoopKind::Parallel,

@@ -15,7 +15,7 @@ mod verify;
 use tune_target::Target;
 
 use crate::loops::{Kernel, Program, Ranges, Stmt};
-use crate::{Annotation, State};
+use crate::{Annotation, StageKey, State};
 use bounds::Bounds;
 pub use loop_plan::native_lanes;
 
@@ -32,8 +32,11 @@ pub enum LowerError {
 
 type Pass = fn(&Stmt, &mut Ranges) -> Stmt;
 
-const CPU_PASSES: &[Pass] =
-    &[unroll_limit::limit_unrolling, specialize::specialize, tighten::tighten_loops];
+const CPU_PASSES: &[Pass] = &[
+    |body, _| unroll_limit::limit_unrolling(body),
+    specialize::specialize,
+    |body, ranges| tighten::tighten_loops(body, ranges),
+];
 
 pub fn lower(state: &State, target: &Target) -> Result<Program, LowerError> {
     let bounds = Bounds::infer(state, matches!(target, Target::Gpu(_)))?;
@@ -61,11 +64,10 @@ pub fn lower(state: &State, target: &Target) -> Result<Program, LowerError> {
 /// Each stage's loops, as extent and annotation, once every stage computes only what its readers
 /// need. Stages are in their order, and inputs and inlined stages have no loops.
 pub fn infer_bounds(state: &State) -> Result<Vec<Vec<(i64, Annotation)>>, LowerError> {
-    let is_bound = |key: &crate::StageKey| {
-        state.stage(*key).iters.iter().any(|iter| iter.annotation >= Annotation::VirtualThread)
-    };
+    let is_bound =
+        |key: &StageKey| state.stage(*key).iters.iter().any(|iter| iter.annotation.is_bound());
     let bounds = Bounds::infer(state, state.order().iter().any(is_bound))?;
-    let loops = |key: &crate::StageKey| {
+    let loops = |key: &StageKey| {
         bounds.of(*key).loops.iter().map(|each| (each.extent, each.annotation)).collect()
     };
     Ok(state.order().iter().map(loops).collect())

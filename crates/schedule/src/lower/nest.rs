@@ -3,15 +3,18 @@
 use tune_ir::{DType, ReduceOp};
 use tune_target::Target;
 
-use super::bounds::{Bounds, Point};
+use super::bounds::{BoundLoop, Bounds, Point};
 use super::loop_plan::{LoopPlan, PlannedLoop, serial};
 use super::translate::translate;
 use super::{LowerError, gpu, hints};
 use crate::loops::{
     Access, Buffer, BufferId, Index, Kernel, Loop, LoopKind, Memory, Program, Ranges, Stmt, Value,
-    Var, Variable,
+    Var,
 };
 use crate::{Place, StageKey, State};
+
+/// Sizes stop growing here, well past what an index can reach.
+const TOO_MANY_ELEMENTS: i64 = 1 << 32;
 
 pub(super) fn build(
     state: &State,
@@ -81,11 +84,11 @@ impl Builder<'_> {
                 offset.add_multiple(&own.region[dimension].first, -elements);
                 extent = own.region[dimension].extent;
             }
-            elements = elements.saturating_mul(extent).min(1 << 32);
+            elements = elements.saturating_mul(extent).min(TOO_MANY_ELEMENTS);
         }
         for thread in gpu::virtual_threads(self.bounds, key) {
             offset.add_multiple(&thread.var.into(), elements);
-            elements = elements.saturating_mul(thread.extent).min(1 << 32);
+            elements = elements.saturating_mul(thread.extent).min(TOO_MANY_ELEMENTS);
         }
         if elements > i64::from(i32::MAX) {
             return Err(LowerError::Refused(format!(
@@ -93,18 +96,13 @@ impl Builder<'_> {
                 stage.name()
             )));
         }
-        let reduces = stage.formula().is_some_and(|formula| formula.reduction.is_some());
+        let holds_sums = stage.is_reduction() && stage.argument.is_none();
         let dtype = stage.definition.dtype;
-        let dtype =
-            if reduces && stage.argument.is_none() { accumulator_type(dtype) } else { dtype };
+        let dtype = if holds_sums { accumulator_type(dtype) } else { dtype };
         let (name, is_double_buffered) = (stage.name().to_owned(), stage.double_buffered);
-        let buffer = self.add_buffer(Buffer { name, dtype, elements, memory, is_double_buffered });
+        let buffer =
+            self.program.add_buffer(Buffer { name, dtype, elements, memory, is_double_buffered });
         Ok(Layout { buffer, strides, offset })
-    }
-
-    fn add_buffer(&mut self, buffer: Buffer) -> BufferId {
-        self.program.buffers.push(buffer);
-        BufferId(self.program.buffers.len() - 1)
     }
 
     fn layout(&self, key: StageKey) -> &Layout {
@@ -123,7 +121,7 @@ impl Builder<'_> {
 
     fn declare(&mut self, like: Var, suffix: &str, extent: i64) -> Var {
         let name = format!("{}.{suffix}", self.program.variables[like.0].name);
-        self.program.variables.push(Variable { name, extent });
+        self.program.declare(&name, extent);
         self.ranges.declare(extent)
     }
 
@@ -181,23 +179,7 @@ impl Builder<'_> {
     ) -> Result<Stmt, LowerError> {
         for position in positions.rev() {
             let each = &plan.loops[position];
-            let mut statements = Vec::new();
-            if let Some(prefetch) =
-                self.state.stage(key).prefetch.filter(|wanted| Some(wanted.iter) == each.iter)
-                && let Some(Layout { buffer, .. }) = self.layouts[prefetch.source.0]
-                && self.program.buffer(buffer).memory.is_global()
-                && each.kind != LoopKind::Vector
-            {
-                let outer = self.bounds.of(key).enclosing.iter().map(serial);
-                let loops: Vec<_> = outer.chain(plan.loops[..=position].iter().cloned()).collect();
-                statements.extend(hints::prefetch(
-                    &element.term,
-                    buffer,
-                    &loops,
-                    prefetch.distance,
-                    &self.ranges,
-                ));
-            }
+            let mut statements = self.prefetches(key, &plan.loops[..=position], &element.term);
             let mut producers = Vec::new();
             for &producer in &each.attached {
                 producers.push((producer, self.stage(producer, plan.unroll_limit)?));
@@ -212,6 +194,21 @@ impl Builder<'_> {
         Ok(body)
     }
 
+    /// What the innermost of `loops` prefetches in each pass.
+    fn prefetches(&self, key: StageKey, loops: &[PlannedLoop], term: &Value) -> Vec<Stmt> {
+        if let Some(wanted) = self.state.stage(key).prefetch
+            && let Some(innermost) = loops.last().filter(|last| last.kind != LoopKind::Vector)
+            && innermost.iter == Some(wanted.iter)
+            && let Some(Layout { buffer, .. }) = self.layouts[wanted.source.0]
+            && self.program.buffer(buffer).memory.is_global()
+        {
+            let outer = self.bounds.of(key).enclosing.iter().map(serial);
+            let loops: Vec<_> = outer.chain(loops.iter().cloned()).collect();
+            return hints::prefetch(term, buffer, &loops, wanted.distance, &self.ranges);
+        }
+        Vec::new()
+    }
+
     /// Stores one element of the stage. Where several GPU threads have it, only the first does.
     fn store(&mut self, key: StageKey, plan: &LoopPlan, element: &Element, value: Value) -> Stmt {
         let Element { point, destination, .. } = element;
@@ -222,7 +219,7 @@ impl Builder<'_> {
         let mut guards: Vec<_> = guards.cloned().collect();
         let own = self.bounds.of(key);
         if own.memory == Some(Memory::Shared) {
-            let shares = |outer: &&super::bounds::BoundLoop| {
+            let shares = |outer: &&BoundLoop| {
                 let is_own = own.loops.iter().any(|each| each.annotation == outer.annotation);
                 outer.annotation.thread_axis().is_some() && !is_own
             };
@@ -242,13 +239,12 @@ impl Builder<'_> {
         op: ReduceOp,
         element: &Element,
     ) -> Result<Stmt, LowerError> {
-        let crosses_threads =
-            |each: &PlannedLoop| each.is_reduction && matches!(each.kind, LoopKind::Thread(_));
+        let crosses_threads = plan.loops.iter().any(PlannedLoop::reduces_across_threads);
         let is_in_registers = matches!(self.target, Target::Gpu(_))
             && self.bounds.of(key).memory == Some(Memory::Local)
-            && !plan.loops.iter().any(crosses_threads);
+            && !crosses_threads;
         let start = plan.accumulation_start().filter(|_| !is_in_registers);
-        if plan.loops.iter().any(crosses_threads) && start != Some(first) {
+        if crosses_threads && start != Some(first) {
             let name = self.state.stage(key).name();
             let cause =
                 format!("`{name}` reduces across threads, so its spatial loops must come first");
@@ -293,29 +289,13 @@ impl Builder<'_> {
         let name = format!("{}.acc", self.state.stage(key).name());
         let elements = tile.iter().map(|each| each.extent).product();
         let (memory, is_double_buffered) = (Memory::Accumulator, false);
-        let buffer = self.add_buffer(Buffer { name, dtype, elements, memory, is_double_buffered });
+        let buffer =
+            self.program.add_buffer(Buffer { name, dtype, elements, memory, is_double_buffered });
         let accumulator = Access { buffer, dtype, index: slot_of(&tile) };
         let identity = Value::identity(op, dtype);
         let so_far = so_far.map(|value| self.ranges.cast(dtype, value));
         let exists = &element.point.spatial_guards;
-
-        // A lane past the end of a reduction still joins the final sum, so it adds the identity.
-        let mut term = self.ranges.cast(dtype, element.term.clone());
-        let mut guards = exists.clone();
-        for guard in &element.point.reduction_guards {
-            match partials.last().filter(|lane| guard.uses(lane.var)) {
-                Some(_) => {
-                    term = Value::Select(
-                        Value::Test(guard.clone()).into(),
-                        term.into(),
-                        identity.clone().into(),
-                    )
-                }
-                None => guards.push(guard.clone()),
-            }
-        }
-        let sum = self.ranges.binary(op.combiner(), Value::Load(accumulator.clone()), term);
-        let update = Stmt::guarded(guards, Stmt::Store(accumulator.clone(), sum));
+        let update = self.update(op, &accumulator, element, partials.last().map(|lane| lane.var));
 
         let (initial, total) = match partials.last() {
             None => (so_far.unwrap_or(identity), Value::Load(accumulator.clone())),
@@ -336,9 +316,7 @@ impl Builder<'_> {
         };
         let initial = Stmt::guarded(exists.clone(), Stmt::Store(accumulator.clone(), initial));
         let mut finish = self.store(key, plan, element, total);
-        if let Some(threads) =
-            loops.iter().find(|each| each.is_reduction && matches!(each.kind, LoopKind::Thread(_)))
-        {
+        if let Some(threads) = loops.iter().find(|each| each.reduces_across_threads()) {
             if self.bounds.of(key).memory != Some(Memory::Local) {
                 finish = Loop::new(self.declare(threads.var, "first", 1), threads.kind, 1)
                     .around(finish);
@@ -351,6 +329,29 @@ impl Builder<'_> {
             wrap(spatial.iter().copied(), finish),
         ];
         Ok(Stmt::allocate(buffer, Stmt::block(body)))
+    }
+
+    /// Adds one term to its accumulator. A `lane` past the end of the reduction still joins the
+    /// final sum, so it adds the identity.
+    fn update(
+        &self,
+        op: ReduceOp,
+        accumulator: &Access,
+        element: &Element,
+        lane: Option<Var>,
+    ) -> Stmt {
+        let mut term = self.ranges.cast(accumulator.dtype, element.term.clone());
+        let mut guards = element.point.spatial_guards.clone();
+        for guard in element.point.reduction_guards.iter().cloned() {
+            if lane.is_some_and(|lane| guard.uses(lane)) {
+                let identity = Value::identity(op, accumulator.dtype);
+                term = Value::Select(Value::Test(guard).into(), term.into(), identity.into());
+            } else {
+                guards.push(guard);
+            }
+        }
+        let sum = self.ranges.binary(op.combiner(), Value::Load(accumulator.clone()), term);
+        Stmt::guarded(guards, Stmt::Store(accumulator.clone(), sum))
     }
 }
 

@@ -4,12 +4,8 @@
 
 use crate::loops::{LoopKind, Ranges, Stmt};
 
-pub(super) fn tighten_loops(statement: &Stmt, ranges: &mut Ranges) -> Stmt {
-    tightened(statement, ranges)
-}
-
-fn tightened(statement: &Stmt, ranges: &Ranges) -> Stmt {
-    let (mut header, body) = match statement.map_children(|child| tightened(child, ranges)) {
+pub(super) fn tighten_loops(statement: &Stmt, ranges: &Ranges) -> Stmt {
+    let (mut header, body) = match statement.map_children(|child| tighten_loops(child, ranges)) {
         Stmt::For(header, body) if header.kind == LoopKind::Serial => (header, *body),
         other => return other,
     };

@@ -2,17 +2,13 @@
 //!
 //! It runs first, since specialising relies on knowing which loops will be unrolled.
 
-use crate::loops::{Loop, LoopKind, Ranges, Stmt};
+use crate::loops::{Loop, LoopKind, Stmt};
 
 /// Enough for the 6 x 6 x 6 x 6 terms of a Winograd transform.
 const MAX_STATEMENTS: i64 = 2048;
 
-pub(super) fn limit_unrolling(statement: &Stmt, _: &mut Ranges) -> Stmt {
-    limited(statement)
-}
-
-fn limited(statement: &Stmt) -> Stmt {
-    match statement.map_children(limited) {
+pub(super) fn limit_unrolling(statement: &Stmt) -> Stmt {
+    match statement.map_children(limit_unrolling) {
         whole @ Stmt::For(..) if unrolled_size(&whole) <= MAX_STATEMENTS => whole,
         Stmt::For(header, body) if header.kind == LoopKind::Unrolled => {
             Stmt::For(Loop { kind: LoopKind::Serial, ..header }, body)

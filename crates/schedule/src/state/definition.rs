@@ -130,6 +130,11 @@ pub struct Work {
 }
 
 impl Work {
+    /// The operations on data, with each costly one worth eight.
+    pub fn weighted(self) -> u32 {
+        self.arithmetic + 8 * self.costly
+    }
+
     /// Returns whether the expression reads a tensor.
     fn count(&mut self, expr: &Expr) -> bool {
         match expr {
@@ -183,9 +188,14 @@ impl Formula {
 
     /// Each element is the same element of the only input.
     pub(crate) fn copy(axes: Vec<Axis>) -> Formula {
-        let body = Expr::Load(TensorId(0), (0..axes.len()).map(Expr::Axis).collect());
+        let body = whole_load(axes.len());
         Formula::new(axes, None, body)
     }
+}
+
+/// The first input, element for element.
+pub(super) fn whole_load(rank: usize) -> Expr {
+    Expr::Load(TensorId(0), (0..rank).map(Expr::Axis).collect())
 }
 
 impl Definition {

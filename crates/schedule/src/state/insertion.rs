@@ -40,7 +40,7 @@ impl State {
         let copy = Formula::copy(formula.axes[..stage.shape().len()].to_vec());
         let cache = self.insert(id.0, key, scope.name(), formula, stage.inputs.clone())?;
         self.stages[cache.0].scope = Some(scope);
-        self.redefine(key, self.stage(key).name().to_owned(), copy, cache);
+        self.redefine(key, self.stage(key).name().to_owned(), copy, &[cache]);
         Ok(())
     }
 
@@ -97,7 +97,7 @@ impl State {
         let shape = partial.axes[..=rank].iter().map(|axis| axis.extent).collect();
         let name = format!("{}.repl", stage.name());
         let partial = self.insert_shaped(id.0, key, "rf", shape, partial, stage.inputs.clone())?;
-        self.redefine(key, name, total, partial);
+        self.redefine(key, name, total, &[partial]);
         Ok(())
     }
 
@@ -158,18 +158,6 @@ impl State {
         Ok(())
     }
 
-    fn reader_of(&self, source: StageKey, id: StageId) -> Applied<StageKey> {
-        let reader = self.key(id)?;
-        match self.stage(reader).inputs.contains(&source) {
-            true => Ok(reader),
-            false => Err(format!(
-                "`{}` does not read `{}`",
-                self.stage(reader).name(),
-                self.stage(source).name()
-            )),
-        }
-    }
-
     fn redirect(&mut self, reader: StageKey, from: StageKey, to: StageKey) {
         self.stages[reader.0]
             .inputs
@@ -187,14 +175,8 @@ impl State {
         formula: Formula,
         inputs: SmallVec<[StageKey; 4]>,
     ) -> Applied<StageKey> {
-        self.insert_shaped(
-            position,
-            like,
-            suffix,
-            self.stage(like).shape().to_vec(),
-            formula,
-            inputs,
-        )
+        let shape = self.stage(like).shape().to_vec();
+        self.insert_shaped(position, like, suffix, shape, formula, inputs)
     }
 
     fn insert_shaped(
@@ -206,34 +188,48 @@ impl State {
         formula: Formula,
         inputs: SmallVec<[StageKey; 4]>,
     ) -> Applied<StageKey> {
-        let inserted = self.steps.iter().filter(|step| step.inserts_stage()).count();
-        if inserted >= (self.stages.len() - inserted) * MAX_STAGES_PER_TENSOR {
-            return Err(format!(
-                "a schedule adds at most {MAX_STAGES_PER_TENSOR} stages for each tensor"
-            ));
-        }
+        self.check_room_for_stages(1)?;
         let like = self.stage(like);
         let name = [like.name(), suffix].join(".");
         let definition =
             Definition { name, dtype: like.definition.dtype, shape, formula: Some(formula) };
-        let stage = Stage::new(Arc::new(definition), inputs, like.is_constant);
-        self.stages.push(stage);
-        self.order.insert(position, StageKey(self.stages.len() - 1));
-        Ok(StageKey(self.stages.len() - 1))
+        Ok(self.add_stage(position, Stage::new(Arc::new(definition), inputs, like.is_constant)))
     }
 
-    /// Gives a stage fresh loops and a formula that reads only `input`.
-    fn redefine(&mut self, key: StageKey, name: String, formula: Formula, input: StageKey) {
+    pub(super) fn check_room_for_stages(&self, added: usize) -> Applied {
+        match self.stages.len() + added - self.tensors <= self.tensors * MAX_STAGES_PER_TENSOR {
+            true => Ok(()),
+            false => Err(format!(
+                "a schedule adds at most {MAX_STAGES_PER_TENSOR} stages for each tensor"
+            )),
+        }
+    }
+
+    pub(super) fn add_stage(&mut self, position: usize, stage: Stage) -> StageKey {
+        let key = StageKey(self.stages.len());
+        self.stages.push(stage);
+        self.order.insert(position, key);
+        key
+    }
+
+    /// Gives a stage fresh loops and another formula.
+    pub(super) fn redefine(
+        &mut self,
+        key: StageKey,
+        name: String,
+        formula: Formula,
+        inputs: &[StageKey],
+    ) {
         let old = self.stage(key);
         let (dtype, shape) = (old.definition.dtype, old.shape().to_vec());
         let definition = Arc::new(Definition { name, dtype, shape, formula: Some(formula) });
-        let fresh = Stage::new(definition, smallvec![input], old.is_constant);
+        let fresh = Stage::new(definition, inputs.into(), old.is_constant);
         self.stages[key.0] =
             Stage { argument: old.argument, place: old.place, scope: old.scope, ..fresh };
     }
 }
 
-fn numbered_axes(shape: &[i64]) -> Vec<Axis> {
+pub(super) fn numbered_axes(shape: &[i64]) -> Vec<Axis> {
     let axis =
         |(number, extent): (usize, &i64)| Axis { name: format!("ax{number}"), extent: *extent };
     shape.iter().enumerate().map(axis).collect()

@@ -1,15 +1,18 @@
 //! Steps that change one stage's loops.
 
 use smallvec::SmallVec;
-use tune_ir::{BinaryOp, DType, Expr, ReduceOp};
 
 use super::{
-    Applied, Factor, IterKey, MAX_ITERS_PER_STAGE, Place, Prefetch, Relation, StageKey, State,
+    Applied, Factor, IterKey, MAX_ITERS_PER_STAGE, Place, Prefetch, Relation, Stage, StageKey,
+    State,
 };
 use crate::{Annotation, IterId, Scope, StageId, Step};
 
 /// Keeps every product of lengths and extents far from overflow.
 const MAX_LENGTH: i64 = 1 << 31;
+const MAX_FUSED_LENGTH: i64 = MAX_LENGTH << 8;
+/// The largest alignment or prefetch distance.
+const MAX_HINT: i64 = 1 << 16;
 
 impl State {
     /// `for i in 0..12` with lengths `[3, 2]` becomes `for i0 in 0..2, i1 in 0..3, i2 in 0..2`.
@@ -31,9 +34,7 @@ impl State {
             return Err(format!("a split's lengths multiply to more than {MAX_LENGTH}"));
         }
         let stage = &mut self.stages[key.0];
-        if stage.iters.len() + 2 * lengths.len() > MAX_ITERS_PER_STAGE {
-            return Err(format!("a stage has at most {MAX_ITERS_PER_STAGE} iterators"));
-        }
+        check_room_for_iters(stage, 2 * lengths.len())?;
         let mut parts = SmallVec::<[IterKey; 8]>::new();
         let mut parent = whole;
         for level in 0..lengths.len() {
@@ -106,14 +107,15 @@ impl State {
 
     /// `for i in 0..2, j in 0..3` becomes `for ij in 0..6`.
     pub(super) fn fuse(&mut self, id: StageId, iters: &[IterId]) -> Applied {
+        let key = self.computed(id)?;
+        check_room_for_iters(self.stage(key), iters.len().abs_diff(1))?;
         let Some(first) = iters.first() else {
-            let key = self.computed(id)?;
             let stage = &mut self.stages[key.0];
             let unit = stage.add_iter(1, false);
             stage.loops.insert(0, unit);
             return Ok(());
         };
-        let (key, mut fused) = self.iter(id, *first)?;
+        let (_, mut fused) = self.iter(id, *first)?;
         let is_reduction = self.stage(key).iters[fused.0].is_reduction;
         let mut extent = self.stage(key).iters[fused.0].extent;
         for pair in iters.windows(2) {
@@ -125,7 +127,7 @@ impl State {
                 return Err("a spatial loop cannot be fused with a reduction loop".into());
             } else if self.attached_at(key, outer).next().is_some() {
                 return Err("only the innermost of fused loops may have a stage attached".into());
-            } else if extent > MAX_LENGTH * 256 {
+            } else if extent > MAX_FUSED_LENGTH {
                 return Err("the fused loop is too long".into());
             }
         }
@@ -203,7 +205,7 @@ impl State {
             return Err(
                 "only an unsplit spatial axis of an intermediate stage can be aligned".into()
             );
-        } else if !(1..=1 << 16).contains(&factor) || offset < 0 {
+        } else if !(1..=MAX_HINT).contains(&factor) || offset < 0 {
             return Err(format!("cannot align a stride to {offset} modulo {factor}"));
         }
         stage.alignments.push((axis.0, factor, offset));
@@ -218,13 +220,8 @@ impl State {
         distance: i64,
     ) -> Applied {
         let ((key, iter), source) = (self.iter(id, iter)?, self.key(source)?);
-        if !self.stage(key).inputs.contains(&source) {
-            return Err(format!(
-                "`{}` does not read `{}`",
-                self.stage(key).name(),
-                self.stage(source).name()
-            ));
-        } else if !(1..=1 << 16).contains(&distance) {
+        self.reader_of(source, id)?;
+        if !(1..=MAX_HINT).contains(&distance) {
             return Err(format!("cannot prefetch {distance} tiles ahead"));
         }
         self.stages[key.0].prefetch = Some(Prefetch { iter, source, distance });
@@ -240,29 +237,19 @@ impl State {
         Ok(())
     }
 
-    /// `for k in 0..4: c += a[k] * b[k]` becomes `c += dot(a[0..4], b[0..4])`.
-    pub(super) fn dot_product(&mut self, id: StageId, iter: IterId) -> Applied {
-        let (key, iter) = self.iter(id, iter)?;
-        let stage = &mut self.stages[key.0];
-        let sums_products = stage.formula().is_some_and(|formula| {
-            formula.reduction == Some(ReduceOp::Sum)
-                && matches!(formula.body, Expr::Binary(BinaryOp::Mul, ..))
-        });
-        if !sums_products || stage.definition.dtype != DType::I32 {
-            return Err("a dot product needs an int32 sum of products".into());
-        } else if !stage.iters[iter.0].is_reduction || stage.iters[iter.0].extent != 4 {
-            return Err("a dot product needs a reduction loop of four passes".into());
-        }
-        stage.dot_product = Some(iter);
-        Ok(())
-    }
-
     fn move_attachments(&mut self, host: StageKey, from: IterKey, to: IterKey) {
         for stage in &mut self.stages {
             if stage.place == Place::At(host, from) {
                 stage.place = Place::At(host, to);
             }
         }
+    }
+}
+
+fn check_room_for_iters(stage: &Stage, added: usize) -> Applied {
+    match stage.iters.len() + added <= MAX_ITERS_PER_STAGE {
+        true => Ok(()),
+        false => Err(format!("a stage has at most {MAX_ITERS_PER_STAGE} iterators")),
     }
 }
 

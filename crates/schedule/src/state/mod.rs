@@ -1,5 +1,6 @@
 //! The loop state: stages and their loops, as steps have left them.
 
+mod byte_products;
 mod definition;
 mod insertion;
 mod loop_steps;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use tune_ir::Task;
 
 use crate::{IterId, StageId, Step};
+pub use byte_products::{ByteFactor, DOT_TERMS, dot_instruction_suits};
 pub use definition::{Definition, DimensionTerm, Formula, Read, Spans, Work};
 pub use stage::{Factor, Iter, IterKey, Place, Prefetch, Relation, Stage, StageKey};
 
@@ -38,6 +40,8 @@ pub struct State {
     /// By [`StageId`].
     order: Vec<StageKey>,
     steps: Vec<Step>,
+    /// How many of the stages are the task's own.
+    tensors: usize,
 }
 
 impl State {
@@ -56,7 +60,8 @@ impl State {
         for (position, id) in task.arguments().iter().enumerate() {
             stages[id.0].argument = Some(position);
         }
-        State { order: (0..stages.len()).map(StageKey).collect(), stages, steps: Vec::new() }
+        let tensors = stages.len();
+        State { order: (0..tensors).map(StageKey).collect(), stages, steps: Vec::new(), tensors }
     }
 
     pub fn replay(task: &Task, steps: &[Step]) -> Result<State, StepError> {
@@ -107,6 +112,7 @@ impl State {
             }
             Step::DoubleBuffer { stage } => self.double_buffer(*stage),
             Step::DotProduct { stage, iter } => self.dot_product(*stage, *iter),
+            Step::FlipSign { stage, reader } => self.flip_sign(*stage, *reader),
         }
     }
 
@@ -160,6 +166,16 @@ impl State {
             Some(_) => Ok(key),
             None => Err(format!("stage {} (`{}`) is an input", id.0, self.stage(key).name())),
         }
+    }
+
+    /// A stage that reads `source`.
+    fn reader_of(&self, source: StageKey, id: StageId) -> Applied<StageKey> {
+        let reader = self.key(id)?;
+        if self.stage(reader).inputs.contains(&source) {
+            return Ok(reader);
+        }
+        let [reader, source] = [reader, source].map(|key| self.stage(key).name());
+        Err(format!("`{reader}` does not read `{source}`"))
     }
 
     fn iter(&self, id: StageId, iter: IterId) -> Applied<(StageKey, IterKey)> {

@@ -21,7 +21,7 @@ impl State {
     pub(super) fn inline(&mut self, id: StageId) -> Applied {
         let key = self.intermediate(id)?;
         let stage = self.stage(key);
-        if stage.formula().is_some_and(|formula| formula.reduction.is_some()) {
+        if stage.is_reduction() {
             return Err(format!("`{}` is a reduction, which cannot be inlined", stage.name()));
         } else if self.has_attachments(key) {
             return Err(format!(

@@ -84,7 +84,7 @@ pub struct Stage {
     pub loops: SmallVec<[IterKey; 8]>,
     /// The most statements that unrolling of serial loops may make.
     pub unroll_limit: Option<i64>,
-    /// Dimensions, each with the factor and offset of its stride.
+    /// Dimensions, each with the factor and offset of its stride. Of two for one, the later holds.
     pub alignments: Vec<(usize, i64, i64)>,
     pub prefetch: Option<Prefetch>,
     pub double_buffered: bool,
@@ -142,6 +142,15 @@ impl Stage {
         self.argument.is_some() && self.formula().is_some()
     }
 
+    /// Whether it is computed from its indices alone, as a Winograd matrix is.
+    pub fn is_table(&self) -> bool {
+        self.formula().is_some() && self.inputs.is_empty()
+    }
+
+    pub fn is_reduction(&self) -> bool {
+        self.formula().is_some_and(|formula| formula.reduction.is_some())
+    }
+
     /// Whether it has loops of its own in the program.
     pub fn is_computed(&self) -> bool {
         self.formula().is_some() && self.place != Place::Inline
@@ -166,7 +175,7 @@ impl Stage {
     pub fn extents(&self, spatial: &[i64]) -> SmallVec<[i64; 32]> {
         // A GPU's grid cannot shrink with the region, so whatever feeds a bound loop stays whole.
         let mut is_bound: SmallVec<[bool; 32]> =
-            self.iters.iter().map(|iter| iter.annotation >= Annotation::VirtualThread).collect();
+            self.iters.iter().map(|iter| iter.annotation.is_bound()).collect();
         for relation in self.relations.iter().rev() {
             match *relation {
                 Relation::Split { parent, outer, inner, .. } => {

@@ -5,8 +5,9 @@ use tune_cost::{BOOSTER, Boosting, FitError, Forest, Row};
 
 /// Each fold's trees are fitted without it and judged on it. Together they are the correction.
 const FOLDS: usize = 3;
-/// Bounds the time of a fit, however long the run.
-const MOST_ROWS: usize = 1500;
+/// Bound the time of a fit: one of many in a run, and one for a model's file.
+const MOST_ROWS_IN_RUN: usize = 1500;
+const MOST_ROWS_FOR_FILE: usize = 50_000;
 const LEAST_ROWS: usize = 4 * FOLDS;
 /// An error beyond this, in log seconds, would only drown the others.
 const LARGEST_ERROR: f32 = 1.0;
@@ -38,6 +39,21 @@ impl Example<'_> {
     }
 }
 
+/// What a correction will be asked about, and so what is held back to judge it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    SameTasks,
+    OtherTasks,
+}
+
+/// A row that is judged by trees which did not see its `unit`: itself, or its whole task.
+#[derive(Clone, Copy)]
+struct Placed<'a> {
+    task: usize,
+    unit: usize,
+    row: Row<'a>,
+}
+
 #[derive(Default)]
 pub(crate) struct Correction {
     /// Already scaled by the trust.
@@ -61,57 +77,64 @@ fn weighted_mean(values: impl Iterator<Item = (f32, f32)> + Clone) -> f32 {
     values.map(|(value, weight)| value * weight).sum::<f32>() / weight
 }
 
-/// Fits the errors within each of `tasks`.
+fn placed<'a>(tasks: &[Vec<Example<'a>>], purpose: Purpose) -> Vec<Placed<'a>> {
+    let most = if purpose == Purpose::SameTasks { MOST_ROWS_IN_RUN } else { MOST_ROWS_FOR_FILE };
+    let by_task = purpose == Purpose::OtherTasks && tasks.len() >= FOLDS;
+    let stride = tasks.iter().map(Vec::len).sum::<usize>().div_ceil(most).max(1);
+    let thinned = |task: &Vec<_>| centred(task).into_iter().rev().step_by(stride);
+    let rows =
+        (0..).zip(tasks).flat_map(|(index, task)| thinned(task).map(move |row| (index, row)));
+    let place =
+        |(index, (task, row))| Placed { task, unit: if by_task { task } else { index }, row };
+    rows.enumerate().map(place).collect()
+}
+
+/// Fits the errors within each of `tasks`. For other tasks, each of these has several examples.
 pub(crate) fn fit_correction(
     tasks: &[Vec<Example<'_>>],
+    purpose: Purpose,
     seed: u64,
 ) -> Result<Correction, FitError> {
-    let stride = tasks.iter().map(Vec::len).sum::<usize>().div_ceil(MOST_ROWS).max(1);
-    let thinned = |task: &Vec<_>| centred(task).into_iter().rev().step_by(stride);
-    let rows: Vec<(usize, Row)> = (0..)
-        .zip(tasks)
-        .flat_map(|(index, task)| thinned(task).map(move |row| (index, row)))
-        .collect();
-    if rows.len() < LEAST_ROWS || rows.iter().all(|(_, row)| row.label.abs() < 1e-4) {
+    let rows = placed(tasks, purpose);
+    if rows.len() < LEAST_ROWS || rows.iter().all(|it| it.row.label.abs() < 1e-4) {
         return Ok(Correction::default());
     }
     let fit_without = |fold: usize| {
-        let kept = rows.iter().enumerate().filter(|(index, _)| index % FOLDS != fold);
-        let kept: Vec<Row> = kept.map(|(_, (_, row))| *row).collect();
+        let kept: Vec<Row> =
+            rows.iter().filter(|it| it.unit % FOLDS != fold).map(|it| it.row).collect();
         BOOSTER.fit(&kept, &Boosting { seed: seed.wrapping_add(fold as u64), ..BOOSTING })
     };
     let forests: Vec<Forest> =
         (0..FOLDS).into_par_iter().map(fit_without).collect::<Result<_, _>>()?;
 
-    let held_back = rows
-        .iter()
-        .enumerate()
-        .map(|(index, (task, row))| (*task, *row, forests[index % FOLDS].predict(row.features)));
-    let trust = trust(&held_back.collect::<Vec<_>>());
+    let held_back = rows.iter().map(|it| (*it, forests[it.unit % FOLDS].predict(it.row.features)));
+    let trust = trust(held_back.collect());
     let trusted = forests.into_iter().filter(|_| trust > 0.0);
     Ok(Correction { trees: trusted.map(|it| it.scaled(trust / FOLDS as f32)).collect(), trust })
 }
 
 /// The slope of true errors against predicted ones, less its standard error so that luck earns none.
-fn trust(held_back: &[(usize, Row<'_>, f32)]) -> f32 {
-    let (mut products, mut predicted_squares, mut noise) = (0.0, 0.0, Vec::new());
-    for task in held_back.chunk_by(|a, b| a.0 == b.0) {
-        let mean = weighted_mean(task.iter().map(|(_, row, predicted)| (*predicted, row.weight)));
-        for (_, row, predicted) in task {
-            let predicted = predicted - mean;
-            products += row.weight * predicted * row.label;
-            predicted_squares += row.weight * predicted * predicted;
-            noise.push((row, predicted));
+fn trust(mut held_back: Vec<(Placed<'_>, f32)>) -> f32 {
+    let (mut products, mut predicted_squares) = (0.0, 0.0);
+    for task in held_back.chunk_by_mut(|a, b| a.0.task == b.0.task) {
+        let mean = weighted_mean(task.iter().map(|(it, predicted)| (*predicted, it.row.weight)));
+        for (Placed { row, .. }, predicted) in task {
+            *predicted -= mean;
+            products += row.weight * *predicted * row.label;
+            predicted_squares += row.weight * predicted.powi(2);
         }
     }
     if predicted_squares < 1e-9 {
         return 0.0;
     }
     let slope = products / predicted_squares;
-    let term =
-        |(row, predicted): &(&Row, f32)| row.weight * predicted * (row.label - slope * predicted);
-    let spread = noise.iter().map(|it| term(it).powi(2)).sum::<f32>().sqrt() / predicted_squares;
-    (slope - spread).clamp(0.0, 1.0)
+    let term = |(Placed { row, .. }, predicted): &(Placed, f32)| {
+        row.weight * predicted * (row.label - slope * predicted)
+    };
+    // The rows of a unit are lucky together.
+    let units = held_back.chunk_by(|a, b| a.0.unit == b.0.unit);
+    let noise: f32 = units.map(|unit| unit.iter().map(term).sum::<f32>().powi(2)).sum();
+    (slope - noise.sqrt() / predicted_squares).clamp(0.0, 1.0)
 }
 
 #[cfg(test)]
@@ -130,7 +153,7 @@ mod tests {
                 error: error(x, &mut rng),
                 weight: 1.0,
             });
-            fit_correction(&[examples.collect()], seed).unwrap().trust
+            fit_correction(&[examples.collect()], Purpose::SameTasks, seed).unwrap().trust
         };
         (0..8).map(trust).sum::<f32>() / 8.0
     }
@@ -143,5 +166,26 @@ mod tests {
     #[test]
     fn a_real_effect_earns_trust_whatever_the_offset() {
         assert!(mean_trust(64, |x, rng| 5.0 + x[3] + 0.1 * rng.random::<f32>()) > 0.8);
+    }
+
+    #[test]
+    fn only_what_tasks_share_is_trusted_for_others() {
+        let mut rng = SmallRng::seed_from_u64(0);
+        // Repeated, since a tree sees only half of the features and needs both of these.
+        let mut point = |task: usize| [task as f32, rng.random()].repeat(4);
+        let points: Vec<Vec<Vec<f32>>> =
+            (0..6).map(|task| (0..40).map(|_| point(task)).collect()).collect();
+        let trust = |slopes: [f32; 6], purpose| {
+            let tasks = points.iter().zip(slopes).map(|(task, slope)| {
+                task.iter()
+                    .map(|x| Example { features: x, error: slope * x[1], weight: 1.0 })
+                    .collect()
+            });
+            fit_correction(&tasks.collect::<Vec<_>>(), purpose, 0).unwrap().trust
+        };
+        let opposed = [1.0, -1.0, 1.0, -1.0, 1.0, -1.0];
+        assert!(trust(opposed, Purpose::SameTasks) > 0.5);
+        assert_eq!(trust(opposed, Purpose::OtherTasks), 0.0);
+        assert!(trust([1.0; 6], Purpose::OtherTasks) > 0.8);
     }
 }

@@ -5,6 +5,7 @@ mod correction;
 mod proposer;
 mod training;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::LazyLock;
@@ -12,16 +13,21 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 use tune_cost::{FEATURE_VERSION, FitError, Forest, feature_names};
 use tune_ir::TaskHash;
-use tune_target::{Cpu, Gpu, Target};
+use tune_target::{Cpu, Gpu, Isa, Target};
 
 pub use accuracy::{Accuracy, accuracy, cross_validate};
-pub(crate) use correction::{Example, fit_correction};
+pub(crate) use correction::{Example, Purpose, fit_correction};
 pub(crate) use proposer::{Proposer, SpaceProposer};
 pub use training::{Series, adapt, train};
+
+use crate::scoring::sum;
 
 const FORMAT: &str = "tune-model";
 const FORMAT_VERSION: u32 = 1;
 const SHIPPED: &str = include_str!("../../shipped-model.json");
+/// How far what was learned counts on another instruction set. Some of it holds anywhere, and some,
+/// such as the best shape of a register tile, misleads.
+const FOREIGN_SHARE: f32 = 0.5;
 
 /// Trees that correct the analytic estimate, and a proposer, for CPUs, GPUs or both. The default
 /// has learned nothing, and so predicts the estimate.
@@ -37,8 +43,29 @@ struct Part {
     feature_version: u32,
     features: Vec<String>,
     trained_on: Vec<Provenance>,
+    /// Those that `trees` were trained on. With none, they count in full everywhere.
+    #[serde(default)]
+    instruction_sets: BTreeSet<String>,
     trees: Vec<Forest>,
+    /// What adapting added, already scaled by its trust.
+    #[serde(default)]
+    adapted: Vec<Forest>,
     proposer: Proposer,
+}
+
+/// A model's trees, as they count on one target.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Trees<'a> {
+    base: &'a [Forest],
+    base_share: f32,
+    adapted: &'a [Forest],
+}
+
+impl Trees<'_> {
+    /// What they add to the logarithm of the estimate.
+    pub fn predict(&self, features: &[f32]) -> f32 {
+        self.base_share * sum(self.base, features) + sum(self.adapted, features)
+    }
 }
 
 /// The records of one device that a model learned from.
@@ -83,8 +110,7 @@ struct File<'a> {
 impl Model {
     /// The model inside the binary.
     pub fn shipped() -> &'static Model {
-        // A test holds the file to today's features, so the fallback serves only while they change.
-        static MODEL: LazyLock<Model> = LazyLock::new(|| SHIPPED.parse().unwrap_or_default());
+        static MODEL: LazyLock<Model> = LazyLock::new(|| SHIPPED.parse().expect("a test reads it"));
         &MODEL
     }
 
@@ -97,13 +123,18 @@ impl Model {
         self.part(target).is_some()
     }
 
-    pub(crate) fn trees(&self, target: &Target) -> &[Forest] {
-        self.part(target).map_or(&[], |part| &part.trees)
+    pub(crate) fn trees(&self, target: &Target) -> Trees<'_> {
+        self.part(target).map_or_else(Trees::default, |part| Trees {
+            base: &part.trees,
+            base_share: part.share_on(target),
+            adapted: &part.adapted,
+        })
     }
 
-    pub(crate) fn proposer(&self, target: &Target) -> &Proposer {
-        static UNTRAINED: Proposer = Proposer::UNTRAINED;
-        self.part(target).map_or(&UNTRAINED, |part| &part.proposer)
+    pub(crate) fn proposer(&self, target: &Target) -> Proposer {
+        self.part(target)
+            .map(|part| part.proposer.scaled(part.share_on(target)))
+            .unwrap_or_default()
     }
 
     fn part(&self, target: &Target) -> Option<&Part> {
@@ -114,14 +145,37 @@ impl Model {
     }
 }
 
+fn instruction_set(target: &Target) -> String {
+    match target {
+        Target::Gpu(gpu) => format!("sm_{}", gpu.arch),
+        Target::Cpu(cpu) => String::from(match cpu.isa {
+            Isa::Sse2 => "sse2",
+            Isa::Avx2 => "avx2",
+            Isa::Avx512 => "avx512",
+            Isa::Neon => "neon",
+        }),
+    }
+}
+
 impl Part {
+    fn share_on(&self, target: &Target) -> f32 {
+        let known = &self.instruction_sets;
+        if known.is_empty() || known.contains(&instruction_set(target)) {
+            1.0
+        } else {
+            FOREIGN_SHARE
+        }
+    }
+
     /// `like` is any target of the part's kind.
     fn check(&self, like: &Target) -> Result<(), ModelError> {
-        let names = feature_names(like);
-        if self.feature_version != FEATURE_VERSION || self.features != names {
+        // Features are added at the end, so an older model uses the first of today's.
+        let names = feature_names(like).iter().take(self.features.len());
+        if self.feature_version != FEATURE_VERSION || !self.features.iter().eq(names) {
             return Err(ModelError::OtherFeatures(self.feature_version));
         }
-        let trees = self.trees.iter().try_for_each(|forest| forest.check(names.len()));
+        let mut forests = self.trees.iter().chain(&self.adapted);
+        let trees = forests.try_for_each(|forest| forest.check(self.features.len()));
         trees.and(self.proposer.check()).map_err(|cause| ModelError::Malformed(cause.to_owned()))
     }
 }

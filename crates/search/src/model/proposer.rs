@@ -46,7 +46,10 @@ pub(crate) struct Lesson {
 }
 
 impl Proposer {
-    pub const UNTRAINED: Proposer = Proposer { weights: Vec::new() };
+    /// Nearer to the priors, for a `share` below 1.
+    pub fn scaled(&self, share: f32) -> Proposer {
+        Proposer { weights: self.weights.iter().map(|weight| share * weight).collect() }
+    }
 
     pub fn for_space<'a>(&'a self, space: &'a Space) -> SpaceProposer<'a> {
         let outline = Outline::of(space.task());
@@ -71,7 +74,7 @@ impl Proposer {
 
     /// What a task's fastest schedules teach. They come fastest first, with their seconds.
     pub fn lessons(space: &Space, elites: &[(&[Answer], f64)]) -> Vec<Lesson> {
-        let untrained = Proposer::UNTRAINED;
+        let untrained = Proposer::default();
         let reader = untrained.for_space(space);
         let merit = |seconds: f64| ((1.0 - seconds / elites[0].1) / TOLERANCE).exp();
         // Many equally good schedules count for more than one, but not in proportion.

@@ -11,7 +11,10 @@ use tune_sketch::Space;
 
 use super::correction::centred;
 use super::proposer::Lesson;
-use super::{Example, Model, ModelError, Part, Proposer, Provenance, fit_correction};
+use super::{
+    Example, Model, ModelError, Part, Proposer, Provenance, Purpose, fit_correction,
+    instruction_set,
+};
 use crate::past::fastest_first;
 use crate::transfer::imitate;
 use crate::{Past, Scorer};
@@ -94,7 +97,7 @@ pub fn train(series: &[&Series], seed: u64) -> Result<Model, ModelError> {
 /// `base`, unchanged, with small trees for what `series` show it to get wrong.
 pub fn adapt(base: &Model, series: &[&Series], seed: u64) -> Result<Model, ModelError> {
     learn(base, series, seed, |tasks| {
-        let correction = fit_correction(&tasks, seed)?;
+        let correction = fit_correction(&tasks, Purpose::OtherTasks, seed)?;
         Ok((correction.trees, Some(correction.trust)))
     })
 }
@@ -121,7 +124,13 @@ fn learn(
         part.feature_version = FEATURE_VERSION;
         part.features =
             feature_names(described[0].0.space.target()).iter().map(ToString::to_string).collect();
-        part.trees.extend(trees);
+        if trust.is_some() {
+            part.adapted.extend(trees);
+        } else {
+            part.trees = trees;
+            part.instruction_sets =
+                described.iter().map(|(it, _)| instruction_set(it.space.target())).collect();
+        }
         part.trained_on.extend(provenance(&described, trust));
         if trust.is_none_or(|trust| trust > 0.0) {
             let lessons =

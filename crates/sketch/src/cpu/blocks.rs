@@ -5,9 +5,9 @@ use tune_schedule::{Spans, StageKey};
 use tune_target::Cpu;
 
 use super::tile::Tile;
-use super::{ceil_div, volume};
-use crate::SpaceKind;
+use super::volume;
 use crate::builder::Builder;
+use crate::{SpaceKind, tiles_in};
 
 pub(super) type Axes = SmallVec<[usize; 8]>;
 
@@ -69,11 +69,11 @@ impl Roles {
 
 /// Lengths of blocks that are whole tiles and cut an axis about evenly, longest first.
 fn block_lengths(size: i64, tile: i64, kind: SpaceKind) -> impl Iterator<Item = i64> {
-    let tiles = ceil_div(size, tile);
+    let tiles = tiles_in(size, tile);
     let counts = PART_COUNTS
         .into_iter()
         .filter(move |parts| *parts < tiles)
-        .map(move |parts| ceil_div(tiles, parts));
+        .map(move |parts| tiles_in(tiles, parts));
     let lengths = counts
         .chain([8, 4, 2, 1].into_iter().filter(move |count| *count <= tiles))
         .map(move |count| count * tile);
@@ -124,19 +124,19 @@ pub(super) fn choose(
             let items: f64 = shape
                 .iter()
                 .zip(&trial)
-                .map(|(size, length)| ceil_div(*size, *length) as f64)
+                .map(|(size, length)| tiles_in(*size, *length) as f64)
                 .product();
             let busiest = (items / threads).ceil() * volume(&trial).min(volume(shape));
             let balance = (volume(shape) / threads / busiest).min(1.0) as f32;
             let fineness = (items / threads / 32.0).max(1.0) as f32;
             options.push((inner_tiles * (length / block[axis]), balance.powi(6) / fineness.sqrt()));
         }
-        inner_tiles *= ceil_div(shape[axis], block[axis]);
+        inner_tiles *= tiles_in(shape[axis], block[axis]);
         trial[axis] = shape[axis];
     }
     let mut tiles = if options.is_empty() { 1 } else { builder.choose("block_rows", key, options) };
     for axis in axes {
-        let taken = tiles.min(ceil_div(shape[axis], block[axis]));
+        let taken = tiles.min(tiles_in(shape[axis], block[axis]));
         block[axis] *= taken;
         tiles /= taken;
     }
@@ -165,7 +165,7 @@ pub(super) fn choose_reduction_block(
         return None;
     }
     let need = (panel_bytes / cpu.l2_bytes as f64).clamp(0.04, 1.0) as f32;
-    let lengths = [2, 3, 4, 6, 8, 12, 16].map(|parts| ceil_div(ceil_div(size, parts), 16) * 16);
+    let lengths = [2, 3, 4, 6, 8, 12, 16].map(|parts| tiles_in(tiles_in(size, parts), 16) * 16);
     let is_allowed = |length: &i64| {
         *length < size
             && terms * *length as f64 >= (size * MIN_LENGTH) as f64

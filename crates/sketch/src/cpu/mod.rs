@@ -5,6 +5,7 @@
 //! computed for each tile of its readers, for each block, or before them all.
 
 mod blocks;
+mod bytes;
 mod nest;
 mod packing;
 mod placement;
@@ -20,6 +21,7 @@ type Rule = fn(&mut Builder<'_>, &Cpu);
 
 pub(crate) const RULES: &[Rule] = &[
     |builder, _| inline_the_optional(builder),
+    bytes::flip_signs,
     rewrite::factor_reductions,
     rewrite::cache_writes,
     nest::tile_and_place,
@@ -28,8 +30,4 @@ pub(crate) const RULES: &[Rule] = &[
 /// The product of lengths, as a float since it may be huge.
 fn volume(spans: &[i64]) -> f64 {
     spans.iter().map(|span| *span as f64).product()
-}
-
-fn ceil_div(a: i64, b: i64) -> i64 {
-    (a + b - 1) / b
 }

@@ -7,10 +7,10 @@ use tune_target::Cpu;
 use super::blocks::{self, Axes, Roles};
 use super::placement::{self, Demand, Demands, Level, Need};
 use super::tile::{self, Tile};
-use super::{ceil_div, packing, volume};
-use crate::SpaceKind;
+use super::{packing, volume};
 use crate::builder::{Builder, Loops};
 use crate::structure::{fusable_producer, indexes_matrix, iterations};
+use crate::{SpaceKind, tiles_in};
 
 /// Handing work to another thread costs about as much as this many operations on elements.
 const OPERATIONS_PER_HANDOVER: f64 = 40_000.0;
@@ -27,6 +27,24 @@ struct Plan {
     reduction_block: Option<(usize, i64)>,
     /// Whether each part of the vector operand is finished with before the next is begun.
     streams_operand: bool,
+}
+
+impl Plan {
+    /// The plan of the elementwise stage that shares this reduction's tiles.
+    fn for_consumer(&self, rank: usize) -> Plan {
+        let mut tile = self.tile.spatial(rank);
+        if self.reduction_block.is_some() {
+            for axis in (0..rank).filter(|axis| Some(*axis) != tile.vector) {
+                tile.extents[axis] = 1;
+            }
+        }
+        Plan { tile, reduction_block: None, streams_operand: false }
+    }
+}
+
+/// How many parts cover the whole, along each axis.
+fn passes(whole: &[i64], part: &[i64]) -> Spans {
+    whole.iter().zip(part).map(|(extent, length)| tiles_in(*extent, *length)).collect()
 }
 
 pub(super) fn tile_and_place(builder: &mut Builder<'_>, cpu: &Cpu) {
@@ -72,23 +90,13 @@ impl Scheduler<'_, '_> {
 
         let producer = fusable_producer(&self.builder.state, key);
         let leader = producer.unwrap_or(key);
-        let mut plan = inherited.unwrap_or_else(|| {
-            let tile = tile::choose(self.builder, self.cpu, leader, &region, level == Level::Tile);
-            let may_block = level != Level::Tile;
-            let reduction_block = may_block
-                .then(|| blocks::choose_reduction_block(self.builder, self.cpu, leader, &tile))
-                .flatten();
-            Plan { tile, reduction_block, streams_operand: true }
-        });
+        let mut plan = inherited.unwrap_or_else(|| self.plan(leader, &region, level));
         let roles = Roles::of(&plan.tile, &region);
         let block = match level {
             Level::Root => {
                 blocks::choose(self.builder, self.cpu, leader, &region, &plan.tile, &roles)
             }
             _ => region.clone(),
-        };
-        let passes = |whole: &[i64], part: &[i64]| -> Spans {
-            whole.iter().zip(part).map(|(a, b)| ceil_div(*a, *b)).collect()
         };
         let (blocks, tiles) = (passes(&region, &block), passes(&block, &plan.tile.extents));
         let (block_order, blocks_return) =
@@ -102,14 +110,8 @@ impl Scheduler<'_, '_> {
         plan.streams_operand &=
             !tiles_return && (!blocks_return || volume(&blocks) <= 4.0 * self.cpu.threads as f64);
         if let Some(producer) = producer {
-            let mut tile = plan.tile.spatial(region.len());
-            if plan.reduction_block.is_some() {
-                (0..region.len())
-                    .filter(|axis| Some(*axis) != tile.vector)
-                    .for_each(|axis| tile.extents[axis] = 1);
-            }
-            self.fused.push((producer, plan));
-            plan = Plan { tile, reduction_block: None, streams_operand: false };
+            let own = plan.for_consumer(region.len());
+            self.fused.push((producer, std::mem::replace(&mut plan, own)));
         }
 
         self.spread_over_sets(key, &region);
@@ -124,44 +126,56 @@ impl Scheduler<'_, '_> {
         }
 
         let runs = need.map_or(volume(&blocks), |need| need.passes);
-        let is_for_tvm = self.builder.kind == SpaceKind::Ansor;
         let block_need = match need {
             Some(need) => {
                 self.builder.compute_at(key, need.host, need.iter);
                 demand.block.clone()
             }
-            // TVM forgets a stage's loops when it is given a unit loop.
-            None if is_for_tvm && loops.blocks.is_empty() && !loops.tiles.is_empty() => None,
             None => {
-                let items = self.builder.fuse(key, &loops.blocks);
-                if volume(&blocks) > 1.0 && self.is_worth_sharing(key) {
-                    self.builder.annotate(key, items, Annotation::Parallel);
-                }
-                loops.blocks = Loops::from_slice(&[items]);
-                Some(Need { host: key, iter: items, passes: runs, spans: block.clone() })
+                let items = self.make_items(key, &mut loops, runs);
+                items.map(|iter| Need { host: key, iter, passes: runs, spans: block.clone() })
             }
         };
-        let tile_need =
-            match loops.tiles.last().or(loops.blocks.last().filter(|_| level == Level::Root)) {
-                _ if plan.reduction_block.is_some() => None,
-                Some(&iter) => {
-                    let spans: Spans = plan
-                        .tile
-                        .extents
-                        .iter()
-                        .zip(&region)
-                        .map(|(tile, size)| *tile.min(size))
-                        .collect();
-                    Some(Need {
-                        host: key,
-                        iter,
-                        passes: runs * volume(&passes(&block, &spans)),
-                        spans,
-                    })
-                }
-                None => need.cloned(),
-            };
+        let tile_loop = loops.tiles.last().or(loops.blocks.last().filter(|_| level == Level::Root));
+        let tile_need = match tile_loop {
+            _ if plan.reduction_block.is_some() => None,
+            Some(&iter) => {
+                let lengths = plan.tile.extents.iter().zip(&region);
+                let spans: Spans = lengths.map(|(tile, size)| *tile.min(size)).collect();
+                Some(Need {
+                    host: key,
+                    iter,
+                    passes: runs * volume(&passes(&block, &spans)),
+                    spans,
+                })
+            }
+            None => need.cloned(),
+        };
         Demand { block: block_need, tile: tile_need }
+    }
+
+    fn plan(&mut self, key: StageKey, region: &[i64], level: Level) -> Plan {
+        let tile = tile::choose(self.builder, self.cpu, key, region, level == Level::Tile);
+        let reduction_block = match level {
+            Level::Tile => None,
+            _ => blocks::choose_reduction_block(self.builder, self.cpu, key, &tile),
+        };
+        Plan { tile, reduction_block, streams_operand: true }
+    }
+
+    /// Fuses a root stage's `count` blocks into the one loop that threads may share out.
+    fn make_items(&mut self, key: StageKey, nest: &mut Nest, count: f64) -> Option<IterKey> {
+        // TVM forgets a stage's loops when it is given a unit loop.
+        if self.builder.kind == SpaceKind::Ansor && nest.blocks.is_empty() && !nest.tiles.is_empty()
+        {
+            return None;
+        }
+        let items = self.builder.fuse(key, &nest.blocks);
+        if count > 1.0 && self.is_worth_sharing(key) {
+            self.builder.annotate(key, items, Annotation::Parallel);
+        }
+        nest.blocks = Loops::from_slice(&[items]);
+        Some(items)
     }
 
     /// Pads an intermediate's strides by a cache line where they would put its rows in few sets.
@@ -209,7 +223,7 @@ impl Scheduler<'_, '_> {
             let block = block.get(axis).copied().or(blocked).unwrap_or(size);
             let tile = plan.tile.extents[axis];
             // Loops of one pass are left out, which keeps schedules short.
-            let lengths = [ceil_div(size, block), ceil_div(block.min(size), tile), tile];
+            let lengths = [tiles_in(size, block), tiles_in(block.min(size), tile), tile];
             let mut levels: SmallVec<[usize; 3]> =
                 (0..3).filter(|level| lengths[*level] > 1).collect();
             if levels.is_empty() {
@@ -262,9 +276,7 @@ impl Scheduler<'_, '_> {
             self.builder.annotate(key, iter, Annotation::Vectorize);
         }
         if let Some(iter) = nest.dot {
-            let (stage, iter) =
-                (self.builder.state.position(key), self.builder.stage(key).position(iter));
-            self.builder.apply(Step::DotProduct { stage, iter });
+            self.builder.dot_product(key, iter);
         }
     }
 
@@ -289,9 +301,7 @@ impl Scheduler<'_, '_> {
         let running = earlier.filter(|stage| {
             stage.place != Place::Inline && stage.is_constant == state.stage(key).is_constant
         });
-        let work = |formula| {
-            iterations(formula) * f64::from(2 + formula.work.arithmetic + 8 * formula.work.costly)
-        };
+        let work = |formula| iterations(formula) * f64::from(2 + formula.work.weighted());
         let handovers = running.filter_map(|stage| stage.formula()).map(work).sum::<f64>()
             / OPERATIONS_PER_HANDOVER;
         match handovers {

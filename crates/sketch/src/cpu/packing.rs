@@ -1,13 +1,13 @@
 //! Lays an operand out in the order in which register tiles read it.
 
 use smallvec::SmallVec;
-use tune_schedule::{LayoutPart, Read, StageKey};
+use tune_schedule::{DOT_TERMS, LayoutPart, Read, StageKey};
 
-use super::ceil_div;
 use super::tile::Tile;
-use crate::SpaceKind;
+use super::volume;
 use crate::builder::Builder;
 use crate::structure::{iterations, strides_along};
+use crate::{SpaceKind, tiles_in};
 
 /// A copy made on every run must be read about this often to pay for itself.
 const MIN_REPEATS: f32 = 4.0;
@@ -36,11 +36,10 @@ pub(super) fn repeats_if_packable(
     let is_reduced = read.terms.iter().any(|term| term.axis >= stage.shape().len());
     let can_pack =
         builder.kind == SpaceKind::Full && is_only_read && is_reduced && !stage.is_constant;
-    let is_formula_of_axes = source.formula().is_some() && source.inputs.is_empty();
-    own_dimension(read, axis).filter(|_| can_pack && !is_formula_of_axes)?;
+    own_dimension(read, axis).filter(|_| can_pack && !source.is_table())?;
     let repeats = match source.is_constant {
         true => f32::INFINITY,
-        false => (iterations(formula) / super::volume(source.shape())) as f32,
+        false => (iterations(formula) / volume(source.shape())) as f32,
     };
     (repeats >= MIN_REPEATS).then_some(repeats)
 }
@@ -67,7 +66,7 @@ pub(super) fn pack_operands(
         let layout =
             layout(read, builder.stage(source).shape(), tile, definition.shape.len(), lanes);
         let is_unchanged = layout.is_sorted_by_key(|part| (part.dim, -part.stride))
-            && super::volume(builder.stage(source).shape())
+            && volume(builder.stage(source).shape())
                 == layout.iter().map(|part| part.extent as f64).product();
         let is_constant = builder.stage(source).is_constant;
         let may_pay = repeats >= 16.0 * MIN_REPEATS && !is_unchanged;
@@ -76,7 +75,7 @@ pub(super) fn pack_operands(
             || (!is_constant && may_pay && builder.decide("pack", source, 0.25))
         {
             let packed = builder.pack(source, key, layout);
-            let size = super::volume(builder.stage(packed).shape());
+            let size = volume(builder.stage(packed).shape());
             if is_constant && largest.is_none_or(|(most, _)| size > most) {
                 largest = Some((size, packed));
             }
@@ -89,12 +88,12 @@ pub(super) fn pack_operands(
 fn layout(read: &Read, shape: &[i64], tile: &Tile, rank: usize, lanes: i64) -> Vec<LayoutPart> {
     let spatial_vector = tile.vector.filter(|axis| *axis < rank);
     let inner_parts =
-        [(spatial_vector, lanes), (tile.dot, 4)].into_iter().filter_map(|(axis, unit)| {
+        [(spatial_vector, lanes), (tile.dot, DOT_TERMS)].into_iter().filter_map(|(axis, unit)| {
             let dim = own_dimension(read, axis?)?;
             let (length, unit) =
                 (tile.extents[axis?], unit.min((shape[dim] as u64).next_power_of_two() as i64));
             // Whole vectors need no mask, but only the last block may be padded.
-            let extent = if length >= shape[dim] { ceil_div(length, unit) * unit } else { length };
+            let extent = if length >= shape[dim] { tiles_in(length, unit) * unit } else { length };
             Some(LayoutPart { dim, stride: 1, extent })
         });
     let inner_parts: SmallVec<[LayoutPart; 2]> = inner_parts.collect();
@@ -111,7 +110,7 @@ fn layout(read: &Read, shape: &[i64], tile: &Tile, rank: usize, lanes: i64) -> V
     dims.sort_by_key(place);
     let outer_part = |dim: usize| {
         let stride = inner_parts.iter().find(|part| part.dim == dim).map_or(1, |part| part.extent);
-        LayoutPart { dim, stride, extent: ceil_div(shape[dim], stride) }
+        LayoutPart { dim, stride, extent: tiles_in(shape[dim], stride) }
     };
     dims.into_iter()
         .map(outer_part)

@@ -1,32 +1,28 @@
 //! Rules that add stages before any is tiled.
 
+use smallvec::SmallVec;
 use tune_ir::DType;
 use tune_schedule::{IterKey, StageKey, native_lanes};
 use tune_target::Cpu;
 
 use super::volume;
-use crate::SpaceKind;
 use crate::builder::Builder;
 use crate::structure::{fusable_producer, strides_along};
+use crate::{SpaceKind, tiles_in};
 
 /// A shorter reduction is over before a second thread has started.
 const MIN_SHARED_REDUCTION: i64 = 8192;
 
-fn reductions(builder: &Builder<'_>) -> impl Iterator<Item = StageKey> + use<> {
+pub(super) fn reductions(builder: &Builder<'_>) -> impl Iterator<Item = StageKey> + use<> {
     let reduces = |key: &StageKey| {
         let stage = builder.stage(*key);
         let has_axes =
             stage.formula().is_some_and(|formula| formula.axes.len() > stage.shape().len());
         has_axes && !stage.is_constant && builder.structure.granules(*key).is_empty()
     };
-    builder
-        .state
-        .order()
-        .iter()
-        .copied()
-        .filter(reduces)
-        .collect::<smallvec::SmallVec<[_; 4]>>()
-        .into_iter()
+    let keys: SmallVec<[StageKey; 4]> =
+        builder.state.order().iter().copied().filter(reduces).collect();
+    keys.into_iter()
 }
 
 /// Makes part of a reduction spatial: an outer part for threads where the output is too small to
@@ -51,8 +47,7 @@ pub(super) fn factor_reductions(builder: &mut Builder<'_>, cpu: &Cpu) {
             && can_divide
         {
             if builder.decide("share_reduction", key, 0.7) {
-                let outer =
-                    builder.split(key, IterKey(longest), &[super::ceil_div(length, parts)])[0];
+                let outer = builder.split(key, IterKey(longest), &[tiles_in(length, parts)])[0];
                 builder.factor_reduction(key, outer, 0);
             }
         } else if builder.kind == SpaceKind::Ansor

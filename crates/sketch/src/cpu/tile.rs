@@ -1,20 +1,24 @@
 //! The register tile: which axis is the vector, and how much of each axis is unrolled around it.
 
 use smallvec::SmallVec;
-use tune_ir::{BinaryOp, DType, Expr, ReduceOp};
-use tune_schedule::{Formula, Spans, StageKey, native_lanes};
+use tune_schedule::{DOT_TERMS, Formula, Spans, StageKey, native_lanes};
 use tune_target::Cpu;
 
-use super::{ceil_div, packing, volume};
-use crate::SpaceKind;
+use super::bytes::fewest_dot_terms;
+use super::{packing, volume};
 use crate::builder::Builder;
 use crate::structure::strides_along;
+use crate::{SpaceKind, tiles_in};
 
 /// Cycles before an accumulator can take its next term.
 const LATENCY: f32 = 4.0;
 
 /// What one lane of a gather or scatter costs, in vector operations.
 const GATHER_COST: f32 = 1.5;
+
+/// The printer loads up to this stride with shuffles, and longer ones as transposed columns.
+const MAX_SHUFFLED_STRIDE: i64 = 4;
+const TRANSPOSED_COLUMNS: i64 = 4;
 
 /// Past this many statements, unrolling a reduction only slows compiling.
 const MAX_UNROLLED_STATEMENTS: i64 = 320;
@@ -71,11 +75,10 @@ pub(super) fn choose(
     let reuse = (0..rank).filter(shares_operand).collect();
     let terms = volume(&sizes[rank..]);
     if terms == 1.0 || granules.is_some() || builder.stage(key).is_constant {
-        if let Some(axis) = vector
-            .and_then(|vector| transposed_axis(builder, key, vector, &sizes))
-            .filter(|_| granules.is_none() && terms == 1.0)
+        if let Some(vector) = vector.filter(|_| granules.is_none() && terms == 1.0)
+            && let Some(axis) = transposed_axis(builder, key, vector, &sizes)
         {
-            extents[axis] = 4;
+            extents[axis] = TRANSPOSED_COLUMNS;
         }
         let width = if granules.is_some() || terms > 1.0 { lanes } else { 4 * lanes };
         if is_per_tile
@@ -108,16 +111,19 @@ fn transposed_axis(
 ) -> Option<usize> {
     let mut strided = None;
     strides_along(&builder.state, key, vector, &mut |read, stride| {
-        strided = strided.or(stride.filter(|stride| stride.abs() > 4).and(Some(read)));
+        strided =
+            strided.or(stride.filter(|stride| stride.abs() > MAX_SHUFFLED_STRIDE).and(Some(read)));
     });
     let strided = strided.filter(|_| !builder.stage(key).is_constant)?;
-    (0..builder.stage(key).shape().len()).filter(|axis| sizes[*axis] % 4 == 0).find(|axis| {
-        let mut is_contiguous = false;
-        strides_along(&builder.state, key, *axis, &mut |read, stride| {
-            is_contiguous |= read == strided && stride == Some(1)
-        });
-        is_contiguous
-    })
+    (0..builder.stage(key).shape().len())
+        .filter(|axis| sizes[*axis] % TRANSPOSED_COLUMNS == 0)
+        .find(|axis| {
+            let mut is_contiguous = false;
+            strides_along(&builder.state, key, *axis, &mut |read, stride| {
+                is_contiguous |= read == strided && stride == Some(1)
+            });
+            is_contiguous
+        })
 }
 
 /// Weighs each axis by the lanes that it fills and by the gathers that it needs.
@@ -140,16 +146,15 @@ fn choose_vector_axis(
         if is_reduction && (builder.kind == SpaceKind::Ansor || volume(unrolled) > 1.0) {
             continue;
         }
-        let filled = sizes[axis] as f32 / ceil_div(sizes[axis], lanes) as f32;
+        let filled = sizes[axis] as f32 / tiles_in(sizes[axis], lanes) as f32;
         let scatter = GATHER_COST * filled;
-        let mut cost =
-            1.0 + (formula.work.arithmetic + 8 * formula.work.costly).saturating_sub(1) as f32;
+        let mut cost = 1.0 + formula.work.weighted().saturating_sub(1) as f32;
         strides_along(&builder.state, key, axis, &mut |read, stride| {
             cost += match stride {
                 Some(0 | 1) => 0.0,
                 _ => match packing::repeats_if_packable(builder, key, &formula.reads[read], axis) {
                     Some(repeats) => scatter / repeats,
-                    None if matches!(stride, Some(-4..=4)) => 1.5,
+                    None if stride.is_some_and(|stride| stride.abs() <= MAX_SHUFFLED_STRIDE) => 1.5,
                     None => scatter,
                 },
             };
@@ -208,6 +213,7 @@ impl TileChooser<'_, '_> {
             .filter(|other| *other != axis)
             .map(|other| self.sizes[other] as f64)
             .product();
+        // The priors of one to eight vectors.
         let liking: [f32; 8] = match () {
             _ if rows < 2.0 => [0.05, 0.2, 0.3, 1.0, 0.5, 0.7, 0.5, 1.0],
             _ if axis >= self.rank => [1.0, 1.0, 0.2, 0.5, 0.0, 0.0, 0.0, 0.0],
@@ -224,10 +230,10 @@ impl TileChooser<'_, '_> {
         let straddles =
             |width: i64| group.is_some_and(|group| group % width != 0 && width % group != 0);
         let narrow = group.filter(|group| *group < lanes).map(|group| (group, 1.0));
-        let widths = (1..=ceil_div(size, lanes).min(8))
+        let widths = (1..=tiles_in(size, lanes).min(8))
             .map(|vectors| ((vectors * lanes).min(size), liking[vectors as usize - 1]));
         let option = |(width, liking): (i64, f32)| {
-            let evenness = size as f32 / (ceil_div(size, width) * width) as f32;
+            let evenness = size as f32 / (tiles_in(size, width) * width) as f32;
             (width, liking * evenness.powi(2) * if straddles(width) { 0.01 } else { 1.0 })
         };
         let mut options: SmallVec<[_; 8]> = widths
@@ -242,7 +248,7 @@ impl TileChooser<'_, '_> {
             ));
         }
         tile.extents[axis] = self.builder.choose("vector_width", self.key, options);
-        ceil_div(tile.extents[axis], lanes)
+        tiles_in(tile.extents[axis], lanes)
     }
 
     /// Unrolls up to two more spatial axes. Returns the number of accumulators.
@@ -299,14 +305,7 @@ impl TileChooser<'_, '_> {
     }
 
     fn has_byte_products(&self) -> bool {
-        let stage = self.builder.stage(self.key);
-        let is_byte = |factor: &Expr| match factor {
-            Expr::Cast(DType::I32, byte) => matches!(**byte, Expr::Load(input, _)
-                if matches!(self.builder.stage(stage.inputs[input.0]).definition.dtype, DType::I8 | DType::U8)),
-            _ => false,
-        };
-        let is_product = matches!(&self.formula.body, Expr::Binary(BinaryOp::Mul, a, b) if is_byte(a) && is_byte(b));
-        is_product && self.formula.reduction == Some(ReduceOp::Sum)
+        self.builder.state.byte_factors(self.key).is_some()
     }
 
     /// Unrolls the innermost reduction loops: whole short ones, or a few passes of a long one.
@@ -322,11 +321,11 @@ impl TileChooser<'_, '_> {
         if self.builder.kind == SpaceKind::Full
             && self.has_byte_products()
             && is_shared_by_lanes
-            && self.sizes[axes[0]] >= 4
+            && self.sizes[axes[0]] >= fewest_dot_terms(self.cpu)
         {
             tile.dot = Some(axes[0]);
-            tile.extents[axes[0]] = 4;
-            if self.sizes[axes[0]] > 4 {
+            tile.extents[axes[0]] = self.sizes[axes[0]].min(DOT_TERMS);
+            if self.sizes[axes[0]] > DOT_TERMS {
                 return;
             }
             axes.remove(0);

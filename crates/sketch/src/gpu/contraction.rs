@@ -2,10 +2,9 @@
 //! or a convolution, and how those operands lie in shared memory.
 
 use smallvec::SmallVec;
-use tune_ir::{BinaryOp, DType, Expr, ReduceOp};
-use tune_schedule::{Spans, StageKey, State};
+use tune_schedule::{DOT_TERMS, Spans, StageKey, State};
 
-use super::footprint::{Footprint, direct_loads, formula, volume};
+use super::footprint::{Footprint, direct_loads, formula, is_read_once, volume};
 use crate::SpaceKind;
 
 /// The widest load.
@@ -62,12 +61,8 @@ impl Contraction {
 
         let loads = direct_loads(state, key);
         let is_operand = |load: &&Footprint| {
-            let source = state.stage(load.source);
-            let is_table = source.formula().is_some() && source.inputs.is_empty();
-            let is_read_once =
-                loads.iter().filter(|other| other.source == load.source).count() == 1;
-            is_read_once
-                && !is_table
+            is_read_once(&loads, load.source)
+                && !state.stage(load.source).is_table()
                 && load.uses(depth)
                 && load.indices.iter().all(Option::is_some)
         };
@@ -93,10 +88,9 @@ impl Contraction {
             packed_order: None,
         });
         let is_dot_product = kind == SpaceKind::Full
-            && formula.reduction == Some(ReduceOp::Sum)
-            && multiplies_bytes(&formula.body)
+            && state.byte_factors(key).is_some()
             && operands.iter().all(|operand| operand.element_bytes == 1)
-            && extents[depth] % 4 == 0;
+            && extents[depth] % DOT_TERMS == 0;
         let sum_bytes = stored_bytes(state, key).max(4);
         let mut contraction = Contraction {
             extents,
@@ -212,9 +206,4 @@ impl Operand {
 
 fn stored_bytes(state: &State, key: StageKey) -> i64 {
     state.stage(key).definition.dtype.bytes() as i64
-}
-
-fn multiplies_bytes(body: &Expr) -> bool {
-    let is_widened = |factor: &Expr| matches!(factor, Expr::Cast(DType::I32, byte) if matches!(**byte, Expr::Load(..)));
-    matches!(body, Expr::Binary(BinaryOp::Mul, a, b) if is_widened(a) && is_widened(b))
 }

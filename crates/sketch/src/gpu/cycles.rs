@@ -4,8 +4,9 @@ use tune_schedule::Spans;
 use tune_target::Gpu;
 
 use super::contraction::{Contraction, SharedTile};
-use super::footprint::{tiles_in, volume};
+use super::footprint::volume;
 use super::tilings::Part;
+use crate::tiles_in;
 
 /// What one block does in one step of the reduction.
 pub(super) struct Block {

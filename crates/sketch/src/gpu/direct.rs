@@ -9,12 +9,13 @@
 use tune_schedule::{Annotation, IterKey, Scope, Spans, StageKey, State};
 use tune_target::Gpu;
 
-use super::footprint::{direct_loads, formula, stored_loads, stored_readers, tiles_in, volume};
-use super::rows::terms;
+use super::footprint::{
+    direct_loads, formula, is_read_once, stored_loads, stored_readers, terms, volume,
+};
 use super::steps::{block_sizes, cache_read, near, spread, unroll_tile, unroll_up_to};
-use crate::SpaceKind;
 use crate::builder::{Builder, Loops};
 use crate::structure::strides_along;
+use crate::{SpaceKind, tiles_in};
 
 /// A longer reduction is not unrolled, and is computed here only if it was asked for.
 const MAX_UNROLLED_TERMS: i64 = 64;
@@ -141,14 +142,12 @@ impl Direct<'_> {
         let mut members = Vec::new();
         for load in loads.iter().filter(|load| (self.is_free)(load.source)) {
             let (key, shape) = (load.source, state.stage(load.source).shape());
-            let spans = load.spans(&tile, shape);
-            let region: Spans =
-                spans.iter().zip(shape).map(|(span, size)| *span.min(size)).collect();
+            let region = load.spans_within(&tile, shape);
             let repeats = volume(&region) as f64 * threads as f64 / volume(shape) as f64;
             let is_cheap = repeats <= MAX_REPEATS && terms(state, key) <= MAX_UNROLLED_TERMS;
             if (is_cheap || self.wanted.contains(&key))
                 && volume(&region) <= MAX_REGION
-                && loads.iter().filter(|other| other.source == key).count() == 1
+                && is_read_once(&loads, key)
                 && stored_readers(state, key) == [reader]
             {
                 members.extend(self.members(state, key, &region, threads));
@@ -181,12 +180,11 @@ fn cache_inputs(
     let (mut windows, mut is_reused) = (Vec::new(), false);
     for load in &loads {
         let source = state.stage(load.source);
-        let is_table = source.formula().is_some() && source.inputs.is_empty();
-        let is_read_once = loads.iter().filter(|other| other.source == load.source).count() == 1;
-        if is_read_once && !is_table && !members.contains(&load.source) {
-            let spans = load.spans(&tile, source.shape());
-            let window: Spans =
-                spans.iter().zip(source.shape()).map(|(span, size)| *span.min(size)).collect();
+        if is_read_once(&loads, load.source)
+            && !source.is_table()
+            && !members.contains(&load.source)
+        {
+            let window = load.spans_within(&tile, source.shape());
             is_reused |= volume(&window) < volume(&tile);
             windows.push((load.source, window));
         }

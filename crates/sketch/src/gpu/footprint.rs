@@ -86,6 +86,11 @@ impl Footprint {
         self.indices.iter().zip(shape).map(length).collect()
     }
 
+    /// The same, and no longer than the tensor.
+    pub fn spans_within(&self, tile: &[i64], shape: &[i64]) -> Spans {
+        self.spans(tile, shape).iter().zip(shape).map(|(span, size)| *span.min(size)).collect()
+    }
+
     pub fn uses(&self, axis: usize) -> bool {
         self.indices.iter().any(|index| index.as_ref().is_none_or(|index| index.uses(Var(axis))))
     }
@@ -149,8 +154,14 @@ pub(super) fn volume(lengths: &[i64]) -> i64 {
     lengths.iter().fold(1, |product, length| product.saturating_mul(*length))
 }
 
-pub(super) fn tiles_in(extent: i64, length: i64) -> i64 {
-    (extent - 1) / length + 1
+/// The length of a stage's reduction.
+pub(super) fn terms(state: &State, key: StageKey) -> i64 {
+    let axes = &formula(state, key).axes[state.stage(key).shape().len()..];
+    axes.iter().fold(1, |terms, axis| terms.saturating_mul(axis.extent))
+}
+
+pub(super) fn is_read_once(loads: &[Footprint], source: StageKey) -> bool {
+    loads.iter().filter(|load| load.source == source).count() == 1
 }
 
 /// The stages with loops that read this one, directly or through inlined ones.

@@ -15,19 +15,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use tune_schedule::{Annotation, Place, StageKey, State};
 use tune_target::Gpu;
 
-use crate::SpaceKind;
 use crate::builder::{Builder, Loops};
 use crate::structure::{Inlining, Structure, fusable_producer};
+use crate::{SpaceKind, tiles_in};
 use contraction::Contraction;
 use direct::Direct;
-use footprint::{stored_loads, tiles_in, volume};
-use rows::{Rows, terms};
+use footprint::{is_read_once, stored_loads, terms, volume};
+use rows::Rows;
 use steps::{near, powers_of_two, spread};
 use tiled::Tiled;
 use tilings::Tiling;
 
 /// Another kernel costs microseconds, so repeating work is this much likelier to pay than on a CPU.
 const INLINING_BONUS: f32 = 10.0;
+const PREPARING_THREADS: usize = 128;
 /// A shorter reduction is never shared among blocks.
 const MIN_SPLIT_TERMS: i64 = 2048;
 
@@ -98,20 +99,18 @@ impl Kernels<'_> {
                 builder,
                 host,
                 &spatial,
-                gpu.threads_per_block.min(128) as i64,
+                gpu.threads_per_block.min(PREPARING_THREADS) as i64,
                 Annotation::ThreadX,
             );
             return;
         }
-        let reduces = stage.formula().is_some_and(|formula| formula.reduction.is_some());
-        let own_sum = reduces.then(|| builder.cache_write(host));
+        let own_sum = stage.is_reduction().then(|| builder.cache_write(host));
         if let Some((tiled, sum)) = self.tiled.get(&host).zip(own_sum) {
             return tiled.schedule(builder, host, sum);
         }
         if let Some(sum) = fusable_producer(&builder.state, host)
             && let Some(tiled) = self.tiled.get(&sum)
-            && stored_loads(&builder.state, host).iter().filter(|load| load.source == sum).count()
-                == 1
+            && is_read_once(&stored_loads(&builder.state, host), sum)
         {
             return tiled.schedule(builder, host, sum);
         }

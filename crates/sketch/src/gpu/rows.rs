@@ -10,11 +10,11 @@
 use tune_schedule::{Annotation, IterKey, StageKey, State};
 use tune_target::Gpu;
 
-use super::footprint::{formula, stored_loads, stored_readers, volume};
+use super::footprint::{Footprint, formula, stored_loads, stored_readers, terms, volume};
 use super::steps::{block_sizes, near, powers_of_two, spread};
-use crate::SpaceKind;
 use crate::builder::{Builder, Loops};
 use crate::structure::strides_along;
+use crate::{SpaceKind, tiles_in};
 
 /// Shorter reductions and rows are not worth sharing.
 const MIN_SHARED_LENGTH: i64 = 16;
@@ -37,6 +37,15 @@ pub(super) struct Rows {
 /// For each dimension of a stage, the host's axis that it follows.
 type Following = Vec<Option<usize>>;
 
+/// How a load of a stage with this shape follows the host, if each of its indices is such an axis.
+fn following(load: &Footprint, shape: &[i64], reader: &Following) -> Option<Following> {
+    let follow = |(dimension, size): (usize, &i64)| match size {
+        1 => Some(None),
+        _ => reader.get(load.axis_at(dimension)?).copied().filter(Option::is_some),
+    };
+    shape.iter().enumerate().map(follow).collect()
+}
+
 impl Rows {
     pub fn of(state: &State, host: StageKey, is_free: &dyn Fn(StageKey) -> bool) -> Option<Rows> {
         let shape = state.stage(host).shape();
@@ -47,19 +56,8 @@ impl Rows {
             state.order()[..state.position(host).0].iter().rev().filter(|key| is_free(**key))
         {
             let mut ways = group.iter().flat_map(|(_, reader, loads)| {
-                loads.iter().filter(|load| load.source == key).map(|load| {
-                    let follow = |(dimension, size): (usize, &i64)| match size {
-                        1 => Some(None),
-                        _ => reader.get(load.axis_at(dimension)?).copied().filter(Option::is_some),
-                    };
-                    state
-                        .stage(key)
-                        .shape()
-                        .iter()
-                        .enumerate()
-                        .map(follow)
-                        .collect::<Option<Following>>()
-                })
+                let own = loads.iter().filter(|load| load.source == key);
+                own.map(|load| following(load, state.stage(key).shape(), reader))
             });
             let Some(Some(following)) = ways.next() else { continue };
             let mut followed: Vec<usize> = following.iter().flatten().copied().collect();
@@ -147,7 +145,7 @@ impl Rows {
                 return;
             }
             let fused = builder.fuse(key, loops);
-            let passes = (builder.stage(key).iters[fused.0].extent - 1) / lanes + 1;
+            let passes = tiles_in(builder.stage(key).iters[fused.0].extent, lanes);
             let parts = builder.split(key, fused, &[passes.min(limit), lanes]);
             builder.annotate(key, parts[1], Annotation::Unroll);
             if lanes > 1 {
@@ -164,10 +162,4 @@ impl Rows {
             share(builder, member, &reduction);
         }
     }
-}
-
-/// The length of a stage's reduction.
-pub(super) fn terms(state: &State, key: StageKey) -> i64 {
-    let axes = &formula(state, key).axes[state.stage(key).shape().len()..];
-    axes.iter().fold(1, |terms, axis| terms.saturating_mul(axis.extent))
 }

@@ -15,11 +15,11 @@
 use tune_schedule::{Annotation, IterKey, LayoutPart, Place, Scope, Spans, StageKey, Step};
 
 use super::contraction::{Contraction, SharedTile};
-use super::footprint::{tiles_in, volume};
+use super::footprint::volume;
 use super::steps::{bind, cache_read, unroll_tile, unroll_up_to};
 use super::tilings::Tiling;
-use crate::SpaceKind;
 use crate::builder::{Builder, Loops};
+use crate::{SpaceKind, tiles_in};
 
 /// A contraction with its tiling chosen, and the stages that it reads.
 pub(super) struct Tiled<'a> {
@@ -208,8 +208,7 @@ impl<'a> Tiled<'a> {
         let spatial: Loops = (0..own_tile.len()).map(IterKey).collect();
         builder.reorder(sum, &[&outer[..], &middle, &inner, &spatial].concat());
         if let Some(four) = inner.last().filter(|_| *is_dot_product) {
-            let (stage, iter) = (builder.state.position(sum), builder.stage(sum).position(*four));
-            builder.apply(Step::DotProduct { stage, iter });
+            builder.dot_product(sum, *four);
         }
         for (each, _) in spatial.iter().zip(own_tile).filter(|(_, length)| **length > 1) {
             builder.annotate(sum, *each, Annotation::Unroll);

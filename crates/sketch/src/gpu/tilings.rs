@@ -11,9 +11,9 @@ use tune_target::Gpu;
 
 use super::contraction::Contraction;
 use super::cycles::Block;
-use super::footprint::{tiles_in, volume};
-use crate::SpaceKind;
+use super::footprint::volume;
 use crate::builder::Builder;
+use crate::{SpaceKind, tiles_in};
 
 const REGISTER_LENGTHS: [i64; 7] = [1, 2, 3, 4, 6, 7, 8];
 const THREAD_COUNTS: [i64; 13] = [1, 2, 3, 4, 5, 7, 8, 12, 14, 16, 32, 64, 128];

@@ -176,7 +176,7 @@ impl Nvrtc {
     }
 
     /// The compute capabilities that it compiles for, such as 72.
-    pub fn architectures(&self) -> Vec<u32> {
+    fn architectures(&self) -> Vec<u32> {
         type Query = unsafe extern "C" fn(*mut u32) -> c_int;
         let mut count = 0;
         // SAFETY: the signatures are from nvrtc.h, and the list has the length that NVRTC gave.

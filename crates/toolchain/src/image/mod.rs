@@ -8,14 +8,14 @@ use std::ffi::c_void;
 use std::fmt::Display;
 
 use memmap2::{Mmap, MmapMut};
-use object::read::elf::ElfFile64;
+use object::read::elf::{ElfFile64, ElfSection64};
 use object::{
     LittleEndian, Object, ObjectSection, ObjectSymbol, RelocationFlags, RelocationTarget,
-    SectionKind,
+    SectionIndex, SectionKind, SymbolIndex,
 };
 use tune_target::Architecture;
 
-use self::relocate::{Addresses, STUB_BYTES};
+use self::relocate::{STUB_BYTES, Symbol};
 
 type Elf<'a> = ElfFile64<'a, LittleEndian>;
 
@@ -48,27 +48,11 @@ impl Image {
             return Err(error(format!("it is for {:?}, not {expected:?}", file.architecture())));
         }
 
-        // A stub for each symbol comes first, then the sections.
-        let mut end = (file.symbols().count() + 1) * STUB_BYTES;
-        let mut starts = HashMap::new();
-        for section in file.sections() {
-            let name = section.name().map_err(error)?;
-            if name.starts_with(".text") || name.starts_with(".rodata") || name.contains(".rel.ro")
-            {
-                let start = end.next_multiple_of(section.align().clamp(64, 4096) as usize);
-                end = start + section.data().map_err(error)?.len();
-                starts.insert(section.index(), start);
-            } else if matches!(section.kind(), SectionKind::Data | SectionKind::UninitializedData)
-                && section.size() > 0
-            {
-                return Err(error(format!("it has variables, in {name}")));
-            }
-        }
-
+        let (starts, end) = lay_out(&file)?;
         let mut memory = MmapMut::map_anon(end).map_err(error)?;
         let base = memory.as_ptr().expose_provenance();
         let mut offsets = BTreeMap::new();
-        let mut addresses = HashMap::new();
+        let mut symbols = HashMap::new();
         for symbol in file.symbols() {
             let name = symbol.name().map_err(error)?;
             let address = match symbol.section_index().and_then(|index| starts.get(&index)) {
@@ -83,7 +67,8 @@ impl Image {
             };
             let stub = symbol.index().0 * STUB_BYTES;
             relocate::write_stub(&mut memory[stub..][..STUB_BYTES], address);
-            addresses.insert(symbol.index(), (address, base + stub, symbol.is_undefined()));
+            let (stub, is_far) = ((base + stub) as i64, symbol.is_undefined());
+            symbols.insert(symbol.index(), Symbol { address: address as i64, stub, is_far });
         }
 
         for section in file.sections() {
@@ -91,34 +76,14 @@ impl Image {
             let data = section.data().map_err(error)?;
             let bytes = &mut memory[start..][..data.len()];
             bytes.copy_from_slice(data);
-            for (offset, relocation) in section.relocations() {
-                let (RelocationTarget::Symbol(symbol), RelocationFlags::Elf { r_type }) =
-                    (relocation.target(), relocation.flags())
-                else {
-                    return Err(error("a relocation has no symbol"));
-                };
-                let known = addresses.get(&symbol);
-                let &(symbol, stub, is_far) =
-                    known.ok_or_else(|| error("a symbol has no place"))?;
-                let addresses = Addresses {
-                    place: (base + start) as i64 + offset as i64,
-                    symbol: symbol as i64,
-                    stub: stub as i64,
-                    is_far,
-                    addend: relocation.addend(),
-                };
-                let field = bytes.get_mut(offset as usize..);
-                field
-                    .and_then(|field| relocate::apply(r_type, field, addresses))
-                    .ok_or_else(|| error(format!("relocation {r_type:?} at {offset}")))?;
-            }
+            relocate_section(&section, bytes, &symbols)?;
         }
         imports::flush_instructions(&memory);
         Ok(Image { memory: memory.make_exec().map_err(error)?, offsets })
     }
 
     /// The address of a function, which is valid while the image lives.
-    pub fn symbol(&self, name: &str) -> Option<*const c_void> {
+    pub(crate) fn symbol(&self, name: &str) -> Option<*const c_void> {
         Some(self.memory.get(*self.offsets.get(name)?..)?.as_ptr().cast())
     }
 
@@ -128,4 +93,44 @@ impl Image {
         // SAFETY: the address is not null, and calling the result is itself unsafe.
         Ok(unsafe { std::mem::transmute::<*const c_void, crate::Kernel>(address) })
     }
+}
+
+/// Where each section of code or constants starts, after a stub for each symbol, and where all end.
+fn lay_out(file: &Elf) -> Result<(HashMap<SectionIndex, usize>, usize), ImageError> {
+    let mut end = (file.symbols().count() + 1) * STUB_BYTES;
+    let mut starts = HashMap::new();
+    for section in file.sections() {
+        let name = section.name().map_err(error)?;
+        if name.starts_with(".text") || name.starts_with(".rodata") || name.contains(".rel.ro") {
+            let start = end.next_multiple_of(section.align().clamp(64, 4096) as usize);
+            end = start + section.data().map_err(error)?.len();
+            starts.insert(section.index(), start);
+        } else if matches!(section.kind(), SectionKind::Data | SectionKind::UninitializedData)
+            && section.size() > 0
+        {
+            return Err(error(format!("it has variables, in {name}")));
+        }
+    }
+    Ok((starts, end))
+}
+
+/// `bytes` is the section in its final place.
+fn relocate_section(
+    section: &ElfSection64<LittleEndian>,
+    bytes: &mut [u8],
+    symbols: &HashMap<SymbolIndex, Symbol>,
+) -> Result<(), ImageError> {
+    for (offset, relocation) in section.relocations() {
+        let (RelocationTarget::Symbol(symbol), RelocationFlags::Elf { r_type }) =
+            (relocation.target(), relocation.flags())
+        else {
+            return Err(error("a relocation has no symbol"));
+        };
+        let symbol = *symbols.get(&symbol).ok_or_else(|| error("a symbol has no place"))?;
+        let field = bytes.get_mut(offset as usize..);
+        field
+            .and_then(|field| relocate::apply(r_type, field, symbol, relocation.addend()))
+            .ok_or_else(|| error(format!("relocation {r_type:?} at {offset}")))?;
+    }
+    Ok(())
 }

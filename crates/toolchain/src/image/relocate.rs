@@ -8,13 +8,11 @@ pub const STUB_BYTES: usize = 16;
 const ADDRESS_OFFSET: usize = 8;
 
 #[derive(Clone, Copy)]
-pub struct Addresses {
-    pub place: i64,
-    pub symbol: i64,
+pub struct Symbol {
+    pub address: i64,
     pub stub: i64,
-    /// The symbol is outside the image, so calls go through its stub.
+    /// It is outside the image, so calls go through its stub.
     pub is_far: bool,
-    pub addend: i64,
 }
 
 pub fn write_stub(stub: &mut [u8], address: usize) {
@@ -29,9 +27,9 @@ pub fn write_stub(stub: &mut [u8], address: usize) {
 }
 
 /// Patches the start of `field`. Gives nothing for an unknown kind or a value out of range.
-pub fn apply(kind: RelocationType, field: &mut [u8], addresses: Addresses) -> Option<()> {
-    let Addresses { place, symbol, stub, is_far, addend } = addresses;
-    let target = symbol + addend;
+pub fn apply(kind: RelocationType, field: &mut [u8], symbol: Symbol, addend: i64) -> Option<()> {
+    let Symbol { address, stub, is_far } = symbol;
+    let (place, target) = (field.as_ptr().addr() as i64, address + addend);
     let callee = if is_far { stub + addend } else { target };
     let table_entry = stub + ADDRESS_OFFSET as i64 + addend;
     if Architecture::HOST == Architecture::X86_64 {

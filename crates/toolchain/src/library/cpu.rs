@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use tune_codegen::Launch;
 use tune_target::{Architecture, Cpu};
 
-use crate::library::{Backend, Entry, Plan};
+use crate::library::tables::architecture_check;
+use crate::library::{Backend, Plan};
 
 /// A feature that LLVM may use in a kernel, with the word and the bit that report it.
 type Feature = (&'static str, u8, u8);
@@ -70,16 +71,12 @@ pub fn cpu_backend(plan: &Plan, cpu: &Cpu, objects: Vec<Vec<u8>>) -> Backend {
     let features: String = required_features(cpu)
         .map(|(name, word, bit)| format!("{{\"{name}\", {word}, {bit}}}, "))
         .collect();
-    let most = |size: fn(&Entry) -> usize| plan.entries.iter().map(size).max().unwrap_or(0);
-    let inputs = most(|entry| entry.interface.inputs.len());
-    let staging_bytes = most(|entry| {
+    let inputs = plan.most(|entry| entry.interface.inputs.len());
+    let staging_bytes = plan.most(|entry| {
         entry.interface.inputs.iter().map(|port| port.bytes().next_multiple_of(64)).sum()
     });
-    let architecture = cpu.architecture().name();
     let source = format!(
-        "#ifndef __{architecture}__\n\
-         #error \"the target is {architecture}: name a C compiler for it with --cross-compiler\"\n\
-         #endif\n\
+        "{check}\
          #define TUNE_INTERNAL static\n\
          #include \"runtime.c\"\n\
          #define TUNE_THREADS {threads}\n\
@@ -92,6 +89,7 @@ pub fn cpu_backend(plan: &Plan, cpu: &Cpu, objects: Vec<Vec<u8>>) -> Backend {
          static const tune_call tune_launches[] = {{\n{launches}    {{NULL, NULL, 0}}}};\n\
          {}",
         include_str!("../../runtime/cpu.c"),
+        check = architecture_check("target", cpu),
         threads = plan.threads,
     );
     let runtime = [

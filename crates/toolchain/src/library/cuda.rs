@@ -7,7 +7,8 @@ use object::{Object, ObjectSection};
 use tune_codegen::Launch;
 use tune_target::Gpu;
 
-use crate::library::{Backend, Entry, Plan};
+use crate::library::tables::{architecture_check, export};
+use crate::library::{Backend, Plan};
 
 /// Holds each module's CUDA C, ended by a zero byte, so that a library can run under emulation.
 const SOURCE_SECTION: &str = ".tune_cuda";
@@ -31,12 +32,12 @@ pub fn cuda_backend(plan: &Plan, gpu: &Gpu, modules: Vec<CudaModule>) -> Backend
         );
         image_list += &format!("tune_image{module}, ");
     }
-    let most = |size: fn(&Entry) -> usize| plan.entries.iter().map(size).max().unwrap_or(0);
-    let ports = most(|entry| entry.interface.inputs.len().max(entry.interface.outputs.len()));
-    let staging_bytes = most(|entry| {
+    let ports = plan.most(|entry| entry.interface.inputs.len().max(entry.interface.outputs.len()));
+    let staging_bytes = plan.most(|entry| {
         let ports = entry.interface.inputs.iter().chain(&entry.interface.outputs);
         ports.map(|port| port.bytes().next_multiple_of(256)).sum()
     });
+    let host_check = gpu.host.as_ref().map(|host| architecture_check("host", host));
     let source = format!(
         "{host_check}\
          #define TUNE_ARCH {arch}\n\
@@ -50,7 +51,7 @@ pub fn cuda_backend(plan: &Plan, gpu: &Gpu, modules: Vec<CudaModule>) -> Backend
          typedef struct {{ int module; const char *symbol; unsigned grid[3], block[3]; }} tune_launch;\n\
          static const tune_launch tune_launches[] = {{\n{launches}    {{0}}}};\n\
          {runtime}",
-        host_check = host_check(gpu),
+        host_check = host_check.unwrap_or_default(),
         arch = gpu.arch,
         module_count = modules.len(),
         arguments = plan.calls().map(|call| call.buffers.len()).max().unwrap_or(0),
@@ -63,18 +64,6 @@ pub fn cuda_backend(plan: &Plan, gpu: &Gpu, modules: Vec<CudaModule>) -> Backend
     let files = cubins.chain([("sources.cu".to_owned(), texts.into_bytes())]).collect();
     let (exports, declarations) = device_entry_points(plan);
     Backend { source, exports, declarations, files, link_flags: Vec::new() }
-}
-
-/// Stops a library for a Jetson from being linked for the machine that builds it.
-fn host_check(gpu: &Gpu) -> String {
-    gpu.host.as_ref().map_or(String::new(), |host| {
-        let architecture = host.architecture().name();
-        format!(
-            "#ifndef __{architecture}__\n\
-             #error \"the host is {architecture}: name a C compiler for it with --cross-compiler\"\n\
-             #endif\n"
-        )
-    })
 }
 
 fn launch_rows(plan: &Plan) -> String {
@@ -99,14 +88,11 @@ fn device_entry_points(plan: &Plan) -> (String, String) {
     );
     for (index, entry) in plan.entries.iter().enumerate() {
         let symbol = format!("{}_run_device", entry.interface.prefix);
-        let head = format!("TUNE_EXPORT int exported_{symbol}(tune_handle *handle, {parameters})");
-        exports += &format!(
-            "{head} __asm__(\"{symbol}\");\n\
-             {head} {{\n    \
-                 if (check_run_arguments(handle, {index}, inputs, outputs)) return -1;\n    \
-                 return enqueue(handle->backend, {index}, inputs, outputs, stream, handle->error);\n\
-             }}\n"
+        let body = format!(
+            "return check_run_arguments(h, {index}, inputs, outputs) ? -1 \
+             : enqueue(h->backend, {index}, inputs, outputs, stream, h->error)"
         );
+        exports += &export("int", &symbol, &format!("tune_handle *h, {parameters}"), &body);
         declarations += &format!("int {symbol}({} *, {parameters});\n", plan.name);
     }
     (exports, declarations + "\n")

@@ -28,8 +28,8 @@ fn write_dtype<S: Serializer>(dtype: &DType, serializer: S) -> Result<S::Ok, S::
 
 fn read_dtype<'de, D: Deserializer<'de>>(deserializer: D) -> Result<DType, D::Error> {
     let name = String::deserialize(deserializer)?;
-    let found = DType::ALL.into_iter().find(|dtype| dtype.name() == name);
-    found.ok_or_else(|| serde::de::Error::custom(format!("unknown dtype {name:?}")))
+    DType::from_name(&name)
+        .ok_or_else(|| serde::de::Error::custom(format!("unknown dtype {name:?}")))
 }
 
 impl Port {

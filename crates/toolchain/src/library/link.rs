@@ -14,6 +14,9 @@ use crate::library::header::{identifier, print_header};
 use crate::library::tables::{DESCRIPTION_FILE, WEIGHTS_FILE, print_source};
 use crate::library::{Backend, Description, Plan};
 
+/// How much of a failed tool's output goes into the error.
+const QUOTED_LINES: usize = 12;
+
 #[derive(Debug, thiserror::Error)]
 pub enum LinkError {
     #[error("{}: a library's name ends in .so, or in .a for a static one", .0.display())]
@@ -160,7 +163,7 @@ impl Workshop {
             }
             Ok(output) => {
                 let said = String::from_utf8_lossy(&output.stderr);
-                let said = said.lines().take(12).collect::<Vec<_>>().join("\n");
+                let said = said.lines().take(QUOTED_LINES).collect::<Vec<_>>().join("\n");
                 Err(LinkError::Failed { program, said })
             }
         }

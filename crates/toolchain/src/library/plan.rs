@@ -62,6 +62,11 @@ impl Plan {
     pub fn calls(&self) -> impl Iterator<Item = &PlannedCall> {
         self.entries.iter().flat_map(|entry| entry.prepare.iter().chain(&entry.run))
     }
+
+    /// The size that the entry which needs most needs.
+    pub(super) fn most(&self, size: impl Fn(&Entry) -> usize) -> usize {
+        self.entries.iter().map(size).max().unwrap_or(0)
+    }
 }
 
 /// The part of a library that depends on the kind of device.
@@ -75,6 +80,6 @@ pub struct Backend {
     pub declarations: String,
     /// Files by name. Those ending in `.o` are linked, and `source` may `.incbin` the others.
     pub files: Vec<(String, Vec<u8>)>,
-    /// What to link with, such as `-ldl`.
+    /// What to link with, such as `-lm`.
     pub link_flags: Vec<String>,
 }

@@ -1,5 +1,7 @@
 //! A plan as one C translation unit. Users' text never reaches it.
 
+use tune_target::Cpu;
+
 use crate::library::description::SECTION;
 use crate::library::{Backend, Entry, Place, Plan, Port};
 
@@ -62,7 +64,7 @@ fn tables(plan: &Plan, weight_bytes: usize) -> String {
         entries += &entry_row(entry, step_count);
         step_count += entry.prepare.len() + entry.run.len();
     }
-    let arena_bytes = plan.entries.iter().map(|entry| entry.arena_bytes).max().unwrap_or(0);
+    let arena_bytes = plan.most(|entry| entry.arena_bytes);
     format!(
         "#define TUNE_PLACES {place_count}\n\
          #define TUNE_STEPS {step_count}\n\
@@ -96,47 +98,44 @@ fn entry_row(entry: &Entry, first_prepare: usize) -> String {
     )
 }
 
-/// The functions get their public names from the assembler, where no name of a library can clash
-/// with one in the runtime.
+/// Stops a library for a board from being linked for the machine that builds it.
+pub(super) fn architecture_check(role: &str, cpu: &Cpu) -> String {
+    let architecture = cpu.architecture().name();
+    format!(
+        "#ifndef __{architecture}__\n\
+         #error \"the {role} is {architecture}: name a C compiler for it with --cross-compiler\"\n\
+         #endif\n"
+    )
+}
+
+/// A function gets its public name from the assembler, where no name of a library can clash with
+/// one in the runtime.
+pub(super) fn export(returns: &str, symbol: &str, parameters: &str, body: &str) -> String {
+    let head = format!("TUNE_EXPORT {returns} exported_{symbol}({parameters})");
+    format!("{head} __asm__(\"{symbol}\");\n{head} {{ {body}; }}\n")
+}
+
 fn exports(plan: &Plan) -> String {
-    let export = |returns: &str, symbol: String, parameters: &str, body: String| {
-        let head = format!("TUNE_EXPORT {returns} exported_{symbol}({parameters})");
-        format!("{head} __asm__(\"{symbol}\");\n{head} {{ {body}; }}\n")
-    };
-    let name = &plan.name;
-    let mut functions = vec![
-        export("void *", format!("{name}_create"), "int n", "return create_handle(n)".into()),
-        export("void", format!("{name}_destroy"), "void *h", "destroy_handle(h)".into()),
-        export(
-            "const char *",
-            format!("{name}_error"),
-            "void *h",
-            "return last_error_of(h)".into(),
-        ),
-    ];
-    for (index, entry) in plan.entries.iter().enumerate() {
-        let prefix = &entry.interface.prefix;
-        let buffers = "void *h, const void *const *in, void *const *out";
-        functions.extend([
-            export(
-                "int",
-                format!("{prefix}_set_constants"),
-                "void *h, const void *const *constants",
-                format!("return set_handle_constants(h, {index}, constants)"),
-            ),
-            export(
-                "int",
-                format!("{prefix}_run"),
-                buffers,
-                format!("return run_entry(h, {index}, in, out, NULL)"),
-            ),
-            export(
-                "int",
-                format!("{prefix}_profile"),
-                &format!("{buffers}, double *seconds"),
-                format!("return run_entry(h, {index}, in, out, seconds)"),
-            ),
-        ]);
+    let mut text = String::new();
+    for (returns, name, parameters, body) in [
+        ("void *", "create", "int n", "return create_handle(n)"),
+        ("void", "destroy", "void *h", "destroy_handle(h)"),
+        ("const char *", "error", "void *h", "return last_error_of(h)"),
+    ] {
+        text += &export(returns, &format!("{}_{name}", plan.name), parameters, body);
     }
-    functions.concat()
+    let constants = "void *h, const void *const *constants";
+    let buffers = "void *h, const void *const *in, void *const *out";
+    let timed = format!("{buffers}, double *seconds");
+    for (index, entry) in plan.entries.iter().enumerate() {
+        for (name, parameters, call) in [
+            ("set_constants", constants, format!("set_handle_constants(h, {index}, constants)")),
+            ("run", buffers, format!("run_entry(h, {index}, in, out, NULL)")),
+            ("profile", &timed, format!("run_entry(h, {index}, in, out, seconds)")),
+        ] {
+            let symbol = format!("{}_{name}", entry.interface.prefix);
+            text += &export("int", &symbol, parameters, &format!("return {call}"));
+        }
+    }
+    text
 }

@@ -4,7 +4,7 @@ use tune_codegen::{Launch, Source};
 use tune_ir::Task;
 use tune_sketch::Space;
 use tune_target::Target;
-use tune_testing::random_task;
+use tune_testing::{random_task, seeds};
 use tune_toolchain::{Cubin, Nvrtc};
 
 use crate::harness::{
@@ -46,7 +46,7 @@ fn every_type_and_helper_compiles_under_cuda_11_and_12() {
         let cubin = compile(&old, &space(&task, XAVIER), &mut sampler);
         assert_eq!(cubin.ptx.contains("dp4a"), task.name == "bytes");
     }
-    for seed in 0..24 {
+    for seed in seeds(24) {
         compile(&new, &space(&random_task(seed), V100), &mut sampler);
     }
 }
@@ -64,7 +64,7 @@ fn any_answers_give_a_program_within_xaviers_limits() {
 }
 
 #[test]
-#[ignore = "takes minutes"]
+#[ignore = "takes minutes: see docs/cuda.md"]
 fn a_thousand_samples_compile_within_xaviers_limits() {
     let (Some(nvrtc), Some(tasks)) = (nvrtc(12), cuda_tasks(&["tlm/xavier"])) else { return };
     let spaces: Vec<Space> = tasks.iter().map(|dumped| space(&dumped.task, XAVIER)).collect();

@@ -42,7 +42,7 @@ fn a_sample_of_each_kind_of_task_matches_tvm() {
 }
 
 #[test]
-#[ignore = "takes minutes"]
+#[ignore = "takes minutes: see docs/cuda.md"]
 fn a_sample_of_every_task_matches_tvm() {
     check_samples(&all_cuda_tasks().unwrap_or_default());
 }
@@ -88,7 +88,7 @@ fn ansors_records_lower_if_they_fit_and_small_ones_match_tvm() {
 }
 
 #[test]
-#[ignore = "takes minutes"]
+#[ignore = "takes minutes: see docs/cuda.md"]
 fn all_of_ansors_records_that_fit_match_tvm() {
     replay(f64::INFINITY, 1);
 }

@@ -1,8 +1,8 @@
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
+use rand::SeedableRng;
 use rand::rngs::SmallRng;
-use rand::{Rng, SeedableRng};
 use tune_codegen::{Launch, Role, Source, print_cuda};
 use tune_ir::{Array, Task};
 use tune_schedule::{State, lower};
@@ -18,8 +18,8 @@ pub const H100: &str = "nvidia/nvidia-h100";
 
 /// Answers by the priors raised to a power: 1 as a search samples, and 0 for all answers alike.
 pub struct Sampler {
-    pub random: SmallRng,
-    pub power: f32,
+    random: SmallRng,
+    power: f32,
 }
 
 impl Sampler {
@@ -30,13 +30,7 @@ impl Sampler {
 
 impl Chooser for Sampler {
     fn choose(&mut self, decision: Decision<'_>) -> usize {
-        let weights = || decision.choices.iter().map(|choice| choice.prior.powf(self.power));
-        let mut left = self.random.random::<f32>() * weights().sum::<f32>();
-        let passes = |weight: f32| {
-            left -= weight;
-            left <= 0.0
-        };
-        weights().position(passes).unwrap_or(0)
+        decision.draw(&mut self.random, |_, choice| choice.prior.powf(self.power))
     }
 }
 
@@ -117,7 +111,7 @@ pub fn all_cuda_tasks() -> Option<Vec<DumpedTask>> {
 pub fn one_of_each_kind(mut tasks: Vec<DumpedTask>) -> Vec<DumpedTask> {
     let mut kinds = std::collections::BTreeSet::new();
     tasks.retain(|dumped| {
-        let stages = dumped.task.tensors().iter().zip(&dumped.stage_names);
+        let stages = dumped.task.tensors().iter().zip(dumped.stage_names.iter());
         let reductions = stages.filter(|(tensor, _)| {
             tensor.compute().is_some_and(|compute| compute.reduction.is_some())
         });

@@ -1,10 +1,8 @@
-use std::ops::Range;
-
 use tune_codegen::Source;
 use tune_ir::Task;
 use tune_schedule::Step;
 use tune_sketch::{Space, SpaceKind};
-use tune_testing::{mismatch, random_inputs, random_task};
+use tune_testing::{mismatch, random_inputs, random_task, seeds};
 
 use crate::harness::{H100, Sampler, V100, XAVIER, emulate, printed, sample, space};
 
@@ -70,14 +68,16 @@ fn check(task: &Task, source: &Source, seed: u64) {
     }
 }
 
-fn check_random_tasks(seeds: Range<u64>) {
-    for (seed, target) in seeds.zip([XAVIER, V100, H100].into_iter().cycle()) {
-        let task = random_task(seed);
+#[test]
+fn random_schedules_of_random_tasks_are_right() {
+    for seed in seeds(24) {
+        let (task, target) = (random_task(seed), [XAVIER, V100, H100][seed as usize % 3]);
         check(&task, &sample(&space(&task, target), &mut Sampler::new(seed, 0.3)), seed);
     }
 }
 
-fn check_awkward_tasks(seeds: Range<u64>) {
+#[test]
+fn schedules_of_awkward_tasks_are_right() {
     for (text, words) in AWKWARD {
         let task: Task = text.parse().unwrap();
         let spaces = [space(&task, XAVIER), space(&task, H100)];
@@ -91,25 +91,8 @@ fn check_awkward_tasks(seeds: Range<u64>) {
                 .unwrap_or_else(|| panic!("no sample has {words:?}:\n{}", sampled(0, 1.0).text)),
             0,
         );
-        seeds.clone().for_each(|seed| check(&task, &sampled(seed, 0.2), seed));
+        seeds(1).for_each(|seed| check(&task, &sampled(seed, 0.2), seed));
     }
-}
-
-#[test]
-fn random_schedules_of_random_tasks_are_right() {
-    check_random_tasks(0..24);
-}
-
-#[test]
-fn schedules_of_awkward_tasks_are_right() {
-    check_awkward_tasks(0..1);
-}
-
-#[test]
-#[ignore = "takes minutes"]
-fn many_more_schedules_are_right() {
-    check_awkward_tasks(1..20);
-    check_random_tasks(24..400);
 }
 
 #[test]

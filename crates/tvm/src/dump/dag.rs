@@ -7,9 +7,12 @@ use tune_ir::{
     Axis, CompareOp, Compute, DType, Expr, ReduceOp, Reduction, Source, Task, Tensor, TensorId,
 };
 
-use super::expression::{Converter, binary_op, narrowed, size};
+use super::expression::{Converter, binary_op, narrowed};
 use super::nodes::{Node, Table};
 
+/// TVM starts a float maximum at the lowest finite value, where we start at -inf. Even float16's is
+/// beyond this.
+const NEARLY_INFINITE: f64 = 6e4;
 /// The nodes that one task may spend on finding the longest of its varying reduction ranges.
 const RANGE_BUDGET: usize = 10_000_000;
 
@@ -35,25 +38,29 @@ pub(super) fn task(json: &str) -> Result<(Task, Vec<String>), String> {
     for (position, id) in arguments.iter().enumerate() {
         tensors[id.0].name = format!("arg{position}");
     }
-    let moved =
-        |old: &TensorId| TensorId(order.iter().position(|id| id == old).unwrap_or_default());
+    let task = reordered(name.unwrap_or_default(), &tensors, &arguments, &order)?;
+    let task = if let Some(flops) = dag.stated_flops { task.with_flops(flops) } else { task };
+    Ok((task, stage_names))
+}
+
+fn reordered(
+    name: String,
+    tensors: &[Tensor],
+    arguments: &[TensorId],
+    order: &[TensorId],
+) -> Result<Task, String> {
+    let mut moved = vec![TensorId(0); tensors.len()];
+    for (position, old) in order.iter().enumerate() {
+        moved[old.0] = TensorId(position);
+    }
     let renumbered = |old: &TensorId| {
         let mut tensor = tensors[old.0].clone();
-        if let Source::Compute(compute) = &mut tensor.source {
-            compute.body = compute.body.rewrite(&mut |expr| match expr {
-                Expr::Load(read, indices) => Expr::Load(moved(&read), indices),
-                other => other,
-            });
-        }
+        tensor.renumber_loads(|read| moved[read.0]);
         tensor
     };
-    let (tensors, arguments) = (order.iter().map(renumbered), arguments.iter().map(moved));
-    let task = Task::new(name.unwrap_or_default(), tensors.collect(), arguments.collect());
-    let task = task.map_err(|error| error.to_string())?;
-    Ok((
-        if let Some(flops) = dag.stated_flops { task.with_flops(flops) } else { task },
-        stage_names,
-    ))
+    let arguments = arguments.iter().map(|old| moved[old.0]).collect();
+    Task::new(name, order.iter().map(renumbered).collect(), arguments)
+        .map_err(|error| error.to_string())
 }
 
 fn work(tensor: &Tensor) -> Option<i64> {
@@ -204,10 +211,9 @@ impl<'a> Dag<'a> {
         };
         let operands = BTreeSet::from([result.child("a")?.id, result.child("b")?.id]);
         let identity = self.converter.expr(only("identity_element")?)?;
-        // TVM starts a float maximum at the lowest finite value, where we start at -inf.
         let starts_plainly = match identity {
-            Expr::Float(value, _) if op == ReduceOp::Max => value < -6e4,
-            Expr::Float(value, _) if op == ReduceOp::Min => value > 6e4,
+            Expr::Float(value, _) if op == ReduceOp::Max => value < -NEARLY_INFINITE,
+            Expr::Float(value, _) if op == ReduceOp::Min => value > NEARLY_INFINITE,
             _ => identity == op.identity(dtype),
         };
         let has_init = reduce.list("init").is_ok_and(|init| !init.is_empty());
@@ -227,7 +233,7 @@ impl<'a> Dag<'a> {
         let points =
             extents.iter().try_fold(1_i64, |points, extent| points.checked_mul(*extent))?;
         self.range_budget =
-            self.range_budget.checked_sub(size(expr).checked_mul(points as usize)?)?;
+            self.range_budget.checked_sub(expr.size().checked_mul(points as usize)?)?;
         (0..points).try_fold((i64::MAX, i64::MIN), |(least, greatest), mut flat| {
             let coordinate = |extent: &i64| {
                 let rest = flat / extent;

@@ -59,9 +59,7 @@ impl<'a> Converter<'a> {
     }
 
     fn nested(&mut self, node: Node<'a>, depth: usize) -> Result<Expr, String> {
-        if depth > MAX_DEPTH {
-            return Err(format!("an expression nests more than {MAX_DEPTH} deep"));
-        }
+        check_depth(depth)?;
         self.count(1)?;
         let operands = match node.kind() {
             "IntImm" | "FloatImm" | "Var" | "SizeVar" => Vec::new(),
@@ -119,7 +117,7 @@ impl<'a> Converter<'a> {
             "Call" => {
                 let name = node.child("op")?.text();
                 let short = name.strip_prefix("tir.").unwrap_or(name);
-                let operand_nodes = operands.iter().map(size).sum();
+                let operand_nodes = operands.iter().map(Expr::size).sum();
                 let operand_type =
                     node.list("args")?.last().map_or(node.dtype(), |last| last.dtype())?;
                 let unknown = || node.fault(format_args!("the call `{name:.40}` is not supported"));
@@ -132,13 +130,8 @@ impl<'a> Converter<'a> {
 
     /// Checks an expression that was copied or expanded, of which some nodes are already counted.
     fn counted(&mut self, expr: Expr, already: usize) -> Result<Expr, String> {
-        fn depth(expr: &Expr) -> usize {
-            1 + expr.children().map(depth).max().unwrap_or(0)
-        }
-        if depth(&expr) > MAX_DEPTH {
-            return Err(format!("an expression nests more than {MAX_DEPTH} deep"));
-        }
-        self.count(size(&expr).saturating_sub(already + 1)).map(|()| expr)
+        check_depth(expr.depth())?;
+        self.count(expr.size().saturating_sub(already + 1)).map(|()| expr)
     }
 
     fn count(&mut self, nodes: usize) -> Result<(), String> {
@@ -150,12 +143,15 @@ impl<'a> Converter<'a> {
     }
 }
 
-pub(super) fn binary_op(kind: &str) -> Option<BinaryOp> {
-    BINARY.iter().find(|(name, _)| *name == kind).map(|(_, op)| *op)
+fn check_depth(depth: usize) -> Result<(), String> {
+    match depth > MAX_DEPTH {
+        true => Err(format!("an expression nests more than {MAX_DEPTH} deep")),
+        false => Ok(()),
+    }
 }
 
-pub(super) fn size(expr: &Expr) -> usize {
-    1 + expr.children().map(size).sum::<usize>()
+pub(super) fn binary_op(kind: &str) -> Option<BinaryOp> {
+    BINARY.iter().find(|(name, _)| *name == kind).map(|(_, op)| *op)
 }
 
 /// Some importers give TVM 64-bit shapes. Arithmetic on such axes is done in our 32 bits, which

@@ -4,18 +4,22 @@ mod dag;
 mod expression;
 mod intrinsics;
 mod nodes;
+mod opcodes;
 mod pickle;
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
-use tune_ir::{Task, WeightedTask};
+use tune_ir::limits::MAX_NODES;
+use tune_ir::{Task, Tensor, WeightedTask};
 
 use nodes::Table;
 use pickle::{Id, Object, Pickle};
 
 const MAX_TASKS: usize = 100_000;
+/// Of a workload key or a task's name, which one string in a pickle may give to every task.
+const MAX_NAME_BYTES: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct DumpedTask {
@@ -24,7 +28,7 @@ pub struct DumpedTask {
     pub weight: u64,
     pub key: String,
     /// The stages' names in TVM, in order.
-    pub stage_names: Vec<String>,
+    pub stage_names: Arc<[String]>,
     /// Whether it was extracted for a GPU. That changes which operators a network is made of.
     pub is_for_gpu: bool,
 }
@@ -65,7 +69,12 @@ pub fn read_dump(bytes: &[u8]) -> Result<Vec<DumpedTask>, DumpError> {
         let cause = format!("it has {} tasks but {} weights", tasks.len(), weights.len());
         return Err(DumpError::Pickle(cause));
     }
-    let mut reader = Reader { pickle: &pickle, dags: BTreeMap::new(), targets: BTreeMap::new() };
+    let mut reader = Reader {
+        pickle: &pickle,
+        dags: BTreeMap::new(),
+        targets: BTreeMap::new(),
+        nodes_left: MAX_NODES + bytes.len(),
+    };
     let read = |(index, id): (usize, &Id)| {
         let task = reader.task(*id, weights.map(|weights| weights[index]));
         task.map_err(|cause| DumpError::Task { index, cause })
@@ -75,7 +84,9 @@ pub fn read_dump(bytes: &[u8]) -> Result<Vec<DumpedTask>, DumpError> {
 
 fn what_it_holds(pickle: &Pickle) -> &'static str {
     let mentions = |text: &str| {
-        let is_from = |module: &str, name: &str| module.contains(text) || name == text;
+        let is_from = |module: &str, name: &str| {
+            module.len() <= MAX_NAME_BYTES && module.contains(text) || name == text
+        };
         pickle
             .objects
             .iter()
@@ -97,8 +108,10 @@ fn what_it_holds(pickle: &Pickle) -> &'static str {
 /// A pickle can name one string many times, so each is converted once.
 struct Reader<'a> {
     pickle: &'a Pickle<'a>,
-    dags: BTreeMap<Id, (Arc<Task>, Vec<String>)>,
+    dags: BTreeMap<Id, (Arc<Task>, Arc<[String]>)>,
     targets: BTreeMap<Id, bool>,
+    /// A node table can share a node among many expressions, and so spell far more than its size.
+    nodes_left: usize,
 }
 
 impl Reader<'_> {
@@ -110,8 +123,10 @@ impl Reader<'_> {
             Some(_) => return Err("its weight is not a count".into()),
         };
         let text = |name: &str| pickle.text(pickle.field(id, name)?);
-        let key = text("workload_key").filter(|key| key.len() <= 4096);
-        let key = key.ok_or("it has no workload key")?.to_owned();
+        let key = text("workload_key").ok_or("it has no workload key")?;
+        if key.len() > MAX_NAME_BYTES {
+            return Err(format!("its workload key is longer than {MAX_NAME_BYTES} bytes"));
+        }
         let dag = pickle.field(id, "compute_dag").and_then(|dag| pickle.field(dag, "tensors"));
         let dag = dag.ok_or("it has no `compute_dag`")?;
         if let Entry::Vacant(entry) = self.dags.entry(dag) {
@@ -119,7 +134,11 @@ impl Reader<'_> {
             if let Some(name) = text("desc").and_then(operator_names) {
                 task.name = name.to_owned();
             }
-            entry.insert((task.into(), stage_names));
+            let computes = task.tensors().iter().filter_map(Tensor::compute);
+            self.nodes_left =
+                (self.nodes_left.checked_sub(computes.map(|it| it.body.size()).sum()))
+                    .ok_or("the tasks so far have more expression nodes than the dump has bytes")?;
+            entry.insert((task.into(), stage_names.into()));
         }
         let (task, stage_names) = self.dags[&dag].clone();
         let target = pickle.field(id, "target").and_then(|target| pickle.field(target, "handle"));
@@ -129,13 +148,13 @@ impl Reader<'_> {
                 .entry(target)
                 .or_insert_with(|| has_gpu_key(pickle.text(target)) == Ok(true))
         });
-        Ok(DumpedTask { task, weight, key, stage_names, is_for_gpu })
+        Ok(DumpedTask { task, weight, key: key.into(), stage_names, is_for_gpu })
     }
 }
 
 /// `nn_dense_add`, from `vm_mod_fused_nn_dense_add,vm_mod_fused_nn_dense_add_1`.
 fn operator_names(description: &str) -> Option<&str> {
-    let first = description.split(',').next()?;
+    let first = description[..description.floor_char_boundary(MAX_NAME_BYTES)].split(',').next()?;
     Some(first.split_once("fused_").map_or(first, |(_, rest)| rest)).filter(|name| !name.is_empty())
 }
 

@@ -2,8 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use super::opcodes::*;
+
 /// Far above the 30 objects of each task of the largest dump.
 const MAX_OBJECTS: usize = 10_000_000;
+/// A task has a dozen fields. Only this many are searched, since all tasks may share one state.
+const MAX_FIELDS: usize = 256;
 const NEWEST_PROTOCOL: u64 = 5;
 
 /// Objects refer to each other by position, so sharing and cycles cost nothing.
@@ -38,7 +42,7 @@ impl<'a> Pickle<'a> {
     pub fn read(bytes: &'a [u8]) -> Result<Pickle<'a>, String> {
         match bytes {
             [] => return Err("the file is empty".into()),
-            [0x80, ..] => {}
+            [PROTO, ..] => {}
             _ => return Err("not a pickle of protocol 2 to 5".into()),
         }
         let mut machine = Machine { rest: bytes, ..Machine::default() };
@@ -85,6 +89,7 @@ impl<'a> Pickle<'a> {
         let Object::Dict(entries) = &self.objects[*state] else { return None };
         entries
             .chunks_exact(2)
+            .take(MAX_FIELDS)
             .find(|entry| self.text(entry[0]) == Some(name))
             .map(|entry| entry[1])
     }
@@ -107,26 +112,26 @@ impl<'a> Machine<'a> {
             return Err(format!("the pickle has more than {MAX_OBJECTS} objects"));
         }
         match self.take(1)?[0] {
-            b'.' => return self.pop().map(Some),
-            0x80 => match self.unsigned(1)? {
+            STOP => return self.pop().map(Some),
+            PROTO => match self.unsigned(1)? {
                 ..=NEWEST_PROTOCOL => {}
                 protocol => return Err(format!("unknown pickle protocol {protocol}")),
             },
-            0x95 => drop(self.take(8)?),
-            b'(' => self.marks.push(self.stack.len()),
-            0x94 => self.remember(self.memo.len() as u64)?,
-            opcode @ (b'q' | b'r') => {
-                let key = self.unsigned(if opcode == b'q' { 1 } else { 4 })?;
+            FRAME => drop(self.take(8)?),
+            MARK => self.marks.push(self.stack.len()),
+            MEMOIZE => self.remember(self.memo.len() as u64)?,
+            opcode @ (BINPUT | LONG_BINPUT) => {
+                let key = self.unsigned(if opcode == BINPUT { 1 } else { 4 })?;
                 self.remember(key)?;
             }
-            opcode @ (b'h' | b'j') => {
-                let key = self.unsigned(if opcode == b'h' { 1 } else { 4 })?;
+            opcode @ (BINGET | LONG_BINGET) => {
+                let key = self.unsigned(if opcode == BINGET { 1 } else { 4 })?;
                 self.stack.push(*self.memo.get(&key).ok_or("a reference to nothing")?);
             }
-            b'a' => self.extend(Some(1))?,
-            b's' => self.extend(Some(2))?,
-            b'e' | b'u' | 0x90 => self.extend(None)?,
-            b'b' => {
+            APPEND => self.extend(Some(1))?,
+            SETITEM => self.extend(Some(2))?,
+            APPENDS | SETITEMS | ADDITEMS => self.extend(None)?,
+            BUILD => {
                 let (new_state, instance) = (self.pop()?, self.top()?);
                 if let Object::Call { state, .. } = &mut self.objects[instance] {
                     *state = Some(new_state);
@@ -143,31 +148,33 @@ impl<'a> Machine<'a> {
 
     fn object(&mut self, opcode: u8) -> Result<Object<'a>, String> {
         Ok(match opcode {
-            b'N' | 0x88 | 0x89 | 0x8f => Object::Other,
-            b'G' => self.take(8).map(|_| Object::Other)?,
-            b'C' | 0x8a => self.sized(1).map(|_| Object::Other)?,
-            b'B' => self.sized(4).map(|_| Object::Other)?,
-            0x8e | 0x96 => self.sized(8).map(|_| Object::Other)?,
-            b'K' => Object::Integer(self.unsigned(1)? as i64),
-            b'M' => Object::Integer(self.unsigned(2)? as i64),
-            b'J' => Object::Integer(i64::from(self.unsigned(4)? as i32)),
-            0x8c => Object::Text(utf8(self.sized(1)?)?),
-            b'X' => Object::Text(utf8(self.sized(4)?)?),
-            0x8d => Object::Text(utf8(self.sized(8)?)?),
-            b']' => Object::List(Vec::new()),
-            b'}' => Object::Dict(Vec::new()),
-            b')' => Object::Tuple(Vec::new()),
-            b't' => Object::Tuple(self.pop_items(None)?),
-            0x85..=0x87 => Object::Tuple(self.pop_items(Some(usize::from(opcode - 0x84)))?),
-            b'c' => Object::Global { module: self.line()?, name: self.line()? },
-            0x93 => {
+            NONE | NEWTRUE | NEWFALSE | EMPTY_SET => Object::Other,
+            BINFLOAT => self.take(8).map(|_| Object::Other)?,
+            SHORT_BINBYTES | LONG1 => self.sized(1).map(|_| Object::Other)?,
+            BINBYTES => self.sized(4).map(|_| Object::Other)?,
+            BINBYTES8 | BYTEARRAY8 => self.sized(8).map(|_| Object::Other)?,
+            BININT1 => Object::Integer(self.unsigned(1)? as i64),
+            BININT2 => Object::Integer(self.unsigned(2)? as i64),
+            BININT => Object::Integer(i64::from(self.unsigned(4)? as i32)),
+            SHORT_BINUNICODE => Object::Text(utf8(self.sized(1)?)?),
+            BINUNICODE => Object::Text(utf8(self.sized(4)?)?),
+            BINUNICODE8 => Object::Text(utf8(self.sized(8)?)?),
+            EMPTY_LIST => Object::List(Vec::new()),
+            EMPTY_DICT => Object::Dict(Vec::new()),
+            EMPTY_TUPLE => Object::Tuple(Vec::new()),
+            TUPLE => Object::Tuple(self.pop_items(None)?),
+            TUPLE1..=TUPLE3 => {
+                Object::Tuple(self.pop_items(Some(usize::from(opcode - TUPLE1 + 1)))?)
+            }
+            GLOBAL => Object::Global { module: self.line()?, name: self.line()? },
+            STACK_GLOBAL => {
                 let (name, module) = (self.pop()?, self.pop()?);
                 match (&self.objects[module], &self.objects[name]) {
                     (Object::Text(module), Object::Text(name)) => Object::Global { module, name },
                     _ => return Err("a class without a name".into()),
                 }
             }
-            b'R' | 0x81 => {
+            REDUCE | NEWOBJ => {
                 Object::Call { arguments: self.pop()?, function: self.pop()?, state: None }
             }
             _ => return Err(format!("opcode {opcode:#04x} is not one that task dumps use")),

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tune_records::{Device, json_cause};
-use tune_target::{Target, TargetSpec};
+use tune_target::{Cpu, Target, TargetSpec};
 
 /// In the order of the newest version's array. Older versions leave out the end.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -61,7 +61,9 @@ impl AnsorHead {
             }
         });
         let target = match self.hardware {
-            Some([cores @ 1..=4096, ..]) => target.with_threads(cores as usize),
+            Some([cores, ..]) if Cpu::THREADS.contains(&(cores as usize)) => {
+                target.with_threads(cores as usize)
+            }
             _ => target,
         };
         let name = if is_guess { self.target.trim() } else { "" };

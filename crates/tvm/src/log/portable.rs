@@ -7,7 +7,7 @@ use tune_schedule::{Annotation, IterId, StageId, State, Step};
 
 /// Whether the JSON of some steps has one that TVM lacks. It is quicker than parsing them.
 pub fn has_own_step(json: &str) -> bool {
-    json.split('"').any(|word| matches!(word, "PK" | "PF" | "DB" | "DP"))
+    json.split('"').any(|word| matches!(word, "PK" | "PF" | "DB" | "DP" | "FS"))
 }
 
 /// Why TVM could not replay these steps, if it could not. A step that does not apply at all is no

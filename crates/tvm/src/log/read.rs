@@ -94,7 +94,10 @@ fn outcome(samples: Vec<f64>, error: usize) -> Result<Outcome, String> {
 /// Reads a list of steps, ours among them, and drops TLM's markers.
 pub fn parse_steps(json: &str) -> Result<Vec<Step>, String> {
     let steps = serde_json::from_str(json).or_else(|_| steps_one_by_one(json))?;
-    let is_unfilled = |step: &Step| matches!(step, Step::Split { lengths, .. } if lengths.contains(&TLM_UNFILLED_LENGTH));
+    let is_unfilled = |step: &Step| match step {
+        Step::Split { lengths, .. } => lengths.contains(&TLM_UNFILLED_LENGTH),
+        _ => false,
+    };
     match steps.iter().any(is_unfilled) {
         true => Err("it is a TLM sketch whose lengths are not filled in".into()),
         false => Ok(steps),

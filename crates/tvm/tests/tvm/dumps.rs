@@ -34,8 +34,8 @@ fn every_dumped_task_is_what_tvm_computed() {
     assert_eq!(keys, expected.keys().collect());
     for DumpedTask { task, key, stage_names, .. } in tasks.values() {
         let known = &expected[key];
-        assert_eq!(stage_names, &known.stages, "{key}");
-        for (tensor, name) in task.tensors().iter().zip(stage_names) {
+        assert_eq!(**stage_names, known.stages, "{key}");
+        for (tensor, name) in task.tensors().iter().zip(stage_names.iter()) {
             assert!(tensor.name.starts_with(name) || tensor.name.starts_with("arg"), "{key}");
         }
         // Ansor gives -1 where a reduction's extent is an expression, as in adaptive pooling.

@@ -3,10 +3,10 @@
 use tune_graph::{Graph, Result, View, ensure};
 use tune_ir::{BinaryOp, DType, Expr};
 
-use super::Builder::One;
+use super::Builder::{self, One};
 use super::{Node, Operator};
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("Attention", One(attention), "No cache, and the first output only"),
     Operator("RotaryEmbedding", One(rotary_embedding), ""),
 ];

@@ -3,10 +3,10 @@
 use tune_graph::{Graph, Result, View, ensure, invalid};
 use tune_ir::{CompareOp, DType, Expr};
 
-use super::Builder::One;
+use super::Builder::{self, One};
 use super::{Node, Operator};
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("Constant", One(constant), "Not sparse"),
     Operator("ConstantOfShape", One(constant_of_shape), ""),
     Operator("EyeLike", One(eye_like), ""),

@@ -1,16 +1,14 @@
 //! Operators that pick or place elements by index.
 
-use tune_graph::{Graph, Result, View, ensure};
+use tune_graph::{Graph, Result, View};
 use tune_ir::{BinaryOp, CompareOp, DType, Expr};
 
-use super::Builder::One;
+use super::Builder::{self, One};
 use super::{Node, Operator};
 
 const SCATTER_LIMITS: &str = "The indices are known at build time; no reduction";
-/// A scatter keeps a table with an entry for each element of its result.
-const MAX_SCATTERED: i64 = 1 << 26;
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator(
         "Gather",
         One(|graph, node| graph.gather(node.input(0)?, node.input(1)?, node.int("axis", 0))),
@@ -48,10 +46,10 @@ fn scatter(
 ) -> Result<View> {
     node.choice("reduction", &[("none", ())])?;
     let [x, indices, updates] = node.operands()?;
-    ensure!(x.elements() <= MAX_SCATTERED, "over {MAX_SCATTERED} elements are not supported");
+
     let positions = graph.map(&[x.elements()], |at| at[0].expr())?.reshape(x.shape())?;
     let targets = gather(graph, &positions, indices)?;
-    let targets = graph.integer_values(&targets).map_err(|error| error.at("indices"))?;
+    let targets = graph.value(&targets).map_err(|error| error.at("indices"))?;
     graph.scatter(x, &targets, updates)
 }
 

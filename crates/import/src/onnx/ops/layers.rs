@@ -1,12 +1,12 @@
 //! Convolutions, pooling and products of matrices.
 
-use tune_graph::{Graph, Result, Scalar, View, Window, ensure};
+use tune_graph::{Convolution, Graph, Result, Scalar, View, Window, ensure};
 use tune_ir::{BinaryOp, ReduceOp};
 
-use super::Builder::One;
+use super::Builder::{self, One};
 use super::{Node, Operator};
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("AveragePool", One(average_pool), ""),
     Operator("Conv", One(convolution), ""),
     Operator("ConvTranspose", One(transposed_convolution), ""),
@@ -76,7 +76,7 @@ fn explicit_windows(node: &Node, weights: Option<&View>) -> Result<Vec<Window>> 
     (0..count).map(window).collect()
 }
 
-pub(super) fn windows(node: &Node, weights: Option<&View>) -> Result<Vec<Window>> {
+fn windows(node: &Node, weights: Option<&View>) -> Result<Vec<Window>> {
     let (mode, mut windows) = (auto_pad(node)?, explicit_windows(node, weights)?);
     for (window, extent) in windows.iter_mut().zip(node.input(0)?.shape().iter().skip(2)) {
         let same = window.same(*extent);
@@ -89,10 +89,15 @@ pub(super) fn windows(node: &Node, weights: Option<&View>) -> Result<Vec<Window>
     Ok(windows)
 }
 
+/// The sums of a node with the attributes of `Conv`.
+pub(super) fn convolve(graph: &mut Graph, node: &Node, x: &View, weights: &View) -> Result<View> {
+    let (windows, groups) = (&windows(node, Some(weights))?, node.int("group", 1));
+    graph.convolve(x, Convolution { weights, windows, groups, fill: 0.0 })
+}
+
 fn convolution(graph: &mut Graph, node: &Node) -> Result<View> {
     let [x, weights] = node.operands()?;
-    let sums =
-        graph.convolve(x, weights, &windows(node, Some(weights))?, node.int("group", 1), 0.0)?;
+    let sums = convolve(graph, node, x, weights)?;
     graph.add_bias(&sums, node.optional(2), 1)
 }
 
@@ -114,7 +119,9 @@ fn transposed_convolution(graph: &mut Graph, node: &Node) -> Result<View> {
         }
         *window = window.padded(before, after.saturating_sub(extra[axis]))?;
     }
-    let sums = graph.convolve_transposed(x, weights, &windows, node.int("group", 1), 0.0)?;
+    let convolution =
+        Convolution { weights, windows: &windows, groups: node.int("group", 1), fill: 0.0 };
+    let sums = graph.convolve_transposed(x, convolution)?;
     graph.add_bias(&sums, node.optional(2), 1)
 }
 

@@ -3,10 +3,10 @@
 use tune_graph::{Activation, Graph, Result, Scalar, View, ensure, invalid};
 use tune_ir::{BinaryOp, CompareOp, DType, MathFn};
 
-use super::Builder::{Activate, Binary, Many, One, Unary};
+use super::Builder::{self, Activate, Binary, Many, One, Unary};
 use super::{Node, Operator};
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("Abs", Unary(|x| x.abs()), ""),
     Operator("Acos", Unary(|x| x.call(MathFn::Acos)), ""),
     Operator("Acosh", Unary(|x| x.call(MathFn::Acosh)), ""),

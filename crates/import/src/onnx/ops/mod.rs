@@ -15,9 +15,10 @@ mod shape;
 use tune_graph::{Activation, Graph, Result, Scalar, View};
 
 use super::node::Node;
+use crate::table::{Operator, OperatorTable};
 
 #[derive(Clone, Copy)]
-enum Builder {
+pub(super) enum Builder {
     Unary(fn(Scalar) -> Scalar),
     Binary(fn(Scalar, Scalar) -> Scalar),
     /// An activation function, from the node's attributes.
@@ -27,12 +28,9 @@ enum Builder {
     Many(fn(&mut Graph, &Node) -> Result<Vec<View>>),
 }
 
-/// An operator's name, its builder, and its limits for the docs.
-pub(super) struct Operator(&'static str, Builder, &'static str);
-
-impl Operator {
-    pub fn build(&self, graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
-        let result = match self.1 {
+impl Builder {
+    pub fn build(self, graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
+        let result = match self {
             Builder::Unary(formula) => graph.elementwise(node.operands()?, |[x]| formula(x)),
             Builder::Binary(formula) => graph.elementwise(node.operands()?, |[a, b]| formula(a, b)),
             Builder::Activate(activation) => graph.activate(node.input(0)?, activation(node)),
@@ -43,7 +41,7 @@ impl Operator {
     }
 }
 
-const TABLES: &[&[Operator]] = &[
+pub(super) const OPERATORS: OperatorTable<Builder> = OperatorTable(&[
     attention::OPERATORS,
     constants::OPERATORS,
     indexing::OPERATORS,
@@ -55,13 +53,4 @@ const TABLES: &[&[Operator]] = &[
     reduction::OPERATORS,
     resize::OPERATORS,
     shape::OPERATORS,
-];
-
-pub(super) fn find(name: &str) -> Option<&'static Operator> {
-    TABLES.iter().copied().flatten().find(|operator| operator.0 == name)
-}
-
-pub(crate) fn operators() -> Vec<(&'static str, &'static str)> {
-    let built = TABLES.iter().copied().flatten().map(|operator| (operator.0, operator.2));
-    built.chain([("If", "The condition is known at build time")]).collect()
-}
+]);

@@ -3,11 +3,11 @@
 use tune_graph::{Graph, Result, View, ensure};
 use tune_ir::{BinaryOp, CompareOp, ReduceOp};
 
-use super::Builder::{Many, One};
+use super::Builder::{self, Many, One};
 use super::layers::spatial_axes;
 use super::{Node, Operator};
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("BatchNormalization", One(batch_norm), "Not in training mode"),
     Operator("GroupNormalization", One(group_norm), ""),
     Operator("Hardmax", One(hardmax), ""),

@@ -3,11 +3,10 @@
 use tune_graph::{Graph, Result, Scalar, View, ensure};
 use tune_ir::{DType, ReduceOp};
 
-use super::Builder::{Many, One};
-use super::layers::windows;
-use super::{Node, Operator};
+use super::Builder::{self, Many, One};
+use super::{Node, Operator, layers};
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("ConvInteger", One(|graph, node| convolve(graph, node, [0, 2], [1, 3])), ""),
     Operator("DequantizeLinear", One(dequantize), "Not in blocks"),
     Operator("DynamicQuantizeLinear", Many(quantize_dynamically), ""),
@@ -91,7 +90,7 @@ fn multiply(graph: &mut Graph, node: &Node, left: [usize; 2], right: [usize; 2])
 
 fn convolve(graph: &mut Graph, node: &Node, x: [usize; 2], weights: [usize; 2]) -> Result<View> {
     let (x, weights) = (centred(graph, node, x, 1)?, centred(graph, node, weights, 0)?);
-    graph.convolve(&x, &weights, &windows(node, Some(&weights))?, node.int("group", 1), 0.0)
+    layers::convolve(graph, node, &x, &weights)
 }
 
 /// Scales the sums of a QLinear operator, whose operands' scales lie along these axes.

@@ -2,12 +2,12 @@
 
 use tune_graph::{Activation, Cell, Graph, Recurrence, Result, View, ensure, invalid};
 
-use super::Builder::Many;
+use super::Builder::{self, Many};
 use super::{Node, Operator};
 
 const LIMITS: &str = "At most 4,096 steps, which every sequence of the batch has";
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("GRU", Many(gru), LIMITS),
     Operator("LSTM", Many(lstm), LIMITS),
     Operator("RNN", Many(rnn), LIMITS),

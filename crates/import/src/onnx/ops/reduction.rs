@@ -3,12 +3,12 @@
 use tune_graph::{Graph, Result, Scalar, View};
 use tune_ir::{DType, ReduceOp};
 
-use super::Builder::{Many, One};
+use super::Builder::{self, Many, One};
 use super::{Node, Operator};
 
 const QUADRATIC: &str = "Work is quadratic in the axis";
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("ArgMax", One(|graph, node| arg_extreme(graph, node, ReduceOp::Max)), ""),
     Operator("ArgMin", One(|graph, node| arg_extreme(graph, node, ReduceOp::Min)), ""),
     Operator("CumSum", One(cumulative_sum), QUADRATIC),

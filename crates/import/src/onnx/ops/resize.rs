@@ -2,10 +2,10 @@
 
 use tune_graph::{Graph, Interpolation, Result, View, ensure};
 
-use super::Builder::One;
+use super::Builder::{self, One};
 use super::{Node, Operator};
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator(
         "Resize",
         One(resize),
@@ -105,7 +105,7 @@ fn scalings(graph: &mut Graph, node: &Node) -> Result<Vec<(usize, Scaling)>> {
     let axes = x.axes(&node.ints("axes").unwrap_or_else(|| (0..x.rank() as i64).collect()))?;
     let extents: Vec<f64> = axes.iter().map(|axis| x.shape()[*axis] as f64).collect();
     let mut values = |position: usize, name: &'static str| match node.optional(position) {
-        Some(view) => graph.float_values(view).map_err(|error| error.at(name)),
+        Some(view) => graph.float_list(view).map_err(|error| error.at(name)),
         None => Ok(node
             .attribute(name)
             .iter()

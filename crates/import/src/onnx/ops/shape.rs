@@ -2,10 +2,10 @@
 
 use tune_graph::{Graph, Padding, Result, View, broadcast_shape, ensure, invalid};
 
-use super::Builder::{Many, One};
+use super::Builder::{self, Many, One};
 use super::{Node, Operator};
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator(
         "Concat",
         One(|graph, node| graph.concat(&node.all_inputs()?, node.required("axis")?.int)),

@@ -1,15 +1,15 @@
 //! Convolutions, pooling and products of matrices. The file's images have channels last.
 
-use tune_graph::{Activation, Graph, Result, View, Window, ensure, invalid};
+use tune_graph::{Activation, Convolution, Graph, Result, View, Window, ensure, invalid};
 use tune_ir::{DType, ReduceOp};
 
-use super::Builder::{Move, Real, Stored};
+use super::Builder::{self, Move, Real, Stored};
 use super::weighted::Weighted;
 use super::{Node, Operator};
 use crate::tflite::fixed_point::Destination;
 use crate::tflite::flatbuffer::Number;
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("AVERAGE_POOL_2D", Stored(average_pool), ""),
     Operator("BATCH_MATMUL", Real(batch_matmul), ""),
     Operator("CONV_2D", Stored(|graph, node| convolution(graph, node, [0, 3, 1, 2], 3)), ""),
@@ -56,9 +56,9 @@ fn convolution(
     let windows = windows(node, [height, width], [dilation(2)?, dilation(1)?])?;
     let products = |graph: &mut Graph, x: &View, weights: &View, fill: f64| {
         let groups = x.shape()[3] / depth.max(1);
-        graph
-            .convolve(&channels_first(x)?, &weights.transpose(&order)?, &windows, groups, fill)?
-            .move_axis(1, -1)
+        let convolution =
+            Convolution { weights: &weights.transpose(&order)?, windows: &windows, groups, fill };
+        graph.convolve(&channels_first(x)?, convolution)?.move_axis(1, -1)
     };
     let activation = node.activation(activation_field)?;
     Weighted {
@@ -120,9 +120,9 @@ fn transposed(
         windows.push(window.padded(before, full - before - extent)?);
     }
     let products = |graph: &mut Graph, x: &View, weights: &View, fill: f64| {
-        graph
-            .convolve_transposed(&channels_first(x)?, &weights.move_axis(3, 0)?, &windows, 1, fill)?
-            .move_axis(1, -1)
+        let convolution =
+            Convolution { weights: &weights.move_axis(3, 0)?, windows: &windows, groups: 1, fill };
+        graph.convolve_transposed(&channels_first(x)?, convolution)?.move_axis(1, -1)
     };
     Weighted { positions, output_axis: 0, activation, uses_all_weights: false, products: &products }
         .build(graph, node)

@@ -3,11 +3,11 @@
 use tune_graph::{Activation, Graph, Result, Scalar, View};
 use tune_ir::{BinaryOp, CompareOp, DType, MathFn};
 
-use super::Builder::{Activate, Binary, Move, Real, Stored, Unary};
+use super::Builder::{self, Activate, Binary, Move, Real, Stored, Unary};
 use super::{Node, Operator};
 use crate::tflite::fixed_point::{Destination, Multiplier};
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("ABS", Unary(|x| x.abs()), ""),
     Operator("ADD", Stored(|graph, node| arithmetic(graph, node, BinaryOp::Add)), ""),
     Operator("ADD_N", Real(add_all), ""),

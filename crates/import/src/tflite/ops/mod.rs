@@ -11,11 +11,12 @@ mod weighted;
 use tune_graph::{Activation, Graph, Result, Scalar, View};
 
 use super::node::Node;
+use crate::table::{Operator, OperatorTable};
 
 type Build<T> = fn(&mut Graph, &Node) -> Result<T>;
 
 #[derive(Clone, Copy)]
-enum Builder {
+pub(super) enum Builder {
     /// A formula of reals, as is `Binary`. Quantised tensors are converted on either side.
     Unary(fn(Scalar) -> Scalar),
     Binary(fn(Scalar, Scalar) -> Scalar),
@@ -31,18 +32,15 @@ enum Builder {
     Stored(Build<View>),
 }
 
-/// An operator's name, its builder, and its limits for the docs.
-pub(super) struct Operator(&'static str, Builder, &'static str);
-
-impl Operator {
-    pub fn build(&self, graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
+impl Builder {
+    pub fn build(self, graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
         let keeps_scale = || {
             let mut inputs = node.inputs.iter().flatten().map(|operand| &operand.encoding);
             inputs.all(|input| {
                 input.affine.is_none() || input.uniform().is_some() && input == node.result()
             })
         };
-        let result = match self.1 {
+        let result = match self {
             Builder::Unary(formula) => node.through_real(graph, |graph, node| {
                 graph.elementwise([node.input(0)?], |[x]| formula(x))
             }),
@@ -60,19 +58,11 @@ impl Operator {
     }
 }
 
-const TABLES: &[&[Operator]] = &[
+pub(super) const OPERATORS: OperatorTable<Builder> = OperatorTable(&[
     layers::OPERATORS,
     math::OPERATORS,
     recurrent::OPERATORS,
     reduction::OPERATORS,
     resize::OPERATORS,
     shape::OPERATORS,
-];
-
-pub(super) fn find(name: &str) -> Option<&'static Operator> {
-    TABLES.iter().copied().flatten().find(|operator| operator.0 == name)
-}
-
-pub(crate) fn operators() -> Vec<(&'static str, &'static str)> {
-    TABLES.iter().copied().flatten().map(|operator| (operator.0, operator.2)).collect()
-}
+]);

@@ -2,10 +2,10 @@
 
 use tune_graph::{Activation, Cell, Graph, Recurrence, Result, View, ensure};
 
-use super::Builder::Real;
+use super::Builder::{self, Real};
 use super::{Node, Operator};
 
-pub(super) const OPERATORS: &[Operator] = &[Operator(
+pub(super) const OPERATORS: &[Operator<Builder>] = &[Operator(
     "UNIDIRECTIONAL_SEQUENCE_LSTM",
     Real(lstm),
     "The state starts each run at zero; computed in floats; no projection, layer norm or coupled gates",

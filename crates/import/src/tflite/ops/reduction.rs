@@ -3,13 +3,13 @@
 use tune_graph::{Activation, Graph, Result, View};
 use tune_ir::{DType, ReduceOp};
 
-use super::Builder::{Move, Moves, Real, Stored};
+use super::Builder::{self, Move, Moves, Real, Stored};
 use super::{Node, Operator};
 use crate::tflite::fixed_point::{Destination, Multiplier};
 
 const QUADRATIC: &str = "Work is quadratic in the axis";
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("ARG_MAX", Real(|graph, node| arg_extreme(graph, node, ReduceOp::Max)), ""),
     Operator("ARG_MIN", Real(|graph, node| arg_extreme(graph, node, ReduceOp::Min)), ""),
     Operator("CUMSUM", Real(cumulative_sum), QUADRATIC),

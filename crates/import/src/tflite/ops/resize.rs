@@ -2,10 +2,10 @@
 
 use tune_graph::{Graph, Interpolation, Result, View, ensure};
 
-use super::Builder::{Move, Real};
+use super::Builder::{self, Move, Real};
 use super::{Node, Operator};
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator(
         "RESIZE_BILINEAR",
         Real(|graph, node| resize(graph, node, Interpolation::Linear, 2)),

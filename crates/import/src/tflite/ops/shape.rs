@@ -3,10 +3,10 @@
 use tune_graph::{Activation, Graph, Padding, Result, View, check_shape, ensure};
 use tune_ir::DType;
 
-use super::Builder::{Move, Moves, Stored};
+use super::Builder::{self, Move, Moves, Stored};
 use super::{Node, Operator};
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("BATCH_TO_SPACE_ND", Move(batch_to_space), ""),
     Operator(
         "BROADCAST_TO",

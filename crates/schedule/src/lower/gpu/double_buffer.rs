@@ -225,14 +225,13 @@ impl Pipeliner<'_> {
     }
 
     fn add_registers(&mut self, fill: &Fill) -> BufferId {
-        self.program.buffers.push(Buffer {
+        self.program.add_buffer(Buffer {
             name: format!("{}.next", self.program.buffer(fill.destination.buffer).name),
             dtype: fill.destination.dtype,
             elements: fill.held_elements(),
             memory: Memory::Local,
             is_double_buffered: false,
-        });
-        BufferId(self.program.buffers.len() - 1)
+        })
     }
 }
 

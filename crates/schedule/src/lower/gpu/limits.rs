@@ -2,17 +2,17 @@
 
 use tune_target::Gpu;
 
-use crate::loops::{GpuLaunch, LoopKind, Program, Stmt};
+use crate::loops::{GpuLaunch, Kernel, LoopKind, Program, Stmt};
 
 /// These are the same on every CUDA GPU.
 const MAX_GRID: [i64; 3] = [i32::MAX as i64, 65_535, 65_535];
 const MAX_BLOCK_DEPTH: i64 = 64;
 const MAX_LOCAL_BYTES: i64 = 512 * 1024;
+/// A kernel's arguments may take 4 KB.
 const MAX_PARAMETERS: i64 = 512;
 
-pub(super) fn check(body: &Stmt, program: &Program, gpu: &Gpu) -> Result<(), String> {
-    let launch = program.gpu_launch(body);
-    let parameters = program.parameters(&crate::Kernel { body: body.clone() }).len();
+pub(super) fn check(kernel: &Kernel, program: &Program, gpu: &Gpu) -> Result<(), String> {
+    let (launch, parameters) = (program.gpu_launch(&kernel.body), program.parameters(kernel).len());
     let limits = [
         ("threads in a block", launch.threads(), gpu.threads_per_block as i64),
         ("threads along z", launch.block[2], MAX_BLOCK_DEPTH),
@@ -27,7 +27,7 @@ pub(super) fn check(body: &Stmt, program: &Program, gpu: &Gpu) -> Result<(), Str
         Some((what, needed, limit)) => {
             Err(format!("a kernel needs {needed} {what}, and the device's limit is {limit}"))
         }
-        None => check_meetings(body, program, &launch),
+        None => check_meetings(&kernel.body, program, &launch),
     }
 }
 

@@ -10,14 +10,14 @@ mod tables;
 use tune_target::Gpu;
 
 use super::{LowerError, unroll_limit};
-use crate::loops::{Kernel, Program, Stmt};
+use crate::loops::{Program, Stmt};
 pub(super) use scopes::{is_within_block, memory_of, virtual_threads, with_barriers};
 
 /// Rewrites a kernel's body, and may add to the program's variables and buffers.
 type Pass = fn(&Stmt, &mut Program, &Gpu) -> Stmt;
 
 const PASSES: &[Pass] = &[
-    |body, program, _| unroll_limit::limit_unrolling(body, &mut program.ranges()),
+    |body, _, _| unroll_limit::limit_unrolling(body),
     guards::compute_whole_tiles,
     tables::fold_tables,
     double_buffer::fetch_ahead,
@@ -28,11 +28,11 @@ const PASSES: &[Pass] = &[
 /// Runs the passes on each kernel, and refuses one that the device could not launch.
 pub(super) fn finish(program: &mut Program, gpu: &Gpu) -> Result<(), LowerError> {
     let mut phases = [std::mem::take(&mut program.prepare), std::mem::take(&mut program.kernels)];
-    for Kernel { body } in phases.iter_mut().flatten() {
+    for kernel in phases.iter_mut().flatten() {
         for pass in PASSES {
-            *body = pass(body, program, gpu);
+            kernel.body = pass(&kernel.body, program, gpu);
         }
-        limits::check(body, program, gpu).map_err(LowerError::Refused)?;
+        limits::check(kernel, program, gpu).map_err(LowerError::Refused)?;
     }
     [program.prepare, program.kernels] = phases;
     Ok(())

@@ -61,10 +61,8 @@ pub fn with_barriers(bounds: &Bounds, producers: Vec<(StageKey, Stmt)>) -> Vec<S
         };
         let reads_unpublished =
             unpublished.iter().any(|filled| bounds.of(*filled).readers.iter().any(is_part));
-        let repeats = own
-            .enclosing
-            .iter()
-            .any(|outer| outer.annotation < Annotation::VirtualThread && outer.extent > 1);
+        let repeats =
+            own.enclosing.iter().any(|outer| !outer.annotation.is_bound() && outer.extent > 1);
         if reads_unpublished || (is_shared && repeats && !has_waited) {
             statements.push(Stmt::Barrier);
             unpublished.clear();

@@ -85,10 +85,8 @@ impl Emulator {
 
     /// Writes that stand-in as `libcuda.so.1` in a folder, for another process to load.
     pub fn write_stand_in(&self, texts: &[&str], folder: &Path) -> Result<(), EmulatorError> {
-        fs::copy(
-            self.link(texts, AS_DRIVER)?.path().join("kernels.so"),
-            folder.join("libcuda.so.1"),
-        )?;
+        let linked = self.link(texts, AS_DRIVER)?;
+        fs::copy(linked.path().join("kernels.so"), folder.join("libcuda.so.1"))?;
         Ok(())
     }
 

@@ -59,7 +59,7 @@ impl Display {
 
 impl Observer for Display {
     fn advanced(&self, standing: &Standing) {
-        let status = format!("{} trials, {}", standing.trials, total(standing));
+        let status = format!("{} trial(s), {}", standing.trials, total(standing));
         if !self.bar.is_hidden() {
             self.bar.set_prefix(table(standing, LIVE_ROWS));
             self.bar.set_message(status);
@@ -89,6 +89,9 @@ impl Drop for Display {
 
 /// The weighted sum of the tasks' times, saying so when it is not whole or not measured.
 pub fn total(standing: &Standing) -> String {
+    if standing.total_seconds == 0.0 {
+        return "no total yet".into();
+    }
     let kind = if standing.estimated { "estimated total" } else { "total" };
     let missing = match standing.is_complete {
         true => "",

@@ -7,8 +7,8 @@ use tune_driver::{Summary, TaskStanding};
 use tune_records::Failure;
 use tune_search::Stop;
 
+use super::progress::{table, total};
 use crate::output::milliseconds;
-use crate::progress::{table, total};
 
 /// The word for scripts, and the phrase for people.
 fn reason(stop: Stop) -> (&'static str, &'static str) {
@@ -53,7 +53,7 @@ pub fn json(Summary { standing, stop, failures }: &Summary, log: &Path) -> Value
     })
 }
 
-pub fn text(Summary { standing, stop, failures }: &Summary, log: &Path, next: &[String]) -> String {
+pub fn text(Summary { standing, stop, failures }: &Summary, log: &Path, next: &str) -> String {
     if standing.tasks.is_empty() {
         return format!("Every task already has a result in {}", log.display());
     }
@@ -77,15 +77,6 @@ pub fn text(Summary { standing, stop, failures }: &Summary, log: &Path, next: &[
     if standing.estimated {
         lines.push("These times are the cost model's guesses. Nothing was timed.".to_owned());
     }
-    let command: Vec<String> = next.iter().map(|word| quoted(word)).collect();
-    lines.push(format!("Next: {}", command.join(" ")));
+    lines.push(format!("Next: {next}"));
     lines.join("\n")
-}
-
-/// A word as a POSIX shell must be given it.
-fn quoted(word: &str) -> String {
-    match word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./=:+".contains(c)) {
-        true => word.to_owned(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
-    }
 }

@@ -1,0 +1,205 @@
+//! One stage's share of the time: its instructions, its traffic, and its threads.
+
+use smallvec::SmallVec;
+use tune_schedule::{Annotation, IterKey, Place, Spans, StageKey, native_lanes};
+use tune_target::Cpu;
+
+use super::issue::Issue;
+use super::traffic::Traffic;
+use crate::Conditions;
+use crate::geometry::{Geometry, run_length, volume};
+
+/// What one core draws into its first-, second- and third-level caches in a cycle.
+const BYTES_PER_CYCLE: [f64; 3] = [40.0, 14.0, 6.0];
+
+/// What one kernel writes, the next often reads on another core, and takes the lines back later.
+const BYTES_PER_CYCLE_BETWEEN_CORES: f64 = 8.0;
+
+/// Short pieces of another core's lines, which no prefetcher foresees.
+const BYTES_PER_CYCLE_FROM_ANOTHER_CORE: f64 = 1.2;
+
+/// Starting a kernel on the other threads and waiting for them, and taking one item.
+const CYCLES_PER_PARALLEL_KERNEL: f64 = 1500.0;
+const CYCLES_PER_ITEM: f64 = 25.0;
+
+/// Decoding code that has outgrown the cache of micro-operations, and fetching it the first time.
+const DECODED_STATEMENTS: f64 = 1500.0;
+const CYCLES_PER_COLD_STATEMENT: f64 = 3.0;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct StageCost {
+    pub issue: Issue,
+    pub traffic: Traffic,
+    pub sharing: Sharing,
+    /// On the busiest thread.
+    pub cycles: f64,
+    /// Its arithmetic alone, in full vectors on all threads.
+    pub least_cycles: f64,
+    pub memory_cycles: f64,
+    pub cold_cycles: f64,
+    /// Waiting for activations that a neighbouring layer left with another thread.
+    pub crossing_cycles: f64,
+    /// How many times each element is computed.
+    pub repeats: f64,
+    pub overhang: f64,
+    pub runs: f64,
+    /// 0 at the root, else how many loops of several passes its host has around it, plus one.
+    pub depth: f64,
+    pub buffer_bytes: f64,
+    pub prefetches: bool,
+    pub reads_packed: bool,
+}
+
+/// How a kernel's work is dealt to threads.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Sharing {
+    pub items: f64,
+    /// The threads that are busy on average.
+    pub threads: f64,
+    /// The consecutive bytes that an item writes.
+    pub item_run: f64,
+    is_in_order: bool,
+}
+
+impl Sharing {
+    fn of(geometry: &Geometry<'_>, root: StageKey, cpu: &Cpu) -> Sharing {
+        let (stage, extents) = (geometry.state.stage(root), &geometry.extent(root).iters);
+        let outermost = stage.loops.iter().find(|iter| extents[iter.0] > 1);
+        let parallel =
+            outermost.filter(|iter| stage.iters[iter.0].annotation == Annotation::Parallel);
+        let items = parallel.map_or(1.0, |iter| extents[iter.0] as f64);
+        let inside = stage.loops.iter().copied().filter(|iter| Some(iter) != parallel);
+        let item: Spans = geometry.axis_spans(root, &inside.collect::<SmallVec<[_; 16]>>());
+        let overhang = geometry.overhang_of(root, items, &item);
+        Sharing {
+            items,
+            threads: busy_threads(items, overhang, cpu.threads as f64),
+            item_run: run_length(&item, stage.shape()) * stage.definition.dtype.bytes() as f64,
+            is_in_order: parallel.is_some_and(|iter| shares_out_in_order(geometry, root, *iter)),
+        }
+    }
+}
+
+impl StageCost {
+    pub fn of(
+        geometry: &Geometry<'_>,
+        key: StageKey,
+        cpu: &Cpu,
+        conditions: Conditions,
+    ) -> StageCost {
+        let (state, extent) = (geometry.state, geometry.extent(key));
+        let (stage, dtype) = (state.stage(key), state.stage(key).definition.dtype);
+        let issue = Issue::of(geometry, key, cpu);
+        let axes = stage
+            .formula()
+            .iter()
+            .flat_map(|formula| &formula.axes)
+            .map(|axis| axis.extent as f64)
+            .product::<f64>();
+        let peak = native_lanes(cpu, dtype) as f64 * cpu.fma_per_cycle * cpu.threads as f64;
+        let mut cost = StageCost {
+            traffic: Traffic::of(geometry, key, &issue, cpu),
+            sharing: Sharing::of(geometry, geometry.root(key), cpu),
+            least_cycles: axes * issue.operations / peak,
+            issue,
+            repeats: volume(&extent.region) * extent.runs / volume(stage.shape()),
+            overhang: extent.overhang,
+            runs: extent.runs,
+            depth: depth(geometry, key) as f64,
+            buffer_bytes: volume(geometry.stored_shape(key)) * dtype.bytes() as f64,
+            prefetches: stage.prefetch.is_some(),
+            reads_packed: stage.inputs.iter().any(|input| state.stage(*input).is_packed),
+            ..StageCost::default()
+        };
+        cost.add_own_work(conditions);
+        cost.add_threads(geometry, key, cpu, conditions);
+        cost
+    }
+
+    /// What the slower of computing and memory leaves unhidden of the other. A long reduction hides
+    /// its neighbours' misses; a sweep with little to compute does not.
+    fn exposure(&self) -> f64 {
+        if self.issue.steps_per_accumulation > 8.0 { 0.15 } else { 0.5 }
+    }
+
+    fn add_own_work(&mut self, conditions: Conditions) {
+        let (issue, traffic, threads) = (&self.issue, &self.traffic, self.sharing.threads);
+        let [first, second, third] =
+            [0, 1, 2].map(|cache| traffic.bytes_into[cache] / BYTES_PER_CYCLE[cache] / threads);
+        // Hardware prefetchers lose their way in short runs.
+        self.memory_cycles =
+            first.max((second + third) * (1.0 + 128.0 / traffic.shortest_run).min(2.0));
+        let computing =
+            issue.cycles / threads * (1.0 + 0.1 * (issue.statements / DECODED_STATEMENTS).min(2.0));
+        let warm = overlapped(computing, self.memory_cycles, self.exposure());
+        if conditions.cold_constants {
+            self.cold_cycles = traffic.constant_bytes / BYTES_PER_CYCLE[2];
+        }
+        self.cycles = overlapped(warm, self.cold_cycles, if self.prefetches { 0.25 } else { 0.6 });
+        self.cycles += CYCLES_PER_COLD_STATEMENT * issue.statements * issue.versions;
+        self.cycles += if self.prefetches { 0.2 * issue.steps / threads } else { 0.0 };
+    }
+
+    fn add_threads(
+        &mut self,
+        geometry: &Geometry<'_>,
+        key: StageKey,
+        cpu: &Cpu,
+        conditions: Conditions,
+    ) {
+        let Sharing { items, threads, is_in_order, .. } = self.sharing;
+        let (is_root, all_threads) = (geometry.root(key) == key, cpu.threads as f64);
+        if is_root && geometry.state.stage(key).argument.is_none() && cpu.threads > 1 {
+            self.cycles += self.buffer_bytes / BYTES_PER_CYCLE_BETWEEN_CORES / all_threads;
+        }
+        if conditions.cold_constants && !is_in_order {
+            let foreign = activation_bytes(geometry, key) * (1.0 - 1.0 / all_threads);
+            self.crossing_cycles =
+                self.exposure() * foreign / threads / BYTES_PER_CYCLE_FROM_ANOTHER_CORE;
+            self.cycles += self.crossing_cycles;
+        }
+        if is_root && items > 1.0 {
+            self.cycles += CYCLES_PER_PARALLEL_KERNEL + CYCLES_PER_ITEM * items / threads;
+        }
+    }
+}
+
+fn overlapped(a: f64, b: f64, exposure: f64) -> f64 {
+    a.max(b) + exposure * a.min(b)
+}
+
+fn depth(geometry: &Geometry<'_>, key: StageKey) -> usize {
+    let Place::At(host, iter) = geometry.state.stage(key).place else { return 0 };
+    let stage = geometry.state.stage(host);
+    let outside = &stage.loops[..=stage.position(iter).0];
+    1 + outside.iter().filter(|iter| geometry.extent(host).iters[iter.0] > 1).count()
+}
+
+/// Whether threads get consecutive parts of a stage, as they do of most layers' tensors.
+fn shares_out_in_order(geometry: &Geometry<'_>, root: StageKey, parallel: IterKey) -> bool {
+    let outermost = geometry.unfused_loops(root, &[parallel])[0];
+    let first_axis = geometry.state.stage(root).shape().iter().position(|size| *size > 1);
+    first_axis.is_some_and(|axis| geometry.axis_spans(root, &[outermost])[axis] > 1)
+}
+
+/// The task's inputs and outputs that a stage touches, constants aside.
+pub(super) fn activation_bytes(geometry: &Geometry<'_>, key: StageKey) -> f64 {
+    let state = geometry.state;
+    let read = geometry.operands(key, state.stage(key).shape().into());
+    let touched =
+        read.iter().map(|operand| operand.source).chain([key]).map(|key| state.stage(key));
+    let activations = touched.filter(|stage| stage.argument.is_some() && !stage.is_constant);
+    activations.map(|stage| volume(stage.shape()) * stage.definition.dtype.bytes() as f64).sum()
+}
+
+/// How many threads are busy on average, when items at the edges are smaller by `overhang` in all.
+fn busy_threads(items: f64, overhang: f64, threads: f64) -> f64 {
+    if items == 1.0 {
+        return 1.0;
+    }
+    // In whole items. A thread that is done takes over what another has not begun.
+    let work = items / overhang;
+    let busiest = (items / threads).ceil().min(work / threads + 0.5).max(1.0).max(work / threads);
+    // With few items, a thread that falls behind cannot be helped.
+    (work / busiest).max(1.0) * (1.0 - 0.03 / (items / threads).max(1.0))
+}

@@ -1,0 +1,69 @@
+//! From what the user said of the target to a whole one.
+
+use tune_measure::{DeviceOptions, DeviceSpec, Devices};
+use tune_target::{Machine, Target, TargetError, TargetSpec};
+
+use crate::logs::BestRecords;
+use crate::{Error, Result};
+
+pub const MAX_THREADS: usize = 1024;
+
+/// The values of `--target`, `--target-host` and `--threads`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TargetRequest<'a> {
+    pub target: Option<&'a str>,
+    pub host: Option<&'a str>,
+    pub threads: Option<usize>,
+}
+
+impl TargetRequest<'_> {
+    /// The named target, or else `unnamed`, with the named host.
+    pub fn spec(self, unnamed: TargetSpec) -> Result<TargetSpec> {
+        let spec = self.target.map_or(Ok(unnamed), str::parse);
+        let spec = match self.host {
+            Some(host) => spec.and_then(|spec| spec.with_host(host)),
+            None => spec,
+        };
+        spec.map_err(Error::usage)
+    }
+
+    pub fn names_gpu(self) -> Result<bool> {
+        Ok(self.spec(TargetSpec::default())?.is_gpu())
+    }
+
+    /// The target when no device is asked: this machine fills in what `spec` leaves open.
+    pub fn on_this_machine(self, spec: &TargetSpec) -> Result<Target> {
+        self.with_threads(spec.resolve(&Machine::host()).map_err(Error::usage)?)
+    }
+
+    /// The target to replay records for. What the request leaves open comes from the records, if
+    /// they have one target, and otherwise from this machine.
+    pub fn for_replay(self, records: Option<&BestRecords>) -> Result<Target> {
+        let logged = records.and_then(BestRecords::sole_target);
+        let spec = self.spec(logged.clone().unwrap_or_default())?;
+        let tuned_on = logged.and_then(|logged| logged.resolve(&Machine::host()).ok());
+        let gpu = tuned_on.as_ref().and_then(Target::gpu).cloned();
+        let mut target = match spec.is_gpu() && spec.asks_device() && gpu.is_none() {
+            true => Devices::open(&[DeviceSpec::Local], &spec, DeviceOptions::default())
+                .map(|devices| devices.target().clone())
+                .map_err(|_| Error::failed(TargetError::NoGpuToAsk))?,
+            false => spec.resolve(&Machine { gpu, ..Machine::host() }).map_err(Error::usage)?,
+        };
+        // The processor that was tuned keeps its thread count and caches, unless cores are named.
+        if let Some(tuned_on) = tuned_on.as_ref().and_then(Target::cpu)
+            && !spec.names_threads()
+            && target.clone().with_threads(tuned_on.threads).to_string() == tuned_on.to_string()
+        {
+            target = Target::Cpu(tuned_on.clone());
+        }
+        self.with_threads(target)
+    }
+
+    fn with_threads(self, target: Target) -> Result<Target> {
+        match self.threads {
+            None => Ok(target),
+            Some(threads @ 1..=MAX_THREADS) => Ok(target.with_threads(threads)),
+            Some(_) => Err(Error::usage(format!("threads must be from 1 to {MAX_THREADS}"))),
+        }
+    }
+}

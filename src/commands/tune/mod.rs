@@ -1,0 +1,157 @@
+//! `tune INPUT`: the tuning run.
+
+mod flags;
+mod next;
+mod progress;
+mod summary;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+use tune_driver::logs::BestRecords;
+use tune_driver::{Error, Judge, Observer, Result, TuneOptions, is_ansor_log, tune};
+use tune_measure::{DeviceOptions, Devices};
+use tune_target::TargetSpec;
+
+pub use self::flags::Args;
+use self::progress::Display;
+use super::Status;
+use crate::options::{ModelChoice, selected_tasks};
+use crate::output::{self, Output};
+
+const DEFAULT_LOG: &str = "tune.jsonl";
+/// A trial that is under way when the time is up may go on until this multiple of the budget.
+const GRACE: f64 = 1.03;
+
+pub fn run(args: Args, output: &Output) -> Result<Status> {
+    let started = Instant::now();
+    args.check_not_a_command()?;
+    let spec = args.target_spec()?;
+    let model = args.search.cost_model.load()?;
+    let loaded = args.input.load(&args.inputs, spec.is_gpu())?;
+    let count = loaded.workload.tasks.len();
+    let tasks = selected_tasks(args.search.tasks.as_ref(), &loaded.workload)?;
+    let (log, from) = args.logs();
+    let interrupted = catch_signals()?;
+    let options = TuneOptions {
+        search: args.search_options(),
+        space: args.search.space.into(),
+        model: &model,
+        conditions: args.timing.conditions(&loaded, tasks.len()),
+        tasks,
+        only_new: args.only_new,
+        log,
+        fresh: args.fresh,
+        from,
+        compilers: args.compilers.paths(),
+        started,
+        interrupted: &interrupted,
+    };
+
+    let display = Display::new(options.search.budget);
+    let (target, devices);
+    let judge = if args.search.estimate && args.devices.specs().is_empty() {
+        target = args.target.on_this_machine(&spec)?;
+        Judge::Estimate(&target)
+    } else {
+        devices = args.open_devices(&spec, started, interrupted.clone(), &display)?;
+        if args.search.estimate {
+            Judge::CheckedEstimate(&devices)
+        } else {
+            Judge::Timing(&devices)
+        }
+    };
+    if matches!(args.search.cost_model, ModelChoice::File(_)) && !model.covers(judge.target()) {
+        display
+            .warn("the cost model knows nothing of this kind of target, so the search starts cold");
+    }
+    display.note(&format!(
+        "Tuning {} of {count} task(s) for {}",
+        options.tasks.len(),
+        judge.target()
+    ));
+    let summary = tune(&loaded.workload, judge, &options, &display)?;
+    drop(display);
+
+    let next = next::build_command(&args, &options);
+    output.result(
+        &summary::json(&summary, &options.log),
+        summary::text(&summary, &options.log, &next),
+    )?;
+    Ok(Status::Done)
+}
+
+/// The first signal asks the run to stop, and a second ends the process at once.
+fn catch_signals() -> Result<Arc<AtomicBool>> {
+    let flag = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, flag.clone())
+            .and_then(|_| signal_hook::flag::register(signal, flag.clone()))
+            .map_err(Error::failed)?;
+    }
+    Ok(flag)
+}
+
+impl Args {
+    /// A command that is misspelt, or that follows a flag, arrives here as an INPUT.
+    fn check_not_a_command(&self) -> Result<()> {
+        let Some(first) = self.inputs.first().filter(|path| !path.exists()) else { return Ok(()) };
+        match first.to_str().filter(|word| word.chars().all(char::is_alphabetic)) {
+            Some(word) => Err(Error::usage(format!(
+                "there is no file or folder `{word}`. To tune, run `tune INPUT`; any other command \
+                 comes before its flags, and `tune --help` lists them"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// `--target`, or else the target of the `--log` that the run continues.
+    fn target_spec(&self) -> Result<TargetSpec> {
+        let logged = match &self.log {
+            Some(log) if log.is_file() && !self.fresh && self.target.target.is_none() => {
+                BestRecords::read(std::slice::from_ref(log), None)?.sole_target()
+            }
+            _ => None,
+        };
+        self.target.spec(logged.unwrap_or_default())
+    }
+
+    /// The log to write, and those to borrow schedules from.
+    fn logs(&self) -> (PathBuf, Vec<PathBuf>) {
+        let (log, mut from) =
+            (self.log.clone().unwrap_or(DEFAULT_LOG.into()), self.search.from.clone());
+        if !is_ansor_log(&log) {
+            return (log, from);
+        }
+        let ours = log.with_extension(DEFAULT_LOG);
+        output::note(format_args!(
+            "{} is Ansor's and stays as it is; new records go to {}",
+            log.display(),
+            ours.display()
+        ));
+        from.extend((!self.fresh).then_some(log));
+        (ours, from)
+    }
+
+    fn open_devices(
+        &self,
+        spec: &TargetSpec,
+        started: Instant,
+        interrupted: Arc<AtomicBool>,
+        display: &Display,
+    ) -> Result<Devices> {
+        let limit = self.budget.time.map(|time| time.mul_f64(GRACE));
+        let is_late = move || limit.is_some_and(|limit| started.elapsed() >= limit);
+        let options = DeviceOptions {
+            threads: self.target.threads,
+            timing: self.timing.options(),
+            stop: Arc::new(move || interrupted.load(Ordering::Relaxed) || is_late()),
+            notice: Arc::new(display.warner()),
+            ..self.devices.options()
+        };
+        Devices::open(&self.devices.specs(), spec, options).map_err(Error::failed)
+    }
+}

@@ -1,0 +1,17 @@
+//! Flags that several commands share.
+
+mod dataset;
+mod devices;
+mod duration;
+mod input;
+mod search;
+mod target;
+mod task_list;
+
+pub use dataset::{DatasetFlags, Format};
+pub use devices::{DeviceFlags, TimingFlags};
+pub use duration::parse_duration;
+pub use input::InputFlags;
+pub use search::{ModelChoice, SpaceFlag};
+pub use target::{CompilerFlags, TargetFlags, thread_count};
+pub use task_list::{TaskList, selected_tasks};
