@@ -5,13 +5,14 @@ Each point replays the log up to that moment, and takes the total that a resumed
 
 import json
 import math
-import subprocess
 import sys
 import tempfile
 from html import escape
 from pathlib import Path
 
-TUNE = "target/release/tune"
+from .command import call
+
+TUNE = Path("target/release/tune")
 SECONDS = [4, 6, 8, 10, 15, 20, 30, 40, 50, 60]
 COLOURS = ["#1f6fb4", "#d1620a", "#2a8a3e", "#8a4fb0"]
 LEFT, RIGHT, TOP, BOTTOM = 60, 480, 20, 240
@@ -25,8 +26,7 @@ def total_ms(model: str, lines: list[str], seconds: float) -> float | None:
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder) / "early.jsonl"
         log.write_text("".join(filter(is_early, lines)))
-        command = [TUNE, model, "--log", str(log), "--trials=1", "--json"]
-        result = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+        result = call(TUNE, model, "--log", log, "--trials=1")
     return float(result["total_ms"]) if result["complete"] else None
 
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import json
-import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ..command import call
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -69,11 +70,7 @@ class Tuner:
     reuse_logs: bool
 
     def command(self, *arguments: object) -> Any:
-        command = [str(self.binary), *map(str, arguments), "--json"]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        if done.returncode:
-            raise RuntimeError(f"{' '.join(command)} failed:\n{done.stderr}")
-        return json.loads(done.stdout)
+        return call(self.binary, *arguments)
 
     def make(
         self, name: str, source: Sequence[object], seconds: float, task: int | None = None
