@@ -100,8 +100,8 @@ pub(super) fn bench(
     });
     let [peak_gflops, best_peak_gflops] =
         [0.5, 1.0].map(|share| on_cpu.then(|| quantile(&mut gauge.samples, share)));
-    let (machine, entries) = (Identity::host().name, entries.collect());
-    Ok(Bench { machine, threads, peak_gflops, best_peak_gflops, entries })
+    let machine = if on_cpu { Identity::host().name } else { crate::cuda::gpu_name()? };
+    Ok(Bench { machine, threads, peak_gflops, best_peak_gflops, entries: entries.collect() })
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -44,11 +44,7 @@ impl LibraryJob {
                 Ok((LibraryReport::Ran, call.outputs()))
             }
             (LibraryJob::Bench(options), [_, ..]) => {
-                let mut times = bench::bench(libraries, data, options)?;
-                if times.threads == 0 {
-                    times.machine = crate::cuda::gpu_name()?;
-                }
-                Ok((LibraryReport::Timed(times), Vec::new()))
+                Ok((LibraryReport::Timed(bench::bench(libraries, data, options)?), Vec::new()))
             }
             _ => Err(format!("the job cannot be done on {} libraries", libraries.len())),
         }
