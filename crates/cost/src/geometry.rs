@@ -51,18 +51,17 @@ impl<'a> Geometry<'a> {
             Geometry { state, extents: vec![Extent::default(); state.order().len()] };
         for &key in state.order().iter().rev().filter(|key| state.stage(**key).is_computed()) {
             let stage = state.stage(key);
-            let (region, runs, outer_overhang) = match stage.place {
-                Place::At(host, iter) => {
-                    let (host_stage, outer) = (state.stage(host), geometry.extent(host));
-                    let (fixed, ranging) =
-                        host_stage.loops.split_at(host_stage.position(iter).0 + 1);
+            let (region, runs, outer_overhang) = match state.host(key) {
+                Some((host, outer_loops)) => {
+                    let outer = geometry.extent(host);
+                    let (fixed, ranging) = state.stage(host).loops.split_at(outer_loops);
                     let passes: f64 = fixed.iter().map(|iter| outer.iters[iter.0] as f64).product();
                     let spans = geometry.axis_spans(host, ranging);
                     let overhang =
                         outer.outer_overhang * geometry.overhang_of(host, passes, &spans);
                     (geometry.needed(key, host, spans), outer.runs * passes, overhang)
                 }
-                _ => (stage.shape().into(), 1.0, 1.0),
+                None => (stage.shape().into(), 1.0, 1.0),
             };
             let iters = stage.extents(&region);
             let axes = stage.formula().map_or(0, |formula| formula.axes.len());

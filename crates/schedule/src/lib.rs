@@ -10,7 +10,7 @@ pub use loops::{
     Access, Atom, Buffer, BufferId, GpuLaunch, Index, IndexOp, Interval, Kernel, Loop, LoopKind,
     Memory, Program, Ranges, Real, Stmt, Value, Var, Variable,
 };
-pub use lower::{LowerError, infer_bounds, lower, native_lanes};
+pub use lower::{LowerError, MAX_SHUFFLED_STRIDE, infer_bounds, lower, native_lanes};
 pub use state::{
     ByteFactor, DOT_TERMS, Definition, DimensionTerm, Factor, Formula, Iter, IterKey, Place,
     Prefetch, Read, Relation, Spans, Stage, StageKey, State, StepError, Work,

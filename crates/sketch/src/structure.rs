@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 use tune_ir::Expr;
-use tune_schedule::{Formula, Place, Spans, StageKey, State, Step};
+use tune_schedule::{Place, Spans, StageKey, State, Step};
 
 use crate::builder::Builder;
 
@@ -75,10 +75,6 @@ pub(crate) fn inline_the_optional(builder: &mut Builder<'_>) {
     }
 }
 
-pub(crate) fn iterations(formula: &Formula) -> f64 {
-    formula.axes.iter().map(|axis| axis.extent as f64).product()
-}
-
 fn inlining(state: &State) -> Vec<Inlining> {
     let count = state.order().len();
     let mut inlining = vec![Inlining::Never; count];
@@ -114,7 +110,7 @@ fn inlining(state: &State) -> Vec<Inlining> {
         }
         let own = match inlining[key.0] {
             Inlining::Always => uses[key.0].clone(),
-            _ => smallvec::smallvec![(key, iterations(formula))],
+            _ => smallvec::smallvec![(key, formula.iterations())],
         };
         for (position, input) in stage.inputs.iter().enumerate() {
             let reads = formula.reads.iter().filter(|read| read.input == position).count() as f64;
@@ -133,13 +129,13 @@ fn worth_of_inlining(state: &State, key: StageKey, uses: &[(StageKey, f64)]) -> 
     let stage = state.stage(key);
     let formula = stage.formula().expect("the stage is computed");
     let repeats =
-        uses.iter().map(|(_, evaluations)| evaluations).sum::<f64>() / iterations(formula);
+        uses.iter().map(|(_, evaluations)| evaluations).sum::<f64>() / formula.iterations();
     let is_for_constants = uses.iter().all(|(user, _)| state.stage(*user).is_constant);
     let work = formula.work;
     if stage.inputs.is_empty() {
         // Ahead of time a table is as good as unrolling, and far quicker to compile.
         let is_table = work.guards > 1
-            && (is_for_constants || iterations(formula) > MAX_MATRIX_ELEMENTS as f64);
+            && (is_for_constants || formula.iterations() > MAX_MATRIX_ELEMENTS as f64);
         return if is_table && repeats > 1.0 { Inlining::Never } else { Inlining::Always };
     }
     if stage.is_constant && !is_for_constants {
@@ -220,7 +216,7 @@ pub(crate) fn fusable_producer(state: &State, consumer: StageKey) -> Option<Stag
         }
     });
     let work = |key: &StageKey| {
-        state.stage(*key).formula().map_or(0, |formula| iterations(formula) as u64)
+        state.stage(*key).formula().map_or(0, |formula| formula.iterations() as u64)
     };
     aligned
         .filter(|producer| {

@@ -1,13 +1,10 @@
 //! Loads and stores: scalar, broadcast, contiguous, strided or gathered, and masked where needed.
 
 use tune_ir::{CompareOp, DType};
-use tune_schedule::{Access, Index, Interval, Memory};
+use tune_schedule::{Access, Index, Interval, MAX_SHUFFLED_STRIDE, Memory};
 use tune_target::Isa;
 
 use super::{Name, Printer, computed_as, stored_as};
-
-/// Up to this stride, loading the gaps too and shuffling beats a gather.
-const MAX_SHUFFLED_STRIDE: i64 = 4;
 
 impl Printer<'_> {
     /// The address of an element whose index is the same in every lane.

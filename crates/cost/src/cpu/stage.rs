@@ -1,7 +1,7 @@
 //! One stage's share of the time: its instructions, its traffic, and its threads.
 
 use smallvec::SmallVec;
-use tune_schedule::{Annotation, IterKey, Place, Spans, StageKey, native_lanes};
+use tune_schedule::{Annotation, Formula, IterKey, Spans, StageKey, native_lanes};
 use tune_target::Cpu;
 
 use super::issue::Issue;
@@ -90,17 +90,12 @@ impl StageCost {
         let (state, extent) = (geometry.state, geometry.extent(key));
         let (stage, dtype) = (state.stage(key), state.stage(key).definition.dtype);
         let issue = Issue::of(geometry, key, cpu);
-        let axes = stage
-            .formula()
-            .iter()
-            .flat_map(|formula| &formula.axes)
-            .map(|axis| axis.extent as f64)
-            .product::<f64>();
+        let iterations = stage.formula().map_or(1.0, Formula::iterations);
         let peak = native_lanes(cpu, dtype) as f64 * cpu.fma_per_cycle * cpu.threads as f64;
         let mut cost = StageCost {
             traffic: Traffic::of(geometry, key, &issue, cpu),
             sharing: Sharing::of(geometry, geometry.root(key), cpu),
-            least_cycles: axes * issue.operations / peak,
+            least_cycles: iterations * issue.operations / peak,
             issue,
             repeats: volume(&extent.region) * extent.runs / volume(stage.shape()),
             overhang: extent.overhang,
@@ -169,9 +164,8 @@ fn overlapped(a: f64, b: f64, exposure: f64) -> f64 {
 }
 
 fn depth(geometry: &Geometry<'_>, key: StageKey) -> usize {
-    let Place::At(host, iter) = geometry.state.stage(key).place else { return 0 };
-    let stage = geometry.state.stage(host);
-    let outside = &stage.loops[..=stage.position(iter).0];
+    let Some((host, outer_loops)) = geometry.state.host(key) else { return 0 };
+    let outside = &geometry.state.stage(host).loops[..outer_loops];
     1 + outside.iter().filter(|iter| geometry.extent(host).iters[iter.0] > 1).count()
 }
 

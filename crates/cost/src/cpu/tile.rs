@@ -2,7 +2,7 @@
 //! that follow it read the same.
 
 use smallvec::SmallVec;
-use tune_schedule::{IterKey, Place, Spans, StageKey};
+use tune_schedule::{IterKey, Spans, StageKey};
 
 use super::issue::Issue;
 use crate::geometry::{Geometry, Operand, run_length, volume};
@@ -97,7 +97,7 @@ fn spans_around(
             let spans = geometry.needed(key, host, geometry.axis_spans(host, &ranging));
             found.push((geometry.extent(host).iters[part.0] as f64, spans));
         }
-        let Place::At(next, iter) = stage.place else { return found };
-        (host, outer_loops) = (next, geometry.state.stage(next).position(iter).0 + 1);
+        let Some(next) = geometry.state.host(host) else { return found };
+        (host, outer_loops) = next;
     }
 }

@@ -121,8 +121,8 @@ fn walk_outwards(
                 .for_each(|(span, before)| *span = (*span).min(before.saturating_mul(own_passes)));
             return visit(spans_of(spans), repeats.min(threads), threads);
         }
-        let Place::At(next, iter) = stage.place else { return };
-        (host, outer_loops) = (next, state.stage(next).position(iter).0 + 1);
+        let Some(next) = state.host(host) else { return };
+        (host, outer_loops) = next;
     }
 }
 

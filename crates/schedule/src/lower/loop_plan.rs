@@ -196,6 +196,9 @@ impl LoopPlan {
     }
 }
 
+/// Up to this stride, loading the gaps too and shuffling beats a gather.
+pub const MAX_SHUFFLED_STRIDE: i64 = 4;
+
 /// Narrow types get no more lanes than `f32`, since they are widened to compute.
 pub fn native_lanes(cpu: &Cpu, dtype: tune_ir::DType) -> i64 {
     (cpu.isa.vector_bytes() / dtype.bytes().max(4)) as i64

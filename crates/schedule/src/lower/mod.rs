@@ -17,7 +17,7 @@ use tune_target::Target;
 use crate::loops::{Kernel, Program, Ranges, Stmt};
 use crate::{Annotation, StageKey, State};
 use bounds::Bounds;
-pub use loop_plan::native_lanes;
+pub use loop_plan::{MAX_SHUFFLED_STRIDE, native_lanes};
 
 /// Why a state has no program.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

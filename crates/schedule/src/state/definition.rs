@@ -186,6 +186,11 @@ impl Formula {
         Formula { axes, reduction, body, reads, work }
     }
 
+    /// How often its body is evaluated.
+    pub fn iterations(&self) -> f64 {
+        self.axes.iter().map(|axis| axis.extent as f64).product()
+    }
+
     /// Each element is the same element of the only input.
     pub(crate) fn copy(axes: Vec<Axis>) -> Formula {
         let body = whole_load(axes.len());

@@ -147,6 +147,12 @@ impl State {
         self.order.iter().copied().filter(move |other| self.stage(*other).place == place)
     }
 
+    /// The stage in whose loops this one is computed, and how many of those loops are around it.
+    pub fn host(&self, key: StageKey) -> Option<(StageKey, usize)> {
+        let Place::At(host, iter) = self.stage(key).place else { return None };
+        Some((host, self.stage(host).position(iter).0 + 1))
+    }
+
     fn has_attachments(&self, key: StageKey) -> bool {
         self.stages.iter().any(|stage| matches!(stage.place, Place::At(host, _) if host == key))
     }

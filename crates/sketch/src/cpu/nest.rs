@@ -1,7 +1,9 @@
 //! The main rule: from the outputs back, places each stage, tiles it and orders its loops.
 
 use smallvec::SmallVec;
-use tune_schedule::{Annotation, IterId, IterKey, Place, Spans, StageKey, Step, native_lanes};
+use tune_schedule::{
+    Annotation, Formula, IterId, IterKey, Place, Spans, StageKey, Step, native_lanes,
+};
 use tune_target::Cpu;
 
 use super::blocks::{self, Axes, Roles};
@@ -9,7 +11,7 @@ use super::placement::{self, Demand, Demands, Level, Need};
 use super::tile::{self, Tile};
 use super::{packing, volume};
 use crate::builder::{Builder, Loops};
-use crate::structure::{fusable_producer, indexes_matrix, iterations};
+use crate::structure::{fusable_producer, indexes_matrix};
 use crate::{SpaceKind, tiles_in};
 
 /// Handing work to another thread costs about as much as this many operations on elements.
@@ -301,7 +303,8 @@ impl Scheduler<'_, '_> {
         let running = earlier.filter(|stage| {
             stage.place != Place::Inline && stage.is_constant == state.stage(key).is_constant
         });
-        let work = |formula| iterations(formula) * f64::from(2 + formula.work.weighted());
+        let work =
+            |formula: &Formula| formula.iterations() * f64::from(2 + formula.work.weighted());
         let handovers = running.filter_map(|stage| stage.formula()).map(work).sum::<f64>()
             / OPERATIONS_PER_HANDOVER;
         match handovers {

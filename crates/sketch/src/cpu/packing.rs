@@ -6,7 +6,7 @@ use tune_schedule::{DOT_TERMS, LayoutPart, Read, StageKey};
 use super::tile::Tile;
 use super::volume;
 use crate::builder::Builder;
-use crate::structure::{iterations, strides_along};
+use crate::structure::strides_along;
 use crate::{SpaceKind, tiles_in};
 
 /// A copy made on every run must be read about this often to pay for itself.
@@ -39,7 +39,7 @@ pub(super) fn repeats_if_packable(
     own_dimension(read, axis).filter(|_| can_pack && !source.is_table())?;
     let repeats = match source.is_constant {
         true => f32::INFINITY,
-        false => (iterations(formula) / volume(source.shape())) as f32,
+        false => (formula.iterations() / volume(source.shape())) as f32,
     };
     (repeats >= MIN_REPEATS).then_some(repeats)
 }

@@ -6,7 +6,6 @@ use tune_target::Cpu;
 
 use super::volume;
 use crate::builder::Builder;
-use crate::structure::iterations;
 
 /// Computing more than this multiple of a stage never pays.
 const MAX_REPEATS: f64 = 4.0;
@@ -89,7 +88,7 @@ pub(super) fn choose(
     }
     let formula = stage.formula().expect("the stage is computed");
     let (elements, bytes) = (volume(stage.shape()), stage.definition.dtype.bytes() as f64);
-    let is_light = iterations(formula) <= 64.0 * elements;
+    let is_light = formula.iterations() <= 64.0 * elements;
     let prior = |need: &Option<Need>, cache_bytes: usize| {
         let need = need.as_ref()?;
         let (repeats, size) =

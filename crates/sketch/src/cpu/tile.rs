@@ -1,7 +1,7 @@
 //! The register tile: which axis is the vector, and how much of each axis is unrolled around it.
 
 use smallvec::SmallVec;
-use tune_schedule::{DOT_TERMS, Formula, Spans, StageKey, native_lanes};
+use tune_schedule::{DOT_TERMS, Formula, MAX_SHUFFLED_STRIDE, Spans, StageKey, native_lanes};
 use tune_target::Cpu;
 
 use super::bytes::fewest_dot_terms;
@@ -16,8 +16,7 @@ const LATENCY: f32 = 4.0;
 /// What one lane of a gather or scatter costs, in vector operations.
 const GATHER_COST: f32 = 1.5;
 
-/// The printer loads up to this stride with shuffles, and longer ones as transposed columns.
-const MAX_SHUFFLED_STRIDE: i64 = 4;
+/// The printer loads strides that are too long to shuffle as this many transposed columns.
 const TRANSPOSED_COLUMNS: i64 = 4;
 
 /// Past this many statements, unrolling a reduction only slows compiling.
