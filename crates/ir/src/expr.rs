@@ -239,6 +239,10 @@ impl Expr {
         1 + self.children().map(Expr::depth).max().unwrap_or(0)
     }
 
+    pub fn reads_tensor(&self) -> bool {
+        matches!(self, Expr::Load(..)) || self.children().any(Expr::reads_tensor)
+    }
+
     /// Calls `visitor` on every node, operands before the node that uses them.
     pub fn visit<'a>(&'a self, visitor: &mut impl FnMut(&'a Expr)) {
         for child in self.children() {

@@ -76,11 +76,11 @@ impl Node {
             Expr::Axis(axis) => Node::Axis(*axis),
             Expr::Load(read, indices) => Node::load(*read, indices, tensors),
             Expr::Cast(to, a)
-                if !to.is_float() && a.dtype(tensors).is_float() && reads_nothing(a) =>
+                if !to.is_float() && a.dtype(tensors).is_float() && !a.reads_tensor() =>
             {
                 Node::Index(expr.clone())
             }
-            Expr::Compare(_, a, _) if a.dtype(tensors).is_float() && reads_nothing(expr) => {
+            Expr::Compare(_, a, _) if a.dtype(tensors).is_float() && !expr.reads_tensor() => {
                 Node::Index(expr.clone())
             }
             Expr::Binary(op, a, b) => Node::Binary(*op, a.dtype(tensors), Box::new([of(a), of(b)])),
@@ -168,10 +168,6 @@ impl Node {
 
 fn bounded<M: Memory>(value: Scalar, error: impl FnOnce() -> f64) -> Bounded {
     Bounded { value, error: if M::TRACKS_ERROR { error() } else { 0.0 } }
-}
-
-fn reads_nothing(expr: &Expr) -> bool {
-    !matches!(expr, Expr::Load(..)) && expr.children().all(reads_nothing)
 }
 
 /// A compute, ready to give any of its elements.

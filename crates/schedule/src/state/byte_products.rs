@@ -67,7 +67,7 @@ impl State {
     pub(super) fn flip_sign(&mut self, id: StageId, reader: StageId) -> Applied {
         let source = self.key(id)?;
         let key = self.reader_of(source, reader)?;
-        let is_direct = |(_, indices): &ByteFactor| !indices.iter().any(reads_tensor);
+        let is_direct = |(_, indices): &ByteFactor| !indices.iter().any(Expr::reads_tensor);
         let Some([a, b]) = self.byte_factors(key).filter(|both| both.iter().all(is_direct)) else {
             return Err("a sign is flipped only in an int32 sum of 8-bit products".into());
         };
@@ -131,10 +131,6 @@ fn sum_like(like: &Stage, suffix: &str, axes: Vec<Axis>, term: Expr) -> Arc<Defi
         shape: axes[..like.shape().len()].iter().map(|axis| axis.extent).collect(),
         formula: Some(Formula::new(axes, Some(ReduceOp::Sum), term)),
     })
-}
-
-fn reads_tensor(index: &Expr) -> bool {
-    matches!(index, Expr::Load(..)) || index.children().any(reads_tensor)
 }
 
 fn uses_axis(index: &Expr, axis: usize) -> bool {
