@@ -9,7 +9,7 @@ const V100: &str = "--target nvidia/nvidia-v100";
 /// Hides any GPU that the machine has.
 const NO_GPU: &str = "CUDA_VISIBLE_DEVICES=";
 
-fn has_nvrtc() -> bool {
+pub fn has_nvrtc() -> bool {
     let is_named = std::env::var_os("TUNE_NVRTC").is_some();
     if !is_named {
         skip("TUNE_NVRTC is not set");
