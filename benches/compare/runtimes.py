@@ -38,13 +38,17 @@ def example(name: str, shape: Sequence[int], dtype: Any, rng: np.random.Generato
     return rng.integers(1000, size=shape).astype(dtype)
 
 
-def onnx(path: Path, shapes: Shapes, threads: int) -> Reference:
+def onnx_session(path: Path, threads: int) -> Any:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
+def onnx(path: Path, shapes: Shapes, threads: int) -> Reference:
+    session = onnx_session(path, threads)
     rng, feed = np.random.default_rng(0), {}
     for port in session.get_inputs():
         fixed = [

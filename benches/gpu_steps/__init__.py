@@ -1,0 +1,1 @@
+"""The steps of `python benches/gpu.py`, and what runs, stores and reports them."""
