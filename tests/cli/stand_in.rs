@@ -209,12 +209,15 @@ fn a_signal_leaves_an_archive_and_no_process() {
 }
 
 #[test]
-fn a_step_that_the_budget_has_no_room_for_is_passed_over() {
+fn steps_that_lack_the_time_or_their_tool_are_passed_over() {
     let Some(folder) = script_folder() else { return };
-    let script = format!("{ON_STAND_IN} {SCRIPT} --tune tune --seconds 1000 dense many_cores");
+    let script = format!(
+        r#"{ON_STAND_IN} env PATH=empty CUDA_HOME=empty {SCRIPT} --tune "$(command -v tune)" \
+        --seconds 1000 dense memcheck"#
+    );
     folder.fails(&script, 1, "it needs 1010 s");
     let (results, _) = unpack(&folder);
-    let statuses = ["dense", "many_cores"].map(|name| &results["steps"][name]["status"]);
+    let statuses = ["dense", "memcheck"].map(|name| &results["steps"][name]["status"]);
     assert_eq!(statuses, ["not_run", "skipped"]);
 }
 
