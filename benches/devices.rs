@@ -1,7 +1,8 @@
 //! How busy one host keeps many devices: `cargo bench --bench devices [-- SECONDS [DEVICES]...]`.
 //!
-//! The real `tune` searches and compiles. Each device is this program as a simulated worker, which
-//! spends 50 ms on a trial without using the CPU. The kernel times that it reports are made up.
+//! The real `tune` searches, and first compiles too. Then it is given a compile worker for every two
+//! devices. Each device and each such worker is this program as a simulation, which takes its time
+//! without using the CPU. The kernel times that it reports are made up.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -12,9 +13,13 @@ use std::rc::Rc;
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use tune_measure::{Argument, Backend, Compiled, Failure, Identity, Loaded, Setup};
+use tune_measure::{Argument, Backend, Compile, Compiled, Failure, Identity, Loaded, Setup};
+use tune_target::Cpu;
+use tune_toolchain::{Llvm, MachineCode};
 
 const TRIAL: Duration = Duration::from_millis(50);
+/// About what LLVM takes over one of these tasks' programs.
+const COMPILING: Duration = Duration::from_millis(20);
 
 const TASKS: &str = "
 task dense
@@ -65,7 +70,8 @@ impl Backend for Simulated {
             let seconds = 1e-3 * (1.0 + (hasher.finish() % 1000) as f64 / 1000.0);
             return Ok(Box::new(Trial { outputs: outputs.clone(), seconds }));
         }
-        let mut loaded = self.real.load(program, setup)?;
+        let program = Compiled { code: really_compiled(&program.code)?, ..program.clone() };
+        let mut loaded = self.real.load(&program, setup)?;
         let seconds = loaded.run()?;
         let output = |(position, argument): (usize, &Argument)| match argument {
             Argument::Output => loaded.output(position).to_vec(),
@@ -75,6 +81,22 @@ impl Backend for Simulated {
         known.insert(setup.key, outputs.clone());
         Ok(Box::new(Trial { outputs, seconds }))
     }
+}
+
+/// A simulated compiler hands the text back.
+fn simulated_compiler(_real: Compile) -> Compile {
+    Box::new(|source| {
+        thread::sleep(COMPILING);
+        Ok(MachineCode { bytes: source.text.clone().into(), spilled_bytes: 0 })
+    })
+}
+
+fn really_compiled(code: &[u8]) -> Result<Vec<u8>, Failure> {
+    let Some(text) = str::from_utf8(code).ok().filter(|text| text.starts_with("define")) else {
+        return Ok(code.into());
+    };
+    let compiled = Llvm::load(None).and_then(|llvm| llvm.compile(text, &Cpu::host()));
+    compiled.map_err(|error| Failure::Crashed(error.to_string()))
 }
 
 impl Loaded for Trial {
@@ -92,12 +114,13 @@ impl Loaded for Trial {
     }
 }
 
-fn trials_per_second(devices: u32, seconds: u32) -> Result<f64, Box<dyn Error>> {
+fn trials_per_second(devices: u32, compilers: u32, seconds: u32) -> Result<f64, Box<dyn Error>> {
     let folder = tempfile::tempdir()?;
     fs::write(folder.path().join("three.tasks"), TASKS)?;
     let mut tune = Command::new(env!("CARGO_BIN_EXE_tune"));
     tune.current_dir(&folder).args(["three.tasks", "--json", "--time", &seconds.to_string()]);
     tune.arg("--worker-path").arg(env::current_exe()?);
+    tune.args((0..compilers).map(|_| "--compile-on=exec:env"));
     let output = tune.args((0..devices).map(|_| "--device=exec:env")).output()?;
     let report: serde_json::Value = serde_json::from_slice(&output.stdout)
         .map_err(|_| String::from_utf8_lossy(&output.stderr).into_owned())?;
@@ -108,16 +131,20 @@ fn trials_per_second(devices: u32, seconds: u32) -> Result<f64, Box<dyn Error>> 
 fn main() -> Result<(), Box<dyn Error>> {
     if env::args().nth(1).as_deref() == Some("worker") {
         let simulate = |real| Box::new(Simulated { real, outputs: RefCell::default() }) as _;
-        return Ok(tune_measure::serve_with(simulate)?);
+        return Ok(tune_measure::serve_with(simulate, simulated_compiler)?);
     }
     let numbers: Vec<u32> = env::args().filter_map(|argument| argument.parse().ok()).collect();
-    let seconds = numbers.first().copied().unwrap_or(10);
-    let counts = numbers.get(1..).filter(|rest| !rest.is_empty()).unwrap_or(&[1, 2, 4, 8, 32]);
-    println!("| Devices | Trials a second | Busy with trials |\n|---|---|---|");
+    let seconds = numbers.first().copied().unwrap_or(60);
+    let counts = numbers.get(1..).filter(|rest| !rest.is_empty()).unwrap_or(&[1, 4, 8, 32]);
+    println!(
+        "| Devices | Compile workers | Trials a second | Busy with trials |\n|---|---|---|---|"
+    );
     for &devices in counts {
-        let rate = trials_per_second(devices, seconds)?;
-        let busy = 100.0 * rate * TRIAL.as_secs_f64() / f64::from(devices);
-        println!("| {devices} | {rate:.0} | {busy:.0}% |");
+        for compilers in [0, devices.div_ceil(2)] {
+            let rate = trials_per_second(devices, compilers, seconds)?;
+            let busy = 100.0 * rate * TRIAL.as_secs_f64() / f64::from(devices);
+            println!("| {devices} | {compilers} | {rate:.0} | {busy:.0}% |");
+        }
     }
     Ok(())
 }

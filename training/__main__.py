@@ -6,8 +6,8 @@ Run it from the repository's root, on an idle machine. It goes on where it stopp
 """
 
 import argparse
+import json
 import random
-import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,7 @@ import onnx
 
 from . import networks
 from .operators import operators
+from .shipping import SHIPPED, run, ship
 
 # Turning AVX-512 off, rather than naming an older CPU, keeps this machine's cache sizes.
 TARGETS = {"avx512": "llvm", "avx2": "llvm -mattr=-avx512f"}
@@ -43,11 +44,6 @@ ROUNDS = [
     Round("avx512", 2, "cold"),
     Round("avx2", 1, "warm"),
 ]
-
-
-def run(tune: Path, *arguments: object) -> str:
-    command = [str(tune), *map(str, arguments)]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 def write_inputs(folder: Path, seed: int) -> list[Path]:
@@ -89,7 +85,7 @@ def main() -> None:
     parser.add_argument(
         "--logs", type=Path, default=Path("target/training"), help="all logs here are trained on"
     )
-    parser.add_argument("--output", type=Path, default=Path("crates/search/shipped-model.json"))
+    parser.add_argument("--output", type=Path, default=SHIPPED)
     options = parser.parse_args()
     options.logs.mkdir(parents=True, exist_ok=True)
 
@@ -104,8 +100,9 @@ def main() -> None:
             if not Path(model).exists():
                 train(Path(model))
         measure_round(options.tune, number, model, options.logs)
-    train(options.output)
-    print(f"Wrote {options.output}. Build tune again to ship it.")
+    trained = options.logs / "model.json"
+    train(trained)
+    ship(options.output, "cpu", json.loads(trained.read_text())["cpu"])
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 //! `tune build`: replays a log into a library.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use tune_driver::{Build, BuildReport, Error, Result};
+use tune_measure::DeviceOptions;
 
 use crate::commands::Status;
-use crate::options::{CompilerFlags, InputFlags, TargetFlags};
+use crate::options::{CompileWorkerFlags, InputFlags, TargetFlags};
 use crate::output::{Output, note, report_logs, warn};
 
 /// Replays the best records into a library and a C header
@@ -41,7 +43,7 @@ pub struct Args {
     target: TargetFlags,
 
     #[command(flatten)]
-    compilers: CompilerFlags,
+    compilers: CompileWorkerFlags,
 
     /// The C compiler that links the library [default: cc, or ARCH-linux-gnu-gcc]
     #[arg(long, value_name = "PATH", help_heading = "Compilers")]
@@ -63,8 +65,9 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     build.target = args.target.target;
     build.target_host = args.target.target_host;
     build.threads = args.target.threads;
-    build.llvm = args.compilers.llvm;
-    build.nvrtc = args.compilers.nvrtc;
+    let links = DeviceOptions { notice: Arc::new(|text| warn(text)), ..DeviceOptions::default() };
+    let compilers = args.compilers.options(links);
+    (build.llvm, build.nvrtc, build.workers) = (compilers.llvm, compilers.nvrtc, compilers.workers);
     build.cross_compiler = args.cross_compiler;
     let words = shlex::split(&args.cross_compiler_options.unwrap_or_default());
     build.cross_compiler_options =

@@ -11,7 +11,7 @@ use tune_target::TargetSpec;
 
 use super::Status;
 use crate::options::{
-    CompilerFlags, DatasetFlags, DeviceFlags, InputFlags, TargetFlags, TimingFlags,
+    CompileWorkerFlags, DatasetFlags, DeviceFlags, InputFlags, TargetFlags, TimingFlags,
 };
 use crate::output::{Output, report_logs, warn};
 
@@ -49,7 +49,7 @@ pub struct Args {
     timing: TimingFlags,
 
     #[command(flatten)]
-    compilers: CompilerFlags,
+    compilers: CompileWorkerFlags,
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
@@ -68,7 +68,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     let measurement = measure_programs(
         (&loaded.workload, &args.logs),
         &dataset,
-        (&devices, &args.compilers.paths()),
+        (&devices, &args.compilers.options(args.devices.options())),
         MeasureOptions {
             cold_constants: args.timing.conditions(&loaded, dataset.tasks.len()).cold_constants,
             passes: args.passes,

@@ -1,19 +1,23 @@
 //! `tune show`: prints a task's program.
 
+use std::cell::LazyCell;
 use std::path::PathBuf;
 
 use clap::ValueEnum;
 use serde_json::json;
 use tune_driver::logs::BestRecords;
 use tune_driver::{Compiler, Error, Refusal, Result, check_task_index, conditions, print_source};
-use tune_schedule::{State, lower};
-use tune_search::default_schedule;
+use tune_schedule::lower;
+use tune_search::{default_schedule, default_schedules};
 use tune_sketch::{Space, SpaceKind};
 use tune_target::Target;
+use tune_toolchain::disassemble;
 
 use super::Status;
 use crate::options::{CompilerFlags, InputFlags, TargetFlags};
 use crate::output::{Output, note, warn};
+
+const PREFIX: &str = "kernel";
 
 /// Prints a task's best program, or its default one
 #[derive(clap::Args)]
@@ -57,10 +61,12 @@ enum Emit {
     Cuda,
     /// PTX, for a GPU
     Ptx,
+    /// A GPU's machine code, by nvdisasm
+    Sass,
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
-    let wants_gpu = matches!(args.emit, Emit::Cuda | Emit::Ptx);
+    let wants_gpu = matches!(args.emit, Emit::Cuda | Emit::Ptx | Emit::Sass);
     let request = args.target.request();
     let loaded = args.input.load(&args.inputs, wants_gpu || request.names_gpu()?)?;
     let count = loaded.workload.tasks.len();
@@ -76,6 +82,9 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     records.summary.warnings.iter().for_each(warn);
     let target = request.for_replay(Some(&records))?;
     args.emit.check(&target)?;
+    let driver = records.oldest_driver(&target);
+    let compiler =
+        LazyCell::new(|| Compiler::for_driver(&target, &args.compilers.options(), driver));
     let recorded = records.for_task(task, &target).into_iter().find_map(|record| {
         Some((record, record.replay().ok().filter(|state| lower(state, &target).is_ok())?))
     });
@@ -91,18 +100,33 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
                 ));
             }
             let space = Space::new(task.clone(), &target, SpaceKind::Full);
-            (None, default_schedule(&space, conditions(&loaded, 1)))
+            let conditions = conditions(&loaded, 1);
+            // A build passes over a GPU's default schedule that its compiler finds fault with.
+            let sound = target.gpu().and_then(|_| compiler.as_ref().ok()).and_then(|compiler| {
+                compiler.first_sound(default_schedules(&space, conditions), PREFIX).ok()
+            });
+            (None, sound.map_or_else(|| default_schedule(&space, conditions), |it| it.state))
         }
     };
 
-    let compiler = match args.emit {
-        Emit::Asm | Emit::Ptx => Some(Compiler::new(&target, &args.compilers.paths())?),
-        Emit::Loops | Emit::Llvm | Emit::Cuda => None,
+    let refused = |refusal: Refusal| refusal.into_error(&task.name);
+    let source = || print_source(&state, &target, PREFIX).map_err(refused);
+    let text = match args.emit {
+        Emit::Loops => lower(&state, &target).map_err(|it| refused(it.into()))?.to_string(),
+        Emit::Llvm | Emit::Cuda => source()?.text,
+        Emit::Asm | Emit::Ptx | Emit::Sass => {
+            let compiler = compiler.as_ref().map_err(Error::failed)?;
+            compiler.warning().into_iter().for_each(warn);
+            match (args.emit, target.gpu()) {
+                (Emit::Sass, Some(gpu)) => {
+                    let cubin = compiler.compile_source(&source()?).map_err(refused)?.program.code;
+                    let kernels = disassemble(&cubin, gpu.arch).map_err(Error::failed)?;
+                    kernels.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
+                }
+                _ => compiler.assembly(&source()?).map_err(refused)?,
+            }
+        }
     };
-    let text = args
-        .emit
-        .print(&state, &target, compiler)
-        .map_err(|refusal| refusal.into_error(&task.name))?;
     let described = json!({
         "index": index,
         "name": task.name,
@@ -119,25 +143,12 @@ impl Emit {
     fn check(self, target: &Target) -> Result<()> {
         match (self, target) {
             (Emit::Llvm | Emit::Asm, Target::Gpu(_)) => {
-                Err(Error::usage(format!("{target} is a GPU; use --emit cuda or --emit ptx")))
+                Err(Error::usage(format!("{target} is a GPU; use --emit cuda, ptx or sass")))
             }
-            (Emit::Cuda | Emit::Ptx, Target::Cpu(_)) => Err(Error::usage(
+            (Emit::Cuda | Emit::Ptx | Emit::Sass, Target::Cpu(_)) => Err(Error::usage(
                 "CUDA needs a GPU target, such as --target nvidia/nvidia-v100 (see `tune targets`)",
             )),
             _ => Ok(()),
         }
-    }
-
-    fn print(
-        self,
-        state: &State,
-        target: &Target,
-        compiler: Option<Compiler>,
-    ) -> Result<String, Refusal> {
-        if let Emit::Loops = self {
-            return Ok(lower(state, target)?.to_string());
-        }
-        let source = print_source(state, target, "kernel")?;
-        compiler.map_or(Ok(source.text.clone()), |compiler| compiler.assembly(&source))
     }
 }

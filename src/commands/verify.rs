@@ -12,7 +12,7 @@ use tune_measure::{DeviceOptions, Devices};
 
 use super::Status;
 use crate::options::{
-    CompilerFlags, DeviceFlags, InputFlags, TargetFlags, TaskList, selected_tasks,
+    CompileWorkerFlags, DeviceFlags, InputFlags, TargetFlags, TaskList, selected_tasks,
 };
 use crate::output::{Output, note, warn};
 
@@ -49,7 +49,7 @@ pub struct Args {
     devices: DeviceFlags,
 
     #[command(flatten)]
-    compilers: CompilerFlags,
+    compilers: CompileWorkerFlags,
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
@@ -60,7 +60,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     let options = DeviceOptions { threads: args.target.threads, ..args.devices.options() };
     let devices = Devices::open(&args.devices.specs(), &spec, options).map_err(Error::failed)?;
 
-    let compilers = args.compilers.paths();
+    let compilers = args.compilers.options(args.devices.options());
     let verification = verify(&loaded.workload, &tasks, &args.logs, &devices, &compilers)?;
     verification.warnings.iter().for_each(warn);
     let mut network = None;

@@ -1,4 +1,4 @@
-//! `tune worker`: the measuring end of a device.
+//! `tune worker`: the process that measures on a device, or compiles.
 
 use std::io::IsTerminal;
 

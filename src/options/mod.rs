@@ -1,5 +1,6 @@
 //! Flags that several commands share.
 
+mod compile_workers;
 mod dataset;
 mod devices;
 mod duration;
@@ -8,6 +9,7 @@ mod search;
 mod target;
 mod task_list;
 
+pub use compile_workers::CompileWorkerFlags;
 pub use dataset::{DatasetFlags, Format};
 pub use devices::{DeviceFlags, TimingFlags};
 pub use duration::parse_duration;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::builder::RangedU64ValueParser;
-use tune_driver::{CompilerPaths, MAX_THREADS, Result, TargetRequest};
+use tune_driver::{CompilerOptions, MAX_THREADS, Result, TargetRequest};
 use tune_target::{Target, TargetSpec};
 
 pub fn thread_count() -> RangedU64ValueParser<usize> {
@@ -56,7 +56,7 @@ pub struct CompilerFlags {
 }
 
 impl CompilerFlags {
-    pub fn paths(&self) -> CompilerPaths {
-        CompilerPaths { llvm: self.llvm.clone(), nvrtc: self.nvrtc.clone() }
+    pub fn options(&self) -> CompilerOptions {
+        CompilerOptions { llvm: self.llvm.clone(), nvrtc: self.nvrtc.clone(), workers: None }
     }
 }

@@ -11,4 +11,5 @@ mod limits;
 mod released_logs;
 mod remote;
 mod report;
+mod stand_in;
 mod tuning;

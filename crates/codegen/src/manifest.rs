@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use tune_schedule::{Kernel, Memory, Program};
 
 /// A printed program.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Source {
     /// An LLVM module, or a CUDA C translation unit.
     pub text: String,

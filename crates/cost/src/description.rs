@@ -3,7 +3,7 @@
 use tune_schedule::State;
 use tune_target::Target;
 
-use crate::{cpu, gpu};
+use crate::{GpuConstants, cpu, gpu};
 
 /// Names the meaning of the features and of the estimate, on which trees depend. A feature that is
 /// added at the end leaves it as it is.
@@ -24,11 +24,16 @@ pub struct Description {
     pub estimate_seconds: f64,
 }
 
-/// Describes any state. One for a CPU is not lowered.
-pub fn describe(state: &State, target: &Target, conditions: Conditions) -> Description {
+/// Describes any state. One for a CPU is not lowered, and owes nothing to `constants`.
+pub fn describe(
+    state: &State,
+    target: &Target,
+    conditions: Conditions,
+    constants: &GpuConstants,
+) -> Description {
     match target {
         Target::Cpu(cpu) => cpu::describe(state, cpu, conditions),
-        Target::Gpu(device) => gpu::describe(state, target, device, conditions),
+        Target::Gpu(_) => gpu::describe(state, target, conditions, constants),
     }
 }
 

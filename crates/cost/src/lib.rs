@@ -11,3 +11,4 @@ pub use trees::XgBoost;
 pub use trees::{BOOSTER, Booster, Boosting, FitError, Forest, Forust, Row};
 
 pub use description::{Conditions, Description, FEATURE_VERSION, describe, feature_names};
+pub use gpu::{GpuConstants, GpuProgram, TimedGpuProgram};

@@ -1,24 +1,50 @@
 //! From a schedule to code that a device runs, for either kind of target.
 
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 
+use rayon::prelude::*;
 use tune_codegen::{Source, print_cuda, print_llvm};
-use tune_measure::{BackendKind, Compiled, Devices};
+use tune_measure::{
+    BackendKind, Compiled, Compilers, DeviceOptions, DeviceSpec, Devices, MeasureError,
+};
 use tune_records::Failure;
 use tune_schedule::{LowerError, State, lower};
-use tune_target::{Cpu, Gpu, Target};
-use tune_toolchain::{Llvm, Nvrtc};
+use tune_target::Target;
+use tune_toolchain::{CompileError, MachineCode, Toolchain};
 
 use crate::{Error, Result};
 
 /// Kernels that are loaded one module at a time can all have the same names.
 pub(crate) const TRIAL_PREFIX: &str = "kernel";
+/// A default schedule may spill this much, and this many are tried for one that spills no more.
+pub const HARMLESS_SPILL_BYTES: usize = 16;
+const MOST_DEFAULTS: usize = 8;
 
-/// The libraries that the user named. Without one, the machine is searched.
 #[derive(Clone, Debug, Default)]
-pub struct CompilerPaths {
+pub struct CompilerOptions {
+    /// The libraries that the user named. Without one, the machine is searched.
     pub llvm: Option<PathBuf>,
     pub nvrtc: Option<PathBuf>,
+    /// Without any, this process compiles on its own threads.
+    pub workers: Option<CompileWorkers>,
+}
+
+/// The processes that compile.
+#[derive(Clone, Debug)]
+pub struct CompileWorkers {
+    /// How many run on this machine. By default one for each core, where any are of use.
+    pub local: Option<usize>,
+    pub others: Vec<DeviceSpec>,
+    pub links: DeviceOptions,
+}
+
+impl CompileWorkers {
+    fn specs(&self, toolchain: &Toolchain) -> Vec<DeviceSpec> {
+        let threads_will_do = toolchain.scales_with_threads() && self.others.is_empty();
+        let usual = if threads_will_do { 0 } else { rayon::current_num_threads() };
+        [vec![DeviceSpec::Local; self.local.unwrap_or(usual)], self.others.clone()].concat()
+    }
 }
 
 /// Why a schedule has no code.
@@ -73,56 +99,75 @@ pub fn print_source(state: &State, target: &Target, prefix: &str) -> Result<Sour
     })
 }
 
-enum Toolchain {
-    Llvm(Llvm, Cpu),
-    Nvrtc(Nvrtc, Gpu),
-    /// The emulator takes the CUDA text itself.
-    Emulator,
+impl From<CompileError> for Refusal {
+    fn from(error: CompileError) -> Refusal {
+        match error {
+            CompileError::OverLimit(limit) => Refusal::OverLimit(limit),
+            CompileError::Bug(cause) => Refusal::Bug(cause),
+        }
+    }
+}
+
+/// A schedule's code, with what the compiler said of it.
+#[derive(Clone, Debug)]
+pub struct Code {
+    pub program: Compiled,
+    /// For each thread, in the kernel that spills most.
+    pub spilled_bytes: usize,
+}
+
+/// A schedule that compiled.
+pub struct Scheduled {
+    pub state: State,
+    pub source: Source,
+    pub code: Code,
 }
 
 /// Any number of threads may compile at once.
 pub struct Compiler {
     target: Target,
-    toolchain: Toolchain,
+    /// Absent for the emulator, which takes the CUDA text itself.
+    toolchain: Option<Toolchain>,
+    /// Where there are any, they compile in place of this process.
+    workers: Option<Compilers>,
     warning: Option<String>,
 }
 
 impl Compiler {
     /// Fails at once if the target's compiler is missing.
-    pub fn new(target: &Target, paths: &CompilerPaths) -> Result<Compiler> {
-        Compiler::for_driver(target, paths, None)
+    pub fn new(target: &Target, options: &CompilerOptions) -> Result<Compiler> {
+        Compiler::for_driver(target, options, None)
     }
 
     /// A compiler whose code these devices accept.
-    pub fn for_devices(devices: &Devices, paths: &CompilerPaths) -> Result<Compiler> {
+    pub fn for_devices(devices: &Devices, options: &CompilerOptions) -> Result<Compiler> {
         let target = devices.target();
         match devices.backend() {
             BackendKind::Emulate => Ok(Compiler {
                 target: target.clone(),
-                toolchain: Toolchain::Emulator,
+                toolchain: None,
+                workers: None,
                 warning: None,
             }),
-            _ => Compiler::for_driver(target, paths, devices.identity().driver_version),
+            _ => Compiler::for_driver(target, options, devices.identity().driver_version),
         }
     }
 
-    fn for_driver(target: &Target, paths: &CompilerPaths, driver: Option<u32>) -> Result<Compiler> {
-        let (toolchain, warning) = match target {
-            Target::Cpu(cpu) => {
-                let llvm = Llvm::load(paths.llvm.as_deref()).map_err(Error::failed)?;
-                (Toolchain::Llvm(llvm, cpu.clone()), None)
-            }
-            Target::Gpu(gpu) => {
-                let nvrtc = match paths.nvrtc.as_slice() {
-                    [] => Nvrtc::find(gpu.arch, driver),
-                    named => Nvrtc::find_in(named, gpu.arch, driver),
-                };
-                let nvrtc = nvrtc.map_err(Error::failed)?;
-                let warning = nvrtc.driver_warning(gpu.arch, driver);
-                (Toolchain::Nvrtc(nvrtc, gpu.clone()), warning)
-            }
-        };
-        Ok(Compiler { target: target.clone(), toolchain, warning })
+    /// `driver` is the CUDA version of the device that will run the code, where that is known.
+    pub fn for_driver(
+        target: &Target,
+        options: &CompilerOptions,
+        driver: Option<u32>,
+    ) -> Result<Compiler> {
+        let library = if target.gpu().is_some() { &options.nvrtc } else { &options.llvm };
+        let toolchain =
+            Toolchain::open(target, library.as_deref(), driver).map_err(Error::failed)?;
+        let workers = options.workers.as_ref().and_then(|workers| {
+            let (specs, like) = (workers.specs(&toolchain), (target, &toolchain, driver));
+            (!specs.is_empty()).then(|| Compilers::start(&specs, like, workers.links.clone()))
+        });
+        let warning = toolchain.warning(driver);
+        Ok(Compiler { target: target.clone(), toolchain: Some(toolchain), workers, warning })
     }
 
     pub fn target(&self) -> &Target {
@@ -134,41 +179,105 @@ impl Compiler {
         self.warning.as_deref()
     }
 
+    /// How many programs it can compile at once.
+    pub fn width(&self) -> usize {
+        self.workers.as_ref().map_or(0, Compilers::count).max(rayon::current_num_threads())
+    }
+
     pub fn compile(&self, state: &State) -> Result<Compiled, Refusal> {
         self.compile_as(state, TRIAL_PREFIX)
     }
 
     pub fn compile_as(&self, state: &State, prefix: &str) -> Result<Compiled, Refusal> {
-        self.compile_source(print_source(state, &self.target, prefix)?)
+        Ok(self.compile_source(&print_source(state, &self.target, prefix)?)?.program)
     }
 
-    pub fn compile_source(&self, Source { text, manifest }: Source) -> Result<Compiled, Refusal> {
-        let code = match &self.toolchain {
-            Toolchain::Llvm(llvm, cpu) => llvm.compile(&text, cpu).map_err(bug)?,
-            Toolchain::Nvrtc(nvrtc, gpu) => {
-                let cubin = nvrtc.compile(&text, gpu.arch).map_err(bug)?;
-                if let Some(limit) = cubin.exceeded_limit(&manifest, gpu) {
-                    return Err(Refusal::OverLimit(limit));
-                }
-                cubin.image
-            }
-            Toolchain::Emulator => text.into_bytes(),
+    pub fn compile_source(&self, source: &Source) -> Result<Code, Refusal> {
+        let compiled = self.compile_all(std::slice::from_ref(source), &|| false).pop().flatten();
+        compiled.unwrap_or_else(|| self.compile_here(source))
+    }
+
+    /// Compiles the schedules that `state_of` makes of `items`, all at once.
+    pub fn compile_each<T: Sync>(
+        &self,
+        items: &[T],
+        state_of: impl Fn(&T) -> Result<State, Refusal> + Sync,
+    ) -> Vec<Result<Compiled, Refusal>> {
+        let print = |item| print_source(&state_of(item)?, &self.target, TRIAL_PREFIX);
+        let printed: Vec<Result<Source, Refusal>> = items.par_iter().map(print).collect();
+        let sources: Vec<Source> = printed.iter().flatten().cloned().collect();
+        let mut compiled = self.compile_all(&sources, &|| false).into_iter();
+        let finish = |source: Result<Source, Refusal>| {
+            let source = source?;
+            Ok(compiled.next().flatten().unwrap_or_else(|| self.compile_here(&source))?.program)
         };
-        Ok(Compiled { manifest, code })
+        printed.into_iter().map(finish).collect()
+    }
+
+    /// Each source's code, or `None` if the run had to stop before its turn.
+    pub fn compile_all(
+        &self,
+        sources: &[Source],
+        must_stop: &(dyn Fn() -> bool + Sync),
+    ) -> Vec<Option<Result<Code, Refusal>>> {
+        let mut results = vec![None; sources.len()];
+        if let Some(workers) = self.workers.as_ref().filter(|workers| workers.count() > 0) {
+            let ended = workers.compile(sources, |position, result| {
+                results[position] = Some(code_of(&sources[position], result));
+                if must_stop() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            });
+            if ended == Err(MeasureError::Stopped) {
+                return results;
+            }
+        }
+        // This process compiles whatever workers did not.
+        if results.iter().any(Option::is_none) {
+            let left = results.par_iter_mut().zip(sources).filter(|(result, _)| result.is_none());
+            left.for_each(|(result, source)| {
+                *result = (!must_stop()).then(|| self.compile_here(source))
+            });
+        }
+        results
+    }
+
+    fn compile_here(&self, source: &Source) -> Result<Code, Refusal> {
+        let as_text = || Ok(MachineCode { bytes: source.text.clone().into(), spilled_bytes: 0 });
+        code_of(source, self.toolchain.as_ref().map_or_else(as_text, |it| it.compile(source)))
+    }
+
+    pub fn schedule(&self, state: State, prefix: &str) -> Result<Scheduled, Refusal> {
+        let source = print_source(&state, &self.target, prefix)?;
+        Ok(Scheduled { code: self.compile_source(&source)?, state, source })
+    }
+
+    /// The first of some default schedules that fits the device and spills next to nothing, or
+    /// else the one that spills least. Only the compiler knows either.
+    pub fn first_sound(
+        &self,
+        defaults: impl Iterator<Item = State>,
+        prefix: &str,
+    ) -> Result<Scheduled, Refusal> {
+        let mut attempts = Vec::new();
+        for state in defaults.take(MOST_DEFAULTS) {
+            match self.schedule(state, prefix) {
+                Ok(sound) if sound.code.spilled_bytes <= HARMLESS_SPILL_BYTES => return Ok(sound),
+                unsound @ (Ok(_) | Err(Refusal::OverLimit(_))) => attempts.push(unsound),
+                Err(refusal) => return Err(refusal),
+            }
+        }
+        let spilled =
+            |it: &Result<Scheduled, _>| it.as_ref().map_or(usize::MAX, |it| it.code.spilled_bytes);
+        attempts.into_iter().min_by_key(spilled).expect("there is a default schedule")
     }
 
     /// The CPU's assembly, or PTX.
     pub fn assembly(&self, source: &Source) -> Result<String, Refusal> {
-        match &self.toolchain {
-            Toolchain::Llvm(llvm, cpu) => llvm.assembly(&source.text, cpu).map_err(bug),
-            Toolchain::Nvrtc(nvrtc, gpu) => {
-                Ok(nvrtc.compile(&source.text, gpu.arch).map_err(bug)?.ptx)
-            }
-            Toolchain::Emulator => Ok(source.text.clone()),
-        }
+        let as_text = || Ok(source.text.clone());
+        Ok(self.toolchain.as_ref().map_or_else(as_text, |it| it.assembly(&source.text))?)
     }
 }
 
-fn bug(cause: impl ToString) -> Refusal {
-    Refusal::Bug(cause.to_string())
+fn code_of(source: &Source, compiled: Result<MachineCode, CompileError>) -> Result<Code, Refusal> {
+    let MachineCode { bytes, spilled_bytes } = compiled?;
+    Ok(Code { program: Compiled { manifest: source.manifest.clone(), code: bytes }, spilled_bytes })
 }

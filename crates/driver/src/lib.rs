@@ -39,7 +39,10 @@ pub use error::{Error, Result};
 #[doc(hidden)]
 pub use {
     build::{BuildOptions, NetworkCheck, verify_network},
-    compile::{Compiler, CompilerPaths, Refusal, print_source},
+    compile::{
+        CompileWorkers, Compiler, CompilerOptions, HARMLESS_SPILL_BYTES, Refusal, Scheduled,
+        print_source,
+    },
     dataset::{
         DatasetOptions, MeasureOptions, Measurement, SampleOptions, Sampling, Shard,
         measure_programs, sample_programs,

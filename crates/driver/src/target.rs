@@ -20,6 +20,11 @@ impl TargetRequest<'_> {
     /// The named target, or else `unnamed`, with the named host.
     pub fn spec(self, unnamed: TargetSpec) -> Result<TargetSpec> {
         let spec = self.target.map_or(Ok(unnamed), str::parse);
+        // A released log for such a board still builds, with a warning.
+        let named = spec.as_ref().ok().filter(|_| self.target.is_some());
+        if let Some(lack) = named.and_then(TargetSpec::lack_of_driver) {
+            return Err(Error::usage(lack));
+        }
         let spec = match self.host {
             Some(host) => spec.and_then(|spec| spec.with_host(host)),
             None => spec,

@@ -4,14 +4,13 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
-use rayon::prelude::*;
 use serde::Serialize;
 use tune_ir::Workload;
-use tune_measure::{Compiled, Devices, Goal, MeasureError, Outcome};
+use tune_measure::{Devices, Goal, MeasureError, Outcome};
 
 use crate::exam::Exam;
 use crate::logs::{Record, for_each_record, without_numbers};
-use crate::{Compiler, CompilerPaths, Error, Refusal, Result};
+use crate::{Compiler, CompilerOptions, Error, Refusal, Result};
 
 /// A task's records are compiled and checked this many at a time.
 const CHUNK: usize = 32;
@@ -51,7 +50,7 @@ pub fn verify(
     tasks: &[usize],
     logs: &[PathBuf],
     devices: &Devices,
-    compilers: &CompilerPaths,
+    compilers: &CompilerOptions,
 ) -> Result<Verification> {
     let compiler = Compiler::for_devices(devices, compilers)?;
     let mut verifier = Verifier {
@@ -85,11 +84,11 @@ pub fn verify(
 impl Verifier<'_> {
     fn check(&mut self, index: usize, records: &[Record]) -> Result<()> {
         let (target, compiler) = (self.devices.target(), self.compiler);
-        let compile = |record: &Record| match record.device.is_like(target) {
-            true => compiler.compile(&record.replay().map_err(Refusal::Schedule)?),
+        let replay = |record: &Record| match record.device.is_like(target) {
+            true => record.replay().map_err(Refusal::Schedule),
             false => Err(Refusal::Schedule("it is for the other kind of target".to_owned())),
         };
-        let compiled: Vec<Result<Compiled, Refusal>> = records.par_iter().map(compile).collect();
+        let compiled = compiler.compile_each(records, replay);
         let (mut sent, mut programs) = (Vec::new(), Vec::new());
         for (record, compiled) in records.iter().zip(compiled) {
             match compiled {

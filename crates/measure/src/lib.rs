@@ -1,4 +1,4 @@
-//! The worker and its devices, which check and time kernels.
+//! The worker and its devices, which check and time kernels, and the workers that compile them.
 
 mod backend;
 #[allow(unsafe_code)]
@@ -17,7 +17,7 @@ mod worker;
 
 use backend::POISON;
 pub use backend::{Argument, Backend, BackendKind, Caches, Compiled, Failure, Loaded, Setup};
-pub use devices::{DeviceOptions, DeviceSpec, Devices, MeasureError, SshHost, Subject};
+pub use devices::{Compilers, DeviceOptions, DeviceSpec, Devices, MeasureError, SshHost, Subject};
 pub use identity::Identity;
 pub use library::{
     Bench, BenchOptions, EntryTimes, LibraryJob, LibraryReport, Times, example_data,
@@ -25,4 +25,4 @@ pub use library::{
 pub use outcome::{Outcome, Timing};
 pub use protocol::Goal;
 pub use timing::TimingOptions;
-pub use worker::{run_here, serve, serve_with};
+pub use worker::{Compile, run_here, serve, serve_with};

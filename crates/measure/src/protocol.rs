@@ -4,19 +4,23 @@
 //! skipped. Then each message is a frame: `TUNE`, a 32-bit little-endian length, that many bytes of
 //! postcard, and `ENUT`. The host sends one request at a time, and waits for its reply.
 
+use std::ffi::OsString;
 use std::io::{self, BufRead, Read};
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tune_codegen::Source;
 use tune_ir::Task;
+use tune_target::Target;
+use tune_toolchain::{CompileError, MachineCode};
 
 use crate::{
     BackendKind, Compiled, Identity, LibraryJob, LibraryReport, Outcome, Timing, TimingOptions,
 };
 
 /// The number rises whenever a message changes within a release.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "-1");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "-2");
 pub const GREETING: &str = "tune-worker-protocol ";
 const LONGEST_BANNER: u64 = 64 << 10;
 const LONGEST_FRAME: usize = 2 << 30;
@@ -46,8 +50,20 @@ pub struct Definition {
     pub network_constant_bytes: usize,
 }
 
+/// The host's compiler, which a compiling worker must match.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CompilerSetup {
+    pub target: Target,
+    pub release: String,
+    /// Where the host has it. The worker may see the same files.
+    pub library: OsString,
+    pub driver: Option<u32>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
+    OpenCompiler(CompilerSetup),
+    Compile(Source),
     Open(BackendKind),
     Configure(Settings),
     Define(Definition),
@@ -69,6 +85,7 @@ pub enum Reply {
     Timings([Timing; 2]),
     Outputs(Vec<Bytes>),
     Library(LibraryReport, Vec<Bytes>),
+    Compiled(Result<MachineCode, CompileError>),
     Refused(String),
     /// The worker is starting afresh, and will greet again.
     Fatal(Outcome),

@@ -26,6 +26,9 @@ pub struct Device {
     /// What moves timings, such as a Jetson's power mode and clocks.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub settings: BTreeMap<String, String>,
+    /// The CUDA driver's, such as 11040, which a build's compiler must suit. It is no part of the id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub driver_version: Option<u32>,
     /// The source did not say which processor it was, so `target` is only of the right kind.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_guess: bool,
@@ -33,7 +36,13 @@ pub struct Device {
 
 impl Device {
     pub fn new(name: impl Into<String>, target: Target) -> Device {
-        Device { name: name.into(), target, settings: BTreeMap::new(), is_guess: false }
+        Device {
+            name: name.into(),
+            target,
+            settings: BTreeMap::new(),
+            driver_version: None,
+            is_guess: false,
+        }
     }
 
     pub fn id(&self) -> DeviceId {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tune_ir::{Group, Task, TaskHash, WeightedTask, Workload};
 use tune_schedule::Step;
+use tune_target::Target;
 
 use crate::{Decision, Device, DeviceId, Failure, Outcome, Trial};
 
@@ -158,7 +159,10 @@ impl<'a> Line<'a> {
                 Ok(Line::Task { label, task: task.into(), tvm_keys: fields.tvm_keys })
             }
             "device" => {
-                let device = required(fields.identity, "identity")?;
+                let mut device = required(fields.identity, "identity")?;
+                if let Target::Gpu(gpu) = &mut device.target {
+                    gpu.correct_former_numbers();
+                }
                 device
                     .target
                     .check()

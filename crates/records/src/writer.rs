@@ -20,7 +20,8 @@ pub fn unix_time() -> f64 {
 #[derive(Clone, Debug, Default)]
 pub struct LogText {
     tvm_keys: BTreeMap<TaskHash, BTreeSet<String>>,
-    devices: BTreeSet<DeviceId>,
+    /// Each with the driver that its latest line names.
+    devices: BTreeMap<DeviceId, Option<u32>>,
     run: Option<f64>,
 }
 
@@ -46,7 +47,7 @@ impl LogText {
                     log.tvm_keys.entry(task.identity()).or_default().extend(tvm_keys);
                 }
                 Ok(Line::Device { label, device }) if label == device.id().to_string() => {
-                    log.devices.insert(device.id());
+                    log.devices.insert(device.id(), device.driver_version);
                 }
                 _ => {}
             }
@@ -57,7 +58,7 @@ impl LogText {
     /// The trial's line, after those of its task and its device if they are new.
     pub fn trial(&mut self, task: &WeightedTask, device: &Device, trial: &Trial) -> String {
         let (mut lines, id) = (self.define(task), device.id());
-        if self.devices.insert(id) {
+        if self.devices.insert(id, device.driver_version) != Some(device.driver_version) {
             lines += &print_device(device);
         }
         lines + &print_trial(task.task.identity(), id, self.run, trial)

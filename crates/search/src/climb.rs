@@ -4,7 +4,7 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use tune_cost::Conditions;
 use tune_schedule::State;
-use tune_sketch::{Candidate, Space};
+use tune_sketch::{Answer, Candidate, Space, answer_to};
 
 use crate::{Model, Scorer};
 
@@ -18,6 +18,12 @@ const LEAST_GAIN: f32 = 0.002;
 /// A descent finds where trees are most wrong, and nothing is measured to correct them. So they may
 /// veto any schedule, but favour none by more than this over a typical one, in log seconds.
 const MOST_FAVOUR: f32 = 0.4;
+/// A GPU's trees learned from other tuners' programs, so its rules keep a say: an answer below this
+/// share of its decision's highest prior must gain this much, in log seconds.
+const UNLIKELY_PRIOR: f32 = 0.1;
+const UNLIKELY_PENALTY: f32 = 0.4;
+/// A schedule with fewer other answers than this is likely to share a rejected one's fault.
+const LEAST_DIFFERENCES: usize = 2;
 
 /// The schedule that the shipped model chooses without measuring. It is the same on every call.
 pub fn default_schedule(space: &Space, conditions: Conditions) -> State {
@@ -26,6 +32,26 @@ pub fn default_schedule(space: &Space, conditions: Conditions) -> State {
 
 /// The schedule that `model` chooses without measuring.
 pub fn default_schedule_by(space: &Space, conditions: Conditions, model: &Model) -> Candidate {
+    best_unlike(space, conditions, model, &[])
+}
+
+/// The default schedule, and then others for when the compiler finds fault with it. Each is the
+/// best that is unlike those before it.
+pub fn default_schedules(space: &Space, conditions: Conditions) -> impl Iterator<Item = State> {
+    let mut earlier = Vec::new();
+    std::iter::repeat_with(move || {
+        let next = best_unlike(space, conditions, Model::shipped(), &earlier);
+        earlier.push(next.answers);
+        next.state
+    })
+}
+
+fn best_unlike(
+    space: &Space,
+    conditions: Conditions,
+    model: &Model,
+    rejected: &[Vec<Answer>],
+) -> Candidate {
     let scorer = Scorer::new(space, conditions, model);
     let proposer = model.proposer(space.target());
     let proposer = proposer.for_space(space);
@@ -36,9 +62,16 @@ pub fn default_schedule_by(space: &Space, conditions: Conditions, model: &Model)
     let mut corrections: Vec<f32> = some.map(|start| scorer.terms(&start.state).1).collect();
     corrections.sort_by(f32::total_cmp);
     let floor = corrections[corrections.len() / 2] - MOST_FAVOUR;
-    lowest(space, starts, |state| {
-        let (estimate, correction) = scorer.terms(state);
-        estimate + correction.max(floor)
+    let heeds_rules = space.target().gpu().is_some();
+    lowest(space, starts, |candidate| {
+        let (estimate, correction) = scorer.terms(&candidate.state);
+        let is_unlikely = heeds_rules && space.least_prior(&candidate.answers) < UNLIKELY_PRIOR;
+        let is_like = |answers: &&Vec<Answer>| {
+            let differs = |it: &&Answer| answer_to(answers, it.key) != Some(it.value);
+            candidate.answers.iter().filter(differs).count() < LEAST_DIFFERENCES
+        };
+        let penalties = usize::from(is_unlikely) + 2 * rejected.iter().filter(is_like).count();
+        estimate + correction.max(floor) + UNLIKELY_PENALTY * penalties as f32
     })
 }
 
@@ -46,9 +79,9 @@ pub fn default_schedule_by(space: &Space, conditions: Conditions, model: &Model)
 pub(crate) fn lowest(
     space: &Space,
     starts: Vec<Candidate>,
-    cost: impl Fn(&State) -> f32,
+    cost: impl Fn(&Candidate) -> f32,
 ) -> Candidate {
-    let mut starts: Vec<_> = starts.into_iter().map(|start| (cost(&start.state), start)).collect();
+    let mut starts: Vec<_> = starts.into_iter().map(|start| (cost(&start), start)).collect();
     starts.sort_by(|a, b| a.0.total_cmp(&b.0));
     starts.dedup_by(|a, b| a.1.answers == b.1.answers);
     let ends = starts.into_iter().take(STARTS).map(|start| descend(space, start, &cost));
@@ -58,7 +91,7 @@ pub(crate) fn lowest(
 fn descend(
     space: &Space,
     mut best: (f32, Candidate),
-    cost: &impl Fn(&State) -> f32,
+    cost: &impl Fn(&Candidate) -> f32,
 ) -> (f32, Candidate) {
     for _ in 0..SWEEPS {
         let before = best.0;
@@ -68,7 +101,7 @@ fn descend(
             let near = |position: &usize| (1..=REACH).contains(&position.abs_diff(answer.position));
             for position in (0..answer.choices).filter(near) {
                 let moved = space.changed(&parent, index, position);
-                let moved_cost = cost(&moved.state);
+                let moved_cost = cost(&moved);
                 if moved_cost < best.0 - LEAST_GAIN {
                     best = (moved_cost, moved);
                 }

@@ -17,7 +17,7 @@ mod task_search;
 mod transfer;
 mod tuner;
 
-pub use climb::{default_schedule, default_schedule_by};
+pub use climb::{default_schedule, default_schedule_by, default_schedules};
 pub use measure::{Batch, Measure, Measured, Verdict};
 pub use model::{
     Accuracy, Model, ModelError, Provenance, Series, accuracy, adapt, cross_validate, train,

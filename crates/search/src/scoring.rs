@@ -1,6 +1,6 @@
 //! Predicted times: the analytic estimate, corrected by trained trees and by this run's trees.
 
-use tune_cost::{Conditions, Forest, describe};
+use tune_cost::{Conditions, Description, Forest, GpuConstants, describe};
 use tune_schedule::State;
 use tune_sketch::{Candidate, Space};
 
@@ -13,6 +13,7 @@ use crate::past::fingerprint;
 pub struct Scorer<'a> {
     pub(crate) space: &'a Space,
     pub(crate) conditions: Conditions,
+    constants: GpuConstants,
     trained: Trees<'a>,
     adapted: &'a [Forest],
 }
@@ -34,7 +35,8 @@ impl Scored {
 
 impl<'a> Scorer<'a> {
     pub fn new(space: &'a Space, conditions: Conditions, model: &'a Model) -> Scorer<'a> {
-        Scorer { space, conditions, trained: model.trees(space.target()), adapted: &[] }
+        let (constants, trained) = (model.gpu_constants(), model.trees(space.target()));
+        Scorer { space, conditions, constants, trained, adapted: &[] }
     }
 
     pub(crate) fn with_adapted(self, adapted: &'a [Forest]) -> Scorer<'a> {
@@ -55,9 +57,13 @@ impl<'a> Scorer<'a> {
         trained + self.correction(&features)
     }
 
+    pub(crate) fn description(&self, state: &State) -> Description {
+        describe(state, self.space.target(), self.conditions, &self.constants)
+    }
+
     /// A schedule's features, and its score before this run's corrections.
     pub(crate) fn describe(&self, state: &State) -> (Vec<f32>, f32) {
-        let description = describe(state, self.space.target(), self.conditions);
+        let description = self.description(state);
         let score =
             description.estimate_seconds.ln() as f32 + self.trained.predict(&description.features);
         (description.features, score)
@@ -65,7 +71,7 @@ impl<'a> Scorer<'a> {
 
     /// The logarithm of the analytic estimate, and what the trained trees add to it.
     pub(crate) fn terms(&self, state: &State) -> (f32, f32) {
-        let description = describe(state, self.space.target(), self.conditions);
+        let description = self.description(state);
         (description.estimate_seconds.ln() as f32, self.trained.predict(&description.features))
     }
 

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
-use tune_cost::describe;
 use tune_ir::{DType, Task};
 use tune_schedule::{State, lower};
 use tune_sketch::{Candidate, Space, distance};
@@ -90,12 +89,12 @@ pub(crate) fn carry(space: &Space, from: &Outline, answers: &[StoredAnswer]) -> 
 /// The legal schedule whose features are most like those of `state`, which has no answers.
 pub(crate) fn imitate(scorer: &Scorer<'_>, state: &State) -> Candidate {
     let space = scorer.space;
-    let features = |state: &State| describe(state, space.target(), scorer.conditions).features;
+    let features = |state: &State| scorer.description(state).features;
     let wanted = features(state);
     let mut rng = SmallRng::seed_from_u64(0);
     let starts = (0..48).map(|_| space.sample(&mut rng)).collect();
     let gap = |(a, b): (&f32, &f32)| (a - b).abs() / (1.0 + a.abs().max(b.abs())).sqrt();
-    lowest(space, starts, |state| features(state).iter().zip(&wanted).map(gap).sum())
+    lowest(space, starts, |it| features(&it.state).iter().zip(&wanted).map(gap).sum())
 }
 
 /// Openings for a task from the donors most like it, the most promising first.

@@ -105,6 +105,18 @@ impl Space {
         self.candidate(|decision, _| rng.random_range(0..decision.choices.len()))
     }
 
+    /// The least of the priors of these answers, each as a share of its decision's highest.
+    pub fn least_prior(&self, answers: &[Answer]) -> f32 {
+        let mut least = 1.0f32;
+        self.candidate(|decision, _| {
+            let position = follow(decision, answer_to(answers, decision.key));
+            let prior = |position: usize| decision.choices[position].prior;
+            least = least.min(prior(position) / prior(decision.likeliest()));
+            position
+        });
+        least
+    }
+
     /// The legal schedule that is closest to the `wanted` values. The rules decide the rest.
     pub fn nearest(&self, wanted: impl Fn(DecisionKey) -> Option<i64>) -> Candidate {
         self.candidate(|decision, _| follow(decision, wanted(decision.key)))

@@ -32,7 +32,7 @@ pub struct Space {
 impl Space {
     pub fn new(task: Arc<Task>, target: &Target, kind: SpaceKind) -> Space {
         let mut start = State::new(&task);
-        let structure = Structure::of(&start);
+        let structure = Structure::of(&start, target.gpu().is_some() && kind == SpaceKind::Full);
         structure.inline_the_certain(&mut start);
         let gpu_rules = target.gpu().map(|gpu| gpu::Rules::new(&start, &structure, gpu, kind));
         let gpu_rules = gpu_rules.unwrap_or_default();

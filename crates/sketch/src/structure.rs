@@ -28,8 +28,10 @@ pub(crate) struct Structure {
 }
 
 impl Structure {
-    pub fn of(state: &State) -> Structure {
-        let inlining = inlining(state);
+    /// With `stores_views`, a transposed or sliced constant is copied ahead of time in the order of
+    /// its view. Rules that pack every constant themselves have no need of that.
+    pub fn of(state: &State, stores_views: bool) -> Structure {
+        let inlining = inlining(state, stores_views);
         let mut granules: Vec<Spans> = Vec::new();
         for &key in state.order() {
             granules.push(granules_of(state, key, &inlining, &granules));
@@ -75,7 +77,7 @@ pub(crate) fn inline_the_optional(builder: &mut Builder<'_>) {
     }
 }
 
-fn inlining(state: &State) -> Vec<Inlining> {
+fn inlining(state: &State, stores_views: bool) -> Vec<Inlining> {
     let count = state.order().len();
     let mut inlining = vec![Inlining::Never; count];
     let mut sizes = vec![0; count];
@@ -106,7 +108,7 @@ fn inlining(state: &State) -> Vec<Inlining> {
         let stage = state.stage(key);
         let Some(formula) = stage.formula() else { continue };
         if inlining[key.0] != Inlining::Never {
-            inlining[key.0] = worth_of_inlining(state, key, &uses[key.0]);
+            inlining[key.0] = worth_of_inlining(state, key, &uses[key.0], stores_views);
         }
         let own = match inlining[key.0] {
             Inlining::Always => uses[key.0].clone(),
@@ -125,7 +127,12 @@ fn inlining(state: &State) -> Vec<Inlining> {
     inlining
 }
 
-fn worth_of_inlining(state: &State, key: StageKey, uses: &[(StageKey, f64)]) -> Inlining {
+fn worth_of_inlining(
+    state: &State,
+    key: StageKey,
+    uses: &[(StageKey, f64)],
+    stores_views: bool,
+) -> Inlining {
     let stage = state.stage(key);
     let formula = stage.formula().expect("the stage is computed");
     let repeats =
@@ -140,7 +147,10 @@ fn worth_of_inlining(state: &State, key: StageKey, uses: &[(StageKey, f64)]) -> 
     }
     if stage.is_constant && !is_for_constants {
         let is_view = work.arithmetic + work.costly + work.guards == 0;
-        return if is_view { Inlining::Always } else { Inlining::Never };
+        let elements = |input: &StageKey| state.stage(*input).shape().iter().product::<i64>();
+        let is_broadcast = stage.inputs.iter().all(|input| elements(input) < elements(&key));
+        let is_free = is_view && (is_broadcast || !stores_views);
+        return if is_free { Inlining::Always } else { Inlining::Never };
     }
     // Selects on the axes mostly fold away. Storing and loading a value costs about two operations.
     let cost = f64::from(work.weighted()) + 0.01 * f64::from(work.guards);

@@ -59,15 +59,19 @@ pub(crate) const CARDS: &[Card] = &[
     card(&["jetson-agx-orin-64gb", "jetson-agx-orin"], 87, 16, 1.3, 204.8, 4096).beside("cortex-a78", 12),
     card(&["jetson-agx-orin-32gb"], 87, 14, 0.93, 204.8, 4096).beside("cortex-a78", 8),
     card(&["jetson-orin-nano"], 87, 8, 0.625, 68.0, 2048).beside("cortex-a78", 6),
+    card(&["jetson-orin-nano-4gb"], 87, 4, 0.625, 34.0, 2048).beside("cortex-a78", 6),
     card(&["jetson-orin-nx"], 87, 8, 0.918, 102.4, 2048).beside("cortex-a78", 8),
     card(&["geforce-rtx-4090"], 89, 128, 2.52, 1008.0, 73728),
     card(&["nvidia-l4"], 89, 58, 2.04, 300.0, 49152),
     card(&["nvidia-l40s"], 89, 142, 2.52, 864.0, 98304),
     card(&["nvidia-h100"], 90, 132, 1.98, 3350.0, 51200),
-    card(&["nvidia-h200"], 90, 132, 1.98, 4800.0, 51200),
+    card(&["nvidia-h200"], 90, 132, 1.98, 4800.0, 61440),
     card(&["nvidia-b200"], 100, 148, 1.965, 8000.0, 129024),
     card(&["geforce-rtx-5090"], 120, 170, 2.41, 1792.0, 98304),
 ];
+
+/// The first release gave the H200 the H100's L2.
+const FORMER_H200: Card = card(&[], 90, 132, 1.98, 4800.0, 51200);
 
 impl Card {
     const fn beside(self, processor: &'static str, cores: usize) -> Card {
@@ -113,6 +117,34 @@ impl Gpu {
         let nearest = CARDS.iter().map(|card| card.arch).filter(|known| *known <= arch).max()?;
         let gpu = CARDS.iter().find(|card| card.arch == nearest)?.gpu();
         Some(Gpu { arch, host: gpu.host.clone().filter(|_| nearest == arch), ..gpu })
+    }
+
+    /// The known GPU that is most like a device: by architecture, then SMs, then clock. It supplies
+    /// what a driver does not tell, such as the rate of a Jetson's memory.
+    pub fn most_like(arch: u32, multiprocessors: usize, gigahertz: f64) -> Option<Gpu> {
+        let gap = |card: &&Card| {
+            let percent_of_clock = 100.0 * (card.gigahertz / gigahertz).ln().abs();
+            (card.multiprocessors.abs_diff(multiprocessors), percent_of_clock as u32)
+        };
+        let same_arch = CARDS.iter().filter(|card| card.arch == arch);
+        same_arch.min_by_key(gap).map(Card::gpu).or_else(|| Gpu::typical(arch))
+    }
+
+    /// Replaces a tag's numbers, as an earlier release logged them, with today's.
+    pub fn correct_former_numbers(&mut self) {
+        if *self == (Gpu { host: self.host.clone(), ..FORMER_H200.gpu() }) {
+            self.l2_bytes = 60 << 20;
+        }
+    }
+
+    /// Why no program can run on it, if none can.
+    pub fn lack_of_driver(&self) -> Option<String> {
+        matches!(self.arch, 53 | 62).then(|| {
+            format!(
+                "`{self}` is a Jetson whose drivers stop at CUDA 10.2, and tune needs 11.4. Its CPU \
+                 is `--target \"llvm -mcpu=cortex-a57\"`"
+            )
+        })
     }
 
     /// The tag that stands for exactly these numbers, whatever the host.

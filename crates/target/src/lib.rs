@@ -14,6 +14,7 @@ mod error;
 mod gpus;
 mod hardware;
 mod machine;
+mod occupancy;
 mod print;
 mod spec;
 

@@ -34,9 +34,10 @@ const IGNORED_FEATURES: &str = "sse sse2 sse4a mmx cmov cx16 lzcnt movbe adx aes
     avx512bf16 avx512ifma avx512bitalg avx512vpopcntdq amx-tile amx-int8 amx-bf16 fp-armv8 crc \
     crypto sha2 sha3 lse rdm ras rcpc fp16fml bf16 sme";
 
-/// Every tag, as TVM spells it.
+/// The tag of every target that programs can run on, as TVM spells it.
 pub fn tags() -> impl Iterator<Item = String> {
-    let gpus = CARDS.iter().map(|card| format!("nvidia/{}", card.names[0]));
+    let usable = CARDS.iter().filter(|card| card.gpu().lack_of_driver().is_none());
+    let gpus = usable.map(|card| format!("nvidia/{}", card.names[0]));
     gpus.chain(CPU_TAGS.iter().map(|(tag, _)| tag.to_string()))
 }
 
@@ -86,6 +87,15 @@ impl TargetSpec {
             Kind::Exact(_) => false,
             Kind::Cpu(cpu) => cpu.named.is_none(),
             Kind::Gpu { named, .. } => named.is_none(),
+        }
+    }
+
+    /// Why no program can run on the GPU that it names, if none can.
+    pub fn lack_of_driver(&self) -> Option<String> {
+        match &self.0 {
+            Kind::Exact(target) => target.gpu()?.lack_of_driver(),
+            Kind::Gpu { named, .. } => named.as_ref()?.lack_of_driver(),
+            Kind::Cpu(_) => None,
         }
     }
 

@@ -101,3 +101,46 @@ fn a_device_that_differs_is_named() {
     let asked = "cuda".parse::<TargetSpec>().unwrap().resolve(&machine).unwrap();
     assert_eq!(asked.to_string(), "nvidia/nvidia-h100");
 }
+
+#[test]
+fn a_device_takes_what_its_driver_does_not_tell_from_the_board_most_like_it() {
+    for (arch, multiprocessors, gigahertz, bandwidth, cores) in [
+        (72, 8, 1.377, 136.5, 8),
+        (72, 6, 1.109, 59.7, 6),
+        (87, 8, 0.624, 68.0, 6),
+        (87, 4, 0.624, 34.0, 6),
+        (87, 8, 0.765, 102.4, 8),
+        (87, 16, 1.3, 204.8, 12),
+    ] {
+        let gpu = Gpu::most_like(arch, multiprocessors, gigahertz).unwrap();
+        assert_eq!(
+            (gpu.memory_gigabytes_per_second, gpu.host.unwrap().threads),
+            (bandwidth, cores)
+        );
+    }
+    assert_eq!(Gpu::most_like(121, 48, 2.0).unwrap().arch, 121);
+}
+
+#[test]
+fn an_h200_has_its_own_l2_and_keeps_its_name_in_an_old_log() {
+    let h200 = target("nvidia/nvidia-h200").gpu().unwrap().clone();
+    assert_eq!(h200.l2_bytes, 60 << 20);
+    let mut logged = Gpu { l2_bytes: 50 << 20, ..h200.clone() };
+    logged.correct_former_numbers();
+    assert_eq!(logged, h200);
+}
+
+#[test]
+fn occupancy_follows_the_architecture() {
+    let gpu = |arch| Gpu::typical(arch).unwrap();
+    let small_blocks =
+        [70, 72, 75, 80, 86, 87, 89, 90].map(|it| gpu(it).resident_blocks(32, 16, 0));
+    assert_eq!(small_blocks, [32, 32, 16, 32, 16, 16, 24, 32]);
+    // Fourteen warps put four on one scheduler.
+    let registers = [32, 256, 288, 448, 1024].map(|threads| gpu(72).registers_per_thread(threads));
+    assert_eq!(registers, [255, 255, 168, 128, 64]);
+    assert_eq!(
+        [(128, 0), (129, 0), (32, 40 << 10)].map(|(r, s)| gpu(70).resident_blocks(256, r, s)),
+        [2, 1, 2]
+    );
+}

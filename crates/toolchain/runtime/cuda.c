@@ -1,8 +1,10 @@
 /* The CUDA back end of a library. It opens the driver at run time and needs nothing else of CUDA.
- * Its tables are tune_launches and tune_images, with the constants TUNE_MODULES, TUNE_ARCH, and,
- * for the entry that needs most, TUNE_STAGING_BYTES, TUNE_PORTS and TUNE_ARGUMENTS. */
+ * Its tables are tune_launches, tune_uploads and tune_images, with the constants TUNE_MODULES,
+ * TUNE_ARCH, and, for the entry that needs most, TUNE_STAGING_BYTES, TUNE_PORTS and TUNE_ARGUMENTS. */
 #include <dlfcn.h>
 #include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 typedef unsigned long long device_address;
 
@@ -80,7 +82,7 @@ struct tune_backend {
     void *context, *stream;
     void *modules[TUNE_MODULES + 1], *functions[TUNE_STEPS + 1];
     /* Staging holds an entry's inputs and then its outputs. */
-    device_address weights, arena, staging, kept[TUNE_ENTRIES];
+    device_address arena, staging, kept[TUNE_ENTRIES];
     /* Each entry's steps on the staging buffers, which one call to the driver replays. */
     void *graphs[TUNE_ENTRIES];
 };
@@ -99,7 +101,7 @@ static device_address stage(device_address *next, size_t bytes) {
 
 static tune_frame staged_frame(const tune_backend *backend, int index) {
     const tune_entry *entry = &tune_entries[index];
-    tune_frame frame = {{backend->weights, backend->arena, backend->kept[index]}, {0}, {0}};
+    tune_frame frame = {{0, backend->arena, backend->kept[index]}, {0}, {0}};
     device_address next = backend->staging;
     for (uint32_t i = 0; i < entry->inputs; i++) frame.inputs[i] = stage(&next, entry->input_bytes[i]);
     for (uint32_t i = 0; i < entry->outputs; i++)
@@ -163,7 +165,6 @@ static void backend_close(tune_backend *backend) {
         }
         release(backend->staging);
         release(backend->arena);
-        release(backend->weights);
         for (int module = 0; module < TUNE_MODULES; module++)
             if (backend->modules[module]) driver.cuModuleUnload(backend->modules[module]);
         if (backend->stream) driver.cuStreamDestroy_v2(backend->stream);
@@ -181,11 +182,8 @@ static int acquire_resources(tune_backend *backend, char *error) {
                    backend->modules[tune_launches[step].module], tune_launches[step].symbol))
             return -1;
     return DRIVER(cuStreamCreate, &backend->stream, STREAM_NON_BLOCKING) ||
-           allocate(&backend->weights, TUNE_WEIGHT_BYTES, error) ||
            allocate(&backend->arena, TUNE_ARENA_BYTES, error) ||
-           allocate(&backend->staging, TUNE_STAGING_BYTES, error) ||
-           upload(backend, backend->weights, tune_weights, TUNE_WEIGHT_BYTES, error) ||
-           DRIVER(cuStreamSynchronize, backend->stream);
+           allocate(&backend->staging, TUNE_STAGING_BYTES, error);
 }
 
 static tune_backend *backend_open(int threads, char *error) {
@@ -218,6 +216,31 @@ static int capture_graph(tune_backend *backend, int index, const tune_frame *fra
     return failed;
 }
 
+/* Runs the prepare steps, each after the uploads that it reads. The stream keeps that order, so a
+ * layer's raw weights can take the place of the last one's. */
+static int prepare_steps(tune_backend *backend, int index, const tune_frame *frame, char *error) {
+    const tune_entry *entry = &tune_entries[index];
+    uint32_t step = entry->first_prepare;
+    for (const tune_upload *next = tune_uploads; next->entry >= 0; next++) {
+        if (next->entry != index) continue;
+        uint32_t turn = entry->first_prepare + next->before;
+        if (launch_steps(backend, frame, step, turn, backend->stream, error) ||
+            upload(backend, address_of(frame, next->to), tune_weights + next->from, next->bytes, error))
+            return -1;
+        step = turn;
+    }
+    return launch_steps(backend, frame, step, entry->first_run, backend->stream, error);
+}
+
+/* A Jetson's GPU shares the CPU's memory, so the pages of the file go back to the system. They are
+ * read again if another handle needs them. */
+static void page_out_weights(void) {
+    enum { PAGE_OUT = 21 }; /* MADV_PAGEOUT, which older headers lack and older kernels refuse. */
+    size_t skipped = -(uintptr_t)tune_weights % (size_t)sysconf(_SC_PAGESIZE);
+    if (TUNE_WEIGHT_BYTES > skipped)
+        madvise((void *)(tune_weights + skipped), TUNE_WEIGHT_BYTES - skipped, PAGE_OUT);
+}
+
 static int backend_prepare(tune_backend *backend, int index, const void *const *constants,
                            char *error) {
     const tune_entry *entry = &tune_entries[index];
@@ -228,12 +251,11 @@ static int backend_prepare(tune_backend *backend, int index, const void *const *
     for (uint32_t i = 0; i < entry->constants && !failed; i++)
         failed = upload(backend, address_of(&frame, entry->constant_places[i]), constants[i],
                         entry->constant_bytes[i], error);
-    failed = failed ||
-             launch_steps(backend, &frame, entry->first_prepare, entry->first_run, backend->stream,
-                          error) ||
+    failed = failed || prepare_steps(backend, index, &frame, error) ||
              DRIVER(cuStreamSynchronize, backend->stream) ||
              capture_graph(backend, index, &frame, error);
     release(frame.regions[TUNE_SETUP]);
+    page_out_weights();
     return leave(-failed);
 }
 

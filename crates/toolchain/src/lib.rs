@@ -1,5 +1,6 @@
 //! libLLVM, NVRTC, the linker, the CUDA emulator and the runtime.
 
+mod compiler;
 mod cuda;
 #[allow(unsafe_code)]
 mod image;
@@ -9,15 +10,16 @@ mod llvm;
 #[allow(unsafe_code)]
 mod runtime;
 
+pub use compiler::{CompileError, MachineCode, Toolchain};
 pub use cuda::{
-    Cubin, EmulatedModule, Emulator, EmulatorError, Fault, KernelUsage, Nvrtc, NvrtcError,
-    NvrtcVersion,
+    Cubin, EmulatedModule, Emulator, EmulatorError, Fault, KernelSass, KernelUsage, Nvrtc,
+    NvrtcError, NvrtcVersion, disassemble,
 };
 pub use image::{Image, ImageError};
 pub use library::{
     Backend, CudaModule, Description, Entry, Interface, Layer, LinkError, Linker, Place, Plan,
-    PlannedCall, Port, Workshop, Written, cpu_backend, cuda_backend, cuda_sources,
-    run_prepare_calls,
+    PlannedCall, Port, Upload, Workshop, Written, cpu_backend, cuda_backend, cuda_sources,
+    relink_for_this_machine, run_prepare_calls,
 };
 pub use llvm::{Llvm, LlvmError};
 pub use runtime::{BoundCall, Kernel, Memory, Pool};

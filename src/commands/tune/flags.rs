@@ -7,7 +7,7 @@ use clap::builder::RangedU64ValueParser;
 use tune_search::{Budget, Options, Strategy};
 
 use crate::options::{
-    CompilerFlags, DeviceFlags, InputFlags, ModelChoice, SpaceFlag, TargetFlags, TaskList,
+    CompileWorkerFlags, DeviceFlags, InputFlags, ModelChoice, SpaceFlag, TargetFlags, TaskList,
     TimingFlags, parse_duration,
 };
 
@@ -49,7 +49,7 @@ pub struct Args {
     pub(super) timing: TimingFlags,
 
     #[command(flatten)]
-    pub(super) compilers: CompilerFlags,
+    pub(super) compilers: CompileWorkerFlags,
 }
 
 #[derive(clap::Args)]

@@ -36,8 +36,11 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     let tasks = selected_tasks(args.search.tasks.as_ref(), &loaded.workload)?;
     let (log, from) = args.logs();
     let interrupted = catch_signals()?;
+    let search = args.search_options();
+    let display = Display::new(search.budget);
+    let links = args.link_options(started, interrupted.clone(), &display);
     let options = TuneOptions {
-        search: args.search_options(),
+        search,
         space: args.search.space.into(),
         model: &model,
         conditions: args.timing.conditions(&loaded, tasks.len()),
@@ -46,18 +49,17 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
         log,
         fresh: args.fresh,
         from,
-        compilers: args.compilers.paths(),
+        compilers: args.compilers.options(links.clone()),
         started,
         interrupted: &interrupted,
     };
 
-    let display = Display::new(options.search.budget);
     let (target, devices);
     let judge = if args.search.estimate && args.devices.specs().is_empty() {
         target = args.target.on_this_machine(&spec)?;
         Judge::Estimate(&target)
     } else {
-        devices = args.open_devices(&spec, started, interrupted.clone(), &display)?;
+        devices = Devices::open(&args.devices.specs(), &spec, links).map_err(Error::failed)?;
         if args.search.estimate {
             Judge::CheckedEstimate(&devices)
         } else {
@@ -136,22 +138,21 @@ impl Args {
         (ours, from)
     }
 
-    fn open_devices(
+    /// For the devices, and for the workers that compile.
+    fn link_options(
         &self,
-        spec: &TargetSpec,
         started: Instant,
         interrupted: Arc<AtomicBool>,
         display: &Display,
-    ) -> Result<Devices> {
+    ) -> DeviceOptions {
         let limit = self.budget.time.map(|time| time.mul_f64(GRACE));
         let is_late = move || limit.is_some_and(|limit| started.elapsed() >= limit);
-        let options = DeviceOptions {
+        DeviceOptions {
             threads: self.target.threads,
             timing: self.timing.options(),
             stop: Arc::new(move || interrupted.load(Ordering::Relaxed) || is_late()),
             notice: Arc::new(display.warner()),
             ..self.devices.options()
-        };
-        Devices::open(&self.devices.specs(), spec, options).map_err(Error::failed)
+        }
     }
 }

@@ -25,8 +25,8 @@ pub(super) fn build_command(args: &Args, options: &TuneOptions<'_>) -> String {
         ("--target", args.target.target.clone()),
         ("--target-host", args.target.target_host.clone()),
         ("--threads", args.target.threads.map(|threads| threads.to_string())),
-        ("--llvm", args.compilers.llvm.as_ref().map(text)),
-        ("--nvrtc", args.compilers.nvrtc.as_ref().map(text)),
+        ("--llvm", args.compilers.libraries.llvm.as_ref().map(text)),
+        ("--nvrtc", args.compilers.libraries.nvrtc.as_ref().map(text)),
         ("--log", Some(text(&options.log))),
         ("-o", Some("libtuned.so".to_owned())),
     ];

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use tune_cost::Conditions;
-use tune_driver::{Compiler, CompilerPaths};
+use tune_driver::{Compiler, CompilerOptions};
 use tune_measure::{BackendKind, run_here};
 use tune_schedule::State;
 use tune_search::default_schedule;
@@ -48,7 +48,7 @@ fn default_and_sampled_schedules_give_what_tvm_computed() {
     assert!(tasks.len() >= 20, "only {} tasks", tasks.len());
 
     let target = "llvm".parse::<Target>().unwrap().with_threads(2);
-    let compiler = Compiler::new(&target, &CompilerPaths::default()).unwrap();
+    let compiler = Compiler::new(&target, &CompilerOptions::default()).unwrap();
     let mut faults = Vec::new();
     for (number, (file, DumpedTask { task, key, .. })) in (0..).zip(&tasks) {
         let inputs = expected[key].inputs(task);

@@ -68,8 +68,11 @@ impl Loaded for Program<'_> {
 #[test]
 fn wrong_programs_never_win_and_slow_spells_hide_no_winner() {
     if std::env::var_os("TUNE_TEST_AS_WORKER").is_some() {
-        tune_measure::serve_with(|real| Box::new(Unreliable { real, loads: Cell::new(0) }))
-            .unwrap();
+        tune_measure::serve_with(
+            |real| Box::new(Unreliable { real, loads: Cell::new(0) }),
+            |it| it,
+        )
+        .unwrap();
         std::process::exit(0);
     }
     let (folder, this) = (folder(), std::env::current_exe().unwrap());

@@ -99,19 +99,45 @@ impl Printer<'_> {
         kernel
             .body
             .visit_accesses(&mut |access, writes| written.extend(writes.then_some(access.buffer)));
+        let prefetched = self.prefetched(kernel);
         let parameter = |id: BufferId| {
+            // A load that no store can alias may be moved past a barrier, and so past the multiplies
+            // that were to hide it. Restricting either pointer would allow that.
+            let may_alias =
+                prefetched.contains(&id) || (!prefetched.is_empty() && written.contains(&id));
+            let restriction = if may_alias { "" } else { "__restrict__ " };
             let constness = if written.contains(&id) { "" } else { "const " };
             let element = storage_type(self.program.buffer(id).dtype);
-            format!("\n    {constness}{element} *__restrict__ {}", self.buffer_name(id))
+            format!("\n    {constness}{element} *{restriction}{}", self.buffer_name(id))
         };
         let parameters: Vec<String> =
             self.program.parameters(kernel).into_iter().map(parameter).collect();
-        // The bound makes the compiler keep a block's registers within what the device has.
+        // The bound makes the compiler keep a block's registers within what the device has. With no
+        // count of blocks, it would spill to fit more of them on an SM.
         let threads = self.launch.threads();
         format!(
-            "extern \"C\" __global__ void __launch_bounds__({threads}) {symbol}({})",
+            "extern \"C\" __global__ void __launch_bounds__({threads}, 1) {symbol}({})",
             parameters.join(",")
         )
+    }
+
+    /// The buffers whose next tile a loop fetches into registers.
+    fn prefetched(&self, kernel: &Kernel) -> BTreeSet<BufferId> {
+        let mut prefetched = BTreeSet::new();
+        let mut note_fetch = |statement: &Stmt| {
+            if let Stmt::Store(destination, _) = statement
+                && self.program.buffer(destination.buffer).memory == Memory::Local
+            {
+                statement.visit_accesses(&mut |access, _| _ = prefetched.insert(access.buffer));
+            }
+        };
+        kernel.body.visit(&mut |statement| match statement {
+            Stmt::For(header, body) if header.kind == LoopKind::Serial && body.synchronizes() => {
+                body.visit(&mut note_fetch)
+            }
+            _ => {}
+        });
+        prefetched
     }
 
     pub fn statement(&mut self, statement: &Stmt) {

@@ -171,6 +171,13 @@ impl WarpAccess {
         count_distinct(self.addresses.iter().map(|address| address.div_euclid(LINE_BYTES))) as f64
     }
 
+    /// The share of its sectors' bytes that it uses. Up to a line's worth counts as used, since
+    /// no layout would make that fewer requests.
+    pub fn sector_use(&self) -> f64 {
+        let used = count_distinct(self.addresses.iter().copied()) as i64 * self.bytes;
+        (used.max(LINE_BYTES) as f64 / self.moved_bytes()).min(1.0)
+    }
+
     /// The bytes of the sectors that it touches.
     pub fn moved_bytes(&self) -> f64 {
         let sectors = self.addresses.iter().map(|address| address.div_euclid(SECTOR_BYTES));

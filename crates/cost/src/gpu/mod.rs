@@ -4,17 +4,21 @@
 //! conflicts exactly. Lowering costs a thousandth of what compiling a candidate does.
 
 mod access;
+mod constants;
 mod estimate;
 mod survey;
+mod traffic;
 
 use std::sync::LazyLock;
 
-use tune_schedule::{Kernel, Memory, Program, State, lower};
+use tune_schedule::{Kernel, State, lower};
 use tune_target::{Gpu, Target};
 
 use crate::{Conditions, Description};
-use estimate::Estimate;
+pub use constants::{GpuConstants, TimedGpuProgram};
+use estimate::{Estimate, Occupancy};
 use survey::Survey;
+use traffic::Traffic;
 
 /// The estimate of a schedule that the device cannot run.
 const REFUSED_SECONDS: f64 = 1e3;
@@ -22,15 +26,17 @@ const REFUSED_SECONDS: f64 = 1e3;
 /// What features are computed from: the slowest kernel, and the totals of all.
 struct Subject<'a> {
     survey: &'a Survey,
-    estimate: &'a Estimate,
+    occupancy: Occupancy,
+    traffic: &'a Traffic,
+    estimate: Estimate,
     gpu: &'a Gpu,
-    kernels: usize,
+    kernels: &'a [Examined],
     total_seconds: f64,
 }
 
 impl Subject<'_> {
     fn share(&self, seconds: f64) -> f64 {
-        seconds / self.estimate.seconds()
+        seconds / self.estimate.seconds
     }
 
     fn per_operation(&self, count: f64) -> f64 {
@@ -41,24 +47,24 @@ impl Subject<'_> {
 type Feature = (&'static str, fn(&Subject) -> f64);
 
 const FEATURES: &[Feature] = &[
-    ("kernels", |s| s.kernels as f64),
+    ("kernels", |s| s.kernels.len() as f64),
     ("estimated_microseconds", |s| s.total_seconds * 1e6),
-    ("slowest_kernel_share", |s| s.estimate.seconds() / s.total_seconds),
+    ("slowest_kernel_share", |s| s.estimate.seconds / s.total_seconds),
     ("issue_share", |s| s.share(s.estimate.issue)),
     ("shared_memory_share", |s| s.share(s.estimate.shared)),
     ("l2_share", |s| s.share(s.estimate.l2)),
     ("memory_share", |s| s.share(s.estimate.memory)),
     ("latency_share", |s| s.share(s.estimate.latency)),
     ("blocks_per_multiprocessor", |s| s.survey.blocks / s.gpu.multiprocessors as f64),
-    ("balance", |s| s.survey.blocks / s.gpu.multiprocessors as f64 / s.estimate.queued_blocks),
-    ("waves", |s| s.estimate.queued_blocks / s.estimate.resident_blocks),
-    ("resident_blocks", |s| s.estimate.resident_blocks),
-    ("resident_warps", |s| s.estimate.resident_blocks * s.survey.warps()),
+    ("balance", |s| s.survey.blocks / s.gpu.multiprocessors as f64 / s.occupancy.queued_blocks),
+    ("waves", |s| s.occupancy.queued_blocks / s.occupancy.resident_blocks),
+    ("resident_blocks", |s| s.occupancy.resident_blocks),
+    ("resident_warps", |s| s.occupancy.resident_blocks * s.survey.warps()),
     ("warps", |s| s.survey.warps()),
     ("warp_fill", |s| s.survey.threads / (32.0 * s.survey.warps())),
     ("shared_capacity", |s| s.survey.shared_bytes / s.gpu.shared_bytes_per_multiprocessor as f64),
     ("registers", |s| s.survey.registers),
-    ("spilled_registers", |s| s.estimate.spilled_registers),
+    ("spilled_registers", |s| s.occupancy.spilled_registers),
     ("register_tile", |s| s.survey.tile),
     ("code_size", |s| s.survey.code_size),
     ("operations", |s| s.survey.arithmetic),
@@ -77,53 +83,92 @@ const FEATURES: &[Feature] = &[
     ("shuffles", |s| s.survey.shuffles),
     ("exposed_waits", |s| s.survey.exposed_waits),
     ("hidden_waits", |s| s.survey.hidden_waits),
+    ("wave_share_of_l2", |s| s.traffic.wave_bytes / s.gpu.l2_bytes.max(1) as f64),
+    ("repeated_bytes_per_operation", |s| {
+        s.per_operation(s.traffic.repeated_bytes / (s.survey.blocks * s.survey.threads))
+    }),
+    ("asked_share_of_code", |s| s.survey.asked_code_size / s.survey.code_size.max(1.0)),
+    ("stored_share_of_traffic", |s| s.survey.stored_bytes / s.survey.block_traffic.max(1.0)),
+    ("spare_registers", |s| {
+        s.gpu.registers_per_thread(s.survey.threads as usize) as f64 - s.survey.registers
+    }),
+    ("constant_sector_use", |s| {
+        s.kernels.iter().map(|kernel| kernel.traffic.constant_sector_use).fold(1.0, f64::min)
+    }),
 ];
 
 pub(crate) static FEATURE_NAMES: LazyLock<Vec<&str>> =
     LazyLock::new(|| FEATURES.iter().map(|(name, _)| *name).collect());
 
+/// What is known of a kernel whatever the estimate's constants are.
+struct Examined {
+    survey: Survey,
+    occupancy: Occupancy,
+    traffic: Traffic,
+}
+
+/// A schedule's kernels, ready to be estimated under any constants.
+pub struct GpuProgram {
+    gpu: Gpu,
+    kernels: Vec<Examined>,
+}
+
+impl GpuProgram {
+    /// `None` unless the target is a GPU that can run the schedule.
+    pub fn of(state: &State, target: &Target, conditions: Conditions) -> Option<GpuProgram> {
+        let (gpu, program) = (target.gpu()?, lower(state, target).ok()?);
+        let examine = |kernel: &Kernel| {
+            let mut survey = Survey::of(&program, &kernel.body);
+            let occupancy = Occupancy::of(&survey, gpu);
+            let wave = survey.blocks.min(occupancy.resident_blocks * gpu.multiprocessors as f64);
+            let traffic = Traffic::of((state, &program, kernel), &survey, wave, gpu, conditions);
+            // Training holds tens of thousands of these.
+            survey.tiles = Vec::new();
+            Examined { survey, occupancy, traffic }
+        };
+        let kernels: Vec<Examined> = program.kernels.iter().map(examine).collect();
+        (!kernels.is_empty()).then(|| GpuProgram { gpu: Gpu { host: None, ..*gpu }, kernels })
+    }
+
+    fn estimates(&self, constants: &GpuConstants) -> impl Iterator<Item = Estimate> {
+        self.kernels.iter().map(|Examined { survey, occupancy, traffic }| {
+            Estimate::of(survey, *occupancy, traffic, &self.gpu, constants)
+        })
+    }
+
+    fn seconds(&self, constants: &GpuConstants) -> f64 {
+        self.estimates(constants).map(|estimate| estimate.seconds).sum()
+    }
+
+    fn describe(&self, constants: &GpuConstants) -> Description {
+        let (GpuProgram { gpu, kernels }, total_seconds) = (self, self.seconds(constants));
+        let estimates = self.estimates(constants).zip(kernels);
+        let slowest = estimates.max_by(|a, b| a.0.seconds.total_cmp(&b.0.seconds));
+        let (estimate, Examined { survey, occupancy, traffic }) = slowest.expect("it has a kernel");
+        let subject = Subject {
+            survey,
+            occupancy: *occupancy,
+            traffic,
+            estimate,
+            gpu,
+            kernels,
+            total_seconds,
+        };
+        let features = FEATURES.iter().map(|(_, feature)| feature(&subject) as f32).collect();
+        Description { features, estimate_seconds: total_seconds }
+    }
+}
+
 pub(crate) fn describe(
     state: &State,
     target: &Target,
-    gpu: &Gpu,
     conditions: Conditions,
+    constants: &GpuConstants,
 ) -> Description {
-    let refused =
-        || Description { features: vec![0.0; FEATURES.len()], estimate_seconds: REFUSED_SECONDS };
-    let Ok(program) = lower(state, target) else { return refused() };
-    let examine = |kernel: &Kernel| {
-        let survey = Survey::of(&program, &kernel.body);
-        let memory_bytes = memory_bytes(state, &program, kernel, gpu, conditions);
-        (Estimate::of(&survey, memory_bytes, gpu), survey)
-    };
-    let kernels: Vec<_> = program.kernels.iter().map(examine).collect();
-    let total_seconds = kernels.iter().map(|(estimate, _)| estimate.seconds()).sum();
-    let slowest = kernels.iter().max_by(|a, b| a.0.seconds().total_cmp(&b.0.seconds()));
-    let Some((estimate, survey)) = slowest else { return refused() };
-    let subject = Subject { survey, estimate, gpu, kernels: kernels.len(), total_seconds };
-    let features = FEATURES.iter().map(|(_, feature)| feature(&subject) as f32).collect();
-    Description { features, estimate_seconds: total_seconds }
-}
-
-/// What a kernel moves to and from memory: its buffers if they outgrow L2, else only cold constants.
-fn memory_bytes(
-    state: &State,
-    program: &Program,
-    kernel: &Kernel,
-    gpu: &Gpu,
-    conditions: Conditions,
-) -> f64 {
-    let is_constant = |memory: Memory| {
-        let mut stages = state.order().iter().map(|key| state.stage(*key));
-        let is_this = |argument: Option<usize>| argument.map(Memory::Argument) == Some(memory);
-        memory == Memory::Prepared
-            || stages.any(|stage| stage.is_constant && is_this(stage.argument))
-    };
-    let buffers: Vec<_> =
-        program.parameters(kernel).into_iter().map(|id| program.buffer(id)).collect();
-    let is_too_large = buffers.iter().map(|buffer| buffer.bytes()).sum::<usize>() > gpu.l2_bytes;
-    let cold = buffers
-        .iter()
-        .filter(|buffer| is_too_large || (conditions.cold_constants && is_constant(buffer.memory)));
-    cold.map(|buffer| buffer.bytes() as f64).sum()
+    match GpuProgram::of(state, target, conditions) {
+        Some(program) => program.describe(constants),
+        None => {
+            Description { features: vec![0.0; FEATURES.len()], estimate_seconds: REFUSED_SECONDS }
+        }
+    }
 }

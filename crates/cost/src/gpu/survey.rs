@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 
 use tune_ir::{BinaryOp, MathFn};
 use tune_schedule::{
-    Access, Atom, BufferId, GpuLaunch, LoopKind, Memory, Program, Stmt, Value, Var,
+    Access, Atom, BufferId, GpuLaunch, Index, Loop, LoopKind, Memory, Program, Stmt, Value, Var,
 };
 
 use super::access::{Enclosing, Reach, WARP, WarpAccess};
 
 /// The compiler unrolls a loop of up to this many statements unasked, and a longer one by four.
-const UNROLLED_UNASKED: f64 = 64.0;
+/// NVRTC 11.8 and 12.9 were seen to.
+const UNROLLED_UNASKED: f64 = 2048.0;
 const PARTIAL_UNROLL: f64 = 4.0;
+/// A thread has registers for about this many loads that are under way.
+const LOADS_IN_FLIGHT: f64 = 16.0;
 /// The instructions of a division or a transcendental function, and of an index's quotient.
 const COSTLY_INSTRUCTIONS: f64 = 10.0;
 const QUOTIENT_INSTRUCTIONS: f64 = 3.0;
@@ -45,10 +48,27 @@ pub(super) struct Survey {
     /// Waits for global memory, one after another, and those that overlap with computing.
     pub exposed_waits: f64,
     pub hidden_waits: f64,
-    /// Statements once unrolled.
+    /// Statements once unrolled, and if only the loops that ask for it were.
     pub code_size: f64,
+    pub asked_code_size: f64,
+    /// What a block's stores move to L2.
+    pub stored_bytes: f64,
     /// The most elements that a thread accumulates in one array.
     pub tile: f64,
+    /// What a block touches of global memory, for each access.
+    pub tiles: Vec<BlockTile>,
+    /// Those of `blockIdx.x`, `y` and `z`.
+    pub block_variables: [Option<Var>; 3],
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct BlockTile {
+    pub buffer: BufferId,
+    pub bytes: f64,
+    /// The parts of a block's number that say which tile it has.
+    pub position: Vec<Index>,
+    /// The share of its sectors that a warp uses.
+    pub sector_use: f64,
 }
 
 impl Survey {
@@ -63,12 +83,11 @@ impl Survey {
         };
         let mut walk = Walk { program, launch, loops: Vec::new(), waits: BTreeMap::new(), survey };
         walk.statement(body);
-        for ((_, is_hidden), waits) in walk.waits {
-            *if is_hidden {
-                &mut walk.survey.hidden_waits
-            } else {
-                &mut walk.survey.exposed_waits
-            } += waits;
+        for ((_, is_hidden), (waits, loads)) in walk.waits {
+            match is_hidden {
+                true => walk.survey.hidden_waits += waits,
+                false => walk.survey.exposed_waits += waits.max(loads / LOADS_IN_FLIGHT),
+            }
         }
         walk.survey
     }
@@ -87,8 +106,9 @@ struct Walk<'a> {
     program: &'a Program,
     launch: GpuLaunch,
     loops: Vec<Enclosing>,
-    /// Loads in one pass of one loop are in flight together. By that loop and whether they hide.
-    waits: BTreeMap<(Option<Var>, bool), f64>,
+    /// Loads in one pass of one loop are in flight together. By that loop and whether they hide:
+    /// the waits, and the loads.
+    waits: BTreeMap<(Option<Var>, bool), (f64, f64)>,
     survey: Survey,
 }
 
@@ -113,6 +133,9 @@ impl Walk<'_> {
                     is_static,
                     synchronizes,
                 });
+                if let LoopKind::Block(axis) = header.kind {
+                    self.survey.block_variables[axis] = Some(header.var);
+                }
                 if header.kind == LoopKind::Serial && !is_static {
                     self.survey.bookkeeping += 3.0 * self.passes(|_| true);
                 }
@@ -153,6 +176,7 @@ impl Walk<'_> {
     fn size(&self, statement: &Stmt) -> f64 {
         let inside: f64 = statement.children().map(|child| self.size(child)).sum();
         match statement {
+            Stmt::For(Loop { kind: LoopKind::Block(_) | LoopKind::Thread(_), .. }, _) => inside,
             Stmt::For(header, _) => inside * self.program.extent(header.var) as f64,
             _ => inside.max(1.0),
         }
@@ -161,6 +185,7 @@ impl Walk<'_> {
     fn store(&mut self, statement: &Stmt, destination: BufferId, value: &Value) {
         self.survey.arithmetic += self.passes(|_| true) * instructions(value).0;
         self.survey.code_size += self.passes(|each| each.is_static);
+        self.survey.asked_code_size += self.passes(|each| each.kind != LoopKind::Serial);
         let mut tests = Vec::new();
         value.visit(&mut |part| {
             tests.extend(matches!(part, Value::Test(_)).then(|| part.index()).flatten())
@@ -207,22 +232,33 @@ impl Walk<'_> {
         self.survey.bookkeeping += warp.instructions;
         self.survey.lines += warp.instructions * warp.lines();
         let requested = warp.instructions * warp.moved_bytes() * self.survey.warps();
-        if writes {
-            self.survey.block_traffic += requested;
-            return;
-        }
-        // L1 serves what a block reads again, and the rest of a sector that it has fetched.
         let within_block =
             self.loops.iter().filter(|each| !matches!(each.kind, LoopKind::Block(_)));
         let distinct =
             Reach::of(&access.index, within_block).elements * access.dtype.bytes() as f64;
+        let blocks = self.survey.block_variables;
+        let is_of_block = |atom: &&Atom| !atom.any_var(&mut |var| !blocks.contains(&Some(var)));
+        let atoms = access.index.terms().iter().map(|(atom, _)| atom);
+        self.survey.tiles.push(BlockTile {
+            buffer: access.buffer,
+            bytes: distinct,
+            position: atoms.filter(is_of_block).cloned().map(Index::from).collect(),
+            sector_use: warp.sector_use(),
+        });
+        if writes {
+            self.survey.block_traffic += requested;
+            self.survey.stored_bytes += requested;
+            return;
+        }
+        // L1 serves what a block reads again, and the rest of a sector that it has fetched.
         self.survey.block_traffic += (requested * distinct.min(requested).powi(3)).powf(0.25);
 
         let repeating = self.loops.iter().rfind(|each| each.is_per_thread() && !each.is_static);
         let is_in_step = repeating.is_some_and(|each| each.synchronizes);
         let passes = self.passes(|each| !each.is_static);
         let waits = if is_in_step { passes } else { (passes / PARTIAL_UNROLL).ceil() };
-        self.waits.insert((repeating.map(|each| each.var), is_in_step && fills_registers), waits);
+        let key = (repeating.map(|each| each.var), is_in_step && fills_registers);
+        self.waits.entry(key).or_insert((waits, 0.0)).1 += warp.instructions;
     }
 }
 

@@ -1,31 +1,24 @@
 //! Which schedule each task gets, and which alternative each group.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
+use std::iter;
 use std::sync::OnceLock;
 
-use rand::SeedableRng;
-use rand::rngs::SmallRng;
 use rayon::prelude::*;
-use tune_codegen::Source;
 use tune_cost::Conditions;
 use tune_ir::Workload;
-use tune_measure::Compiled;
 use tune_records::Outcome;
 use tune_schedule::State;
-use tune_search::{Model, Scorer, default_schedule};
+use tune_search::{Model, Scorer, default_schedule, default_schedules};
 use tune_sketch::{Space, SpaceKind};
 
 use crate::logs::{BestRecords, Record};
-use crate::{Compiler, Refusal, Result, print_source};
+use crate::{Compiler, Refusal, Result, Scheduled};
 
-/// Tried after a default schedule that is over a limit which only the compiler knows.
-const SPARE_SCHEDULES: u64 = 8;
-
-/// A schedule that compiled.
+/// A task's program, and where it came from.
 pub(super) struct Chosen<'a> {
-    pub state: State,
-    pub source: Source,
-    pub compiled: Compiled,
+    pub scheduled: Scheduled,
     /// `None` for a default schedule.
     pub record: Option<&'a Record>,
     /// Why the best record could not be used, if it could not.
@@ -112,25 +105,24 @@ impl<'a> Chooser<'a> {
 
     /// Compiles the first of the task's records that fits the target, or else its default.
     pub fn compile(&self, task: usize, prefix: &str) -> Result<Chosen<'a>> {
-        let attempt = |state: State| {
-            let source = print_source(&state, self.compiler.target(), prefix)?;
-            let compiled = self.compiler.compile_source(source.clone())?;
-            Ok(Chosen { state, source, compiled, record: None, refusal: None })
-        };
         let mut refusal = None;
-        for record in &self.records[task] {
-            match record.replay().map_err(Refusal::Schedule).and_then(attempt) {
-                Ok(chosen) => return Ok(Chosen { record: Some(record), refusal, ..chosen }),
+        for &record in &self.records[task] {
+            let state = record.replay().map_err(Refusal::Schedule);
+            match state.and_then(|state| self.compiler.schedule(state, prefix)) {
+                Ok(scheduled) => return Ok(Chosen { scheduled, record: Some(record), refusal }),
                 Err(cause) => refusal = refusal.or(Some(format!("{}: {cause}", record.place))),
             }
         }
-        let mut result = attempt(self.default_state(task).clone());
-        for seed in 0..SPARE_SCHEDULES {
-            if let Err(Refusal::OverLimit(_)) = result {
-                result = attempt(self.space(task).sample(&mut SmallRng::seed_from_u64(seed)).state);
-            }
-        }
+        // The others are searched for only if the first will not do.
+        let space = LazyCell::new(|| self.space(task));
+        let others = iter::once_with(|| default_schedules(&space, self.conditions).skip(1));
+        let defaults = iter::once(self.default_state(task).clone()).chain(others.flatten());
         let name = &self.workload.tasks[task].task.name;
-        Ok(Chosen { refusal, ..result.map_err(|cause| cause.into_error(name))? })
+        let scheduled = self.compiler.first_sound(defaults, prefix);
+        Ok(Chosen {
+            scheduled: scheduled.map_err(|it| it.into_error(name))?,
+            record: None,
+            refusal,
+        })
     }
 }

@@ -1,12 +1,13 @@
 //! Gives each buffer of a task or a network its place in a library.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use tune_codegen::{Call, Manifest, Role};
 use tune_graph::{Network, Value, ValueId, plan_arena};
 use tune_ir::{Source, Task, TensorId};
 use tune_measure::Compiled;
-use tune_toolchain::{Entry, Interface, Layer, Place, PlannedCall, Port};
+use tune_toolchain::{Entry, Interface, Layer, Place, PlannedCall, Port, Upload};
 
 /// A cache line, and the widest vector.
 const ALIGNMENT: usize = 64;
@@ -133,10 +134,12 @@ pub(super) fn task_entry(task: &Task, modules: &[Module], position: usize) -> En
 }
 
 /// The entry point of a network under the chosen alternatives, and the weights that it needs.
+/// With `has_own_memory`, kernels cannot read the library's data where it lies.
 pub(super) fn network_entry<'a>(
     network: &'a Network,
     choices: &'a [usize],
     modules: &'a [Module],
+    has_own_memory: bool,
 ) -> (Entry, Vec<Weights<'a>>) {
     let port = |port: &tune_graph::Port| Port {
         name: port.name.clone(),
@@ -157,6 +160,8 @@ pub(super) fn network_entry<'a>(
         entry: Entry { interface, arena_bytes: arena.bytes, ..Entry::default() },
         activation_bytes: arena.bytes,
         places: arena.offsets.into_iter().map(|(id, offset)| (id, Place::Arena(offset))).collect(),
+        has_own_memory,
+        stored: BTreeMap::new(),
         prepared: BTreeMap::new(),
         weights: Vec::new(),
         weight_bytes: 0,
@@ -179,6 +184,9 @@ struct NetworkLayout<'a> {
     /// Buffers that last for one task share the arena past this offset.
     activation_bytes: usize,
     places: BTreeMap<ValueId, Place>,
+    has_own_memory: bool,
+    /// Where each constant lies in the library's data.
+    stored: BTreeMap<ValueId, usize>,
     /// The prepared buffers of a module on some constants, which a recurrent layer's steps share.
     prepared: BTreeMap<(usize, Vec<ValueId>), BTreeMap<usize, Place>>,
     weights: Vec<Weights<'a>>,
@@ -210,16 +218,41 @@ impl<'a> NetworkLayout<'a> {
     }
 
     fn place_of(&mut self, id: ValueId) -> Place {
-        *self.places.entry(id).or_insert_with(|| match &self.network.values[id.0] {
+        if let Some(place) = self.places.get(&id) {
+            return *place;
+        }
+        let place = match &self.network.values[id.0] {
             Value::Input(position) => Place::Input(*position),
             Value::Output(position) => Place::Output(*position),
-            Value::Constant(array) => {
-                let offset = append(&mut self.weight_bytes, array.data.len());
-                self.weights.push(Weights::Plain { offset, bytes: &array.data });
-                Place::Weights(offset)
+            Value::Constant(array) if self.has_own_memory => {
+                let kept = Place::Kept(append(&mut self.entry.kept_bytes, array.data.len()));
+                self.upload(id, kept)
             }
+            Value::Constant(_) => Place::Weights(self.store(id).start),
             Value::Activation { .. } => unreachable!("the arena holds every activation"),
-        })
+        };
+        self.places.insert(id, place);
+        place
+    }
+
+    /// Puts a constant in the library's data, once.
+    fn store(&mut self, id: ValueId) -> Range<usize> {
+        let Value::Constant(array) = &self.network.values[id.0] else {
+            unreachable!("only constants are stored, and prepare kernels read nothing else")
+        };
+        let offset = *self.stored.entry(id).or_insert_with(|| {
+            let offset = append(&mut self.weight_bytes, array.data.len());
+            self.weights.push(Weights::Plain { offset, bytes: &array.data });
+            offset
+        });
+        offset..offset + array.data.len()
+    }
+
+    /// Has a constant copied to the device before the next prepare call.
+    fn upload(&mut self, id: ValueId, to: Place) -> Place {
+        let from = self.store(id);
+        self.entry.uploads.push(Upload { from, to, before_call: self.entry.prepare.len() });
+        to
     }
 
     /// Arranges for the module's prepared buffers to be filled, and returns their places.
@@ -248,12 +281,26 @@ impl<'a> NetworkLayout<'a> {
             }
             self.weights.push(Weights::Packed { module: position, object, values, offsets });
         } else {
+            // What only these calls use is overwritten by the next layer's, so the device never
+            // holds a whole network's weights twice.
+            let mut setup_bytes = 0;
+            let mut briefly = |buffer: usize| {
+                Place::Setup(append(&mut setup_bytes, manifest.buffers[buffer].bytes))
+            };
             for (buffer, id) in constants {
-                places.insert(buffer, self.place_of(id));
+                let is_kept = uses(&manifest.run, buffer) || self.places.contains_key(&id);
+                let place =
+                    if is_kept { self.place_of(id) } else { self.upload(id, briefly(buffer)) };
+                places.insert(buffer, place);
             }
             for buffer in filled {
-                places.insert(buffer, prepared_place(&mut self.entry, manifest, buffer));
+                let place = match uses(&manifest.run, buffer) {
+                    true => prepared_place(&mut self.entry, manifest, buffer),
+                    false => briefly(buffer),
+                };
+                places.insert(buffer, place);
             }
+            self.entry.setup_bytes = self.entry.setup_bytes.max(setup_bytes);
             self.entry.prepare.extend(plan_calls(&manifest.prepare, &places, position, 0));
         }
         self.prepared.insert(key, places.clone());

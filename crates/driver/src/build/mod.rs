@@ -10,6 +10,7 @@ mod weights;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
 use tune_graph::{Network, Piece};
 use tune_ir::Workload;
@@ -26,7 +27,7 @@ use self::choose::{Chooser, Chosen};
 use self::layout::Module;
 use self::report::Sources;
 use crate::logs::BestRecords;
-use crate::{Compiler, CompilerPaths, Error, Loaded, Result, check_task_index};
+use crate::{Compiler, CompilerOptions, Error, Loaded, Result, Scheduled, check_task_index};
 
 #[derive(Clone, Debug)]
 pub struct BuildOptions {
@@ -35,7 +36,7 @@ pub struct BuildOptions {
     pub task: Option<usize>,
     /// Fails where a default schedule would be needed.
     pub strict: bool,
-    pub compilers: CompilerPaths,
+    pub compilers: CompilerOptions,
     /// The C compiler. Without one it is `cc`, or `TRIPLE-gcc` for another architecture.
     pub cross_compiler: Option<PathBuf>,
     pub cross_compiler_options: Vec<String>,
@@ -47,7 +48,7 @@ impl BuildOptions {
             target,
             task: None,
             strict: false,
-            compilers: CompilerPaths::default(),
+            compilers: CompilerOptions::default(),
             cross_compiler: None,
             cross_compiler_options: Vec::new(),
         }
@@ -80,7 +81,8 @@ fn build_library(
     let network = loaded.network.as_ref().filter(|_| options.task.is_none());
     check_task_index(options.task.unwrap_or(0), workload.tasks.len())?;
     let workshop = Workshop::open(output, &options.linker()).map_err(link_error)?;
-    let compiler = Compiler::new(target, &options.compilers)?;
+    let driver = records.and_then(|records| records.oldest_driver(target));
+    let compiler = Compiler::for_driver(target, &options.compilers, driver)?;
     let task_count = options.task.map_or(workload.tasks.len(), |_| 1);
     let conditions = crate::tuning::conditions(loaded, task_count);
     let chooser = Chooser::new(workload, records, &compiler, conditions);
@@ -96,28 +98,34 @@ fn build_library(
     let compile = |task: &usize| {
         let prefix = format!("{name}_kernel{task}");
         let chosen = chooser.compile(*task, &prefix)?;
-        let packer = network.map(|_| weights::packer(&chosen, target, &options.compilers, &prefix));
+        let packer = network
+            .map(|_| weights::packer(&chosen.scheduled, target, &options.compilers, &prefix));
         let tuned_ms = chosen.record.and_then(|record| chooser.measured_seconds(record));
         let module = Module {
             task: *task,
-            compiled: chosen.compiled.clone(),
+            compiled: chosen.scheduled.code.program.clone(),
             packer: packer.transpose()?.flatten(),
             tuned_ms: tuned_ms.map(|seconds| seconds * 1e3),
         };
         Ok((module, chosen))
     };
-    let compiled: Vec<Result<_>> = tasks.par_iter().map(compile).collect();
+    // A thread waits while a worker compiles, so there is one for each.
+    let threads =
+        ThreadPoolBuilder::new().num_threads(compiler.width()).build().map_err(Error::failed)?;
+    let compiled: Vec<Result<_>> = threads.install(|| tasks.par_iter().map(compile).collect());
     let (modules, chosen): (Vec<_>, Vec<_>) = compiled.into_iter().collect::<Result<_>>()?;
     let sources = Sources::of(workload, tasks.iter().zip(&chosen), records.is_some(), options)?;
 
     let entries = match network {
-        Some(network) => vec![network_entry(&workshop, network, &alternatives, &modules)?],
+        Some(network) => vec![network_entry(&workshop, network, &alternatives, &modules, target)?],
         None => task_entries(&name, workload, &weights, &modules),
     };
     let threads = target.cpu().map_or(0, |cpu| cpu.threads);
     let plan = Plan { name, target: target.to_string(), threads, entries };
     let written = workshop.link(&plan, &backend(&plan, target, chosen)).map_err(link_error)?;
-    Ok(BuildReport::new(plan, written, sources))
+    let mut report = BuildReport::new(plan, written, sources);
+    report.warnings.extend(compiler.warning().map(String::from));
+    Ok(report)
 }
 
 fn link_error(error: LinkError) -> Error {
@@ -145,13 +153,15 @@ fn network_entry(
     network: &Network,
     alternatives: &Alternatives,
     modules: &[Module],
+    target: &Target,
 ) -> Result<Entry> {
     let choice = |piece: &Piece| {
         let tasks = piece.alternatives.iter().map(|calls| calls.iter().map(|c| c.task).collect());
         alternatives[tasks.collect::<Vec<_>>().as_slice()]
     };
     let choices: Vec<usize> = network.pieces.iter().map(choice).collect();
-    let (mut entry, weights) = layout::network_entry(network, &choices, modules);
+    let (mut entry, weights) =
+        layout::network_entry(network, &choices, modules, target.gpu().is_some());
     weights::write_weights(workshop, network, modules, &weights)?;
     entry.interface.prefix = workshop.name().to_owned();
     Ok(entry)
@@ -176,11 +186,12 @@ fn task_entries(
 }
 
 fn backend(plan: &Plan, target: &Target, chosen: Vec<Chosen<'_>>) -> Backend {
-    let chosen = chosen.into_iter();
+    let chosen = chosen.into_iter().map(|it| it.scheduled);
     match target {
-        Target::Cpu(cpu) => cpu_backend(plan, cpu, chosen.map(|it| it.compiled.code).collect()),
+        Target::Cpu(cpu) => cpu_backend(plan, cpu, chosen.map(|it| it.code.program.code).collect()),
         Target::Gpu(gpu) => {
-            let module = |it: Chosen| CudaModule { text: it.source.text, cubin: it.compiled.code };
+            let module =
+                |it: Scheduled| CudaModule { text: it.source.text, cubin: it.code.program.code };
             cuda_backend(plan, gpu, chosen.map(module).collect())
         }
     }

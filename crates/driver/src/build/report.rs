@@ -9,7 +9,7 @@ use tune_toolchain::{Interface, Plan, Written};
 
 use crate::build::BuildOptions;
 use crate::build::choose::Chosen;
-use crate::{Error, Result};
+use crate::{Error, HARMLESS_SPILL_BYTES, Result};
 
 const MOST_NAMED_TASKS: usize = 20;
 
@@ -68,6 +68,13 @@ impl Sources {
                 sources.warnings.push(format!("the best record of {task} is unusable: {refusal}"));
             }
             let Some(record) = chosen.record else {
+                let spilled = chosen.scheduled.code.spilled_bytes;
+                if spilled > HARMLESS_SPILL_BYTES {
+                    let task = naming(workload, &[*task]);
+                    sources.warnings.push(format!(
+                        "the default schedule of {task} spills {spilled} bytes of registers; tuning may find a better one"
+                    ));
+                }
                 sources.untuned.push(*task);
                 continue;
             };

@@ -6,7 +6,9 @@ use tune_import::Format;
 
 use super::{BuildOptions, BuildReport, build_library};
 use crate::logs::BestRecords;
-use crate::{CompilerPaths, InputOptions, Loaded, Result, TargetRequest, load_inputs};
+use crate::{
+    CompileWorkers, CompilerOptions, InputOptions, Loaded, Result, TargetRequest, load_inputs,
+};
 
 /// What to build a library from. Each field means what the flag of `tune build` with its name does.
 ///
@@ -40,6 +42,8 @@ pub struct Build {
     pub cross_compiler: Option<PathBuf>,
     /// More arguments for the C compiler.
     pub cross_compiler_options: Vec<String>,
+    #[doc(hidden)]
+    pub workers: Option<CompileWorkers>,
 }
 
 /// A build whose inputs and logs have been read.
@@ -101,7 +105,11 @@ impl ReadBuild<'_> {
             target: build.target_request().for_replay(records)?,
             task: build.task,
             strict: build.strict,
-            compilers: CompilerPaths { llvm: build.llvm.clone(), nvrtc: build.nvrtc.clone() },
+            compilers: CompilerOptions {
+                llvm: build.llvm.clone(),
+                nvrtc: build.nvrtc.clone(),
+                workers: build.workers.clone(),
+            },
             cross_compiler: build.cross_compiler.clone(),
             cross_compiler_options: build.cross_compiler_options.clone(),
         };

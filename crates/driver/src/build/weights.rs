@@ -7,34 +7,36 @@ use tune_schedule::lower;
 use tune_target::{Cpu, Machine, Target};
 use tune_toolchain::{Workshop, run_prepare_calls};
 
-use crate::build::choose::Chosen;
 use crate::build::layout::{Module, Weights};
-use crate::{Compiler, CompilerPaths, Error, Result};
+use crate::{Compiler, CompilerOptions, Error, Result, Scheduled};
 
 /// The prepare kernels as an object that runs here. A GPU's run on the GPU, when a handle is made.
 pub(super) fn packer(
-    chosen: &Chosen<'_>,
+    Scheduled { state, code, .. }: &Scheduled,
     target: &Target,
-    paths: &CompilerPaths,
+    paths: &CompilerOptions,
     prefix: &str,
 ) -> Result<Option<Vec<u8>>> {
-    if target.cpu().is_none() || chosen.compiled.manifest.prepare.is_empty() {
+    if target.cpu().is_none() || code.program.manifest.prepare.is_empty() {
         return Ok(None);
     }
     if Machine::host().check(target).is_ok() {
-        return Ok(Some(chosen.compiled.code.clone()));
+        return Ok(Some(code.program.code.clone()));
     }
     // The loops are the target's, so the packed layout is too. Only the instructions are ours.
-    let mut program = lower(&chosen.state, target).map_err(Error::bug)?;
+    let mut program = lower(state, target).map_err(Error::bug)?;
     program.kernels.clear();
     let source = print_llvm(&program, &Cpu::host(), prefix);
-    if source.manifest.prepare != chosen.compiled.manifest.prepare {
+    if source.manifest.prepare != code.program.manifest.prepare {
         return Err(Error::bug(
             "the kernels that pack constants are called differently on this CPU",
         ));
     }
-    let compiler = Compiler::new(&Target::Cpu(Cpu::host()), paths)?;
-    Ok(Some(compiler.compile_source(source).map_err(Error::bug)?.code))
+    let compiler = Compiler::new(
+        &Target::Cpu(Cpu::host()),
+        &CompilerOptions { workers: None, ..paths.clone() },
+    )?;
+    Ok(Some(compiler.compile_source(&source).map_err(Error::bug)?.program.code))
 }
 
 /// Each layer's packed weights go to the file as soon as they are made, so few are in memory.

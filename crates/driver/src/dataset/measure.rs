@@ -5,7 +5,6 @@ use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
-use rayon::prelude::*;
 use serde::Serialize;
 use tune_ir::Workload;
 use tune_measure::{Compiled, Devices, Goal, Outcome, Timing};
@@ -19,7 +18,7 @@ use crate::logs::{
     LogFormat, LogSummary, Record, check_not_among, for_each_record, logged_device, logged_outcome,
 };
 use crate::tuning::constant_bytes;
-use crate::{Compiler, CompilerPaths, Error, Refusal, Result};
+use crate::{Compiler, CompilerOptions, Error, Refusal, Result};
 
 /// Each device gets this many of a task's programs at a time.
 const PROGRAMS_PER_DEVICE: usize = 16;
@@ -58,7 +57,7 @@ pub struct Measurement {
 pub fn measure_programs(
     (workload, logs): (&Workload, &[PathBuf]),
     options: &DatasetOptions,
-    (devices, compilers): (&Devices, &CompilerPaths),
+    (devices, compilers): (&Devices, &CompilerOptions),
     timing: MeasureOptions,
     progress: &(dyn Fn(&Measurement) + Sync),
 ) -> Result<Measurement> {
@@ -88,8 +87,8 @@ pub fn measure_programs(
     };
     let tasks: HashSet<usize> = options.tasks.iter().copied().collect();
     let each = if timing.passes.get() == 1 { PROGRAMS_PER_DEVICE } else { PROGRAMS_PER_PASS };
-    let (mut seen, batch) = (HashSet::new(), each * devices.count().max(1));
-    let summary = for_each_record(logs, Some(workload), |record| {
+    let (mut seen, batch) = (HashSet::new(), (each * devices.count()).max(compiler.width()));
+    let mut summary = for_each_record(logs, Some(workload), |record| {
         let Some(index) = record.task.index.filter(|index| tasks.contains(index)) else {
             return Ok(());
         };
@@ -105,6 +104,7 @@ pub fn measure_programs(
         Ok(())
     })?;
     bench.measure_waiting()?;
+    summary.warnings.extend(compiler.warning().map(String::from));
     Ok(Measurement { logs: summary, ..bench.counts })
 }
 
@@ -162,12 +162,9 @@ impl Bench<'_> {
 
     fn measure(&mut self, index: usize, records: &[Record]) -> Result<()> {
         let compiler = self.compiler;
-        let compile =
-            |record: &Record| compiler.compile(&record.replay().map_err(Refusal::Schedule)?);
+        let replay = |record: &Record| record.replay().map_err(Refusal::Schedule);
         let mut entrants = Vec::new();
-        for (record, compiled) in
-            records.iter().zip(records.par_iter().map(compile).collect::<Vec<_>>())
-        {
+        for (record, compiled) in records.iter().zip(compiler.compile_each(records, replay)) {
             match compiled {
                 Ok(program) => {
                     entrants.push(Entrant { record, program, passes: 0, samples: Vec::new() })

@@ -39,6 +39,12 @@ impl BestRecords {
         found.into_iter().map(|(_, record)| record).collect()
     }
 
+    /// The oldest CUDA driver under which this very target was measured, where the logs say.
+    pub fn oldest_driver(&self, target: &Target) -> Option<u32> {
+        let devices = self.winners().into_iter().map(|record| &record.device);
+        devices.filter(|it| it.is_exactly(target)).filter_map(|it| it.driver_version).min()
+    }
+
     /// The target of the usable records, if they all have the same.
     pub fn sole_target(&self) -> Option<TargetSpec> {
         sole_target(self.winners())

@@ -81,7 +81,11 @@ impl Record {
 
 /// A measuring device as the log names it.
 pub fn logged_device(identity: &Identity, target: &Target) -> Device {
-    Device { settings: identity.settings.clone(), ..Device::new(&identity.name, target.clone()) }
+    Device {
+        settings: identity.settings.clone(),
+        driver_version: identity.driver_version,
+        ..Device::new(&identity.name, target.clone())
+    }
 }
 
 /// A device's answer as the log keeps it.

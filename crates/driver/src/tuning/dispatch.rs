@@ -9,9 +9,9 @@ use tune_search::{Batch, Measure, Measured};
 use super::trials::Trials;
 use crate::{Error, Result};
 
-/// Programs in flight for each device and each core: one at work, and the rest of its batch.
+/// Programs in flight for each device and each compiler: one at work, and the rest of its batch.
 const PER_DEVICE: usize = 4;
-const PER_CORE: usize = 2;
+const PER_COMPILER: usize = 2;
 const SPARE: usize = 8;
 
 type Report = Result<(Batch, Measured)>;
@@ -33,8 +33,8 @@ impl Measure for Dispatcher<'_, '_, '_> {
 
     fn capacity(&self) -> usize {
         match self.trials.devices.filter(|_| !self.trials.is_estimating) {
-            Some((devices, _)) if !devices.shares_this_cpu() => {
-                PER_DEVICE * devices.count() + PER_CORE * rayon::current_num_threads() + SPARE
+            Some((devices, compiler)) if !devices.shares_this_cpu() => {
+                PER_DEVICE * devices.count() + PER_COMPILER * compiler.width() + SPARE
             }
             // One batch at a time, so nothing runs beside a kernel that is being timed.
             _ => 1,

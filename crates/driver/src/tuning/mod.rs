@@ -30,7 +30,7 @@ use self::journal::Journal;
 pub use self::standing::{Observer, Standing, Summary, TaskStanding};
 use self::trials::{TaskTrials, Trials};
 use crate::logs::logged_device;
-use crate::{Compiler, CompilerPaths, Error, InFile, Loaded, Result};
+use crate::{Compiler, CompilerOptions, Error, InFile, Loaded, Result};
 
 /// What decides between schedules.
 #[derive(Clone, Copy)]
@@ -56,7 +56,7 @@ pub struct TuneOptions<'a> {
     /// Logs whose best schedules open the search.
     pub from: Vec<PathBuf>,
     pub conditions: Conditions,
-    pub compilers: CompilerPaths,
+    pub compilers: CompilerOptions,
     /// When the time budget began.
     pub started: Instant,
     /// Set it to end the run cleanly.

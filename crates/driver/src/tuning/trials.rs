@@ -8,18 +8,20 @@ use std::time::Instant;
 use rayon::prelude::*;
 use tune_codegen::Source;
 use tune_ir::WeightedTask;
-use tune_measure::{Devices, MeasureError};
+use tune_measure::{Compiled, Devices, MeasureError};
 use tune_records::Outcome;
 use tune_search::{Batch, Measured, Scored, Verdict};
 
 use super::journal::{Entry, Journal};
 use super::race::{Champion, Runner};
-use crate::compile::{TRIAL_PREFIX, print_source};
+use crate::compile::{Code, TRIAL_PREFIX, print_source};
 use crate::exam::Exam;
 use crate::{Compiler, Error, Refusal, Result};
 
 /// A kernel that takes longer than this evens out the machine's drift by itself.
 const LONGEST_CONTROLLED_SECONDS: f64 = 0.01;
+/// A smaller spill may lie outside the main loop, so timing decides.
+const MOST_SPILLED_BYTES: usize = 64;
 
 /// What all batches of a run share.
 pub(super) struct Trials<'a> {
@@ -108,11 +110,11 @@ impl<'a, 'run> Pass<'a, 'run> {
         let (Some((_, compiler)), Some(exam)) = (self.trials.devices, self.exam()) else {
             return sources.into_iter().try_for_each(|(index, _)| self.log_estimate(index));
         };
-        let must_stop = self.trials.must_stop;
-        let compile =
-            |(index, source)| (!must_stop()).then(|| (index, compiler.compile_source(source)));
-        for (index, compiled) in sources.into_par_iter().filter_map(compile).collect::<Vec<_>>() {
-            match compiled {
+        let (indices, sources): (Vec<usize>, Vec<Source>) = sources.into_iter().unzip();
+        let compiled =
+            indices.into_iter().zip(compiler.compile_all(&sources, self.trials.must_stop));
+        for (index, compiled) in compiled.filter_map(|(index, result)| Some((index, result?))) {
+            match compiled.and_then(|code| self.worth_timing(code)) {
                 Ok(code) => {
                     if self.entry(index).is_default {
                         exam.adopt(&code);
@@ -123,6 +125,17 @@ impl<'a, 'run> Pass<'a, 'run> {
             }
         }
         Ok(())
+    }
+
+    /// A program that spills much is not timed once the task has another, and the search learns
+    /// from it as from any failure.
+    fn worth_timing(&self, Code { program, spilled_bytes }: Code) -> Result<Compiled, Refusal> {
+        match spilled_bytes > MOST_SPILLED_BYTES && self.batch.incumbent.is_some() {
+            true => Err(Refusal::OverLimit(format!(
+                "a thread spills {spilled_bytes} bytes of registers, and {MOST_SPILLED_BYTES} are allowed"
+            ))),
+            false => Ok(program),
+        }
     }
 
     /// The code of each candidate that lowers and that differs from all code tried before.

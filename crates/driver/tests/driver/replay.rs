@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 use serde_json::Value;
 use tune_driver::logs::{Record, for_each_record};
-use tune_driver::{Compiler, CompilerPaths, InputOptions, load_inputs};
+use tune_driver::{Compiler, CompilerOptions, InputOptions, load_inputs};
 use tune_measure::{BackendKind, run_here};
 use tune_schedule::{Annotation, Place, infer_bounds};
 use tune_target::{Cpu, Target};
@@ -84,7 +84,7 @@ fn loops_agree_with_ansor_s() {
 
 fn assert_all_run_right(records: &[Record]) {
     let expected = expected().unwrap();
-    let compiler = Compiler::new(&Target::Cpu(Cpu::host()), &CompilerPaths::default()).unwrap();
+    let compiler = Compiler::new(&Target::Cpu(Cpu::host()), &CompilerOptions::default()).unwrap();
     let run = |record: &Record| -> Result<(), String> {
         let task = &record.task.definition.as_ref().unwrap();
         let (known, task) = (&expected[&task.tvm_keys[0]], &task.task);

@@ -1,16 +1,14 @@
 //! The CUDA driver's objects, each freed when dropped.
 //!
-//! cudarc looks each function up at its first use, and we use only those that every driver from
-//! CUDA 11.4 on exports. All work goes to one stream, in order.
+//! We use only the functions that every driver from CUDA 11.4 on exports. All work goes to one
+//! stream, in order.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_void};
 use std::mem::MaybeUninit;
 use std::ptr;
 
-use cudarc::driver::sys;
-
-pub use sys::CUdevice_attribute as Attribute;
+use super::api::{self, Attribute, Handle, Status};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DriverError {
@@ -25,33 +23,32 @@ pub enum DriverError {
 impl DriverError {
     /// Whether the device lacked memory or registers. The context outlives these errors.
     pub fn is_over_limit(&self) -> bool {
-        use sys::CUresult::{CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, CUDA_ERROR_OUT_OF_MEMORY};
-        let limits = [CUDA_ERROR_OUT_OF_MEMORY as u32, CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES as u32];
+        let limits = [api::OUT_OF_MEMORY, api::LAUNCH_OUT_OF_RESOURCES];
         matches!(self, DriverError::Call { code, .. } if limits.contains(code))
     }
 }
 
 type Result<T> = std::result::Result<T, DriverError>;
 
-fn check(function: &'static str, status: sys::CUresult) -> Result<()> {
-    if status == sys::CUresult::CUDA_SUCCESS {
+fn check(function: &'static str, status: Status) -> Result<()> {
+    if status == api::SUCCESS {
         return Ok(());
     }
     let mut text = ptr::null();
     // SAFETY: the driver gives a static string, or leaves the pointer null.
     let description = unsafe {
-        sys::cuGetErrorString(status, &mut text);
+        api::cuGetErrorString(status, &mut text);
         match status {
             _ if !text.is_null() => CStr::from_ptr(text),
             // The toolkit's stub answers every call so, this one too.
-            sys::CUresult::CUDA_ERROR_STUB_LIBRARY => {
+            api::STUB_LIBRARY => {
                 c"libcuda is the toolkit's stub; take its `stubs` folder out of LD_LIBRARY_PATH"
             }
             _ => c"unknown error",
         }
     };
     let description = description.to_string_lossy().into_owned();
-    Err(DriverError::Call { function, code: status as u32, description })
+    Err(DriverError::Call { function, code: status, description })
 }
 
 /// Calls the driver. With `out`, the first argument is a result that the call fills in.
@@ -63,14 +60,14 @@ macro_rules! call {
         call!($function(result.as_mut_ptr() $(, $argument)*)).map(|()| unsafe { result.assume_init() })
     }};
     ($function:ident($($argument:expr),*)) => {
-        check(stringify!($function), unsafe { sys::$function($($argument),*) })
+        check(stringify!($function), unsafe { api::$function($($argument),*) })
     };
 }
 
 /// Defines the owner of a handle. Freeing fails only in a context that is lost anyway.
 macro_rules! handle {
-    ($name:ident, $handle:ident, $free:ident) => {
-        pub struct $name(sys::$handle);
+    ($name:ident, $handle:ty, $free:ident) => {
+        pub struct $name($handle);
 
         impl Drop for $name {
             fn drop(&mut self) {
@@ -80,11 +77,11 @@ macro_rules! handle {
     };
 }
 
-handle!(Allocation, CUdeviceptr, cuMemFree_v2);
-handle!(Module, CUmodule, cuModuleUnload);
-handle!(Graph, CUgraphExec, cuGraphExecDestroy);
-handle!(Event, CUevent, cuEventDestroy_v2);
-handle!(Stream, CUstream, cuStreamDestroy_v2);
+handle!(Allocation, u64, cuMemFree_v2);
+handle!(Module, Handle, cuModuleUnload);
+handle!(Graph, Handle, cuGraphExecDestroy);
+handle!(Event, Handle, cuEventDestroy_v2);
+handle!(Stream, Handle, cuStreamDestroy_v2);
 
 impl Allocation {
     /// Aligned to at least 256 bytes.
@@ -95,15 +92,14 @@ impl Allocation {
 
 /// The first visible GPU. Asking about it makes no context.
 pub struct Device {
-    ordinal: sys::CUdevice,
+    ordinal: i32,
     /// The newest CUDA that the driver supports, such as 11040.
     pub driver_version: u32,
 }
 
 impl Device {
     pub fn open() -> Result<Device> {
-        // SAFETY: loading the driver has no preconditions.
-        if !unsafe { sys::is_culib_present() } {
+        if !api::is_present() {
             return Err(DriverError::Missing);
         }
         call!(cuInit(0))?;
@@ -127,14 +123,14 @@ impl Device {
 
 /// A kernel with its launch shape and arguments. It is valid while its module is loaded.
 pub struct Kernel {
-    pub function: sys::CUfunction,
+    pub function: Handle,
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub arguments: Vec<u64>,
 }
 
 impl Module {
-    pub fn function(&self, symbol: &str) -> Result<sys::CUfunction> {
+    pub fn function(&self, symbol: &str) -> Result<Handle> {
         let symbol = CString::new(symbol).unwrap_or_default();
         call!(cuModuleGetFunction(out, self.0, symbol.as_ptr()))
     }
@@ -151,9 +147,8 @@ impl Context {
     pub fn new(device: &Device) -> Result<Context> {
         let context = call!(cuDevicePrimaryCtxRetain(out, device.ordinal))?;
         call!(cuCtxSetCurrent(context))?;
-        let non_blocking = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         Ok(Context {
-            stream: Stream(call!(cuStreamCreate(out, non_blocking))?),
+            stream: Stream(call!(cuStreamCreate(out, api::STREAM_NON_BLOCKING))?),
             start: Event(call!(cuEventCreate(out, 0))?),
             stop: Event(call!(cuEventCreate(out, 0))?),
         })
@@ -201,8 +196,7 @@ impl Context {
 
     /// Records launches without running them, so that they can be replayed with no host work.
     pub fn capture(&self, launches: impl FnOnce() -> Result<()>) -> Result<Graph> {
-        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
-        call!(cuStreamBeginCapture_v2(self.stream.0, mode))?;
+        call!(cuStreamBeginCapture_v2(self.stream.0, api::CAPTURE_THREAD_LOCAL))?;
         let launched = launches();
         let mut recorded = ptr::null_mut();
         let ended = call!(cuStreamEndCapture(self.stream.0, &mut recorded));

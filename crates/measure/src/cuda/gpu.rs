@@ -18,8 +18,10 @@ use crate::{Argument, Backend, Caches, Compiled, Failure, Identity, Loaded, POIS
 const GUARD_BYTES: usize = 1024;
 /// That of the driver's own allocations.
 const ALIGNMENT: usize = 256;
-/// A graph holds at most this many launches, since each takes some microseconds to record.
+/// A graph holds about this many launches, since each takes some microseconds to record.
 const MOST_CAPTURED: usize = 128;
+/// Constants are timed cold if this many copies of them outgrow L2. A graph passes over them all.
+const MOST_COPIES: usize = 128;
 /// A GPU that has idled this long may have lowered its clock, and is given work before a timing.
 const IDLE: Duration = Duration::from_millis(250);
 const WARM_UP: Duration = Duration::from_millis(10);
@@ -96,6 +98,21 @@ impl GpuBackend {
         Ok(self.inputs.borrow_mut().insert((setup.key, Rc::new(inputs))).1.clone())
     }
 
+    fn bytes_beyond_l2(&self) -> usize {
+        self.l2_bytes * 5 / 4
+    }
+
+    /// It follows from the task alone, so that all of its programs are timed alike.
+    fn are_constants_cold(&self, setup: &Setup) -> bool {
+        let size = |argument: &Argument| match argument {
+            Argument::Constant(data) => data.len(),
+            _ => 0,
+        };
+        let task_bytes: usize = setup.arguments.iter().map(size).sum();
+        setup.caches.network_constant_bytes > self.l2_bytes
+            && task_bytes.saturating_mul(MOST_COPIES) >= self.bytes_beyond_l2()
+    }
+
     /// The smallest spare block that is large enough, or else a new one in place of a spare.
     fn take_block(&self, bytes: usize) -> Result<Block, DriverError> {
         let mut spare = self.spare.borrow_mut();
@@ -145,6 +162,7 @@ impl Backend for GpuBackend {
             backend: self,
             manifest,
             caches: setup.caches,
+            are_constants_cold: self.are_constants_cold(setup),
             constants: setup.constants_read(manifest),
             written: written.into_iter().map(|(buffer, _)| buffer).collect(),
             rotation: vec![addresses],
@@ -163,6 +181,7 @@ struct Program<'a> {
     backend: &'a GpuBackend,
     manifest: &'a Manifest,
     caches: Caches,
+    are_constants_cold: bool,
     /// The buffers that a run reads and never changes, and those that the program writes.
     constants: Vec<usize>,
     written: Vec<usize>,
@@ -217,15 +236,13 @@ impl Program<'_> {
         Ok(())
     }
 
-    /// Makes copies of the constants that outgrow L2, if the network's constants do. One graph
-    /// cannot pass over enough copies of small constants, so those stay in L2.
+    /// Makes copies of the constants that together outgrow L2, if they are to be cold.
     fn copy_constants(&mut self) -> Result<(), DriverError> {
         let size =
             |buffer: &usize| self.manifest.buffers[*buffer].bytes.next_multiple_of(ALIGNMENT);
         let set_bytes: usize = self.constants.iter().map(size).sum();
-        let wanted = (self.backend.l2_bytes * 5 / 4).div_ceil(set_bytes.max(1));
-        let are_cold = self.caches.network_constant_bytes > self.backend.l2_bytes;
-        if !are_cold || self.rotation.len() > 1 || !(2..=self.most_runs()).contains(&wanted) {
+        let wanted = self.backend.bytes_beyond_l2().div_ceil(set_bytes.max(1)).min(MOST_COPIES);
+        if !self.are_constants_cold || self.rotation.len() > 1 || wanted < 2 || set_bytes == 0 {
             return Ok(());
         }
         let block = self.backend.take_block((wanted - 1) * set_bytes)?;

@@ -5,37 +5,36 @@ use std::path::Path;
 
 use tune_target::Gpu;
 
-use super::driver::{Attribute, Device, DriverError};
+use super::api::Attribute;
+use super::driver::{Device, DriverError};
 use crate::Identity;
 
 /// The device's numbers. The driver does not tell the lanes of an SM, which go by architecture.
 pub fn describe(device: &Device) -> Result<Option<Gpu>, DriverError> {
     use Attribute::*;
     let get = |attribute| device.attribute(attribute);
-    let arch = 10 * get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
-        + get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-    let Some(typical) = Gpu::typical(arch as u32) else { return Ok(None) };
-    // Both clocks are in kilohertz, and memory transfers twice a cycle.
-    let memory_bits_per_second = 2e3
-        * get(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)? as f64
-        * get(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)? as f64;
-    let memory_gigabytes_per_second = match get(CU_DEVICE_ATTRIBUTE_INTEGRATED)? {
+    let arch = 10 * get(Major)? + get(Minor)?;
+    let (multiprocessors, gigahertz) = (get(Multiprocessors)?, get(Kilohertz)? as f64 * 1e-6);
+    let Some(typical) = Gpu::most_like(arch as u32, multiprocessors, gigahertz) else {
+        return Ok(None);
+    };
+    // Memory transfers twice a cycle.
+    let memory_bits_per_second = 2e3 * get(MemoryKilohertz)? as f64 * get(MemoryBusBits)? as f64;
+    let memory_gigabytes_per_second = match get(IsIntegrated)? {
         0 if memory_bits_per_second > 0.0 => memory_bits_per_second / 8e9,
         // A Jetson's driver does not report the clock of the memory that it shares with the CPU.
         _ => typical.memory_gigabytes_per_second,
     };
     Ok(Some(Gpu {
-        multiprocessors: get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
-        gigahertz: get(CU_DEVICE_ATTRIBUTE_CLOCK_RATE)? as f64 * 1e-6,
+        multiprocessors,
+        gigahertz,
         memory_gigabytes_per_second,
-        l2_bytes: get(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?,
-        shared_bytes_per_block: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?,
-        shared_bytes_per_multiprocessor: get(
-            CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR,
-        )?,
-        registers_per_block: get(CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK)?,
-        threads_per_block: get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
-        threads_per_multiprocessor: get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
+        l2_bytes: get(L2Bytes)?,
+        shared_bytes_per_block: get(SharedBytesPerBlock)?,
+        shared_bytes_per_multiprocessor: get(SharedBytesPerMultiprocessor)?,
+        registers_per_block: get(RegistersPerBlock)?,
+        threads_per_block: get(ThreadsPerBlock)?,
+        threads_per_multiprocessor: get(ThreadsPerMultiprocessor)?,
         ..typical
     }))
 }

@@ -1,5 +1,6 @@
 //! The worker's CUDA back ends: a real GPU, and the emulator.
 
+mod api;
 mod driver;
 mod emulated;
 mod gpu;

@@ -1,14 +1,14 @@
-//! The thread that keeps one device connected and busy.
+//! The thread that keeps one worker connected and busy.
 
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use tune_target::Target;
+use tune_target::{Target, TargetSpec};
 
 use super::link::{Broken, Link};
-use super::roster::{Agreement, Job, Roster, Standing, State, lock};
+use super::roster::{Agreement, Duty, Job, Roster, Standing, State, lock};
 use super::{DeviceSpec, ssh};
-use crate::protocol::{self, Reply, Request, Settings};
+use crate::protocol::{self, CompilerSetup, Reply, Request, Settings};
 use crate::{BackendKind, Identity, Outcome, identity};
 
 /// A login, or a container's start, may be silent this many times as long as a worker.
@@ -41,6 +41,8 @@ pub struct Keeper<'a> {
     roster: &'a Roster,
     position: usize,
     spec: DeviceSpec,
+    /// Such as `device ssh://jetson`.
+    name: String,
     has_joined: bool,
     /// Since when it has been away.
     failing_since: Option<Instant>,
@@ -52,7 +54,9 @@ pub struct Keeper<'a> {
 
 impl<'a> Keeper<'a> {
     pub fn new(roster: &'a Roster, position: usize, spec: DeviceSpec) -> Keeper<'a> {
+        let noun = if matches!(roster.duty, Duty::Compile(_)) { "compiler" } else { "device" };
         Keeper {
+            name: format!("{noun} {spec}"),
             roster,
             position,
             spec,
@@ -66,7 +70,8 @@ impl<'a> Keeper<'a> {
     pub fn run(mut self) {
         let options = &self.roster.options;
         if let (DeviceSpec::Ssh(host), Some(program)) = (&self.spec, &options.copy_worker)
-            && let Err(cause) = host.install(program, options.worker_path.as_deref())
+            && let Err(cause) = self.roster.copies[&self.spec.to_string()]
+                .get_or_init(|| host.install(program, options.worker_path.as_deref()))
         {
             return self.give_up(&format!("cannot copy the worker: {cause}"));
         }
@@ -91,9 +96,9 @@ impl<'a> Keeper<'a> {
             {
                 return self.give_up(&cause);
             }
-            self.stand(Standing::Down(format!("device {}: {cause}", self.spec)));
+            self.stand(Standing::Down(format!("{}: {cause}", self.name)));
             if is_news && self.others_go_on() {
-                (options.notice)(&format!("device {} will be tried again: {cause}", self.spec));
+                (options.notice)(&format!("{} will be tried again: {cause}", self.name));
             }
             let retry = Instant::now() + failing_for.clamp(FIRST_PAUSE, LONGEST_PAUSE);
             if self.roster.wait_for(|_| (Instant::now() >= retry).then_some(())).is_none() {
@@ -112,15 +117,17 @@ impl<'a> Keeper<'a> {
             |standing: &Standing| matches!(standing, Standing::Down(_) | Standing::Gone(_));
         let state = lock(&self.roster.state);
         match state.agreement {
+            // The host compiles for itself once no worker is left.
+            _ if matches!(self.roster.duty, Duty::Compile(_)) => true,
             Some(_) => state.standings.iter().any(|it| !matches!(it, Standing::Gone(_))),
             None => !state.standings.iter().all(is_out),
         }
     }
 
     fn give_up(&self, cause: &str) {
-        self.stand(Standing::Gone(format!("device {}: {cause}", self.spec)));
+        self.stand(Standing::Gone(format!("{}: {cause}", self.name)));
         if self.others_go_on() {
-            (self.roster.options.notice)(&format!("device {} is left out: {cause}", self.spec));
+            (self.roster.options.notice)(&format!("{} is left out: {cause}", self.name));
         }
     }
 
@@ -176,37 +183,63 @@ impl<'a> Keeper<'a> {
 
     /// The handshake.
     fn join(&mut self, link: &mut Link) -> Result<(), Fault> {
+        match &self.roster.duty {
+            Duty::Measure { target, backend } => self.open_device(link, target, *backend)?,
+            Duty::Compile(setup) => self.open_compiler(link, setup)?,
+        }
+        self.has_joined = true;
+        self.fruitless_joins += usize::from(self.failing_since.take().is_some());
+        self.stand(Standing::Ready);
+        Ok(())
+    }
+
+    fn open_compiler(&mut self, link: &mut Link, setup: &CompilerSetup) -> Result<(), Fault> {
+        let reply = self.ask(link, &Request::OpenCompiler(setup.clone()))?;
+        self.is_restarting = false;
+        match reply {
+            Reply::Done => Ok(()),
+            other => Err(refusal(other, "compiler")),
+        }
+    }
+
+    fn open_device(
+        &mut self,
+        link: &mut Link,
+        target: &TargetSpec,
+        backend: BackendKind,
+    ) -> Result<(), Fault> {
         let roster = self.roster;
-        let reply = self.ask(link, &Request::Open(roster.backend))?;
+        let reply = self.ask(link, &Request::Open(backend))?;
         self.is_restarting = false;
         let identity = match reply {
             Reply::Opened(identity) => identity,
-            Reply::Refused(cause) => return Err(Fault::Unfit(cause)),
-            Reply::Outcome(outcome) => return Err(Fault::Unfit(format!("its driver {outcome}"))),
-            _ => return Err(Broken::Lost("it does not follow the protocol".into()).into()),
+            other => return Err(refusal(other, "driver")),
         };
-        let agreed =
-            roster.wait_for(|state| self.agree(state, &identity)).ok_or(Broken::Closing)?;
+        let agreed = roster
+            .wait_for(|state| self.agree(state, &identity, target, backend))
+            .ok_or(Broken::Closing)?;
         let threads = agreed.map_err(Fault::Unfit)?.cpu().map_or(1, |cpu| cpu.threads);
         self.ask(link, &Request::Configure(Settings { threads, timing: roster.options.timing }))?;
-        if !std::mem::replace(&mut self.has_joined, true) {
+        if !self.has_joined {
             for warning in &identity.warnings {
-                (roster.options.notice)(&format!("device {}: {warning}", self.spec));
+                (roster.options.notice)(&format!("{}: {warning}", self.name));
             }
         }
-        self.fruitless_joins += usize::from(self.failing_since.take().is_some());
         let is_here = self.spec.is_local() || identity.boot == identity::boot();
-        let times_a_cpu = roster.backend == BackendKind::Cpu && !identity.emulated;
-        roster.change(|state| {
-            state.shares_this_cpu |= is_here && times_a_cpu;
-            state.standings[self.position] = Standing::Ready;
-        });
+        let times_a_cpu = backend == BackendKind::Cpu && !identity.emulated;
+        roster.change(|state| state.shares_this_cpu |= is_here && times_a_cpu);
         Ok(())
     }
 
     /// The first device in the user's order that answers sets the run's target and identity.
     /// Gives nothing while an earlier one still may.
-    fn agree(&self, state: &mut State, identity: &Identity) -> Option<Result<Target, String>> {
+    fn agree(
+        &self,
+        state: &mut State,
+        identity: &Identity,
+        target: &TargetSpec,
+        backend: BackendKind,
+    ) -> Option<Result<Target, String>> {
         if let Some(agreement) = &state.agreement {
             let difference = agreement.identity.difference(identity);
             return Some(difference.map_or_else(|| Ok(agreement.target.clone()), Err));
@@ -214,8 +247,8 @@ impl<'a> Keeper<'a> {
         if state.standings[..self.position].contains(&Standing::Starting) {
             return None;
         }
-        let resolved = self.roster.target.resolve(&identity.machine).and_then(|target| {
-            if self.roster.backend != BackendKind::Emulate {
+        let resolved = target.resolve(&identity.machine).and_then(|target| {
+            if backend != BackendKind::Emulate {
                 identity.machine.check(&target)?;
             }
             let threads = self.roster.options.threads;
@@ -264,5 +297,14 @@ impl<'a> Keeper<'a> {
             Reply::Outcome(outcome) => Ok(Err(outcome)),
             other => Ok(Ok(other)),
         }
+    }
+}
+
+/// Why a worker could not open its `part`.
+fn refusal(reply: Reply, part: &str) -> Fault {
+    match reply {
+        Reply::Refused(cause) => Fault::Unfit(cause),
+        Reply::Outcome(outcome) => Fault::Unfit(format!("its {part} {outcome}")),
+        _ => Broken::Lost("it does not follow the protocol".into()).into(),
     }
 }

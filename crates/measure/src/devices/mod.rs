@@ -1,8 +1,10 @@
 //! The host's side: one queue of programs, served by any number of like devices.
 
+mod compilers;
 mod keeper;
 #[allow(unsafe_code)]
 mod link;
+mod pool;
 mod roster;
 mod spec;
 mod ssh;
@@ -10,18 +12,17 @@ mod ssh;
 use std::fmt;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::mpsc::channel;
-use std::sync::{Arc, Condvar, Mutex};
-use std::thread::{self, JoinHandle};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use tune_ir::{Array, Task};
 use tune_target::{Target, TargetSpec};
 
-use self::keeper::Keeper;
-use self::roster::{Agreement, Batch, Job, Roster, Standing, State, lock};
+pub use self::compilers::Compilers;
+use self::pool::Pool;
+use self::roster::{Agreement, Duty, Roster, Standing, lock};
 pub use self::spec::DeviceSpec;
 pub use self::ssh::SshHost;
 use crate::protocol::{Definition, Goal, Reply, Request};
@@ -71,6 +72,12 @@ pub struct DeviceOptions {
     pub notice: Arc<dyn Fn(&str) + Send + Sync>,
 }
 
+impl fmt::Debug for DeviceOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DeviceOptions").finish_non_exhaustive()
+    }
+}
+
 impl Default for DeviceOptions {
     fn default() -> DeviceOptions {
         DeviceOptions {
@@ -109,25 +116,14 @@ impl Subject {
 
 /// Connected devices. Any number of threads may use them at once. Dropping this ends every worker.
 pub struct Devices {
-    roster: Arc<Roster>,
+    pool: Pool,
+    backend: BackendKind,
     agreement: Agreement,
-    _keepers: Keepers,
 }
 
 impl fmt::Debug for Devices {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Devices").field("identity", self.identity()).finish_non_exhaustive()
-    }
-}
-
-struct Keepers(Arc<Roster>, Vec<JoinHandle<()>>);
-
-impl Drop for Keepers {
-    fn drop(&mut self) {
-        self.0.change(|_| self.0.closing.store(true, Ordering::Relaxed));
-        for thread in self.1.drain(..) {
-            thread.join().ok();
-        }
     }
 }
 
@@ -141,26 +137,8 @@ impl Devices {
     ) -> Result<Devices, MeasureError> {
         let specs = if specs.is_empty() { &[DeviceSpec::Local] } else { specs };
         let backend = choose_backend(specs, target)?;
-        let first_standing = |spec: &DeviceSpec| {
-            if spec.has_queue() { Standing::Queued } else { Standing::Starting }
-        };
-        let state =
-            State { standings: specs.iter().map(first_standing).collect(), ..State::default() };
-        let roster = Arc::new(Roster {
-            target: target.clone(),
-            backend,
-            options,
-            state: Mutex::new(state),
-            changed: Condvar::new(),
-            closing: Arc::default(),
-        });
-        let start = |(position, spec): (usize, &DeviceSpec)| {
-            let (roster, spec) = (roster.clone(), spec.clone());
-            thread::spawn(move || Keeper::new(&roster, position, spec).run())
-        };
-        let keepers = Keepers(roster.clone(), specs.iter().enumerate().map(start).collect());
-        let agreement = await_first(&roster)?;
-        Ok(Devices { roster, agreement, _keepers: keepers })
+        let pool = Pool::start(specs, Duty::Measure { target: target.clone(), backend }, options);
+        Ok(Devices { agreement: await_first(&pool.roster)?, backend, pool })
     }
 
     /// The target, with what it left open taken from the device.
@@ -174,18 +152,17 @@ impl Devices {
 
     /// Decides what [`Compiled::code`] must hold.
     pub fn backend(&self) -> BackendKind {
-        self.roster.backend
+        self.backend
     }
 
     /// Whether kernels are timed on this machine's CPU, where a compiler would disturb them.
     pub fn shares_this_cpu(&self) -> bool {
-        lock(&self.roster.state).shares_this_cpu
+        lock(&self.pool.roster.state).shares_this_cpu
     }
 
     /// How many devices serve, or still may.
     pub fn count(&self) -> usize {
-        let state = lock(&self.roster.state);
-        state.standings.iter().filter(|standing| !matches!(standing, Standing::Gone(_))).count()
+        self.pool.count()
     }
 
     /// Checks, and times, each program. Outcomes come once each, with the program's position, as
@@ -198,9 +175,11 @@ impl Devices {
         mut on_outcome: impl FnMut(usize, Outcome) -> ControlFlow<()>,
     ) -> Result<(), MeasureError> {
         let request = |program| Request::Measure { key: subject.key, program, goal };
-        self.submit(Some(subject), programs.into_iter().map(request).collect(), |index, reply| {
-            Ok(on_outcome(index, outcome_of(reply)?))
-        })
+        self.pool.submit(
+            Some(subject),
+            programs.into_iter().map(request).collect(),
+            |index, reply| Ok(on_outcome(index, outcome_of(reply)?)),
+        )
     }
 
     /// Times two checked programs in turn on one device.
@@ -255,55 +234,11 @@ impl Devices {
 
     fn ask(&self, subject: Option<&Subject>, request: Request) -> Result<Reply, MeasureError> {
         let mut answer = Reply::Done;
-        self.submit(subject, vec![request], |_, reply| {
+        self.pool.submit(subject, vec![request], |_, reply| {
             answer = reply;
             Ok(ControlFlow::Break(()))
         })?;
         Ok(answer)
-    }
-
-    fn submit(
-        &self,
-        subject: Option<&Subject>,
-        requests: Vec<Request>,
-        mut on_reply: impl FnMut(usize, Reply) -> Result<ControlFlow<()>, MeasureError>,
-    ) -> Result<(), MeasureError> {
-        let (sender, replies) = channel();
-        let batch = Arc::new(Batch {
-            subject: subject.cloned(),
-            replies: sender,
-            best: Mutex::new(None),
-            is_cancelled: AtomicBool::new(false),
-        });
-        let mut awaited = requests.len();
-        let job = |(index, request)| Job { batch: batch.clone(), index, request, losses: 0 };
-        self.roster.change(|state| state.jobs.extend(requests.into_iter().enumerate().map(job)));
-        let mut collect = || {
-            while awaited > 0 {
-                // Read first, so that a reply which came just before the last device left is kept.
-                let is_deserted = self.count() == 0;
-                match replies.recv_timeout(TICK) {
-                    Ok((index, Ok(reply))) => match on_reply(index, reply)? {
-                        ControlFlow::Continue(()) => awaited -= 1,
-                        ControlFlow::Break(()) => break,
-                    },
-                    Ok((_, Err(outcome))) => {
-                        let task = subject.map(|it| it.task.name.clone()).unwrap_or_default();
-                        return Err(MeasureError::Reference { task, outcome });
-                    }
-                    Err(_) if (self.roster.options.stop)() => return Err(MeasureError::Stopped),
-                    Err(_) if is_deserted => {
-                        let faults = lock(&self.roster.state).faults();
-                        return Err(MeasureError::NoDevice(format!("no device is left\n{faults}")));
-                    }
-                    Err(_) => {}
-                }
-            }
-            Ok(())
-        };
-        let result = collect();
-        batch.is_cancelled.store(true, Ordering::Relaxed);
-        result
     }
 }
 

@@ -1,14 +1,14 @@
 //! What callers and the devices' threads share: the jobs, and how each device stands.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Sender;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use tune_target::{Target, TargetSpec};
 
 use super::{DeviceOptions, Subject, TICK};
-use crate::protocol::{Goal, Reply, Request};
+use crate::protocol::{CompilerSetup, Goal, Reply, Request};
 use crate::{BackendKind, Identity, Outcome};
 
 /// The jobs of one call.
@@ -86,10 +86,17 @@ impl State {
     }
 }
 
+/// What a roster's workers do.
+pub enum Duty {
+    Measure { target: TargetSpec, backend: BackendKind },
+    Compile(CompilerSetup),
+}
+
 pub struct Roster {
-    pub target: TargetSpec,
-    pub backend: BackendKind,
+    pub duty: Duty,
     pub options: DeviceOptions,
+    /// For each machine, how copying the worker went. Several workers may share one.
+    pub copies: BTreeMap<String, OnceLock<Result<(), String>>>,
     pub state: Mutex<State>,
     pub changed: Condvar,
     pub closing: Arc<AtomicBool>,

@@ -3,8 +3,10 @@
 use std::fs;
 
 use bytes::Bytes;
-use tune_toolchain::{Emulator, cuda_sources};
+use tune_target::Architecture;
+use tune_toolchain::{Emulator, cuda_sources, relink_for_this_machine};
 
+use crate::identity::architecture_of_program;
 use crate::protocol::Reply;
 use crate::{Identity, LibraryJob, LibraryReport};
 
@@ -23,7 +25,10 @@ pub fn perform(
     let mut paths = Vec::new();
     for (position, library) in libraries.into_iter().enumerate() {
         paths.push(folder.path().join(format!("lib{position}.so")));
-        fs::write(&paths[position], library).map_err(unwritable)?;
+        fs::write(&paths[position], &library).map_err(unwritable)?;
+        if emulates_cuda && architecture_of_program(&library) != Some(Architecture::HOST) {
+            relink_for_this_machine(&paths[position])?;
+        }
     }
     let _driver = match paths.first().filter(|_| emulates_cuda) {
         Some(path) => {

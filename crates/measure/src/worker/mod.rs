@@ -1,5 +1,6 @@
-//! The measuring end of a device.
+//! The far end of a link: a process that measures on its device, or compiles.
 
+mod compiler;
 mod library;
 #[allow(unsafe_code)]
 mod lifeline;
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use tune_ir::{Array, Task};
 
+pub use self::compiler::Compile;
 use self::session::Session;
 use crate::cpu::CpuBackend;
 use crate::protocol::{self, Reply, Request, Settings};
@@ -18,6 +20,7 @@ use crate::{Backend, BackendKind, Compiled, Outcome};
 /// For receiving a request, and for any part of it that sets no time of its own.
 const LONGEST_STEP: Duration = Duration::from_secs(3600);
 const LONGEST_OPENING: Duration = Duration::from_secs(300);
+const LONGEST_COMPILING: Duration = Duration::from_secs(300);
 
 fn open_backend(kind: BackendKind) -> Result<Box<dyn Backend>, String> {
     match kind {
@@ -29,14 +32,17 @@ fn open_backend(kind: BackendKind) -> Result<Box<dyn Backend>, String> {
 /// Answers requests on stdin until it closes. This takes over the process: after a crash or a
 /// hang it runs the same command again, on the same streams.
 pub fn serve() -> io::Result<()> {
-    serve_with(|backend| backend)
+    serve_with(|backend| backend, |compile| compile)
 }
 
-/// As [`serve`], with each back end passed through `wrap`, as a simulated device needs.
-pub fn serve_with(wrap: impl Fn(Box<dyn Backend>) -> Box<dyn Backend>) -> io::Result<()> {
+/// As [`serve`], with each back end and compiler passed through a wrapper, as a simulation needs.
+pub fn serve_with(
+    wrap: impl Fn(Box<dyn Backend>) -> Box<dyn Backend>,
+    wrap_compiler: impl Fn(Compile) -> Compile,
+) -> io::Result<()> {
     lifeline::start()?;
     let mut input = io::stdin().lock();
-    let mut session = None;
+    let (mut session, mut compiler) = (None, None);
     while !input.fill_buf()?.is_empty() {
         lifeline::allow(LONGEST_STEP);
         let reply = match (protocol::read(&mut input)?, &mut session) {
@@ -46,6 +52,16 @@ pub fn serve_with(wrap: impl Fn(Box<dyn Backend>) -> Box<dyn Backend>) -> io::Re
                     Ok(backend) => session.insert(Session::new(kind, backend)).opened(),
                     Err(cause) => Reply::Refused(cause),
                 }
+            }
+            (Request::OpenCompiler(setup), _) => {
+                lifeline::allow(LONGEST_OPENING);
+                let opened = compiler::open(&setup).map(|it| compiler = Some(wrap_compiler(it)));
+                opened.map_or_else(Reply::Refused, |()| Reply::Done)
+            }
+            (Request::Compile(source), _) => {
+                lifeline::allow(LONGEST_COMPILING);
+                let closed = || Reply::Refused("the compiler is not open".into());
+                compiler.as_ref().map_or_else(closed, |compile| Reply::Compiled(compile(&source)))
             }
             (request, Some(session)) => session.answer(request),
             (_, None) => Reply::Refused("the device is not open".into()),

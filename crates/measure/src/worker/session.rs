@@ -74,7 +74,9 @@ impl Session {
             lifeline::allow(timeout);
         }
         let answer = match request {
-            Request::Open(_) => Ok(self.opened()),
+            Request::Open(_) | Request::OpenCompiler(_) | Request::Compile(_) => {
+                unreachable!("the worker answers these itself")
+            }
             Request::Configure(settings) => {
                 self.settings = settings;
                 Ok(Reply::Done)

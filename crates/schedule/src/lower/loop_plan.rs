@@ -104,7 +104,8 @@ impl LoopPlan {
                 plan.loops.push(planned);
             }
         }
-        plan.keep_only_innermost_vector(target);
+        // Virtual threads go inside a reduction's loops, so none of those would be innermost.
+        plan.keep_only_innermost_vector(interleaved.is_empty());
         plan.interleave(&interleaved);
         match target {
             Target::Cpu(cpu) => {
@@ -116,10 +117,10 @@ impl LoopPlan {
         Ok(plan)
     }
 
-    fn keep_only_innermost_vector(&mut self, target: &Target) {
+    fn keep_only_innermost_vector(&mut self, may_reduce: bool) {
         let count = self.loops.len();
         for (position, each) in self.loops.iter_mut().enumerate() {
-            let can_reduce = matches!(target, Target::Cpu(_)) || !each.is_reduction;
+            let can_reduce = may_reduce || !each.is_reduction;
             let is_possible = position + 1 == count && each.attached.is_empty() && can_reduce;
             if each.kind == LoopKind::Vector && !is_possible {
                 each.kind = LoopKind::Serial;

@@ -34,9 +34,13 @@ pub(crate) struct Example<'a> {
 
 impl Example<'_> {
     pub fn new(features: &[f32], score: f32, seconds: f64, best_seconds: f64) -> Example<'_> {
-        let weight = (best_seconds / seconds).clamp(LEAST_WEIGHT, 1.0) as f32;
+        let weight = weight_of(seconds, best_seconds) as f32;
         Example { features, error: seconds.ln() as f32 - score, weight }
     }
+}
+
+pub(super) fn weight_of(seconds: f64, best_seconds: f64) -> f64 {
+    (best_seconds / seconds).clamp(LEAST_WEIGHT, 1.0)
 }
 
 /// What a correction will be asked about, and so what is held back to judge it.

@@ -11,7 +11,7 @@ use std::str::FromStr;
 use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
-use tune_cost::{FEATURE_VERSION, FitError, Forest, feature_names};
+use tune_cost::{FEATURE_VERSION, FitError, Forest, GpuConstants, feature_names};
 use tune_ir::TaskHash;
 use tune_target::{Cpu, Gpu, Isa, Target};
 
@@ -46,6 +46,10 @@ struct Part {
     /// Those that `trees` were trained on. With none, they count in full everywhere.
     #[serde(default)]
     instruction_sets: BTreeSet<String>,
+    /// The estimate's, under which the trees were trained. A GPU's part without any has the
+    /// reasoned ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    constants: Option<GpuConstants>,
     trees: Vec<Forest>,
     /// What adapting added, already scaled by its trust.
     #[serde(default)]
@@ -123,6 +127,12 @@ impl Model {
         self.part(target).is_some()
     }
 
+    /// A model that knows nothing of GPUs estimates as the shipped one does.
+    pub(crate) fn gpu_constants(&self) -> GpuConstants {
+        let part = self.gpu.as_ref().or(Model::shipped().gpu.as_ref());
+        part.and_then(|part| part.constants).unwrap_or_default()
+    }
+
     pub(crate) fn trees(&self, target: &Target) -> Trees<'_> {
         self.part(target).map_or_else(Trees::default, |part| Trees {
             base: &part.trees,
@@ -173,6 +183,9 @@ impl Part {
         let names = feature_names(like).iter().take(self.features.len());
         if self.feature_version != FEATURE_VERSION || !self.features.iter().eq(names) {
             return Err(ModelError::OtherFeatures(self.feature_version));
+        }
+        if self.constants.is_some_and(|constants| !constants.is_possible()) {
+            return Err(ModelError::Malformed("one of its constants is out of range".into()));
         }
         let mut forests = self.trees.iter().chain(&self.adapted);
         let trees = forests.try_for_each(|forest| forest.check(self.features.len()));

@@ -5,11 +5,14 @@ use std::collections::BTreeMap;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use rayon::prelude::*;
-use tune_cost::{BOOSTER, Boosting, Conditions, FEATURE_VERSION, Forest, Row, feature_names};
+use tune_cost::{
+    BOOSTER, Boosting, Conditions, FEATURE_VERSION, Forest, GpuConstants, GpuProgram, Row,
+    TimedGpuProgram, feature_names,
+};
 use tune_schedule::State;
 use tune_sketch::Space;
 
-use super::correction::centred;
+use super::correction::{centred, weight_of};
 use super::proposer::Lesson;
 use super::{
     Example, Model, ModelError, Part, Proposer, Provenance, Purpose, fit_correction,
@@ -38,6 +41,9 @@ const TEACHERS: usize = 8;
 /// A task's fastest schedule means little with fewer trials than this.
 const LEAST_TRIALS_TO_TEACH: usize = 8;
 
+/// The estimate has few constants, so this many of a task's trials are plenty to fit them.
+const MOST_TRIALS_FOR_CONSTANTS: usize = 128;
+
 /// The trials of one task on one device, whose times can be compared.
 pub struct Series {
     pub device: String,
@@ -65,6 +71,18 @@ impl Series {
         described.collect()
     }
 
+    fn timed_gpu_programs(&self) -> Vec<TimedGpuProgram> {
+        let timed = fastest_first(&self.trials);
+        let some = timed.iter().step_by(timed.len().div_ceil(MOST_TRIALS_FOR_CONSTANTS).max(1));
+        let programs = some.filter(|(_, seconds)| *seconds > 0.0).filter_map(|(past, seconds)| {
+            let state = State::replay(self.space.task(), &past.steps).ok()?;
+            let program = GpuProgram::of(&state, self.space.target(), self.conditions)?;
+            let weight = weight_of(*seconds, timed[0].1);
+            Some(TimedGpuProgram { program, seconds: *seconds, weight })
+        });
+        programs.collect()
+    }
+
     fn lessons(&self, model: &Model) -> Vec<Lesson> {
         let timed = fastest_first(&self.trials);
         if timed.len() < LEAST_TRIALS_TO_TEACH {
@@ -89,9 +107,15 @@ impl Series {
     }
 }
 
-/// A new model from `series`, which may come from several devices.
+/// A new model from `series`, which may come from several devices. For GPUs it fits the estimate's
+/// constants, and then trees to what is left.
 pub fn train(series: &[&Series], seed: u64) -> Result<Model, ModelError> {
-    learn(&Model::default(), series, seed, |tasks| Ok((fit_trees(tasks, seed)?, None)))
+    let on_gpus = series.par_iter().filter(|it| it.space.target().gpu().is_some());
+    let programs = on_gpus.map(|it| it.timed_gpu_programs()).filter(|programs| programs.len() > 1);
+    let programs: Vec<_> = programs.collect();
+    let fitted = || Part { constants: Some(GpuConstants::fit(&programs)), ..Part::default() };
+    let base = Model { cpu: None, gpu: (!programs.is_empty()).then(fitted) };
+    learn(&base, series, seed, |tasks| Ok((fit_trees(tasks, seed)?, None)))
 }
 
 /// `base`, unchanged, with small trees for what `series` show it to get wrong.
@@ -120,7 +144,10 @@ fn learn(
             continue;
         }
         let (trees, trust) = fit(described.iter().map(|(_, trials)| examples(trials)).collect())?;
-        let part = part.get_or_insert_with(Part::default);
+        let part = part.get_or_insert_with(|| Part {
+            constants: is_gpu.then(|| base.gpu_constants()),
+            ..Part::default()
+        });
         part.feature_version = FEATURE_VERSION;
         part.features =
             feature_names(described[0].0.space.target()).iter().map(ToString::to_string).collect();

@@ -54,7 +54,8 @@ pub fn true_seconds(target: &Target, candidate: &Candidate) -> f64 {
         (answer.key.kind, answer.key.axis, answer.value).hash(&mut hasher);
         (hasher.finish() % 1000) as f64 / 5000.0 - 0.1
     });
-    let estimate = describe(&candidate.state, target, Conditions::default()).estimate_seconds;
+    let estimate = describe(&candidate.state, target, Conditions::default(), &Default::default())
+        .estimate_seconds;
     estimate * effects.sum::<f64>().exp()
 }
 

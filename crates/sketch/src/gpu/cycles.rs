@@ -85,22 +85,19 @@ impl Block {
         }
         let registers = accumulators + held_bytes / 4 + 40;
         let warps = tiles_in(threads, 32);
-        if registers > (gpu.registers_per_block as i64 / (32 * warps)).min(224) {
+        if registers > (gpu.registers_per_thread(threads as usize) as i64).min(224) {
             return None;
         }
         let products = (accumulators * volume(step)) as f64
             / if contraction.is_dot_product { 4.0 } else { 1.0 };
         let instructions = products + loads + 6.0 * fills + 12.0;
-        let limits = [
-            gpu.registers_per_block as i64 / (32 * warps * registers),
-            gpu.threads_per_multiprocessor as i64 / (32 * warps),
-            gpu.shared_bytes_per_multiprocessor as i64 / (2 * shared_bytes - partial_bytes),
-        ];
+        let doubled_bytes = (2 * shared_bytes - partial_bytes) as usize;
+        let resident = gpu.resident_blocks(threads as usize, registers as usize, doubled_bytes);
         Some(Block {
             tile,
             slices,
             warps: warps as f64,
-            resident: limits.into_iter().fold(32, i64::min).max(1) as f64,
+            resident: resident.max(1) as f64,
             instructions,
             issue_cycles: instructions.max(products * 128.0 / gpu.lanes_per_multiprocessor as f64),
             shared_cycles: shared_cycles + 6.0 * fills,

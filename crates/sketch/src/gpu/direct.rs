@@ -12,7 +12,10 @@ use tune_target::Gpu;
 use super::footprint::{
     direct_loads, formula, is_read_once, stored_loads, stored_readers, terms, volume,
 };
-use super::steps::{block_sizes, cache_read, near, spread, unroll_tile, unroll_up_to};
+use super::packing::pack_along;
+use super::steps::{
+    block_sizes, cache_read, near, spread, unroll_tile, unroll_up_to, vector_widths,
+};
 use crate::builder::{Builder, Loops};
 use crate::structure::strides_along;
 use crate::{SpaceKind, tiles_in};
@@ -44,6 +47,13 @@ impl Direct<'_> {
         let count = tile_count(builder.stage(host).shape(), &tile);
         let members = self.members(&builder.state, host, &tile, count);
 
+        let keys: Vec<StageKey> = members.iter().map(|(key, _)| *key).collect();
+        for &key in keys.iter().chain([&host]) {
+            if let Some(axis) = builder.stage(key).shape().iter().rposition(|size| *size > 1) {
+                pack_along(builder, key, axis);
+            }
+        }
+
         let (mut outer, mut inner) = (Loops::new(), Loops::new());
         for (axis, length) in tile.iter().enumerate() {
             let parts = builder.split(host, IterKey(axis), &[*length]);
@@ -60,7 +70,6 @@ impl Direct<'_> {
         let threads = builder.choose("threads", host, options);
         let thread = spread(builder, host, &outer, threads, Annotation::ThreadX);
 
-        let keys: Vec<StageKey> = members.iter().map(|(key, _)| *key).collect();
         for (member, region) in members {
             builder.compute_at(member, host, thread);
             for (copy, window) in cache_inputs(builder, member, &region, &keys) {
@@ -96,21 +105,17 @@ impl Direct<'_> {
             if tile[axis] > 1 || !(is_last || self.gains_along(&builder.state, axis)) {
                 continue;
             }
-            let spare =
-                tile_count(&shape, &tile) as f64 / gpu.multiprocessors as f64 / BUSY_THREADS;
+            let threads = tile_count(&shape, &tile);
+            let spare = threads as f64 / gpu.multiprocessors as f64 / BUSY_THREADS;
             let ideal = spare.clamp(1.0, if is_transform { 1.0 } else { 4.0 });
-            let lengths: &[i64] = if is_last { &[1, 2, 4] } else { &[1, 2, 3, 4, 7, 8] };
-            let is_legal = |length: &i64| {
-                let may_overhang =
-                    !is_last && builder.kind == SpaceKind::Full && shape[axis] > 4 * length;
-                (shape[axis] % length == 0 || may_overhang) && volume(&tile) * length <= most
+            let mut options: Vec<_> = match is_last {
+                true => vector_widths(shape[axis], threads, ideal, gpu).collect(),
+                false => [1, 2, 3, 4, 7, 8].map(|length| near(length, ideal)).into(),
             };
-            let options: Vec<_> = lengths
-                .iter()
-                .copied()
-                .filter(is_legal)
-                .map(|length| near(length, ideal))
-                .collect();
+            options.retain(|(length, _)| {
+                let may_overhang = builder.kind == SpaceKind::Full && shape[axis] > 4 * length;
+                (shape[axis] % length == 0 || may_overhang) && volume(&tile) * length <= most
+            });
             tile[axis] = builder.choose_for_axis("thread_tile", host, axis, options);
         }
         tile

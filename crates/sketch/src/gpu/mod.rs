@@ -5,6 +5,7 @@ mod contraction;
 mod cycles;
 mod direct;
 mod footprint;
+mod packing;
 mod rows;
 mod steps;
 mod tiled;
@@ -129,9 +130,9 @@ impl Kernels<'_> {
             && (rows.length == 1
                 || builder.decide("whole_rows", host, if rows.fill(gpu) { 0.97 } else { 0.1 }))
         {
-            let lanes = rows.choose_lanes(builder, gpu);
-            if lanes > 1 || rows.length > 1 {
-                return rows.schedule(builder, gpu, lanes);
+            let sharing = rows.choose_sharing(builder, gpu);
+            if sharing.lanes > 1 || rows.length > 1 {
+                return rows.schedule(builder, gpu, sharing);
             }
             wanted = rows.members;
         }

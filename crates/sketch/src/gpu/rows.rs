@@ -11,13 +11,16 @@ use tune_schedule::{Annotation, IterKey, StageKey, State};
 use tune_target::Gpu;
 
 use super::footprint::{Footprint, formula, stored_loads, stored_readers, terms, volume};
-use super::steps::{block_sizes, near, powers_of_two, spread};
+use super::packing::{pack_along, packable};
+use super::steps::{SCALAR_PRIOR, block_sizes, near, powers_of_two, spread, vectors_fill};
 use crate::builder::{Builder, Loops};
 use crate::structure::strides_along;
 use crate::{SpaceKind, tiles_in};
 
 /// Shorter reductions and rows are not worth sharing.
 const MIN_SHARED_LENGTH: i64 = 16;
+/// The longest reduction that a thread does well alone.
+const MOST_TERMS_ALONE: i64 = 64;
 /// The threads that keep an SM busy while others wait for memory.
 const BUSY_THREADS: f64 = 1024.0;
 
@@ -32,6 +35,14 @@ pub(super) struct Rows {
     pub length: i64,
     /// The longest reduction's terms, and its stage.
     longest: (i64, StageKey),
+}
+
+/// How threads share a row.
+#[derive(Clone, Copy)]
+pub(super) struct Sharing {
+    pub lanes: i64,
+    /// How many neighbouring elements a thread takes at a time.
+    width: i64,
 }
 
 /// For each dimension of a stage, the host's axis that it follows.
@@ -87,35 +98,46 @@ impl Rows {
         self.count >= gpu.multiprocessors as i64 / 4 || self.length <= 8192
     }
 
-    /// Chooses how many threads share a row. Neighbours should read neighbouring elements, so many
-    /// suit a reduction along memory, and few suit one across it.
-    pub fn choose_lanes(&self, builder: &mut Builder<'_>, gpu: &Gpu) -> i64 {
+    /// Neighbours should read neighbouring elements, so many threads suit a reduction along memory,
+    /// and few suit one across it.
+    pub fn choose_sharing(&self, builder: &mut Builder<'_>, gpu: &Gpu) -> Sharing {
         let (terms, stage) = self.longest;
         let work = terms.max(self.length);
         if work < MIN_SHARED_LENGTH {
-            return 1;
+            return Sharing { lanes: 1, width: 1 };
         }
-        let axes = &formula(&builder.state, stage).axes;
-        let innermost =
-            axes.iter().rposition(|axis| axis.extent > 1).expect("the reduction has terms");
-        let mut is_along_memory = axes[innermost].extent >= MIN_SHARED_LENGTH / 2;
-        strides_along(&builder.state, stage, innermost, &mut |_, stride| {
-            is_along_memory &= matches!(stride, Some(0 | 1));
-        });
-        let wanted = gpu.multiprocessors as f64 * BUSY_THREADS / self.count as f64;
-        let ideal = match is_along_memory {
-            true => wanted.max(32.0).max(work as f64 / 32.0).min(work as f64 / 4.0).min(512.0),
-            false => (wanted / 4.0).min(work as f64 / 8.0).clamp(1.0, 16.0),
+        let along_memory = axis_along_memory(builder, stage);
+        // TVM does not vectorise a reduction.
+        let is_vector = |width: &i64| {
+            along_memory.is_some() && builder.kind == SpaceKind::Full && terms % width == 0
         };
-        let most = work.min(gpu.threads_per_block as i64);
-        builder.choose(
-            "row_lanes",
-            self.host,
-            powers_of_two(1, most).map(|lanes| near(lanes, ideal)),
-        )
+        let widest = [4, 2].into_iter().find(is_vector).unwrap_or(1);
+        let widths =
+            powers_of_two(1, widest).map(|it| (it, if it == widest { 1.0 } else { SCALAR_PRIOR }));
+        let width = builder.choose("row_vector", self.host, widths);
+
+        let wanted = gpu.multiprocessors as f64 * BUSY_THREADS / self.count as f64;
+        let ideal = match along_memory {
+            Some(_) => wanted.max(32.0).max(work as f64 / 32.0).min(work as f64 / 4.0).min(512.0),
+            None => (wanted / 4.0).min(work as f64 / 8.0).clamp(1.0, 16.0),
+        };
+        let most = (work / width).min(gpu.threads_per_block as i64);
+        // Across memory, only a thread that works alone can load vectors.
+        let is_better_alone =
+            along_memory.is_none() && work <= MOST_TERMS_ALONE && vectors_fill(self.count, gpu);
+        let options = powers_of_two(1, most).map(|lanes| match is_better_alone {
+            true => (lanes, if lanes == 1 { 1.0 } else { SCALAR_PRIOR }),
+            false => near(lanes, ideal),
+        });
+        let lanes = builder.choose("row_lanes", self.host, options);
+        if let Some(axis) = along_memory.filter(|_| lanes > 1) {
+            pack_along(builder, stage, axis);
+        }
+        Sharing { lanes, width }
     }
 
-    pub fn schedule(&self, builder: &mut Builder<'_>, gpu: &Gpu, lanes: i64) {
+    pub fn schedule(&self, builder: &mut Builder<'_>, gpu: &Gpu, sharing: Sharing) {
+        let Sharing { lanes, width } = sharing;
         let host = self.host;
         let all = (self.count * lanes) as f64;
         let ideal =
@@ -145,8 +167,14 @@ impl Rows {
                 return;
             }
             let fused = builder.fuse(key, loops);
-            let passes = tiles_in(builder.stage(key).iters[fused.0].extent, lanes);
-            let parts = builder.split(key, fused, &[passes.min(limit), lanes]);
+            let extent = builder.stage(key).iters[fused.0].extent;
+            let width = if extent % width == 0 { width } else { 1 };
+            let unrolled = tiles_in(extent, lanes * width).min(limit / width);
+            let lengths = [unrolled, lanes, width];
+            let parts = builder.split(key, fused, &lengths[..if width > 1 { 3 } else { 2 }]);
+            if let Some(vector) = parts.get(3) {
+                builder.annotate(key, *vector, Annotation::Vectorize);
+            }
             builder.annotate(key, parts[1], Annotation::Unroll);
             if lanes > 1 {
                 builder.annotate(key, parts[2], Annotation::ThreadX);
@@ -162,4 +190,19 @@ impl Rows {
             share(builder, member, &reduction);
         }
     }
+}
+
+/// The innermost axis of a reduction, if it is long and every load runs along memory with it, or
+/// can be packed to.
+fn axis_along_memory(builder: &Builder<'_>, key: StageKey) -> Option<usize> {
+    let (stage, formula) = (builder.stage(key), formula(&builder.state, key));
+    let innermost = formula.axes.iter().rposition(|axis| axis.extent > 1)?;
+    let packable = packable(builder, key);
+    let mut is_along_memory = formula.axes[innermost].extent >= MIN_SHARED_LENGTH / 2;
+    strides_along(&builder.state, key, innermost, &mut |read, stride| {
+        let source = stage.inputs[formula.reads[read].input];
+        is_along_memory &=
+            matches!(stride, Some(0 | 1)) || packable.iter().any(|load| load.source == source);
+    });
+    is_along_memory.then_some(innermost)
 }

@@ -5,6 +5,9 @@ use tune_target::Gpu;
 
 use crate::builder::Builder;
 
+/// The prior of narrow loads where wider ones would fill the device with fewer instructions.
+pub(super) const SCALAR_PRIOR: f32 = 0.02;
+
 /// Fuses loops, and binds the result to blocks or threads.
 pub(super) fn bind(
     builder: &mut Builder<'_>,
@@ -71,6 +74,25 @@ pub(super) fn cache_read(
 /// A prior that falls as `value` gets further from `ideal`, by a factor of about 3 at double or half.
 pub(super) fn near(value: i64, ideal: f64) -> (i64, f32) {
     (value, (-1.1 * (value as f64 / ideal).log2().powi(2).powf(0.75)).exp() as f32)
+}
+
+/// Whether each SM still has a warp once these threads are halved, to take two elements each.
+pub(super) fn vectors_fill(threads: i64, gpu: &Gpu) -> bool {
+    threads / 2 >= 32 * gpu.multiprocessors as i64
+}
+
+/// The widths in which a thread may load a run of this length, with their priors.
+pub(super) fn vector_widths(
+    length: i64,
+    threads: i64,
+    ideal: f64,
+    gpu: &Gpu,
+) -> impl Iterator<Item = (i64, f32)> {
+    let fills_device = vectors_fill(threads, gpu);
+    [1, 2, 4].into_iter().filter(move |width| length % width == 0).map(move |width| match width {
+        1 if fills_device => (1, SCALAR_PRIOR),
+        _ => near(width, if fills_device { ideal.max(2.0) } else { 1.0 }),
+    })
 }
 
 /// The powers of two from `low` to `high`, or the device's largest block if that is smaller.

@@ -16,8 +16,9 @@ use tune_schedule::{Annotation, IterKey, LayoutPart, Place, Scope, Spans, StageK
 
 use super::contraction::{Contraction, SharedTile};
 use super::footprint::volume;
+use super::packing::pack;
 use super::steps::{bind, cache_read, unroll_tile, unroll_up_to};
-use super::tilings::Tiling;
+use super::tilings::{Part, Tiling};
 use crate::builder::{Builder, Loops};
 use crate::{SpaceKind, tiles_in};
 
@@ -51,7 +52,7 @@ impl<'a> Tiled<'a> {
                 order.iter().zip(&operand.shape).zip(&spans).map(part).collect();
             let is_as_given =
                 order.is_sorted() && layout.iter().map(|part| &part.extent).eq(&operand.shape);
-            if is_as_given { source } else { builder.pack(source, key, layout) }
+            if is_as_given { source } else { pack(builder, source, key, layout) }
         });
         Tiled { contraction, tiling, sources, origin: key }
     }
@@ -109,14 +110,9 @@ impl<'a> Tiled<'a> {
         let partials = builder.factor_reduction(sum, parts[1], 0);
         let own_sums = builder.cache_write(partials);
 
-        // The threads of all slices share the adding up, each with a smaller tile.
-        let (mut fewer, mut more, mut spare) = (registers.clone(), threads.clone(), *slices);
-        for (registers, threads) in fewer.iter_mut().zip(&mut more) {
-            let factor = (1..=spare).rfind(|factor| *registers % factor == 0).unwrap_or(1);
-            (*registers, *threads, spare) =
-                (*registers / factor, *threads * factor, spare / factor);
-        }
-        let (block, thread, _) = self.tile(builder, host, &fewer, &more);
+        let own = Part { registers: registers.clone(), threads: threads.clone() };
+        let adding = own.adding_up(*slices);
+        let (block, thread, _) = self.tile(builder, host, &adding.registers, &adding.threads);
         builder.compute_at(partials, host, block);
         builder.compute_at(sum, host, thread);
         let loops = builder.stage(sum).loops.clone();

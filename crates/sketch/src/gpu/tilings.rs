@@ -62,6 +62,18 @@ impl Part {
         }
     }
 
+    /// The smaller tiles with which the threads of all slices add up their sums. Some threads have
+    /// none if the tile is too small to go round.
+    pub fn adding_up(&self, slices: i64) -> Part {
+        let (mut part, mut spare) = (self.clone(), slices);
+        for (registers, threads) in part.registers.iter_mut().zip(&mut part.threads) {
+            let factor = (1..=spare).rfind(|factor| *registers % factor == 0).unwrap_or(1);
+            (*registers, *threads, spare) =
+                (*registers / factor, *threads * factor, spare / factor);
+        }
+        part
+    }
+
     /// With the given lengths along the reduction.
     pub fn tile(&self, reduction: &[i64]) -> Spans {
         let spatial = self
@@ -77,7 +89,7 @@ impl Part {
 pub(super) fn promising(contraction: &Contraction, gpu: &Gpu, kind: SpaceKind) -> Vec<Tiling> {
     let [rows, columns, batches] = [0, 1, 2].map(|side| parts(contraction, side, kind));
     let steps = reduction_tiles(contraction, kind);
-    let mut ranking = Ranking { contraction, gpu, tilings: Vec::new(), limit: f64::INFINITY };
+    let mut ranking = Ranking { contraction, gpu, kind, tilings: Vec::new(), limit: f64::INFINITY };
     for (batch, row) in batches.iter().flat_map(|batch| rows.iter().map(move |row| (batch, row))) {
         let partial = batch.joined(row);
         for column in &columns {
@@ -96,6 +108,7 @@ pub(super) fn promising(contraction: &Contraction, gpu: &Gpu, kind: SpaceKind) -
 struct Ranking<'a> {
     contraction: &'a Contraction,
     gpu: &'a Gpu,
+    kind: SpaceKind,
     tilings: Vec<Tiling>,
     /// A tiling of more cycles would not be kept.
     limit: f64,
@@ -109,7 +122,11 @@ impl Ranking<'_> {
         let fewest_threads = if results >= 4096 { 32 } else { 1 };
         let has_few_threads = results / volume(&part.registers) < 256 * gpu.multiprocessors as i64;
         for slices in SLICES.into_iter().filter(|slices| *slices == 1 || has_few_threads) {
-            if !(fewest_threads..=MAX_THREADS).contains(&(slices * volume(&part.threads))) {
+            let threads = slices * volume(&part.threads);
+            // TVM refuses a kernel that binds `threadIdx.x` at two extents.
+            let is_refused =
+                self.kind == SpaceKind::Ansor && volume(&part.adding_up(slices).threads) != threads;
+            if is_refused || !(fewest_threads..=MAX_THREADS).contains(&threads) {
                 continue;
             }
             for block in

@@ -1,4 +1,4 @@
-//! Where CUDA installs and NVIDIA's Python wheels keep NVRTC.
+//! Where CUDA installs and NVIDIA's Python wheels keep NVRTC and the disassembler.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -21,16 +21,32 @@ pub fn libraries_at(path: &Path) -> Vec<PathBuf> {
 
 /// Libraries to try, in order. Python is asked only if the iterator gets that far.
 pub fn installed_libraries() -> impl Iterator<Item = PathBuf> {
+    installs()
+        .flat_map(|folder| libraries_at(&folder))
+        .chain(NAMES.map(PathBuf::from))
+        .chain(wheels().flat_map(|folder| libraries_at(&folder)))
+}
+
+/// The program in `TUNE_NVDISASM`, or else the first on the path, in an install or in a wheel.
+pub fn disassembler() -> Option<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let folders = env::split_paths(&path)
+        .chain(installs().map(|folder| folder.join("bin")))
+        .chain(wheels().map(|folder| folder.join("nvidia/cu13/bin")));
+    let mut programs = folders.map(|folder| folder.join("nvdisasm"));
+    env::var_os("TUNE_NVDISASM").map(PathBuf::from).or_else(|| programs.find(|it| it.is_file()))
+}
+
+fn installs() -> impl Iterator<Item = PathBuf> {
     let named = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(env::var_os);
     let mut versioned = entries_named(Path::new("/usr/local"), "cuda-");
     versioned.reverse();
     let usual = ["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from);
-    let installs = named.map(PathBuf::from).chain(usual).chain(versioned);
-    let wheels = std::iter::once_with(python_path).flatten();
-    installs
-        .flat_map(|folder| libraries_at(&folder))
-        .chain(NAMES.map(PathBuf::from))
-        .chain(wheels.flat_map(|folder| libraries_at(&folder)))
+    named.map(PathBuf::from).chain(usual).chain(versioned)
+}
+
+fn wheels() -> impl Iterator<Item = PathBuf> {
+    std::iter::once_with(python_path).flatten()
 }
 
 /// The entries of a folder whose names start with `prefix`, sorted.

@@ -3,6 +3,8 @@
 mod emulator;
 mod locate;
 mod nvrtc;
+mod sass;
 
 pub use emulator::{EmulatedModule, Emulator, EmulatorError, Fault};
 pub use nvrtc::{Cubin, KernelUsage, Nvrtc, NvrtcError, NvrtcVersion};
+pub use sass::{KernelSass, disassemble};

@@ -82,7 +82,7 @@ impl Cubin {
     }
 }
 
-/// A loaded NVRTC. Threads may compile with it at the same time.
+/// A loaded NVRTC. Threads may compile with it at the same time, but before CUDA 12 they take turns.
 pub struct Nvrtc {
     /// Never unloaded: NVRTC leaves thread-local destructors behind.
     library: ManuallyDrop<Library>,
@@ -226,7 +226,9 @@ impl Nvrtc {
         let mut options = vec![
             format!("--gpu-architecture=sm_{arch}"),
             "--std=c++14".into(),
-            "--ptxas-options=-v".into(),
+            // NVRTC 11.3 knows no other spelling of this.
+            "-Xptxas".into(),
+            "-v".into(),
         ];
         if self.version >= (NvrtcVersion { major: 12, minor: 4 }) {
             // Leaves out declarations for textures and the runtime, which take time to parse.

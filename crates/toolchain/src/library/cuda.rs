@@ -1,17 +1,20 @@
 //! The CUDA back end of a library: its machine code, and its table of launches.
 
-use std::fs;
-use std::path::Path;
-
-use object::{Object, ObjectSection};
 use tune_codegen::Launch;
 use tune_target::Gpu;
 
-use crate::library::tables::{architecture_check, export};
-use crate::library::{Backend, Plan};
+use crate::library::tables::{SOURCE_FILE, architecture_check, export, place};
+use crate::library::{Backend, Plan, Upload};
 
 /// Holds each module's CUDA C, ended by a zero byte, so that a library can run under emulation.
-const SOURCE_SECTION: &str = ".tune_cuda";
+pub(super) const KERNELS_SECTION: &str = ".tune_cuda";
+pub(super) const KERNELS_FILE: &str = "sources.cu";
+/// Holds the library's own C, so that one for a board can be emulated on another architecture.
+pub(super) const HOST_SECTION: &str = ".tune_host";
+
+pub(super) fn cubin_file(module: usize) -> String {
+    format!("module{module}.cubin")
+}
 
 /// One piece of a library's code.
 #[derive(Clone, Debug)]
@@ -25,9 +28,10 @@ pub fn cuda_backend(plan: &Plan, gpu: &Gpu, modules: Vec<CudaModule>) -> Backend
     let name = &plan.name;
     let (mut images, mut image_list) = (String::new(), String::new());
     for module in 0..modules.len() {
+        let file = cubin_file(module);
         images += &format!(
             "__asm__(\".pushsection .rodata\\n.balign 64\\n{name}_image{module}:\\n\"\n        \
-             \".incbin \\\"module{module}.cubin\\\"\\n.popsection\");\n\
+             \".incbin \\\"{file}\\\"\\n.popsection\");\n\
              extern TUNE_HIDDEN const char tune_image{module}[] __asm__(\"{name}_image{module}\");\n"
         );
         image_list += &format!("tune_image{module}, ");
@@ -45,12 +49,17 @@ pub fn cuda_backend(plan: &Plan, gpu: &Gpu, modules: Vec<CudaModule>) -> Backend
          #define TUNE_PORTS {ports}\n\
          #define TUNE_ARGUMENTS {arguments}\n\
          #define TUNE_STAGING_BYTES ((size_t){staging_bytes})\n\
-         __asm__(\".pushsection {SOURCE_SECTION},\\\"a\\\"\\n.incbin \\\"sources.cu\\\"\\n.popsection\");\n\
+         {kernel_texts}{own_text}\
          {images}\
          static const void *const tune_images[] = {{{image_list}NULL}};\n\
          typedef struct {{ int module; const char *symbol; unsigned grid[3], block[3]; }} tune_launch;\n\
          static const tune_launch tune_launches[] = {{\n{launches}    {{0}}}};\n\
+         typedef struct {{ int entry; uint32_t before; size_t from, bytes; tune_place to; }} tune_upload;\n\
+         static const tune_upload tune_uploads[] = {{\n{uploads}    {{-1}}}};\n\
          {runtime}",
+        kernel_texts = embedded(KERNELS_SECTION, KERNELS_FILE),
+        own_text = embedded(HOST_SECTION, SOURCE_FILE),
+        uploads = upload_rows(plan),
         host_check = host_check.unwrap_or_default(),
         arch = gpu.arch,
         module_count = modules.len(),
@@ -60,10 +69,28 @@ pub fn cuda_backend(plan: &Plan, gpu: &Gpu, modules: Vec<CudaModule>) -> Backend
     );
     let texts: String = modules.iter().flat_map(|module| [&module.text, "\0"]).collect();
     let cubins = modules.into_iter().enumerate();
-    let cubins = cubins.map(|(number, module)| (format!("module{number}.cubin"), module.cubin));
-    let files = cubins.chain([("sources.cu".to_owned(), texts.into_bytes())]).collect();
+    let cubins = cubins.map(|(number, module)| (cubin_file(number), module.cubin));
+    let files = cubins.chain([(KERNELS_FILE.to_owned(), texts.into_bytes())]).collect();
     let (exports, declarations) = device_entry_points(plan);
     Backend { source, exports, declarations, files, link_flags: Vec::new() }
+}
+
+fn embedded(section: &str, file: &str) -> String {
+    format!(r#"__asm__(".pushsection {section},\"a\"\n.incbin \"{file}\"\n.popsection");"#) + "\n"
+}
+
+fn upload_rows(plan: &Plan) -> String {
+    let rows = plan.entries.iter().enumerate().flat_map(|(index, entry)| {
+        entry.uploads.iter().map(move |Upload { from, to, before_call }| {
+            format!(
+                "    {{{index}, {before_call}, {}, {}, {}}},\n",
+                from.start,
+                from.len(),
+                place(to)
+            )
+        })
+    });
+    rows.collect()
 }
 
 fn launch_rows(plan: &Plan) -> String {
@@ -96,14 +123,4 @@ fn device_entry_points(plan: &Plan) -> (String, String) {
         declarations += &format!("int {symbol}({} *, {parameters});\n", plan.name);
     }
     (exports, declarations + "\n")
-}
-
-/// The CUDA C of each module of a built library.
-pub fn cuda_sources(library: &Path) -> Result<Vec<String>, String> {
-    let file = fs::File::open(library).map_err(|error| error.to_string())?;
-    let cache = object::ReadCache::new(file);
-    let elf = object::File::parse(&cache).map_err(|error| error.to_string())?;
-    let section = elf.section_by_name(SOURCE_SECTION).ok_or("it is not a CUDA library")?;
-    let texts = String::from_utf8_lossy(section.data().map_err(|error| error.to_string())?);
-    Ok(texts.split_terminator('\0').map(str::to_owned).collect())
 }

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use crate::library::description::FORMAT;
 use crate::library::header::{identifier, print_header};
-use crate::library::tables::{DESCRIPTION_FILE, WEIGHTS_FILE, print_source};
+use crate::library::tables::{DESCRIPTION_FILE, SOURCE_FILE, WEIGHTS_FILE, print_source};
 use crate::library::{Backend, Description, Plan};
 
 /// How much of a failed tool's output goes into the error.
@@ -94,7 +94,7 @@ impl Workshop {
     pub fn link(self, plan: &Plan, backend: &Backend) -> Result<Written, LinkError> {
         self.write_sources(plan, backend).map_err(|cause| self.unwritable(cause))?;
         let mut compile = self.compiler();
-        compile.args(["-std=gnu11", "-O2", "-fPIC", "-fvisibility=hidden", "-c", "library.c"]);
+        compile.args(["-std=gnu11", "-O2", "-fPIC", "-fvisibility=hidden", "-c", SOURCE_FILE]);
         self.run(compile.args(self.shared.then_some("-DTUNE_SHARED")))?;
 
         let names = backend.files.iter().map(|(name, _)| name.as_str());
@@ -125,7 +125,7 @@ impl Workshop {
         };
         let weight_bytes = self.weights.metadata()?.len() as usize;
         write(DESCRIPTION_FILE, &serde_json::to_vec(&description)?)?;
-        write("library.c", print_source(plan, backend, weight_bytes).as_bytes())?;
+        write(SOURCE_FILE, print_source(plan, backend, weight_bytes).as_bytes())?;
         write("header.h", print_header(plan, backend).as_bytes())?;
         backend.files.iter().try_for_each(|(name, bytes)| write(name, bytes))
     }

@@ -1,5 +1,7 @@
 //! Where a library's buffers lie, and the calls that it makes, on any kind of device.
 
+use std::ops::Range;
+
 use tune_codegen::Launch;
 
 use crate::library::Interface;
@@ -7,7 +9,7 @@ use crate::library::Interface;
 /// Where a buffer lies. Offsets are in bytes, and are multiples of 64.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
-    /// In the data that the library holds.
+    /// In the data that the library holds, which only a CPU reads where it lies.
     Weights(usize),
     /// In memory that lasts for one run.
     Arena(usize),
@@ -32,6 +34,15 @@ pub struct PlannedCall {
     pub layer: usize,
 }
 
+/// Some of the library's data that goes to a device's own memory when a handle is made.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Upload {
+    pub from: Range<usize>,
+    pub to: Place,
+    /// How many of [`Entry::prepare`] come first.
+    pub before_call: usize,
+}
+
 /// A network or a task that a library runs.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Entry {
@@ -40,6 +51,8 @@ pub struct Entry {
     pub constants: Vec<Place>,
     /// Runs when the constants are set or, if there are none, when the handle is made.
     pub prepare: Vec<PlannedCall>,
+    /// In the order of their turns among those calls.
+    pub uploads: Vec<Upload>,
     pub run: Vec<PlannedCall>,
     pub arena_bytes: usize,
     pub kept_bytes: usize,

@@ -7,6 +7,12 @@ use crate::library::{Backend, Entry, Place, Plan, Port};
 
 pub(super) const WEIGHTS_FILE: &str = "weights.bin";
 pub(super) const DESCRIPTION_FILE: &str = "description.json";
+pub(super) const SOURCE_FILE: &str = "library.c";
+/// It follows `.bss` on x86-64, so that gigabytes of weights leave the rest within reach of 32-bit
+/// offsets.
+pub(super) const WEIGHTS_SECTION: &str = ".lrodata";
+/// Defined when a library is linked again only to be emulated.
+pub(super) const ANY_HOST: &str = "TUNE_ANY_HOST";
 
 pub(super) fn print_source(plan: &Plan, backend: &Backend, weight_bytes: usize) -> String {
     [
@@ -21,16 +27,9 @@ pub(super) fn print_source(plan: &Plan, backend: &Backend, weight_bytes: usize) 
     .join("\n")
 }
 
-/// The weights follow `.bss` on x86-64, so that gigabytes of them leave the rest within reach of
-/// 32-bit offsets.
 fn data(name: &str) -> String {
     format!(
-        r#"#ifdef __x86_64__
-#define TUNE_WEIGHTS_SECTION ".lrodata"
-#else
-#define TUNE_WEIGHTS_SECTION ".rodata"
-#endif
-__asm__(".pushsection " TUNE_WEIGHTS_SECTION ",\"a\"\n.balign 64\n"
+        r#"__asm__(".pushsection {WEIGHTS_SECTION},\"a\"\n.balign 64\n"
         "{name}_weights:\n.incbin \"{WEIGHTS_FILE}\"\n.zero 64\n.popsection\n"
         ".pushsection {SECTION},\"a\"\n.incbin \"{DESCRIPTION_FILE}\"\n.popsection");
 extern TUNE_HIDDEN const unsigned char tune_weights[] __asm__("{name}_weights");
@@ -38,7 +37,7 @@ extern TUNE_HIDDEN const unsigned char tune_weights[] __asm__("{name}_weights");
     )
 }
 
-fn place(place: &Place) -> String {
+pub(super) fn place(place: &Place) -> String {
     let (region, at) = match place {
         Place::Weights(at) => ("WEIGHTS", at),
         Place::Arena(at) => ("ARENA", at),
@@ -102,7 +101,7 @@ fn entry_row(entry: &Entry, first_prepare: usize) -> String {
 pub(super) fn architecture_check(role: &str, cpu: &Cpu) -> String {
     let architecture = cpu.architecture().name();
     format!(
-        "#ifndef __{architecture}__\n\
+        "#if !defined(__{architecture}__) && !defined({ANY_HOST})\n\
          #error \"the {role} is {architecture}: name a C compiler for it with --cross-compiler\"\n\
          #endif\n"
     )

@@ -7,10 +7,13 @@
 //! for k:                        registers = global[0]
 //!     barrier                   for k:
 //!     shared = global[k]            shared[k % 2] = registers
-//!     barrier                       barrier
-//!     use(shared)                   if k + 1 < n: registers = global[k + 1]
+//!     barrier                       if k + 1 < n: registers = global[k + 1]
+//!     use(shared)                   barrier
 //!                                   use(shared[k % 2])
 //! ```
+//!
+//! The fetch comes before the barrier because the assembler would otherwise sink it below the
+//! multiplies, to save registers.
 //!
 //! Where two copies do not fit, one serves, with a second barrier before it is overwritten.
 
@@ -199,7 +202,7 @@ impl Pipeliner<'_> {
         let next = Index::from(header.var) + 1;
         let first = fetch(0.into());
         let ahead = Stmt::guarded(vec![next.below(header.end.constant)], fetch(next));
-        passes.extend([Stmt::Barrier, ahead].into_iter().chain(rest[1..].iter().cloned()));
+        passes.extend([ahead, Stmt::Barrier].into_iter().chain(rest[1..].iter().cloned()));
 
         let parity = ranges.modulo(&header.var.into(), 2);
         let passes = shift(&Stmt::block(passes), &halves, &parity);

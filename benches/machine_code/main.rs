@@ -1,0 +1,206 @@
+//! Checks the machine code of default CUDA kernels, with NVRTC and nvdisasm and no GPU:
+//! `cargo bench --bench machine_code [-- INPUT... TAG...]`. It fails if a kernel breaks a rule.
+
+mod sass;
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use rayon::prelude::*;
+use tune_codegen::Launch;
+use tune_cost::{Conditions, GpuConstants, describe, feature_names};
+use tune_driver::{
+    CompileWorkers, Compiler, CompilerOptions, HARMLESS_SPILL_BYTES, InputOptions, Scheduled,
+    conditions, load_inputs,
+};
+use tune_ir::WeightedTask;
+use tune_measure::DeviceOptions;
+use tune_search::default_schedules;
+use tune_sketch::{Space, SpaceKind};
+use tune_target::Target;
+use tune_testing::repository;
+use tune_toolchain::disassemble;
+
+use self::sass::{Findings, MainLoop};
+
+const INPUTS: [&str; 3] = [
+    "benches/operators.tasks",
+    "benches/machine_code/resnet50.tasks",
+    "benches/machine_code/mobilenet_v2.tasks",
+];
+const TAGS: [&str; 3] = ["nvidia/jetson-agx-xavier", "nvidia/nvidia-v100", "nvidia/nvidia-h100"];
+
+/// A load that uses less of the sectors that it touches is a gather.
+const LEAST_SECTOR_USE: f32 = 0.5;
+const LATEST_PREFETCH: f64 = 0.25;
+/// Of multiply-adds in any main loop, and in one with this much work for each SM. A
+/// smaller task needs smaller tiles to fill the device.
+const LEAST_MULTIPLY_SHARE: f64 = 0.5;
+const LEAST_MULTIPLY_SHARE_IF_LARGE: f64 = 0.7;
+const LARGE_FLOPS: f64 = 5e6;
+/// A kernel with this many threads for each SM could spare half of them to load in vectors, if its
+/// task moves this many bytes for each.
+const SPARE_THREADS: usize = 128;
+const BYTES_WORTH_VECTORS: usize = 8 << 10;
+/// Of the bytes that a kernel loads, as a mean over an input's kernels.
+const LEAST_MEAN_VECTOR_SHARE: f64 = 0.75;
+
+struct Kernel {
+    findings: Findings,
+    threads: usize,
+}
+
+struct Program {
+    name: String,
+    flops: f64,
+    bytes: usize,
+    spilled_bytes: usize,
+    constant_sector_use: f32,
+    kernels: Vec<Kernel>,
+}
+
+impl Program {
+    fn of(
+        (number, WeightedTask { task, .. }): (usize, &WeightedTask),
+        compiler: &Compiler,
+        conditions: Conditions,
+    ) -> Result<Program, String> {
+        let (target, name) = (compiler.target(), format!("task {number} ({})", task.name));
+        let space = Space::new(task.clone(), target, SpaceKind::Full);
+        let default = compiler.first_sound(default_schedules(&space, conditions), "kernel");
+        let Scheduled { state, code, .. } = default.map_err(|cause| format!("{name}: {cause}"))?;
+        let listings = disassemble(&code.program.code, target.gpu().ok_or("not a GPU")?.arch)?;
+        let kernels = code.program.manifest.run.iter().map(|call| {
+            let Launch::Gpu { grid, block, .. } = call.launch else { return None };
+            let listing = listings.iter().find(|listing| listing.symbol == call.symbol)?;
+            let threads = grid.iter().chain(&block).map(|extent| *extent as usize).product();
+            Some(Kernel { findings: sass::examine(listing), threads })
+        });
+        let features = describe(&state, target, conditions, &GpuConstants::default()).features;
+        let position = feature_names(target).iter().position(|it| *it == "constant_sector_use");
+        Ok(Program {
+            flops: task.flops(),
+            bytes: task.arguments().iter().map(|id| task.tensor(*id).bytes()).sum(),
+            spilled_bytes: code.spilled_bytes,
+            constant_sector_use: features[position.ok_or("a feature is missing")?],
+            kernels: kernels.collect::<Option<_>>().ok_or("a kernel has no SASS")?,
+            name,
+        })
+    }
+
+    fn main_loops(&self) -> impl Iterator<Item = &MainLoop> {
+        self.kernels.iter().filter_map(|kernel| kernel.findings.main_loop.as_ref())
+    }
+
+    fn faults(&self, multiprocessors: usize) -> Vec<String> {
+        let mut faults = Vec::new();
+        if self.spilled_bytes > HARMLESS_SPILL_BYTES {
+            faults.push(format!("spills {} bytes", self.spilled_bytes));
+        }
+        if self.constant_sector_use < LEAST_SECTOR_USE {
+            faults.push(format!(
+                "gathers a constant, using {}",
+                percent(self.constant_sector_use.into())
+            ));
+        }
+        let is_large =
+            self.flops >= LARGE_FLOPS * (multiprocessors * self.main_loops().count()) as f64;
+        let least = if is_large { LEAST_MULTIPLY_SHARE_IF_LARGE } else { LEAST_MULTIPLY_SHARE };
+        for MainLoop { multiply_share, prefetch_position } in self.main_loops() {
+            if *multiply_share < least {
+                faults.push(format!("multiplies in {} of its main loop", percent(*multiply_share)));
+            }
+            if *prefetch_position > LATEST_PREFETCH {
+                faults.push(format!(
+                    "prefetches after {} of its multiplies",
+                    percent(*prefetch_position)
+                ));
+            }
+        }
+        for (number, Kernel { findings, threads }) in self.kernels.iter().enumerate() {
+            let is_scalar = findings.loaded_bytes > 0 && findings.vector_bytes == 0;
+            let is_large = *threads >= SPARE_THREADS * multiprocessors
+                && self.bytes >= BYTES_WORTH_VECTORS * multiprocessors;
+            if is_scalar && is_large {
+                faults.push(format!("has no vector load in kernel {number}, of {threads} threads"));
+            }
+        }
+        faults.iter().map(|fault| format!("{} {fault}", self.name)).collect()
+    }
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.0}%", 100.0 * share)
+}
+
+fn weighted_mean(values: impl Iterator<Item = (f64, f64)>) -> f64 {
+    let add =
+        |(sum, weights), (value, weight): (f64, f64)| (sum + value * weight, weights + weight);
+    let (sum, weights) = values.fold((0.0, 0.0), add);
+    sum / weights
+}
+
+/// Prints a row of the table, and returns the rules that were broken.
+fn report(title: &str, programs: &[Program], multiprocessors: usize) -> Vec<String> {
+    let loops = || programs.iter().flat_map(|it| it.main_loops().map(|each| (each, it.flops)));
+    let kernels = || programs.iter().flat_map(|program| &program.kernels);
+    let multiply_share = weighted_mean(loops().map(|(it, flops)| (it.multiply_share, flops)));
+    let loads = kernels().map(|it| &it.findings).filter(|it| it.loaded_bytes > 0);
+    let vector_share =
+        weighted_mean(loads.map(|it| (it.vector_bytes as f64 / it.loaded_bytes as f64, 1.0)));
+    println!(
+        "| {title} | {} | {} | {} | {} | {} | {} |",
+        kernels().count(),
+        programs.iter().map(|program| program.spilled_bytes).max().unwrap_or(0),
+        percent(multiply_share),
+        percent(loops().map(|(it, _)| it.multiply_share).fold(1.0, f64::min)),
+        percent(vector_share),
+        percent(loops().map(|(it, _)| it.prefetch_position).fold(0.0, f64::max)),
+    );
+    let mut faults: Vec<String> =
+        programs.iter().flat_map(|it| it.faults(multiprocessors)).collect();
+    if vector_share < LEAST_MEAN_VECTOR_SHARE {
+        faults.push(format!("vectors are only {} of what kernels load", percent(vector_share)));
+    }
+    faults.iter().map(|fault| format!("{title}: {fault}")).collect()
+}
+
+fn main() -> Result<ExitCode, Box<dyn Error>> {
+    let words = std::env::args().skip(1).filter(|word| word != "--bench");
+    let (tags, inputs): (Vec<String>, Vec<String>) =
+        words.partition(|it| it.starts_with("nvidia/"));
+    let tags = if tags.is_empty() { TAGS.map(String::from).into() } else { tags };
+    let inputs: Vec<PathBuf> = match inputs.is_empty() {
+        true => INPUTS.map(repository).into(),
+        false => inputs.iter().map(PathBuf::from).collect(),
+    };
+    let links =
+        DeviceOptions { local_worker: env!("CARGO_BIN_EXE_tune").into(), ..Default::default() };
+    let workers = Some(CompileWorkers { local: None, others: Vec::new(), links });
+    let options = CompilerOptions { workers, ..CompilerOptions::default() };
+
+    println!(
+        "| Input | GPU | Kernels | Most bytes spilled | Multiply-adds in main loops | Lowest | Loaded in vectors | Latest prefetch |"
+    );
+    println!("{}|", "|---".repeat(8));
+    let mut faults = Vec::new();
+    for input in &inputs {
+        let loaded = load_inputs(std::slice::from_ref(input), &InputOptions::default())?;
+        let tasks = &loaded.workload.tasks;
+        for tag in &tags {
+            let target: Target = tag.parse()?;
+            let compiler = Compiler::new(&target, &options)?;
+            // A file of operators is not a network, so each keeps its constants in the caches.
+            let together = if *input == repository(INPUTS[0]) { 1 } else { tasks.len() };
+            let examine = |task| Program::of(task, &compiler, conditions(&loaded, together));
+            let programs =
+                tasks.par_iter().enumerate().map(examine).collect::<Result<Vec<_>, _>>()?;
+            let name = input.file_stem().unwrap_or_default().display();
+            let multiprocessors = target.gpu().ok_or("not a GPU")?.multiprocessors;
+            faults.extend(report(&format!("{name} | {tag}"), &programs, multiprocessors));
+        }
+    }
+    faults.iter().for_each(|fault| eprintln!("{fault}"));
+    Ok(if faults.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

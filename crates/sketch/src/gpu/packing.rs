@@ -1,0 +1,47 @@
+//! Lays constants out ahead of time, so that neighbouring threads read neighbouring elements.
+
+use tune_schedule::{LayoutPart, Place, StageKey};
+
+use super::footprint::{Footprint, direct_loads, is_read_once, volume};
+use crate::SpaceKind;
+use crate::builder::Builder;
+
+/// Returns the copy. A stage that only the copy reads is computed as part of it.
+pub(super) fn pack(
+    builder: &mut Builder<'_>,
+    source: StageKey,
+    reader: StageKey,
+    layout: Vec<LayoutPart>,
+) -> StageKey {
+    let packed = builder.pack(source, reader, layout);
+    let stage = builder.stage(source);
+    let is_elementwise = stage.is_prepared() && !stage.is_reduction() && !stage.is_output();
+    if is_elementwise && builder.state.readers(source).eq([packed]) {
+        builder.inline(source);
+    }
+    packed
+}
+
+/// The loads of constants that `reader` may be given in any layout.
+pub(super) fn packable(builder: &Builder<'_>, reader: StageKey) -> Vec<Footprint> {
+    let loads = direct_loads(&builder.state, reader);
+    let may_pack = |load: &&Footprint| {
+        let source = builder.stage(load.source);
+        let is_stored = source.place != Place::Inline && !source.is_table();
+        let is_known = load.indices.iter().all(Option::is_some);
+        source.is_constant && is_stored && is_known && is_read_once(&loads, load.source)
+    };
+    loads.iter().filter(|_| builder.kind == SpaceKind::Full).filter(may_pack).cloned().collect()
+}
+
+/// Puts last, in each constant that `reader` loads, the dimension that `axis` moves along.
+pub(super) fn pack_along(builder: &mut Builder<'_>, reader: StageKey, axis: usize) {
+    for load in packable(builder, reader) {
+        let shape = builder.stage(load.source).shape();
+        if let Some(last) = load.dimension_of(axis).filter(|dim| volume(&shape[dim + 1..]) > 1) {
+            let order = (0..shape.len()).filter(|dim| *dim != last).chain([last]);
+            let layout = order.map(|dim| LayoutPart { dim, stride: 1, extent: shape[dim] });
+            pack(builder, load.source, reader, layout.collect());
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! A cubin's machine code as text, by NVIDIA's `nvdisasm`.
+
+use std::io::Write;
+use std::process::Command;
+
+use object::{Object, ObjectSection};
+
+use super::locate;
+
+/// `nvdisasm` 13 has dropped Volta, whose instructions Turing encodes alike.
+const OLDEST_IN_EVERY_VERSION: u32 = 75;
+
+/// One kernel's instructions. Addresses count on from the kernel before.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KernelSass {
+    pub symbol: String,
+    /// Each with its address, and such as `@P0 LDG.E.128 R4, [R2]`.
+    pub instructions: Vec<(usize, String)>,
+}
+
+/// Runs the `nvdisasm` that `TUNE_NVDISASM` names, or else one from where NVRTC is looked for.
+pub fn disassemble(cubin: &[u8], arch: u32) -> Result<Vec<KernelSass>, String> {
+    let program = locate::disassembler().ok_or(
+        "SASS needs nvdisasm, and none was found; install the CUDA toolkit or run \
+         `pip install nvidia-cuda-nvdisasm`, or name the program in TUNE_NVDISASM",
+    )?;
+    let unreadable = |error: object::Error| format!("the cubin is unreadable: {error}");
+    let (mut code, mut symbols) = (Vec::new(), Vec::new());
+    for section in object::File::parse(cubin).map_err(unreadable)?.sections() {
+        if let Some(symbol) = section.name().map_err(unreadable)?.strip_prefix(".text.") {
+            let start = code.len();
+            code.extend(section.data().map_err(unreadable)?);
+            symbols.push((symbol.to_owned(), start..code.len()));
+        }
+    }
+    let failed = |cause: &dyn std::fmt::Display| format!("{}: {cause}", program.display());
+    let mut file = tempfile::NamedTempFile::new().map_err(|error| failed(&error))?;
+    file.write_all(&code).map_err(|error| failed(&error))?;
+    let read_as = if matches!(arch, 70 | 72) { OLDEST_IN_EVERY_VERSION } else { arch };
+    let mut command = Command::new(&program);
+    let output = command.arg(format!("--binary=SM{read_as}")).arg(file.path()).output();
+    let output = output.map_err(|error| failed(&error))?;
+    if !output.status.success() {
+        return Err(failed(&String::from_utf8_lossy(&output.stderr).trim()));
+    }
+    let listing = String::from_utf8_lossy(&output.stdout);
+    let instructions: Vec<(usize, String)> = listing.lines().filter_map(instruction).collect();
+    symbols.sort_by(|a, b| (a.0.len(), &a.0).cmp(&(b.0.len(), &b.0)));
+    let kernel = |(symbol, addresses): (String, std::ops::Range<usize>)| {
+        let own = instructions.iter().filter(|(address, _)| addresses.contains(address));
+        KernelSass { symbol, instructions: own.cloned().collect() }
+    };
+    Ok(symbols.into_iter().map(kernel).collect())
+}
+
+/// Reads a line such as `/*0020*/ S2R R6, SR_CTAID.X ;`.
+fn instruction(line: &str) -> Option<(usize, String)> {
+    let (address, text) = line.trim().strip_prefix("/*")?.split_once("*/")?;
+    Some((usize::from_str_radix(address, 16).ok()?, text.trim_end_matches(';').trim().to_owned()))
+}
+
+impl std::fmt::Display for KernelSass {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        writeln!(f, "{}:", self.symbol)?;
+        let mut instructions = self.instructions.iter();
+        instructions.try_for_each(|(address, text)| writeln!(f, "  /*{address:04x}*/  {text} ;"))
+    }
+}

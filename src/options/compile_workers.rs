@@ -1,0 +1,48 @@
+//! Flags that say which processes compile.
+
+use tune_driver::{CompileWorkers, CompilerOptions};
+use tune_measure::{DeviceOptions, DeviceSpec};
+
+use super::CompilerFlags;
+
+/// The compilers, and the processes that run them.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Compilers")]
+pub struct CompileWorkerFlags {
+    #[command(flatten)]
+    pub libraries: CompilerFlags,
+
+    /// More processes that compile: exec:COMMAND, ssh://[USER@]HOST[:PORT] or slurm:[SRUN ARGS]; repeatable
+    #[arg(long, value_name = "WHERE", value_parser = elsewhere)]
+    compile_on: Vec<DeviceSpec>,
+
+    /// How many processes each --compile-on starts
+    #[arg(long, value_name = "N", default_value_t = 1, requires = "compile_on", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    compile_workers: u16,
+
+    /// How many processes compile on this machine [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(..=1024))]
+    local_compile_workers: Option<u16>,
+}
+
+fn elsewhere(text: &str) -> Result<DeviceSpec, String> {
+    let expected = "expected exec:COMMAND, ssh://[USER@]HOST[:PORT] or slurm:[SRUN ARGS]";
+    match text.parse() {
+        Ok(DeviceSpec::Local | DeviceSpec::Emulate) => Err(expected.into()),
+        Err(_) if !text.contains(':') => Err(expected.into()),
+        other => other,
+    }
+}
+
+impl CompileWorkerFlags {
+    /// `links` says how workers are found and kept.
+    pub fn options(&self, links: DeviceOptions) -> CompilerOptions {
+        let copies = |spec: &DeviceSpec| vec![spec.clone(); self.compile_workers.into()];
+        let others = self.compile_on.iter().flat_map(copies).collect();
+        let local = self.local_compile_workers.map(usize::from);
+        CompilerOptions {
+            workers: Some(CompileWorkers { local, others, links }),
+            ..self.libraries.options()
+        }
+    }
+}
