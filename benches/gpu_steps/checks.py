@@ -21,6 +21,9 @@ def verify(settings: Settings, step: str, count: int, wrapper: Sequence[str] = (
     target = f"cuda -arch={architecture()}"
     call(settings.tune, "sample", tasks, "--target", target, "--count", count, "-o", programs)
     command = [*wrapper, settings.tune, "verify", tasks, "--log", programs, "--target", "cuda"]
+    if wrapper:
+        # A sanitizer slows a kernel far beyond what tune allows by default.
+        command.append("--timeout=60s")
     printed, said = "", []
     with subprocess.Popen(
         [*map(str, command), "--json"], stdout=subprocess.PIPE, text=True, errors="replace"

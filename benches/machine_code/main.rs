@@ -93,40 +93,43 @@ impl Program {
         self.kernels.iter().filter_map(|kernel| kernel.findings.main_loop.as_ref())
     }
 
-    fn faults(&self, multiprocessors: usize) -> Vec<String> {
+    /// What no default kernel may do.
+    fn faults(&self) -> Vec<String> {
         let mut faults = Vec::new();
         if self.spilled_bytes > HARMLESS_SPILL_BYTES {
             faults.push(format!("spills {} bytes", self.spilled_bytes));
         }
         if self.constant_sector_use < LEAST_SECTOR_USE {
+            let used = percent(self.constant_sector_use.into());
+            faults.push(format!("gathers a constant, and uses {used} of what it fetches"));
+        }
+        for late in self.main_loops().filter(|it| it.prefetch_position > LATEST_PREFETCH) {
             faults.push(format!(
-                "gathers a constant, using {}",
-                percent(self.constant_sector_use.into())
+                "prefetches after {} of its multiplies",
+                percent(late.prefetch_position)
             ));
         }
+        faults
+    }
+
+    /// What awkward shapes can force, such as rows of 49. The usual inputs have none.
+    fn weaknesses(&self, multiprocessors: usize) -> Vec<String> {
+        let mut found = Vec::new();
         let is_large =
             self.flops >= LARGE_FLOPS * (multiprocessors * self.main_loops().count()) as f64;
         let least = if is_large { LEAST_MULTIPLY_SHARE_IF_LARGE } else { LEAST_MULTIPLY_SHARE };
-        for MainLoop { multiply_share, prefetch_position } in self.main_loops() {
-            if *multiply_share < least {
-                faults.push(format!("multiplies in {} of its main loop", percent(*multiply_share)));
-            }
-            if *prefetch_position > LATEST_PREFETCH {
-                faults.push(format!(
-                    "prefetches after {} of its multiplies",
-                    percent(*prefetch_position)
-                ));
-            }
+        for thin in self.main_loops().filter(|it| it.multiply_share < least) {
+            found.push(format!("multiplies in {} of its main loop", percent(thin.multiply_share)));
         }
         for (number, Kernel { findings, threads }) in self.kernels.iter().enumerate() {
             let is_scalar = findings.loaded_bytes > 0 && findings.vector_bytes == 0;
             let is_large = *threads >= SPARE_THREADS * multiprocessors
                 && self.bytes >= BYTES_WORTH_VECTORS * multiprocessors;
             if is_scalar && is_large {
-                faults.push(format!("has no vector load in kernel {number}, of {threads} threads"));
+                found.push(format!("has no vector load in kernel {number}, of {threads} threads"));
             }
         }
-        faults.iter().map(|fault| format!("{} {fault}", self.name)).collect()
+        found
     }
 }
 
@@ -141,8 +144,8 @@ fn weighted_mean(values: impl Iterator<Item = (f64, f64)>) -> f64 {
     sum / weights
 }
 
-/// Prints a row of the table, and returns the rules that were broken.
-fn report(title: &str, programs: &[Program], multiprocessors: usize) -> Vec<String> {
+/// Prints a row of the table, and returns the faults and the weaknesses.
+fn report(title: &str, programs: &[Program], multiprocessors: usize) -> [Vec<String>; 2] {
     let loops = || programs.iter().flat_map(|it| it.main_loops().map(|each| (each, it.flops)));
     let kernels = || programs.iter().flat_map(|program| &program.kernels);
     let multiply_share = weighted_mean(loops().map(|(it, flops)| (it.multiply_share, flops)));
@@ -158,12 +161,20 @@ fn report(title: &str, programs: &[Program], multiprocessors: usize) -> Vec<Stri
         percent(vector_share),
         percent(loops().map(|(it, _)| it.prefetch_position).fold(0.0, f64::max)),
     );
-    let mut faults: Vec<String> =
-        programs.iter().flat_map(|it| it.faults(multiprocessors)).collect();
+    let each = |find: &dyn Fn(&Program) -> Vec<String>| -> Vec<String> {
+        let named = |it: &Program| {
+            find(it).iter().map(|what| format!("{title}: {} {what}", it.name)).collect::<Vec<_>>()
+        };
+        programs.iter().flat_map(named).collect()
+    };
+    let mut weaknesses = each(&|it| it.weaknesses(multiprocessors));
     if vector_share < LEAST_MEAN_VECTOR_SHARE {
-        faults.push(format!("vectors are only {} of what kernels load", percent(vector_share)));
+        weaknesses.push(format!(
+            "{title}: vectors are only {} of what kernels load",
+            percent(vector_share)
+        ));
     }
-    faults.iter().map(|fault| format!("{title}: {fault}")).collect()
+    [each(&Program::faults), weaknesses]
 }
 
 fn main() -> Result<ExitCode, Box<dyn Error>> {
@@ -171,7 +182,8 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
     let (tags, inputs): (Vec<String>, Vec<String>) =
         words.partition(|it| it.starts_with("nvidia/"));
     let tags = if tags.is_empty() { TAGS.map(String::from).into() } else { tags };
-    let inputs: Vec<PathBuf> = match inputs.is_empty() {
+    let is_usual = inputs.is_empty();
+    let inputs: Vec<PathBuf> = match is_usual {
         true => INPUTS.map(repository).into(),
         false => inputs.iter().map(PathBuf::from).collect(),
     };
@@ -184,7 +196,7 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
         "| Input | GPU | Kernels | Most bytes spilled | Multiply-adds in main loops | Lowest | Loaded in vectors | Latest prefetch |"
     );
     println!("{}|", "|---".repeat(8));
-    let mut faults = Vec::new();
+    let (mut faults, mut notes) = (Vec::new(), Vec::new());
     for input in &inputs {
         let loaded = load_inputs(std::slice::from_ref(input), &InputOptions::default())?;
         let tasks = &loaded.workload.tasks;
@@ -198,9 +210,12 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
                 tasks.par_iter().enumerate().map(examine).collect::<Result<Vec<_>, _>>()?;
             let name = input.file_stem().unwrap_or_default().display();
             let multiprocessors = target.gpu().ok_or("not a GPU")?.multiprocessors;
-            faults.extend(report(&format!("{name} | {tag}"), &programs, multiprocessors));
+            let [broken, weak] = report(&format!("{name} | {tag}"), &programs, multiprocessors);
+            faults.extend(broken);
+            if is_usual { &mut faults } else { &mut notes }.extend(weak);
         }
     }
-    faults.iter().for_each(|fault| eprintln!("{fault}"));
+    notes.iter().for_each(|note| eprintln!("note: {note}"));
+    faults.iter().for_each(|fault| eprintln!("error: {fault}"));
     Ok(if faults.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

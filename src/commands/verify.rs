@@ -2,17 +2,19 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 use tune_driver::logs::BestRecords;
 use tune_driver::{
     BuildOptions, Error, NetworkCheck, Result, Verification, verify, verify_network,
 };
-use tune_measure::{DeviceOptions, Devices};
+use tune_measure::{DeviceOptions, Devices, TimingOptions};
 
 use super::Status;
 use crate::options::{
-    CompileWorkerFlags, DeviceFlags, InputFlags, TargetFlags, TaskList, selected_tasks,
+    CompileWorkerFlags, DeviceFlags, InputFlags, TargetFlags, TaskList, parse_duration,
+    selected_tasks,
 };
 use crate::output::{Output, note, warn};
 
@@ -39,6 +41,10 @@ pub struct Args {
     #[arg(long, value_name = "LIST")]
     tasks: Option<TaskList>,
 
+    /// Gives a program up after this long, such as 60s [default: grows with the work]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+
     #[command(flatten)]
     input: InputFlags,
 
@@ -57,7 +63,8 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     let tasks = selected_tasks(args.tasks.as_ref(), &loaded.workload)?;
     let records = BestRecords::read(&args.logs, Some(&loaded.workload))?;
     let spec = args.target.spec(records.sole_target().unwrap_or_default())?;
-    let options = DeviceOptions { threads: args.target.threads, ..args.devices.options() };
+    let timing = TimingOptions { timeout: args.timeout, ..TimingOptions::default() };
+    let options = DeviceOptions { threads: args.target.threads, timing, ..args.devices.options() };
     let devices = Devices::open(&args.devices.specs(), &spec, options).map_err(Error::failed)?;
 
     let compilers = args.compilers.options(args.devices.options());

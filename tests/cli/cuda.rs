@@ -1,8 +1,8 @@
 //! What a machine with no GPU can do for one.
 
-use tune_testing::{python, shared, skip};
+use tune_testing::{python, shared};
 
-use crate::folder::{Folder, has_tools};
+use crate::folder::{Folder, has_tools, has_variables};
 
 const XAVIER: &str = "--target nvidia/jetson-agx-xavier";
 const V100: &str = "--target nvidia/nvidia-v100";
@@ -10,11 +10,7 @@ const V100: &str = "--target nvidia/nvidia-v100";
 const NO_GPU: &str = "CUDA_VISIBLE_DEVICES=";
 
 pub fn has_nvrtc() -> bool {
-    let is_named = std::env::var_os("TUNE_NVRTC").is_some();
-    if !is_named {
-        skip("TUNE_NVRTC is not set");
-    }
-    is_named
+    has_variables(&["TUNE_NVRTC"])
 }
 
 #[test]
@@ -70,6 +66,9 @@ fn a_library_says_what_it_lacks_and_emulation_gives_no_time() {
 #[test]
 fn whole_models_agree_with_onnx_runtime_under_emulation() {
     let (Some(_), Some(_), true) = (python(), shared("data/onnx"), has_nvrtc()) else { return };
+    if !has_tools(&["aarch64-linux-gnu-gcc"]) {
+        return;
+    }
     let folder = Folder::new();
     folder.write(
         "check.py",
@@ -86,10 +85,11 @@ for port, theirs in zip(session.get_outputs(), session.run(None, feed)):
     assert abs(ours[port.name] - theirs).max() <= 1e-4 * abs(theirs).max(), port.name
 "#,
     );
-    for model in ["zoo_mnist", "dtln_model_1"] {
+    // Xavier's library is for AArch64.
+    for (model, target) in [("zoo_mnist", V100), ("dtln_model_1", V100), ("zoo_mnist", XAVIER)] {
         let model = format!(r#""$SHARED/data/onnx/{model}.onnx""#);
         folder.ok(&format!(
-            r#"tune build {model} {V100} -o libm.so; "$TUNE_TEST_PYTHON" check.py {model}"#
+            r#"tune build {model} {target} -o libm.so; "$TUNE_TEST_PYTHON" check.py {model}"#
         ));
     }
 }
@@ -103,12 +103,84 @@ fn a_library_runs_on_device_pointers() {
     let task = "task mirror input x: float32[300] output y[i: 300] = x[299 - i] + 1";
     std::fs::write(folder.path("mirror.tasks"), task).unwrap();
     folder.ok(&format!("tune build mirror.tasks --task 0 {V100} -o libmirror.so"));
-    let sources = tune_toolchain::cuda_sources(&folder.path("libmirror.so")).unwrap();
-    let emulator = tune_toolchain::Emulator::new().unwrap();
-    emulator.write_stand_in(&[&sources[0]], &folder.path("")).unwrap();
-    let printed = folder.ok(
-        r#"cc "$REPOSITORY/tests/cli/device_pointers.c" -I. -L. -lmirror ./libcuda.so.1 -o check
-        LD_LIBRARY_PATH=. ./check"#,
-    );
+    let printed = run_on_stand_in(&folder, "mirror", "device_pointers.c");
     assert_eq!(printed, "apart: 0 wrong\nunaligned and in place: 0 wrong\n");
+}
+
+/// What a C program of these tests prints, with the library of that name on an emulated driver.
+fn run_on_stand_in(folder: &Folder, name: &str, program: &str) -> String {
+    let sources = tune_toolchain::cuda_sources(&folder.path(&format!("lib{name}.so"))).unwrap();
+    let texts: Vec<&str> = sources.iter().map(String::as_str).collect();
+    tune_toolchain::Emulator::new().unwrap().write_stand_in(&texts, &folder.path("")).unwrap();
+    folder.ok(&format!(
+        r#"cc "$REPOSITORY/tests/cli/{program}" -I. -L. -l{name} ./libcuda.so.1 -o check
+        LD_LIBRARY_PATH=. ./check"#
+    ))
+}
+
+#[test]
+fn a_handle_keeps_its_weights_once() {
+    if !has_nvrtc() {
+        return;
+    }
+    let folder = Folder::new();
+    let layer = "[convolutional]\nfilters=256\nsize=1\nactivation=leaky\n";
+    folder
+        .write("model.cfg", format!("[net]\nwidth=4\nheight=4\nchannels=256\n{}", layer.repeat(4)));
+    folder.ok(&format!("tune build model.cfg {V100} -o libmodel.so"));
+    let held: f64 = run_on_stand_in(&folder, "model", "device_memory.c").parse().unwrap();
+    let weights = f64::from(4 * 256 * 256 * 4);
+    assert!((1.0..1.4).contains(&(held / weights)), "{held} bytes for {weights}");
+}
+
+#[test]
+fn a_build_takes_an_nvrtc_that_the_driver_accepts_or_warns() {
+    if !has_variables(&["TUNE_TEST_NVRTC11", "TUNE_TEST_NVRTC12"]) {
+        return;
+    }
+    let folder = Folder::new();
+    folder.ok(&format!(
+        r#"tune two.tasks {V100} --estimate --trials 2 --log any.jsonl
+        sed 's/"identity":{{/&"driver_version":11040,/' any.jsonl >old.jsonl"#
+    ));
+    let warns = |nvrtc: &str, flags: &str| {
+        let built =
+            folder.json(&format!("TUNE_NVRTC={nvrtc} tune build two.tasks {flags} -o libx.so"));
+        built["warnings"].to_string().contains("nvidia-cuda-nvrtc-cu11")
+    };
+    let (new, both) = ("$TUNE_TEST_NVRTC12", "$TUNE_TEST_NVRTC12:$TUNE_TEST_NVRTC11");
+    for flags in ["--log old.jsonl", &format!("{XAVIER} --target-host llvm")] {
+        assert!(warns(new, flags) && !warns(both, flags), "{flags}");
+    }
+    assert!(!warns(new, "--log any.jsonl"));
+}
+
+#[test]
+fn boards_whose_drivers_are_too_old_are_refused_at_once() {
+    let folder = Folder::new();
+    for target in ["nvidia/jetson-nano", "nvidia/jetson-tx2", "'cuda -arch=sm_62'"] {
+        for command in ["two.tasks --estimate", "two.tasks", "build two.tasks -o libx.so"] {
+            folder.fails(&format!("tune {command} --target {target}"), 2, "CUDA 10.2");
+        }
+    }
+    assert!(!folder.ok("tune targets").contains("jetson-tx2"));
+}
+
+#[test]
+fn machine_code_is_shown_where_there_is_a_disassembler() {
+    if !has_variables(&["TUNE_NVRTC", "TUNE_NVDISASM"]) {
+        return;
+    }
+    let folder = Folder::new();
+    let show = "tune show two.tasks --task 0 --emit sass";
+    for target in [XAVIER, "--target nvidia/nvidia-h100"] {
+        let sass = folder.ok(&format!("{show} {target}"));
+        let last = sass.rsplit("kernel_").next().unwrap();
+        assert!(
+            sass.starts_with("kernel_0:") && sass.contains("FFMA") && last.contains("STG"),
+            "{sass}"
+        );
+    }
+    folder.fails(&format!("TUNE_NVDISASM=absent {show} {V100}"), 1, "absent");
+    folder.fails(show, 2, "GPU target");
 }

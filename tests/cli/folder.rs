@@ -93,3 +93,9 @@ pub fn has_tools(programs: &[impl AsRef<OsStr>]) -> bool {
         programs.iter().find(|name| Command::new(name).arg("--version").output().is_err());
     missing.inspect(|name| tune_testing::skip(&format!("{:?} is absent", name.as_ref()))).is_none()
 }
+
+/// Whether the environment has these variables. Skips the test if not.
+pub fn has_variables(names: &[&str]) -> bool {
+    let missing = names.iter().find(|name| std::env::var_os(name).is_none());
+    missing.inspect(|name| tune_testing::skip(&format!("{name} is not set"))).is_none()
+}

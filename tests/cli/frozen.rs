@@ -17,7 +17,7 @@ const RECORDS: u64 = 24;
 
 fn folder() -> Folder {
     let folder = Folder::new();
-    folder.ok(r#"cp "$REPOSITORY"/tests/frozen/* ."#);
+    folder.ok(r#"cp -r "$REPOSITORY"/tests/frozen/* ."#);
     folder
 }
 

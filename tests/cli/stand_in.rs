@@ -1,9 +1,9 @@
 //! Whole commands and the GPU benchmark, on the stand-in driver of `tests/stand_in/`.
 
 use serde_json::{Value, json};
-use tune_testing::{python, shared, skip};
+use tune_testing::{SPILLING_STEPS, SQUARE, python, shared};
 
-use crate::folder::{Folder, text};
+use crate::folder::{Folder, has_variables, text};
 
 const ON_STAND_IN: &str = r#""$REPOSITORY/tests/stand_in/run""#;
 const SCRIPT: &str =
@@ -43,11 +43,6 @@ case "$*" in
   *) exec tune "$@" ;;
 esac
 "#;
-
-fn has_variables(names: &[&str]) -> bool {
-    let missing = names.iter().find(|name| std::env::var_os(name).is_none());
-    missing.inspect(|name| skip(&format!("{name} is not set"))).is_none()
-}
 
 /// A folder with both mocks, if the script can run.
 fn script_folder() -> Option<Folder> {
@@ -121,6 +116,31 @@ PYTHONPATH=$REPOSITORY "$TUNE_TEST_PYTHON" check.py
     let tuning = printed("tuning.json");
     assert_eq!((&tuning["complete"], &tuning["wrong"]), (&json!(true), &json!(0)), "{tuning}");
     assert_eq!(printed("bench.json")["machine"], "Stand-in GPU (made-up times)");
+    assert!(text(&folder.read("tune.jsonl")).contains(r#""driver_version":12090"#));
+}
+
+#[test]
+fn a_candidate_that_spills_is_not_timed() {
+    if !has_variables(&["TUNE_NVRTC"]) {
+        return;
+    }
+    let folder = Folder::new();
+    folder.write("square.tasks", SQUARE);
+    folder
+        .ok("tune square.tasks --target nvidia/nvidia-v100 --estimate --trials 1 --log from.jsonl");
+    let log = text(&folder.read("from.jsonl"));
+    let (head, trial) = log.trim_end().rsplit_once('\n').unwrap();
+    let mut trial: Value = serde_json::from_str(trial).unwrap();
+    trial["steps"] = serde_json::from_str(SPILLING_STEPS).unwrap();
+    trial.as_object_mut().unwrap().remove("decisions");
+    let fields = trial.to_string();
+    let fields = fields.replace(r#","v":1"#, "").replacen('{', r#"{"v":1,"#, 1);
+    folder.write("from.jsonl", format!("{head}\n{fields}\n"));
+
+    let tune =
+        "tune square.tasks --target cuda --from from.jsonl --trials 3 --local-compile-workers 0";
+    assert_eq!(folder.json(&format!("{ON_STAND_IN} {tune}"))["failed"], 1);
+    assert!(text(&folder.read("tune.jsonl")).contains("a thread spills"));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Tuning, verifying and running through SSH, Slurm, a command and an emulated board.
 
+mod compiling;
 mod servers;
 
 use std::collections::BTreeSet;

@@ -6,6 +6,10 @@ use tune_schedule::{Access, BufferId, Index, Loop, Memory, Stmt, Value, Var};
 use super::kernel::Printer;
 use super::text::{self, Level, Text, storage_type};
 
+/// Each vector that is loaded ahead takes registers, so a choice among more, as in a long
+/// concatenation, becomes a branch.
+const MOST_LOADS_AHEAD: usize = 8;
+
 /// The variable of a vector loop, and how many values it takes.
 #[derive(Clone, Copy)]
 struct Lanes {
@@ -58,40 +62,56 @@ impl Printer<'_> {
             return false;
         };
         self.when(self.all_hold(&conditions), |inside| {
-            let vectors = inside.fetch_vectors(lanes, value);
-            let place = inside.vector_at(lanes, destination, "");
-            let copied = copied_load(value, &|test| inside.uniform_test(lanes, test).is_some());
-            let copied = vectors.iter().find(|(access, _)| Some(*access) == copied);
-            if let (Some(place), Some((_, vector))) = (&place, copied) {
-                return inside.line(format!("{place} = {vector};"));
-            }
-            // The vector is already zero wherever the tests would choose zero.
-            let plain = copied.map(|(access, _)| Value::Load(Access::clone(access)));
-            let value = plain.as_ref().unwrap_or(value);
-            let result = place.map(|place| (place, inside.new_name("result")));
-            if let Some((_, result)) = &result {
-                inside.line(format!("{} {result};", lanes.vector_type(destination)));
-            }
-            inside.counted_loop(header, store, |inside| {
-                let lane = inside.index(&lanes.var.into());
-                let lane_of = |vector: &str| Text::tight(format!("{vector}.lane[{lane}]"));
-                let fetched =
-                    vectors.iter().map(|(access, vector)| (Access::clone(access), lane_of(vector)));
-                inside.lanes = fetched.collect();
-                match &result {
-                    Some((_, result)) => {
-                        let value = text::to_storage(destination.dtype, inside.value(value));
-                        inside.line(format!("{} = {value};", lane_of(result)));
-                    }
-                    None => inside.store(destination, value),
-                }
-                inside.lanes.clear();
-            });
-            if let Some((place, result)) = result {
-                inside.line(format!("{place} = {result};"));
-            }
+            inside.vector_store(header, destination, value)
         });
         true
+    }
+
+    fn vector_store(&mut self, header: &Loop, destination: &Access, value: &Value) {
+        let lanes = Lanes { var: header.var, count: self.program.extent(header.var) };
+        let mut loads = 0;
+        value.visit(&mut |part| loads += usize::from(matches!(part, Value::Load(_))));
+        if let Value::Select(condition, then, otherwise) = value
+            && loads > MOST_LOADS_AHEAD
+            && let Some(holds) = self.uniform_test(lanes, condition)
+        {
+            self.when(Some(holds), |inside| inside.vector_store(header, destination, then));
+            return self
+                .braced("else", |inside| inside.vector_store(header, destination, otherwise));
+        }
+        let store = Stmt::Store(destination.clone(), value.clone());
+        let vectors = self.fetch_vectors(lanes, value);
+        let place = self.vector_at(lanes, destination, "");
+        let copied = copied_load(value, &|test| self.uniform_test(lanes, test).is_some());
+        let copied = vectors.iter().find(|(access, _)| Some(*access) == copied);
+        if let (Some(place), Some((_, vector))) = (&place, copied) {
+            return self.line(format!("{place} = {vector};"));
+        }
+        // The vector is already zero wherever the tests would choose zero.
+        let plain = copied.map(|(access, _)| Value::Load(Access::clone(access)));
+        let value = plain.as_ref().unwrap_or(value);
+        let result = place.map(|place| (place, self.new_name("result")));
+        if let Some((_, result)) = &result {
+            self.line(format!("{} {result};", lanes.vector_type(destination)));
+        }
+        self.counted_loop(header, &store, |inside| {
+            let lane = inside.index(&lanes.var.into());
+            let lane_of = |vector: &str| Text::tight(format!("{vector}.lane[{lane}]"));
+            let fetched =
+                vectors.iter().map(|(access, vector)| (Access::clone(access), lane_of(vector)));
+            inside.lanes = fetched.collect();
+            match &result {
+                Some((_, result)) => {
+                    let value = text::to_storage(destination.dtype, inside.value(value));
+                    inside.line(format!("{} = {value};", lane_of(result)));
+                }
+                None => inside.store(destination, value),
+            }
+            inside.lanes.clear();
+        });
+        if let Some((place, result)) = result {
+            self.line(format!("{place} = {result};"));
+        }
     }
 
     /// The lanes' elements as one vector, if they are neighbours and start at a multiple of it.

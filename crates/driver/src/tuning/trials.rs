@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Instant;
 
@@ -41,6 +42,7 @@ pub(super) struct TaskTrials<'a> {
     exam: OnceLock<Exam<'a>>,
     /// The hash of all code that was tried.
     codes: Mutex<HashSet<u64>>,
+    least_spilled_bytes: AtomicUsize,
     /// Held while challenges are settled and reported, so that they are seen in one order.
     champion: Mutex<Option<Champion>>,
 }
@@ -60,6 +62,7 @@ impl<'a> TaskTrials<'a> {
             task,
             exam: OnceLock::new(),
             codes: Mutex::default(),
+            least_spilled_bytes: AtomicUsize::new(usize::MAX),
             champion: Mutex::default(),
         }
     }
@@ -111,9 +114,12 @@ impl<'a, 'run> Pass<'a, 'run> {
             return sources.into_iter().try_for_each(|(index, _)| self.log_estimate(index));
         };
         let (indices, sources): (Vec<usize>, Vec<Source>) = sources.into_iter().unzip();
-        let compiled =
-            indices.into_iter().zip(compiler.compile_all(&sources, self.trials.must_stop));
-        for (index, compiled) in compiled.filter_map(|(index, result)| Some((index, result?))) {
+        let compiled = compiler.compile_all(&sources, self.trials.must_stop);
+        for code in compiled.iter().flatten().flatten() {
+            self.task.least_spilled_bytes.fetch_min(code.spilled_bytes, Ordering::Relaxed);
+        }
+        for (index, compiled) in indices.into_iter().zip(compiled) {
+            let Some(compiled) = compiled else { continue };
             match compiled.and_then(|code| self.worth_timing(code)) {
                 Ok(code) => {
                     if self.entry(index).is_default {
@@ -127,12 +133,13 @@ impl<'a, 'run> Pass<'a, 'run> {
         Ok(())
     }
 
-    /// A program that spills much is not timed once the task has another, and the search learns
+    /// A program that spills much more than another of its task is not timed, and the search learns
     /// from it as from any failure.
     fn worth_timing(&self, Code { program, spilled_bytes }: Code) -> Result<Compiled, Refusal> {
-        match spilled_bytes > MOST_SPILLED_BYTES && self.batch.incumbent.is_some() {
+        let least = self.task.least_spilled_bytes.load(Ordering::Relaxed);
+        match spilled_bytes - least > MOST_SPILLED_BYTES {
             true => Err(Refusal::OverLimit(format!(
-                "a thread spills {spilled_bytes} bytes of registers, and {MOST_SPILLED_BYTES} are allowed"
+                "a thread spills {spilled_bytes} bytes of registers, where another program spills {least}"
             ))),
             false => Ok(program),
         }

@@ -1,3 +1,4 @@
 mod inputs;
 mod logs;
 mod replay;
+mod spills;

@@ -3,7 +3,7 @@
 use tune_codegen::{Call, Launch, Manifest, Role, Storage};
 use tune_toolchain::Emulator;
 
-use super::driver::{Device, DriverError};
+use super::driver::{Context, Device, DriverError};
 use super::gpu::GpuBackend;
 use crate::{Argument, Backend, Caches, Compiled, Failure, Setup};
 
@@ -14,21 +14,23 @@ extern "C" __global__ void overrun(const int *a, const int *b, int *y) { y[threa
 extern "C" __global__ void wild(const int *a, const int *b, int *y) { y[1 << 28] = 0; }
 "#;
 
-/// What the worker calls and libraries do not. It is a V100 with 1 KB of L2, and every timing is 1 ms.
+/// What the worker calls and libraries do not. It is a Xavier NX with 1 KB of L2, every timing is
+/// 1 ms, and filling no bytes gives a status that no driver has yet.
 const MORE_OF_THE_DRIVER: &str = r#"
 #define API extern "C" __attribute__((visibility("default"), no_sanitize("thread"))) int
 API cuCtxPushCurrent_v2(void *);
 API cuCtxSetCurrent(void *context) { return cuCtxPushCurrent_v2(context); }
 API cuDriverGetVersion(int *version) { *version = 11040; return 0; }
-API cuDeviceGetName(char *name, int, int) { name[0] = 'V'; return 0; }
+API cuDeviceGetName(char *name, int, int) { name[0] = 'X'; return 0; }
 API cuDeviceGetAttribute(int *value, int which, int) {
-  enum { MULTIPROCESSORS = 16, L2_BYTES = 38, MAJOR = 75 };
-  *value = which == MAJOR ? 7 : which == MULTIPROCESSORS ? 80 : which == L2_BYTES ? 1024 : 0;
+  enum { KILOHERTZ = 13, MULTIPROCESSORS = 16, IS_INTEGRATED = 18, L2_BYTES = 38, MAJOR = 75, MINOR = 76 };
+  *value = which == MAJOR ? 7 : which == MINOR ? 2 : which == MULTIPROCESSORS ? 6 : which == KILOHERTZ ? 1109000
+         : which == L2_BYTES ? 1024 : which == IS_INTEGRATED;
   return 0;
 }
 API cuMemsetD8Async(char *to, unsigned char value, unsigned long bytes, void *) {
   __builtin_memset(to, value, bytes);
-  return 0;
+  return bytes ? 0 : 98765;
 }
 API cuEventCreate(void **event, unsigned) { *event = 0; return 0; }
 API cuEventRecord(void *, void *) { return 0; }
@@ -61,9 +63,12 @@ fn the_gpu_back_end_checks_times_and_reports_faults() {
     let _driver =
         Emulator::new().unwrap().stand_in_for_driver(&[KERNELS, MORE_OF_THE_DRIVER]).unwrap();
     let backend = GpuBackend::open().unwrap();
-    assert_eq!(super::gpu_name().as_deref(), Ok("V"));
+    assert_eq!(super::gpu_name().as_deref(), Ok("X"));
     let gpu = backend.identity().machine.gpu.unwrap();
-    assert_eq!((gpu.arch, gpu.multiprocessors, gpu.lanes_per_multiprocessor), (70, 80, 64));
+    assert_eq!((gpu.arch, gpu.multiprocessors, gpu.lanes_per_multiprocessor), (72, 6, 64));
+    assert_eq!(gpu.memory_gigabytes_per_second, 59.7);
+    let unknown = Context::new(&Device::open().unwrap()).unwrap().fill(0, 0, 0).unwrap_err();
+    assert!(unknown.to_string().contains("error 98765"), "{unknown}");
 
     let times = |factor: i32| {
         (0..64).flat_map(|value: i32| (factor * value).to_le_bytes()).collect::<Vec<u8>>()
@@ -75,6 +80,8 @@ fn the_gpu_back_end_checks_times_and_reports_faults() {
         Setup { arguments, key: 1, threads: 1, caches }
     };
     let [add, overrun, wild] = ["add", "overrun", "wild"].map(program);
+    let mut many_kernels = add.clone();
+    many_kernels.manifest.run = vec![add.manifest.run[0].clone(); 40];
     let warm = Caches::default();
     // Cold constants make a graph of five runs, one on each copy, and a flush times each run alone.
     for (caches, milliseconds) in [
@@ -87,6 +94,9 @@ fn the_gpu_back_end_checks_times_and_reports_faults() {
         loaded.run().unwrap();
         assert_eq!(loaded.output(2), times(21));
     }
+    let cold = setup(Caches { network_constant_bytes: 1 << 20, ..warm });
+    let seconds = |program| backend.load(program, &cold).unwrap().time(4).unwrap();
+    assert_eq!(seconds(&many_kernels), seconds(&add));
     let failure = |program| {
         backend.load(program, &setup(warm)).and_then(|mut loaded| loaded.run()).unwrap_err()
     };

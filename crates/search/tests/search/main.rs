@@ -1,5 +1,6 @@
 //! The search against a simulated device, whose times are exact and cost nothing.
 
+mod gpus;
 mod models;
 mod runs;
 mod simulation;

@@ -34,7 +34,8 @@ pub(super) fn packable(builder: &Builder<'_>, reader: StageKey) -> Vec<Footprint
     loads.iter().filter(|_| builder.kind == SpaceKind::Full).filter(may_pack).cloned().collect()
 }
 
-/// Puts last, in each constant that `reader` loads, the dimension that `axis` moves along.
+/// Puts last, in each constant that `reader` loads, the dimension that `axis` moves along. That
+/// reaches through the inlined stages that nothing else reads.
 pub(super) fn pack_along(builder: &mut Builder<'_>, reader: StageKey, axis: usize) {
     for load in packable(builder, reader) {
         let shape = builder.stage(load.source).shape();
@@ -42,6 +43,14 @@ pub(super) fn pack_along(builder: &mut Builder<'_>, reader: StageKey, axis: usiz
             let order = (0..shape.len()).filter(|dim| *dim != last).chain([last]);
             let layout = order.map(|dim| LayoutPart { dim, stride: 1, extent: shape[dim] });
             pack(builder, load.source, reader, layout.collect());
+        }
+    }
+    let loads = direct_loads(&builder.state, reader);
+    for load in loads.iter().filter(|load| is_read_once(&loads, load.source)) {
+        let is_own = builder.stage(load.source).place == Place::Inline
+            && builder.state.readers(load.source).count() == 1;
+        if let Some(dimension) = load.dimension_of(axis).filter(|_| is_own) {
+            pack_along(builder, load.source, dimension);
         }
     }
 }

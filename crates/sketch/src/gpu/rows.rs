@@ -192,17 +192,28 @@ impl Rows {
     }
 }
 
-/// The innermost axis of a reduction, if it is long and every load runs along memory with it, or
-/// can be packed to.
+/// The innermost axis of a reduction, if every load runs along memory for long with it, or can be
+/// packed to. A short axis counts together with the one before, where that carries on from it.
 fn axis_along_memory(builder: &Builder<'_>, key: StageKey) -> Option<usize> {
     let (stage, formula) = (builder.stage(key), formula(&builder.state, key));
-    let innermost = formula.axes.iter().rposition(|axis| axis.extent > 1)?;
     let packable = packable(builder, key);
-    let mut is_along_memory = formula.axes[innermost].extent >= MIN_SHARED_LENGTH / 2;
-    strides_along(&builder.state, key, innermost, &mut |read, stride| {
-        let source = stage.inputs[formula.reads[read].input];
-        is_along_memory &=
-            matches!(stride, Some(0 | 1)) || packable.iter().any(|load| load.source == source);
-    });
-    is_along_memory.then_some(innermost)
+    let has_stride = |axis: usize, wanted: i64| {
+        let mut holds = true;
+        strides_along(&builder.state, key, axis, &mut |read, stride| {
+            let source = stage.inputs[formula.reads[read].input];
+            holds &= [Some(0), Some(wanted)].contains(&stride)
+                || packable.iter().any(|load| load.source == source);
+        });
+        holds
+    };
+    let reduction = (stage.shape().len()..formula.axes.len()).rev();
+    let long_axes = || reduction.clone().filter(|axis| formula.axes[*axis].extent > 1);
+    let mut run = 1;
+    for axis in long_axes() {
+        if !has_stride(axis, run) {
+            break;
+        }
+        run *= formula.axes[axis].extent;
+    }
+    long_axes().next().filter(|_| run >= MIN_SHARED_LENGTH / 2)
 }

@@ -184,6 +184,9 @@ impl Nvrtc {
             self.function::<Query>("nvrtcGetNumSupportedArchs")(&mut count);
             let mut architectures = vec![0; count as usize];
             self.function::<Query>("nvrtcGetSupportedArchs")(architectures.as_mut_ptr());
+            // NVRTC 11.2 lists Xavier, and then fails to load its built-in functions.
+            architectures
+                .retain(|arch| *arch != 72 || self.version > NvrtcVersion { major: 11, minor: 2 });
             architectures
         }
     }
@@ -226,7 +229,7 @@ impl Nvrtc {
         let mut options = vec![
             format!("--gpu-architecture=sm_{arch}"),
             "--std=c++14".into(),
-            // NVRTC 11.3 knows no other spelling of this.
+            // NVRTC 11.2 and 11.3 know no other spelling of this.
             "-Xptxas".into(),
             "-v".into(),
         ];

@@ -4,7 +4,7 @@ use tune_codegen::{Launch, Source};
 use tune_ir::Task;
 use tune_sketch::Space;
 use tune_target::Target;
-use tune_testing::{random_task, seeds};
+use tune_testing::{random_task, seeds, skip};
 use tune_toolchain::{Cubin, Nvrtc};
 
 use crate::harness::{
@@ -106,4 +106,18 @@ fn the_nvrtc_that_the_driver_accepts_is_preferred() {
         missing.contains("/absent") && missing.contains("pip install nvidia-cuda-nvrtc-cu11"),
         "{missing}"
     );
+}
+
+#[test]
+fn the_oldest_nvrtc_compiles_and_reports_what_kernels_use() {
+    let Some(folder) = std::env::var_os("TUNE_TEST_OLDEST_NVRTC") else {
+        return skip("TUNE_TEST_OLDEST_NVRTC is not set");
+    };
+    let find = |arch| Nvrtc::find_in(&[PathBuf::from(&folder)], arch, None);
+    assert!(find(72).err().unwrap().to_string().contains("is version 11.2"));
+    let nvrtc = find(70).unwrap();
+    assert_eq!(nvrtc.version().to_string(), "11.2");
+    for (text, _) in AWKWARD {
+        compile(&nvrtc, &space(&text.parse().unwrap(), V100), &mut Sampler::new(3, 4.0));
+    }
 }

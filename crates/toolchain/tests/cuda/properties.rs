@@ -1,13 +1,15 @@
+use std::collections::BTreeSet;
+
 use tune_codegen::Source;
 use tune_ir::Task;
-use tune_schedule::Step;
+use tune_schedule::{LoopKind, Step, Stmt, lower};
 use tune_sketch::{Space, SpaceKind};
 use tune_testing::{mismatch, random_inputs, random_task, seeds};
 
 use crate::harness::{H100, Sampler, V100, XAVIER, emulate, printed, sample, space};
 
 /// Tasks that reach each rule's awkward cases, with words that some sample's text must have.
-pub const AWKWARD: [(&str, &[&str]); 9] = [
+pub const AWKWARD: [(&str, &[&str]); 13] = [
     (
         "task primes  input A: float32[67, 61]  input B: float32[61, 53]
          output C[i: 67, j: 53] = sum(k: 61; A[i, k] * B[k, j])",
@@ -49,6 +51,29 @@ pub const AWKWARD: [(&str, &[&str]); 9] = [
          P[n: 1, y: 32, x: 32, c: 64] = if 1 <= y < 31 and 1 <= x < 31 then X[n, y - 1, x - 1, c] else 0
          output Y[n: 1, y: 30, x: 30, c: 64] = sum(r: 3, s: 3; P[n, y + r, x + s, c] * W[r, s, c])",
         &["p_local"],
+    ),
+    (
+        "task matrix_vector  input X: float32[512]  constant W: float32[512, 40]
+         output Y[j: 40] = sum(k: 512; X[k] * W[k, j])",
+        &["packed", "Vector<float, 4>", "__shfl_xor_sync"],
+    ),
+    (
+        "task channels_first_weights  input X: float32[12, 12, 32]  constant W: float32[32, 3, 3]
+         output Y[y: 10, x: 10, c: 32] = sum(r: 3, s: 3; X[y + r, x + s, c] * W[c, r, s])",
+        &["packed", "Vector<float, "],
+    ),
+    (
+        "task windows  input X: float32[90, 6, 6]  constant B: float32[90, 6, 6]
+         S[i: 90, y: 6, x: 6] = X[i, y, x] + B[i, y, x]
+         output M[i: 90] = max(y: 6, x: 6; S[i, y, x])",
+        &["Vector<float, 4>", "__shfl_xor_sync"],
+    ),
+    (
+        "task concatenation  input A: float32[5, 256]  input B: float32[5, 256]
+         output Y[i: 10, j: 256] = if i < 5
+           then (if i < 1 then A[4, j] else if i < 2 then B[3, j] else if i < 3 then A[2, j] else if i < 4 then B[1, j] else A[0, j])
+           else (if i < 6 then B[4, j] else if i < 7 then A[3, j] else if i < 8 then B[2, j] else if i < 9 then A[1, j] else B[0, j])",
+        &["Vector<float, ", "else"],
     ),
     (
         "task gram  input A: float32[24, 40]
@@ -122,6 +147,36 @@ fn rules_keep_to_lowered_limits_and_to_ansors_steps() {
             let state = space.derive(&mut sampler);
             assert!(state.steps().iter().all(Step::is_ansor), "{:?}", state.steps());
             assert!(!printed(&task, &state, &target).manifest.run.is_empty());
+        }
+    }
+}
+
+/// TVM's check of GPU code refuses any other.
+#[test]
+fn ansors_space_binds_a_thread_axis_at_one_extent_in_a_kernel() {
+    let strided = "task strided  input X: float32[1, 14, 14, 16]  constant W: float32[3, 3, 16, 24]
+        P[n: 1, y: 16, x: 16, c: 16] = if 1 <= y < 15 and 1 <= x < 15 then X[n, y - 1, x - 1, c] else 0
+        output Y[n: 1, y: 7, x: 7, f: 24] = sum(r: 3, s: 3, c: 16; P[n, 2 * y + r, 2 * x + s, c] * W[r, s, c, f])";
+    let written = AWKWARD.iter().map(|(text, _)| *text).chain([strided]);
+    for task in written.map(|text| text.parse().unwrap()).chain(seeds(24).map(random_task)) {
+        let space = Space::new(task.into(), &V100.parse().unwrap(), SpaceKind::Ansor);
+        for seed in 0..40 {
+            let state = space.derive(&mut Sampler::new(seed, 0.3));
+            let program = lower(&state, space.target()).unwrap();
+            for kernel in program.prepare.iter().chain(&program.kernels) {
+                let mut bound = BTreeSet::new();
+                kernel.body.visit(&mut |statement| {
+                    // Lowering's own loops of one pass elect a writer, and are no part of the steps.
+                    if let Stmt::For(header, _) = statement
+                        && let LoopKind::Thread(axis) = header.kind
+                        && !program.variables[header.var.0].name.ends_with("first")
+                    {
+                        bound.insert((axis, program.extent(header.var)));
+                    }
+                });
+                let axes: BTreeSet<usize> = bound.iter().map(|(axis, _)| *axis).collect();
+                assert_eq!(bound.len(), axes.len(), "{bound:?}\n{}\n{program}", space.task());
+            }
         }
     }
 }

@@ -96,6 +96,12 @@ EXPORT int cuMemAlloc_v2(void **memory, size_t bytes) {
   return SUCCESS;
 }
 
+EXPORT int cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes) {
+  *free_bytes = *total_bytes = (size_t)1 << 40;
+  for (size_t i = 0; i < allocation_count; i++) *free_bytes -= allocations[i].bytes;
+  return SUCCESS;
+}
+
 static Region *allocation_of(const void *start, size_t bytes) {
   for (Region *region = allocations; region < allocations + allocation_count; region++) {
     size_t offset = (const char *)start - region->start;
