@@ -20,7 +20,7 @@ pub struct CompileWorkerFlags {
     #[arg(long, value_name = "N", default_value_t = 1, requires = "compile_on", value_parser = clap::value_parser!(u16).range(1..=1024))]
     compile_workers: u16,
 
-    /// How many processes compile on this machine [default: one for each core]
+    /// How many processes compile on this machine [default: one for each spare core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(..=1024))]
     local_compile_workers: Option<u16>,
 }

@@ -20,6 +20,8 @@ pub(crate) const TRIAL_PREFIX: &str = "kernel";
 /// A default schedule may spill this much, and this many are tried for one that spills no more.
 pub const HARMLESS_SPILL_BYTES: usize = 16;
 const MOST_DEFAULTS: usize = 8;
+/// One core is left to searching and printing for this many workers on other machines.
+const WORKERS_FED_PER_CORE: usize = 8;
 
 #[derive(Clone, Debug, Default)]
 pub struct CompilerOptions {
@@ -33,7 +35,7 @@ pub struct CompilerOptions {
 /// The processes that compile.
 #[derive(Clone, Debug)]
 pub struct CompileWorkers {
-    /// How many run on this machine. By default one for each core, where any are of use.
+    /// How many run on this machine. By default one for each spare core, where any are of use.
     pub local: Option<usize>,
     pub others: Vec<DeviceSpec>,
     pub links: DeviceOptions,
@@ -42,7 +44,12 @@ pub struct CompileWorkers {
 impl CompileWorkers {
     fn specs(&self, toolchain: &Toolchain) -> Vec<DeviceSpec> {
         let threads_will_do = toolchain.scales_with_threads() && self.others.is_empty();
-        let usual = if threads_will_do { 0 } else { rayon::current_num_threads() };
+        let searching = self.others.len() / WORKERS_FED_PER_CORE;
+        let usual = if threads_will_do {
+            0
+        } else {
+            rayon::current_num_threads().saturating_sub(searching)
+        };
         [vec![DeviceSpec::Local; self.local.unwrap_or(usual)], self.others.clone()].concat()
     }
 }

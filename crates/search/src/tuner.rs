@@ -26,6 +26,12 @@ use crate::{
 const SMALL_BATCH: usize = 4;
 const LARGE_BATCH: usize = 8;
 const SMALL_BATCHES_UNTIL: usize = 24;
+/// With many devices, batches grow so that about this many are in flight. Smaller ones would be
+/// chosen on the same results, and each costs a round of evolution.
+const BATCHES_IN_FLIGHT: usize = 5;
+const LARGEST_BATCH: usize = 64;
+/// However little time there is, this many schedules are scored for each that is tried.
+const LEAST_SCORED_PER_TRIAL: usize = 4;
 const SIMILAR_TASKS: usize = 3;
 /// A report covers every task, so with thousands of them it can cost more than a batch.
 const REPORT_INTERVAL: Duration = Duration::from_millis(100);
@@ -104,7 +110,7 @@ impl<'a> Tuner<'a> {
                 let began = Instant::now();
                 let next = match interrupted.load(Ordering::Relaxed) {
                     true => Err(Stop::Interrupted),
-                    false => self.next_batch(),
+                    false => self.next_batch(measure.capacity()),
                 };
                 self.thinking += began.elapsed();
                 match next {
@@ -138,7 +144,7 @@ impl<'a> Tuner<'a> {
     }
 
     /// `None` when the chosen task turns out to have nothing new to try.
-    fn next_batch(&mut self) -> Result<Option<Batch>, Stop> {
+    fn next_batch(&mut self, capacity: usize) -> Result<Option<Batch>, Stop> {
         let allowed = self.limits.trials_left(self.trials + self.in_flight)?;
         if let Some(job) = self.next_to_open() {
             let task = &self.tasks[job];
@@ -153,7 +159,8 @@ impl<'a> Tuner<'a> {
             self.most_rewarding().ok_or_else(|| self.limits.why_none_has_room(&self.tasks))?;
         let task = &self.tasks[job];
         let is_young = task.earlier_trials + task.trials < SMALL_BATCHES_UNTIL;
-        let size = if is_young { SMALL_BATCH } else { LARGE_BATCH };
+        let large = (capacity / BATCHES_IN_FLIGHT).clamp(LARGE_BATCH, LARGEST_BATCH);
+        let size = if is_young { SMALL_BATCH } else { large };
         let count = size.min(self.limits.room(task)).min(allowed);
         self.refit();
         let candidates = self.take_turn(job, count.max(1));
@@ -211,7 +218,8 @@ impl<'a> Tuner<'a> {
             let best_last = openings(&scorer, &self.donors).into_iter().rev().collect();
             self.tasks[job].openings = Some(best_last);
         }
-        let (began, effort) = (Instant::now(), self.pace.effort(self.limits.elapsed()));
+        let effort = self.pace.effort(self.limits.elapsed()).max(LEAST_SCORED_PER_TRIAL * count);
+        let began = Instant::now();
         let turn = Turn {
             options: &self.options,
             model: self.model,
