@@ -67,14 +67,15 @@ impl Sources {
                 let task = naming(workload, &[*task]);
                 sources.warnings.push(format!("the best record of {task} is unusable: {refusal}"));
             }
+            let spilled = chosen.scheduled.code.spilled_bytes;
+            let is_measured = chosen.record.is_some_and(|it| it.trial.outcome.measured_seconds().is_some());
+            if spilled > HARMLESS_SPILL_BYTES && !is_measured {
+                let task = naming(workload, &[*task]);
+                sources.warnings.push(format!(
+                    "{task} spills {spilled} bytes of registers; tuning on a GPU may find a better schedule"
+                ));
+            }
             let Some(record) = chosen.record else {
-                let spilled = chosen.scheduled.code.spilled_bytes;
-                if spilled > HARMLESS_SPILL_BYTES {
-                    let task = naming(workload, &[*task]);
-                    sources.warnings.push(format!(
-                        "the default schedule of {task} spills {spilled} bytes of registers; tuning may find a better one"
-                    ));
-                }
                 sources.untuned.push(*task);
                 continue;
             };
