@@ -57,9 +57,6 @@ def main() -> None:
             return
         print(run(options.tune, "model", "train", *data, "-o", scratch / "model.json"))
         part = json.loads((scratch / "model.json").read_text())["gpu"]
-    if not own:
-        # Ansor has no packing or double buffering, so imitating it would teach leaving them out.
-        part["proposer"] = []
     ship(options.output, "gpu", part)
 
 

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use rayon::prelude::*;
 use tune_codegen::Launch;
-use tune_cost::{Conditions, GpuConstants, describe, feature_names};
+use tune_cost::{Conditions, GpuConstants, describe};
 use tune_driver::{
     CompileWorkers, Compiler, CompilerOptions, HARMLESS_SPILL_BYTES, InputOptions, Scheduled,
     conditions, load_inputs,
@@ -31,8 +31,6 @@ const INPUTS: [&str; 3] = [
 ];
 const TAGS: [&str; 3] = ["nvidia/jetson-agx-xavier", "nvidia/nvidia-v100", "nvidia/nvidia-h100"];
 
-/// A load that uses less of the sectors that it touches is a gather.
-const LEAST_SECTOR_USE: f32 = 0.5;
 const LATEST_PREFETCH: f64 = 0.25;
 /// Of multiply-adds in any main loop, and in one with this much work for each SM. A
 /// smaller task needs smaller tiles to fill the device.
@@ -56,7 +54,7 @@ struct Program {
     flops: f64,
     bytes: usize,
     spilled_bytes: usize,
-    constant_sector_use: f32,
+    gathers_constant: bool,
     kernels: Vec<Kernel>,
 }
 
@@ -77,13 +75,12 @@ impl Program {
             let threads = grid.iter().chain(&block).map(|extent| *extent as usize).product();
             Some(Kernel { findings: sass::examine(listing), threads })
         });
-        let features = describe(&state, target, conditions, &GpuConstants::default()).features;
-        let position = feature_names(target).iter().position(|it| *it == "constant_sector_use");
         Ok(Program {
             flops: task.flops(),
             bytes: task.arguments().iter().map(|id| task.tensor(*id).bytes()).sum(),
             spilled_bytes: code.spilled_bytes,
-            constant_sector_use: features[position.ok_or("a feature is missing")?],
+            gathers_constant: describe(&state, target, conditions, &GpuConstants::default())
+                .gathers_constant,
             kernels: kernels.collect::<Option<_>>().ok_or("a kernel has no SASS")?,
             name,
         })
@@ -99,9 +96,8 @@ impl Program {
         if self.spilled_bytes > HARMLESS_SPILL_BYTES {
             faults.push(format!("spills {} bytes", self.spilled_bytes));
         }
-        if self.constant_sector_use < LEAST_SECTOR_USE {
-            let used = percent(self.constant_sector_use.into());
-            faults.push(format!("gathers a constant, and uses {used} of what it fetches"));
+        if self.gathers_constant {
+            faults.push("gathers a constant".into());
         }
         for late in self.main_loops().filter(|it| it.prefetch_position > LATEST_PREFETCH) {
             faults.push(format!(

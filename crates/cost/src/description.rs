@@ -22,6 +22,8 @@ pub struct Description {
     pub features: Vec<f32>,
     /// The analytic estimate.
     pub estimate_seconds: f64,
+    /// Whether a GPU's warp uses less than half of the sectors that it fetches of some constant.
+    pub gathers_constant: bool,
 }
 
 /// Describes any state. One for a CPU is not lowered, and owes nothing to `constants`.

@@ -171,7 +171,9 @@ impl Compiler {
             Toolchain::open(target, library.as_deref(), driver).map_err(Error::failed)?;
         let workers = options.workers.as_ref().and_then(|workers| {
             let (specs, like) = (workers.specs(&toolchain), (target, &toolchain, driver));
-            (!specs.is_empty()).then(|| Compilers::start(&specs, like, workers.links.clone()))
+            (!specs.is_empty()).then(|| {
+                Compilers::start(&specs, like, workers.local != Some(0), workers.links.clone())
+            })
         });
         let warning = toolchain.warning(driver);
         Ok(Compiler { target: target.clone(), toolchain: Some(toolchain), workers, warning })
@@ -228,7 +230,9 @@ impl Compiler {
         must_stop: &(dyn Fn() -> bool + Sync),
     ) -> Vec<Option<Result<Code, Refusal>>> {
         let mut results = vec![None; sources.len()];
-        if let Some(workers) = self.workers.as_ref().filter(|workers| workers.count() > 0) {
+        if let Some(workers) =
+            self.workers.as_ref().filter(|workers| workers.is_worth_waiting_for())
+        {
             let ended = workers.compile(sources, |position, result| {
                 results[position] = Some(code_of(&sources[position], result));
                 if must_stop() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }

@@ -19,7 +19,8 @@ const LEAST_GAIN: f32 = 0.002;
 /// veto any schedule, but favour none by more than this over a typical one, in log seconds.
 const MOST_FAVOUR: f32 = 0.4;
 /// A GPU's trees learned from other tuners' programs, so its rules keep a say: an answer below this
-/// share of its decision's highest prior must gain this much, in log seconds.
+/// share of its decision's highest prior must gain this much, in log seconds. So must a schedule
+/// that gathers a constant.
 const UNLIKELY_PRIOR: f32 = 0.1;
 const UNLIKELY_PENALTY: f32 = 0.4;
 /// A schedule with fewer other answers than this is likely to share a rejected one's fault.
@@ -59,18 +60,22 @@ fn best_unlike(
     let mut starts = vec![proposer.likeliest(), space.likeliest()];
     starts.extend((0..SAMPLES).map(|_| proposer.sample(&mut rng)));
     let some = starts.iter().step_by(SAMPLES / 16);
-    let mut corrections: Vec<f32> = some.map(|start| scorer.terms(&start.state).1).collect();
+    let mut corrections: Vec<f32> =
+        some.map(|start| scorer.terms(&scorer.description(&start.state)).1).collect();
     corrections.sort_by(f32::total_cmp);
     let floor = corrections[corrections.len() / 2] - MOST_FAVOUR;
     let heeds_rules = space.target().gpu().is_some();
     lowest(space, starts, |candidate| {
-        let (estimate, correction) = scorer.terms(&candidate.state);
+        let description = scorer.description(&candidate.state);
+        let (estimate, correction) = scorer.terms(&description);
         let is_unlikely = heeds_rules && space.least_prior(&candidate.answers) < UNLIKELY_PRIOR;
         let is_like = |answers: &&Vec<Answer>| {
             let differs = |it: &&Answer| answer_to(answers, it.key) != Some(it.value);
             candidate.answers.iter().filter(differs).count() < LEAST_DIFFERENCES
         };
-        let penalties = usize::from(is_unlikely) + 2 * rejected.iter().filter(is_like).count();
+        let penalties = usize::from(is_unlikely)
+            + usize::from(description.gathers_constant)
+            + 2 * rejected.iter().filter(is_like).count();
         estimate + correction.max(floor) + UNLIKELY_PENALTY * penalties as f32
     })
 }

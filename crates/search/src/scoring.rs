@@ -64,14 +64,12 @@ impl<'a> Scorer<'a> {
     /// A schedule's features, and its score before this run's corrections.
     pub(crate) fn describe(&self, state: &State) -> (Vec<f32>, f32) {
         let description = self.description(state);
-        let score =
-            description.estimate_seconds.ln() as f32 + self.trained.predict(&description.features);
-        (description.features, score)
+        let (estimate, correction) = self.terms(&description);
+        (description.features, estimate + correction)
     }
 
     /// The logarithm of the analytic estimate, and what the trained trees add to it.
-    pub(crate) fn terms(&self, state: &State) -> (f32, f32) {
-        let description = self.description(state);
+    pub(crate) fn terms(&self, description: &Description) -> (f32, f32) {
         (description.estimate_seconds.ln() as f32, self.trained.predict(&description.features))
     }
 

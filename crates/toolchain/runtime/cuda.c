@@ -237,7 +237,8 @@ static int prepare_steps(tune_backend *backend, int index, const tune_frame *fra
 static void page_out_weights(void) {
     enum { PAGE_OUT = 21 }; /* MADV_PAGEOUT, which older headers lack and older kernels refuse. */
     size_t skipped = -(uintptr_t)tune_weights % (size_t)sysconf(_SC_PAGESIZE);
-    if (TUNE_WEIGHT_BYTES > skipped)
+    int is_jetson = TUNE_ARCH == 72 || TUNE_ARCH == 87;
+    if (is_jetson && TUNE_WEIGHT_BYTES > skipped)
         madvise((void *)(tune_weights + skipped), TUNE_WEIGHT_BYTES - skipped, PAGE_OUT);
 }
 

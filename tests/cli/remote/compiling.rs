@@ -48,6 +48,14 @@ fn a_compiler_that_is_lost_costs_no_trial() {
 }
 
 #[test]
+fn a_run_does_not_wait_for_compilers_that_are_away() {
+    // So many that the host starts none of its own.
+    let flags = "--compile-on exec:false --compile-workers 8 --reconnect-for 1h";
+    let tune = format!("RAYON_NUM_THREADS=1 timeout 300 tune two.tasks --trials 4 {flags}");
+    assert_tuned(&Folder::new().json(&tune), 4);
+}
+
+#[test]
 fn a_compiler_of_another_release_is_left_out() {
     if !has_variables(&["TUNE_TEST_NVRTC11", "TUNE_TEST_NVRTC12"]) {
         return;

@@ -68,5 +68,6 @@ pub(crate) fn describe(state: &State, cpu: &Cpu, conditions: Conditions) -> Desc
     Description {
         features: features::features(&all),
         estimate_seconds: all.cycles / (cpu.gigahertz * 1e9),
+        gathers_constant: false,
     }
 }

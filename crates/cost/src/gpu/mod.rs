@@ -39,6 +39,10 @@ impl Subject<'_> {
         seconds / self.estimate.seconds
     }
 
+    fn constant_sector_use(&self) -> f64 {
+        self.kernels.iter().map(|kernel| kernel.traffic.constant_sector_use).fold(1.0, f64::min)
+    }
+
     fn per_operation(&self, count: f64) -> f64 {
         count / self.survey.arithmetic.max(1.0)
     }
@@ -92,9 +96,7 @@ const FEATURES: &[Feature] = &[
     ("spare_registers", |s| {
         s.gpu.registers_per_thread(s.survey.threads as usize) as f64 - s.survey.registers
     }),
-    ("constant_sector_use", |s| {
-        s.kernels.iter().map(|kernel| kernel.traffic.constant_sector_use).fold(1.0, f64::min)
-    }),
+    ("constant_sector_use", |s| s.constant_sector_use()),
 ];
 
 pub(crate) static FEATURE_NAMES: LazyLock<Vec<&str>> =
@@ -155,7 +157,11 @@ impl GpuProgram {
             total_seconds,
         };
         let features = FEATURES.iter().map(|(_, feature)| feature(&subject) as f32).collect();
-        Description { features, estimate_seconds: total_seconds }
+        Description {
+            features,
+            estimate_seconds: total_seconds,
+            gathers_constant: subject.constant_sector_use() < 0.5,
+        }
     }
 }
 
@@ -167,8 +173,10 @@ pub(crate) fn describe(
 ) -> Description {
     match GpuProgram::of(state, target, conditions) {
         Some(program) => program.describe(constants),
-        None => {
-            Description { features: vec![0.0; FEATURES.len()], estimate_seconds: REFUSED_SECONDS }
-        }
+        None => Description {
+            features: vec![0.0; FEATURES.len()],
+            estimate_seconds: REFUSED_SECONDS,
+            gathers_constant: false,
+        },
     }
 }

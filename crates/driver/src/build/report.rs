@@ -68,7 +68,8 @@ impl Sources {
                 sources.warnings.push(format!("the best record of {task} is unusable: {refusal}"));
             }
             let spilled = chosen.scheduled.code.spilled_bytes;
-            let is_measured = chosen.record.is_some_and(|it| it.trial.outcome.measured_seconds().is_some());
+            let is_measured =
+                chosen.record.is_some_and(|it| it.trial.outcome.measured_seconds().is_some());
             if spilled > HARMLESS_SPILL_BYTES && !is_measured {
                 let task = naming(workload, &[*task]);
                 sources.warnings.push(format!(

@@ -16,10 +16,12 @@ pub struct Compilers(Pool);
 
 impl Compilers {
     /// Starts a worker for each of `specs`. Each joins once it has loaded a compiler like the
-    /// host's, and one that has none is left out with a notice.
+    /// host's, and one that has none is left out with a notice. With `host_helps`, no call waits
+    /// for workers that are in a queue or away.
     pub fn start(
         specs: &[DeviceSpec],
         (target, like, driver): (&Target, &Toolchain, Option<u32>),
+        host_helps: bool,
         options: DeviceOptions,
     ) -> Compilers {
         let (release, library) = (like.release(), like.library().into());
@@ -28,7 +30,7 @@ impl Compilers {
         let copy_worker = options.copy_worker.as_ref().map(|_| options.local_worker.clone());
         Compilers(Pool::start(
             specs,
-            Duty::Compile(setup),
+            Duty::Compile { setup, host_helps },
             DeviceOptions { copy_worker, ..options },
         ))
     }
@@ -36,6 +38,10 @@ impl Compilers {
     /// How many serve, or still may.
     pub fn count(&self) -> usize {
         self.0.count()
+    }
+
+    pub fn is_worth_waiting_for(&self) -> bool {
+        self.0.is_worth_waiting_for()
     }
 
     /// Results come once each, with the source's position, as they are ready. A break drops the rest.

@@ -54,7 +54,7 @@ pub struct Keeper<'a> {
 
 impl<'a> Keeper<'a> {
     pub fn new(roster: &'a Roster, position: usize, spec: DeviceSpec) -> Keeper<'a> {
-        let noun = if matches!(roster.duty, Duty::Compile(_)) { "compiler" } else { "device" };
+        let noun = if matches!(roster.duty, Duty::Compile { .. }) { "compiler" } else { "device" };
         Keeper {
             name: format!("{noun} {spec}"),
             roster,
@@ -118,7 +118,7 @@ impl<'a> Keeper<'a> {
         let state = lock(&self.roster.state);
         match state.agreement {
             // The host compiles for itself once no worker is left.
-            _ if matches!(self.roster.duty, Duty::Compile(_)) => true,
+            _ if matches!(self.roster.duty, Duty::Compile { .. }) => true,
             Some(_) => state.standings.iter().any(|it| !matches!(it, Standing::Gone(_))),
             None => !state.standings.iter().all(is_out),
         }
@@ -185,7 +185,7 @@ impl<'a> Keeper<'a> {
     fn join(&mut self, link: &mut Link) -> Result<(), Fault> {
         match &self.roster.duty {
             Duty::Measure { target, backend } => self.open_device(link, target, *backend)?,
-            Duty::Compile(setup) => self.open_compiler(link, setup)?,
+            Duty::Compile { setup, .. } => self.open_compiler(link, setup)?,
         }
         self.has_joined = true;
         self.fruitless_joins += usize::from(self.failing_since.take().is_some());

@@ -55,6 +55,16 @@ impl Pool {
         state.standings.iter().filter(|standing| !matches!(standing, Standing::Gone(_))).count()
     }
 
+    /// Whether any worker is ready or starting, or else may yet be and the caller has no other way.
+    pub fn is_worth_waiting_for(&self) -> bool {
+        let has_other_way = matches!(self.roster.duty, Duty::Compile { host_helps: true, .. });
+        lock(&self.roster.state).standings.iter().any(|standing| match standing {
+            Standing::Ready | Standing::Starting => true,
+            Standing::Queued | Standing::Down(_) => !has_other_way,
+            Standing::Gone(_) => false,
+        })
+    }
+
     /// Replies come once each, with the request's position. A break drops the rest.
     pub fn submit(
         &self,
@@ -75,7 +85,7 @@ impl Pool {
         let mut collect = || {
             while awaited > 0 {
                 // Read first, so that a reply which came just before the last device left is kept.
-                let is_deserted = self.count() == 0;
+                let is_deserted = !self.is_worth_waiting_for();
                 match replies.recv_timeout(TICK) {
                     Ok((index, Ok(reply))) => match on_reply(index, reply)? {
                         ControlFlow::Continue(()) => awaited -= 1,

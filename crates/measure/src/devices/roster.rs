@@ -88,8 +88,15 @@ impl State {
 
 /// What a roster's workers do.
 pub enum Duty {
-    Measure { target: TargetSpec, backend: BackendKind },
-    Compile(CompilerSetup),
+    Measure {
+        target: TargetSpec,
+        backend: BackendKind,
+    },
+    /// With `host_helps`, the host compiles while the workers wait in a queue or are away.
+    Compile {
+        setup: CompilerSetup,
+        host_helps: bool,
+    },
 }
 
 pub struct Roster {

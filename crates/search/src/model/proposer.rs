@@ -99,6 +99,9 @@ impl Proposer {
     }
 
     pub fn train(&mut self, mut lessons: Vec<Lesson>, rng: &mut impl Rng) {
+        if lessons.is_empty() {
+            return;
+        }
         for epoch in 0..EPOCHS {
             lessons.shuffle(rng);
             self.learn(&lessons, LEARNING_RATE / (1.0 + epoch as f32 / 2.0));

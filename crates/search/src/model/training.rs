@@ -94,6 +94,8 @@ impl Series {
                 let restored = past.restore(&self.space)?;
                 // Finding answers for another tuner's schedule is slow, so only its best has them found.
                 match restored.answers.is_empty() {
+                    // Ansor has no packing or double buffering, so it would teach leaving them out.
+                    true if self.space.target().gpu().is_some() => None,
                     true => {
                         (rank == 0).then(|| (imitate(&scorer, &restored.state).answers, *seconds))
                     }

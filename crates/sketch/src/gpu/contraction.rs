@@ -9,6 +9,7 @@ use crate::SpaceKind;
 
 /// The widest load.
 pub(super) const VECTOR_BYTES: i64 = 16;
+const LINE_BYTES: i64 = 128;
 
 #[derive(Clone, Debug)]
 pub(super) struct Operand {
@@ -152,6 +153,16 @@ impl Contraction {
         } else {
             1
         }
+    }
+
+    /// Whether a packed operand's rows are cut into a block's lengths, with each block's pieces put
+    /// together. Pieces that are shorter than a cache line would waste the rest of it.
+    pub fn packs_by_block(&self, side: usize, spans: &[i64]) -> bool {
+        let operand = &self.operands[side];
+        let last = operand.shape.len() - 1;
+        operand.packed_order.is_some()
+            && operand.load.axis_at(last).is_some_and(|axis| axis < self.rank)
+            && spans[last] < operand.shape[last].min(LINE_BYTES / operand.element_bytes)
     }
 
     /// The operand's part of a block's tile.

@@ -66,7 +66,7 @@ impl Block {
             fills += vectors as f64;
             let innermost = operand.innermost()?;
             let is_whole_row = spans[innermost] >= operand.shape[innermost];
-            let waste = if is_whole_row {
+            let waste = if is_whole_row || contraction.packs_by_block(side, &spans) {
                 1.0
             } else {
                 sector_waste(spans[innermost] * operand.element_bytes)

@@ -39,7 +39,8 @@ impl<'a> Tiled<'a> {
         contraction: &'a Contraction,
         tiling: &'a Tiling,
     ) -> Self {
-        let sources = contraction.operands.each_ref().map(|operand| {
+        let sources = [0, 1].map(|side| {
+            let operand = &contraction.operands[side];
             let source = operand.load.source;
             let Some(order) = &operand.packed_order else { return source };
             let spans = operand.load.spans(&tiling.tile, &operand.shape);
@@ -48,8 +49,14 @@ impl<'a> Tiled<'a> {
                 stride: 1,
                 extent: tiles_in(*size, *span) * span,
             };
-            let layout: Vec<LayoutPart> =
+            let mut layout: Vec<LayoutPart> =
                 order.iter().zip(&operand.shape).zip(&spans).map(part).collect();
+            if contraction.packs_by_block(side, &spans) {
+                let last = layout.len() - 1;
+                let (row, length) = (layout[last], spans[last]);
+                layout[last].extent = length;
+                layout.insert(0, LayoutPart { stride: length, extent: row.extent / length, ..row });
+            }
             let is_as_given =
                 order.is_sorted() && layout.iter().map(|part| &part.extent).eq(&operand.shape);
             if is_as_given { source } else { pack(builder, source, key, layout) }
@@ -217,6 +224,8 @@ impl<'a> Tiled<'a> {
     /// Neighbouring threads fetch neighbouring vectors.
     fn fetch_together(&self, builder: &mut Builder<'_>, shared: StageKey, tile: &SharedTile) {
         if let Some((dimension, factor, offset)) = tile.padding {
+            // An operand that is packed by block has one more dimension in front.
+            let dimension = dimension + builder.stage(shared).shape().len() - tile.spans.len();
             let (stage, iter) = (
                 builder.state.position(shared),
                 builder.stage(shared).position(IterKey(dimension)),
