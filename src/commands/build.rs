@@ -67,7 +67,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     build.threads = args.target.threads;
     let links = DeviceOptions { notice: Arc::new(|text| warn(text)), ..DeviceOptions::default() };
     let compilers = args.compilers.options(links);
-    (build.llvm, build.nvrtc, build.workers) = (compilers.llvm, compilers.nvrtc, compilers.workers);
+    (build.llvm, build.nvrtc) = (compilers.llvm, compilers.nvrtc);
     build.cross_compiler = args.cross_compiler;
     let words = shlex::split(&args.cross_compiler_options.unwrap_or_default());
     build.cross_compiler_options =
@@ -76,7 +76,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     let read = build.read()?;
     read.loaded.notes.iter().for_each(note);
     read.records.iter().for_each(|records| report_logs(&records.summary));
-    let report = read.compile(&args.output)?;
+    let report = read.compile(&args.output, compilers.workers)?;
     report.warnings.iter().for_each(warn);
     output.result(&report, summary(&report))?;
     Ok(Status::Done)

@@ -18,12 +18,13 @@ const LEAST_GAIN: f32 = 0.002;
 /// A descent finds where trees are most wrong, and nothing is measured to correct them. So they may
 /// veto any schedule, but favour none by more than this over a typical one, in log seconds.
 const MOST_FAVOUR: f32 = 0.4;
-/// A GPU's trees learned from other tuners' programs, so its rules keep a say: an answer below this
+/// A GPU's estimate has met few of our programs, so its rules keep a say: an answer below this
 /// share of its decision's highest prior must gain this much, in log seconds. So must a schedule
 /// that gathers a constant.
 const UNLIKELY_PRIOR: f32 = 0.1;
 const UNLIKELY_PENALTY: f32 = 0.4;
-/// A schedule with fewer other answers than this is likely to share a rejected one's fault.
+/// A schedule with fewer other answers than this is likely to share a rejected one's fault. The
+/// more were rejected, the more must differ.
 const LEAST_DIFFERENCES: usize = 2;
 
 /// The schedule that the shipped model chooses without measuring. It is the same on every call.
@@ -53,6 +54,7 @@ fn best_unlike(
     model: &Model,
     rejected: &[Vec<Answer>],
 ) -> Candidate {
+    let model = model.for_defaults(space.target());
     let scorer = Scorer::new(space, conditions, model);
     let proposer = model.proposer(space.target());
     let proposer = proposer.for_space(space);
@@ -69,13 +71,14 @@ fn best_unlike(
         let description = scorer.description(&candidate.state);
         let (estimate, correction) = scorer.terms(&description);
         let is_unlikely = heeds_rules && space.least_prior(&candidate.answers) < UNLIKELY_PRIOR;
-        let is_like = |answers: &&Vec<Answer>| {
+        let likeness = |answers: &Vec<Answer>| {
             let differs = |it: &&Answer| answer_to(answers, it.key) != Some(it.value);
-            candidate.answers.iter().filter(differs).count() < LEAST_DIFFERENCES
+            let wanted = LEAST_DIFFERENCES + rejected.len() / 2;
+            wanted.saturating_sub(candidate.answers.iter().filter(differs).count())
         };
         let penalties = usize::from(is_unlikely)
             + usize::from(description.gathers_constant)
-            + 2 * rejected.iter().filter(is_like).count();
+            + 2 * rejected.iter().map(likeness).sum::<usize>();
         estimate + correction.max(floor) + UNLIKELY_PENALTY * penalties as f32
     })
 }

@@ -42,8 +42,6 @@ pub struct Build {
     pub cross_compiler: Option<PathBuf>,
     /// More arguments for the C compiler.
     pub cross_compiler_options: Vec<String>,
-    #[doc(hidden)]
-    pub workers: Option<CompileWorkers>,
 }
 
 /// A build whose inputs and logs have been read.
@@ -62,7 +60,7 @@ impl Build {
     /// Writes the library `output`, which ends in `.so` or `.a`, and its C header beside it.
     pub fn compile(&self, output: impl AsRef<Path>) -> Result<BuildReport> {
         let read = self.read()?;
-        let mut report = read.compile(output.as_ref())?;
+        let mut report = read.compile(output.as_ref(), None)?;
         let of_logs = read.records.into_iter().flat_map(|records| records.summary.warnings);
         report.warnings.splice(0..0, of_logs);
         Ok(report)
@@ -99,7 +97,8 @@ impl Build {
 }
 
 impl ReadBuild<'_> {
-    pub fn compile(&self, output: &Path) -> Result<BuildReport> {
+    /// A `build.rs` has no `tune` to start as a worker, so it passes none.
+    pub fn compile(&self, output: &Path, workers: Option<CompileWorkers>) -> Result<BuildReport> {
         let (build, records) = (self.build, self.records.as_ref());
         let options = BuildOptions {
             target: build.target_request().for_replay(records)?,
@@ -108,7 +107,7 @@ impl ReadBuild<'_> {
             compilers: CompilerOptions {
                 llvm: build.llvm.clone(),
                 nvrtc: build.nvrtc.clone(),
-                workers: build.workers.clone(),
+                workers,
             },
             cross_compiler: build.cross_compiler.clone(),
             cross_compiler_options: build.cross_compiler_options.clone(),

@@ -133,6 +133,16 @@ impl Model {
         part.and_then(|part| part.constants).unwrap_or_default()
     }
 
+    /// What picks default schedules. Constants and trees that have seen only other tuners' GPU
+    /// programs favour smaller tiles than ours do well with, and no measurement follows to correct
+    /// them. Only our own programs teach a GPU's proposer, so it tells whether they have seen any.
+    pub(crate) fn for_defaults(&self, target: &Target) -> &Model {
+        static REASONED: LazyLock<Model> =
+            LazyLock::new(|| Model { cpu: None, gpu: Some(Part::default()) });
+        let knows_ours = self.gpu.as_ref().is_some_and(|part| part.proposer.is_trained());
+        if target.gpu().is_some() && !knows_ours { &REASONED } else { self }
+    }
+
     pub(crate) fn trees(&self, target: &Target) -> Trees<'_> {
         self.part(target).map_or_else(Trees::default, |part| Trees {
             base: &part.trees,

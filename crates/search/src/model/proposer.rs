@@ -46,6 +46,10 @@ pub(crate) struct Lesson {
 }
 
 impl Proposer {
+    pub fn is_trained(&self) -> bool {
+        !self.weights.is_empty()
+    }
+
     /// Nearer to the priors, for a `share` below 1.
     pub fn scaled(&self, share: f32) -> Proposer {
         Proposer { weights: self.weights.iter().map(|weight| share * weight).collect() }

@@ -5,7 +5,7 @@ use rand::rngs::SmallRng;
 use serde_json::{Value, json};
 use tune_cost::{Conditions, GpuConstants, describe, feature_names};
 use tune_schedule::State;
-use tune_search::{Model, Series, train};
+use tune_search::{Model, Scorer, Series, default_schedule_by, train};
 use tune_target::{Gpu, Target};
 
 use crate::simulation::*;
@@ -55,6 +55,24 @@ fn training_finds_a_devices_constants_and_stores_them() {
 
     file["gpu"]["constants"]["overlap"] = json!(0.0);
     assert!(file.to_string().parse::<Model>().unwrap_err().to_string().contains("out of range"));
+}
+
+#[test]
+fn other_tuners_programs_guide_a_search_and_leave_the_defaults_alone() {
+    let space = matmul_on("nvidia/nvidia-v100", 128, 3072, 768);
+    let mut file = json!(Model::shipped());
+    (file["format"], file["version"]) = (json!("tune-model"), json!(1));
+    file["gpu"]["constants"] = json!(GpuConstants::default());
+    (file["gpu"]["trees"], file["gpu"]["proposer"]) = (json!([]), json!([]));
+    let reasoned: Model = file.to_string().parse().unwrap();
+    file["gpu"] = json!(Model::shipped())["gpu"].take();
+    file["gpu"]["proposer"] = json!([]);
+    let foreign: Model = file.to_string().parse().unwrap();
+    let [first, second] = [&reasoned, &foreign].map(|model| {
+        let default = default_schedule_by(&space, Conditions::default(), model);
+        (Scorer::new(&space, Conditions::default(), model).seconds(&default.state), default.answers)
+    });
+    assert!(first.0 != second.0 && first.1 == second.1);
 }
 
 #[test]
