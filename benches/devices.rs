@@ -134,7 +134,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Ok(tune_measure::serve_with(simulate, simulated_compiler)?);
     }
     let numbers: Vec<u32> = env::args().filter_map(|argument| argument.parse().ok()).collect();
-    let seconds = numbers.first().copied().unwrap_or(60);
+    let seconds = numbers.first().copied().unwrap_or(30);
     let counts = numbers.get(1..).filter(|rest| !rest.is_empty()).unwrap_or(&[1, 4, 8, 32]);
     println!(
         "| Devices | Compile workers | Trials a second | Busy with trials |\n|---|---|---|---|"
