@@ -1,9 +1,11 @@
-//! Loop programs printed as LLVM IR or CUDA C.
+//! Loop programs printed as LLVM IR or CUDA C, and routines as C or CUDA C.
 
 mod cuda;
 mod llvm;
 mod manifest;
+mod routines;
 
 pub use cuda::print_cuda;
 pub use llvm::print_llvm;
 pub use manifest::{Call, Launch, Manifest, Role, Source, Storage};
+pub use routines::{TALLIES_ARGUMENT, print_c_routine, print_cuda_routine};

@@ -29,13 +29,14 @@ pub(crate) fn chains<'a>(graph: &Graph, clusters: &'a [Cluster]) -> Vec<Vec<&'a 
                 sole_readers.get(root) == Some(&Some(cluster.root))
                     && graph.tensors[root.0].bytes() >= MIN_PASSED_BYTES
                     && chain.len() < MAX_LENGTH
+                    && [last, cluster].iter().all(|each| !each.is_routine(graph))
                     && [last, cluster].iter().all(|each| !each.has_variants(graph))
                     && [last, cluster].iter().any(|each| is_light(graph, each))
                     && [last, cluster].iter().any(|each| each.anchor.is_some())
                     && !graph.note(*root).is_output
             })
         };
-        let previous = reads(graph, cluster).filter(extends).max();
+        let previous = cluster.reads(graph).filter(extends).max();
         let mut chain = previous.and_then(|root| chains.remove(&root)).unwrap_or_default();
         chain.push(cluster);
         chains.insert(cluster.root, chain);
@@ -50,18 +51,12 @@ pub(crate) fn sole_readers(
 ) -> BTreeMap<TensorId, Option<TensorId>> {
     let mut readers = BTreeMap::new();
     for cluster in clusters {
-        for read in reads(graph, cluster) {
+        for read in cluster.reads(graph) {
             let reader = readers.entry(read).or_insert(Some(cluster.root));
             *reader = reader.filter(|root| *root == cluster.root);
         }
     }
     readers
-}
-
-/// The nodes that a cluster reads from outside.
-fn reads<'a>(graph: &'a Graph, cluster: &'a Cluster) -> impl Iterator<Item = TensorId> + 'a {
-    let all = cluster.members.iter().flat_map(|member| loads(&graph.tensors[member.0]));
-    all.map(|(read, _)| read).filter(|read| !cluster.members.contains(read))
 }
 
 /// Whether it is a small window over each channel apart, or has no anchor.

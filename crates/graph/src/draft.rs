@@ -204,7 +204,7 @@ impl Draft {
                 (Source::Constant, _) => "constant",
                 _ if entry.is_constant => "prepared",
                 (_, Role::Map) => "mapped",
-                (_, Role::Rows | Role::Anchor) => "reduced",
+                _ => "reduced",
             };
             let count = counts.entry(kind).and_modify(|count| *count += 1).or_insert(0);
             let name = if *count == 0 { kind.into() } else { format!("{kind}{count}") };

@@ -2,7 +2,7 @@
 
 use tune_ir::{Array, evaluate};
 
-use crate::{Network, Port, Value};
+use crate::{Callee, Network, Port, Value};
 
 /// The outputs for `inputs`, which match [`Network::inputs`], under the chosen alternative of each
 /// piece.
@@ -18,15 +18,20 @@ pub fn evaluate_network(network: &Network, choices: &[usize], inputs: &[Array]) 
     };
     let mut arrays: Vec<Option<Array>> = network.values.iter().map(given).collect();
     for call in network.calls(choices) {
-        let task = &network.tasks[call.task];
+        let operand = |value: usize| arrays[value].clone().expect("it is written before it is read");
+        let task = match call.callee {
+            Callee::Task(task) => &network.tasks[task],
+            Callee::Routine(routine) => {
+                let result = network.routines[routine].evaluate(&operand(call.values[0].0));
+                arrays[call.values[1].0] = Some(result);
+                continue;
+            }
+        };
         let (written, read): (Vec<_>, Vec<_>) = (task.arguments().iter().zip(&call.values))
             .map(|(tensor, value)| (task.tensor(*tensor), value.0))
             .partition(|(tensor, _)| tensor.compute().is_some());
         let arguments: Vec<Array> = (read.iter())
-            .map(|(tensor, value)| {
-                let array = arrays[*value].clone().expect("a value is written before it is read");
-                Array { shape: tensor.shape.clone(), ..array }
-            })
+            .map(|(tensor, value)| Array { shape: tensor.shape.clone(), ..operand(*value) })
             .collect();
         for ((_, value), result) in written.iter().zip(evaluate(task, &arguments)) {
             arrays[*value] = Some(result);

@@ -51,10 +51,7 @@ impl Graph {
         if view.elements() == 0 {
             return Ok(Array::from_i64(view.dtype, &shape, []));
         }
-        let node = match self.dense_node(view) {
-            Some(node) => node,
-            None => self.dense_copy(view)?,
-        };
+        let node = self.stored(view)?;
         let ancestors = self.ancestors(node);
         let unfolded = ancestors.iter().filter(|node| self.note(**node).data.is_none());
         self.reserve_steps(unfolded.map(|node| self.steps(*node)).sum())?;
@@ -124,7 +121,7 @@ impl Graph {
         let (mut found, mut pending) = (BTreeSet::new(), vec![node]);
         while let Some(node) = pending.pop() {
             if found.insert(node) {
-                pending.extend(loads(&self.tensors[node.0]).iter().map(|(read, _)| *read));
+                pending.extend(self.operands(node));
             }
         }
         found

@@ -17,7 +17,7 @@ const MAX_NODES_PER_TASK: usize = 32;
 /// Keeps a task of wide concatenations within the limit on its tensors.
 const MAX_LOADS_PER_TASK: usize = 256;
 
-/// The nodes of one task.
+/// The nodes of one task, or the result of one routine.
 #[derive(Clone, Debug)]
 pub(crate) struct Cluster {
     pub root: TensorId,
@@ -26,6 +26,16 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
+    pub fn is_routine(&self, graph: &Graph) -> bool {
+        graph.note(self.root).role == Role::Routine
+    }
+
+    /// The nodes that it reads from outside.
+    pub fn reads(&self, graph: &Graph) -> impl Iterator<Item = TensorId> {
+        let all = self.members.iter().flat_map(|member| graph.operands(*member));
+        all.filter(|read| !self.members.contains(read))
+    }
+
     pub fn has_variants(&self, graph: &Graph) -> bool {
         self.anchor.is_some_and(|anchor| !graph.note(anchor).variants.is_empty())
     }
@@ -67,7 +77,7 @@ impl<'a> Fusion<'a> {
         let mut fusion = Fusion { graph, readers, load_counts, owners, clusters: Vec::new() };
         for node in (0..count).rev().map(TensorId) {
             if fusion.is_output(node) || !fusion.readers[node.0].is_empty() {
-                for (read, _) in loads(&graph.tensors[node.0]) {
+                for read in graph.operands(node) {
                     fusion.readers[read.0].insert(node);
                 }
             }
@@ -82,7 +92,7 @@ impl<'a> Fusion<'a> {
     /// Whether the node is needed, and computed on every run.
     fn runs(&self, node: TensorId) -> bool {
         let is_variable = !self.readers[node.0].is_empty() && !self.graph.note(node).is_constant;
-        self.graph.tensors[node.0].compute().is_some() && (is_variable || self.is_output(node))
+        self.graph.is_computed(node) && (is_variable || self.is_output(node))
     }
 
     /// Takes the longest run of elementwise readers of which only the last is read elsewhere.
@@ -150,6 +160,7 @@ impl<'a> Fusion<'a> {
         let owners: BTreeSet<_> = self.readers[node.0].iter().map(|by| self.owners[by.0]).collect();
         if let (1, Some(&Some(owner))) = (owners.len(), owners.first())
             && !self.is_output(node)
+            && [node, self.clusters[owner].root].iter().all(|it| self.graph.note(*it).role != Role::Routine)
             && self.has_room(&self.clusters[owner].members, node)
             && !(is_finisher && self.clusters[owner].anchor.is_some())
         {

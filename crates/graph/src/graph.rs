@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tune_ir::{
-    Array, Axis, BinaryOp, Compute, DType, Expr, ReduceOp, Reduction, Source, Tensor, TensorId,
+    Array, Axis, BinaryOp, Compute, DType, Expr, ReduceOp, Reduction, Routine, Source, Tensor, TensorId,
 };
 
 use crate::fold::Work;
@@ -23,6 +23,8 @@ pub(crate) enum Role {
     Rows,
     /// The one heavy reduction of a task: a product of matrices or a sliding window.
     Anchor,
+    /// The result of a routine, which fuses with nothing.
+    Routine,
 }
 
 /// What the graph knows of a node beyond its tensor.
@@ -36,6 +38,10 @@ pub(crate) struct Note {
     /// Other nodes with the same elements in the same order, computed another way.
     pub variants: Vec<TensorId>,
     pub layer: Arc<Layer>,
+    /// The routine that fills it, and that routine's operand.
+    pub routine: Option<(Routine, TensorId)>,
+    /// See [`Graph::mark_revised`].
+    pub is_revised: bool,
 }
 
 /// The node of the model's file that some of the graph's nodes come from.
@@ -73,6 +79,7 @@ pub struct Graph {
     pub(crate) outputs: Vec<(Port, TensorId)>,
     pub(crate) work: Work,
     layer: Arc<Layer>,
+    is_layer_revised: bool,
 }
 
 impl Graph {
@@ -80,6 +87,13 @@ impl Graph {
     pub fn begin_layer(&mut self, name: &str, operator: &str) {
         let operator = operator.chars().filter(char::is_ascii_alphanumeric).collect::<String>();
         self.layer = Arc::new(Layer { name: name.into(), operator: operator.to_lowercase() });
+        self.is_layer_revised = false;
+    }
+
+    /// Says that a release computed the rest of this layer in another way, which was wrong or slow.
+    /// That release's logs then lack the tasks around it: see [`Network::revised`](crate::Network).
+    pub fn mark_revised(&mut self) {
+        self.is_layer_revised = true;
     }
 
     pub fn input(&mut self, port: Port) -> Result<View> {
@@ -95,9 +109,7 @@ impl Graph {
     /// Makes `view` the next output, stored densely as its shape says.
     pub fn output(&mut self, name: &str, view: &View) -> Result<&mut Port> {
         let is_free = |id: &TensorId| {
-            self.tensors[id.0].compute().is_some()
-                && !self.note(*id).is_constant
-                && !self.note(*id).is_output
+            self.is_computed(*id) && !self.note(*id).is_constant && !self.note(*id).is_output
         };
         let node = match self.dense_node(view).filter(is_free) {
             Some(node) => node,
@@ -232,6 +244,30 @@ impl Graph {
         &self.notes[node.0]
     }
 
+    /// Whether a task or a routine fills the node.
+    pub(crate) fn is_computed(&self, node: TensorId) -> bool {
+        self.tensors[node.0].compute().is_some() || self.note(node).routine.is_some()
+    }
+
+    /// The nodes that a node is computed from, once for each load.
+    pub(crate) fn operands(&self, node: TensorId) -> impl Iterator<Item = TensorId> {
+        let loaded = loads(&self.tensors[node.0]).into_iter().map(|(read, _)| read);
+        loaded.chain(self.note(node).routine.as_ref().map(|(_, operand)| *operand))
+    }
+
+    /// The result of a routine, as a dense tensor of `shape`.
+    pub(crate) fn call(&mut self, routine: Routine, operand: TensorId, shape: &[i64]) -> View {
+        let result = self.dense(routine.result().0, shape, None);
+        let note = self.notes.last_mut().expect("the result has a note");
+        (note.role, note.routine, note.is_revised) = (Role::Routine, Some((routine, operand)), true);
+        result
+    }
+
+    /// A node that holds the view's elements, of which there are some, in order.
+    pub(crate) fn stored(&mut self, view: &View) -> Result<TensorId> {
+        self.dense_node(view).map_or_else(|| self.dense_copy(view), Ok)
+    }
+
     /// The node whose bytes are exactly the view's elements in order.
     pub(crate) fn dense_node(&self, view: &View) -> Option<TensorId> {
         let Expr::Load(node, indices) = &view.element else { return None };
@@ -239,7 +275,7 @@ impl Graph {
     }
 
     /// Adds a node that holds the view's elements, of which there are some, in order.
-    pub(crate) fn dense_copy(&mut self, view: &View) -> Result<TensorId> {
+    fn dense_copy(&mut self, view: &View) -> Result<TensorId> {
         self.add_unfolded(Loops::map(&view.shape, Order::Logical), |at| view.at(at))?;
         Ok(TensorId(self.tensors.len() - 1))
     }
@@ -271,6 +307,8 @@ impl Graph {
             data,
             variants: Vec::new(),
             layer,
+            routine: None,
+            is_revised: self.is_layer_revised,
         });
         TensorId(self.tensors.len() - 1)
     }

@@ -41,7 +41,7 @@ pub use error::{GraphError, Result};
 pub use evaluate::evaluate_network;
 pub use graph::Graph;
 pub use index::Index;
-pub use network::{Call, Network, Piece, Port, Quantization, Value, ValueId};
+pub use network::{Call, Callee, Network, Piece, Port, Quantization, Value, ValueId};
 pub use ops::{
     Activation, Cell, Convolution, Interpolation, Padding, Recurrence, Sequence, Window,
 };

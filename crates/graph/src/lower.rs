@@ -1,15 +1,15 @@
 //! From a graph to a network: fuse, cut out each task, merge equal tasks.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use tune_ir::{TaskHash, TensorId};
+use tune_ir::{Routine, TaskHash, TensorId};
 
 use crate::chains::chains;
 use crate::draft::Draft;
 use crate::fusion::{Cluster, partition};
 use crate::interleave::interleavings;
-use crate::{Call, Graph, Network, Piece, Result, Value, ValueId, ensure};
+use crate::{Call, Callee, Graph, Network, Piece, Result, Value, ValueId, ensure};
 
 /// A task's name lists at most this many operators.
 const OPERATORS_IN_NAME: usize = 4;
@@ -44,6 +44,9 @@ struct Lowering<'a> {
     network: Network,
     values: BTreeMap<TensorId, ValueId>,
     tasks: HashMap<TaskHash, usize>,
+    routines: HashMap<&'a Routine, usize>,
+    /// The revised nodes, and those that they read.
+    near_revisions: BTreeSet<TensorId>,
 }
 
 impl<'a> Lowering<'a> {
@@ -59,11 +62,17 @@ impl<'a> Lowering<'a> {
             network.values.push(Value::Output(position));
             network.outputs.push(port.clone());
         }
-        Lowering { graph, interleavings, network, values, tasks: HashMap::new() }
+        let revised = (0..graph.notes.len()).map(TensorId).filter(|it| graph.note(*it).is_revised);
+        let near_revisions = revised.flat_map(|node| graph.operands(node).chain([node])).collect();
+        let (tasks, routines) = Default::default();
+        Lowering { graph, interleavings, network, values, tasks, routines, near_revisions }
     }
 
     /// The clusters apart, then with more and more of the last ones fused, then any variants.
     fn alternatives(&mut self, chain: &[&Cluster]) -> Result<Vec<Vec<Call>>> {
+        if let Some((routine, operand)) = &self.graph.note(chain[0].root).routine {
+            return Ok(vec![vec![self.call_routine(routine, [*operand, chain[0].root])]]);
+        }
         let mut alternatives = Vec::new();
         for apart in (0..chain.len()).rev() {
             let tasks = chain[..apart].chunks(1).chain([&chain[apart..]]);
@@ -101,7 +110,24 @@ impl<'a> Lowering<'a> {
             tasks.push(Arc::new(task));
             tasks.len() - 1
         });
-        Ok(Call { task, values: nodes.into_iter().map(|node| self.value(node)).collect() })
+        let is_revised = |cluster: &&Cluster| {
+            cluster.members.iter().any(|member| self.near_revisions.contains(member))
+                || cluster.reads(graph).any(|read| graph.note(read).is_revised)
+        };
+        if clusters.iter().any(is_revised) {
+            self.network.revised.insert(task);
+        }
+        let values = nodes.into_iter().map(|node| self.value(node)).collect();
+        Ok(Call { callee: Callee::Task(task), values })
+    }
+
+    fn call_routine(&mut self, routine: &'a Routine, nodes: [TensorId; 2]) -> Call {
+        let routines = &mut self.network.routines;
+        let position = *self.routines.entry(routine).or_insert_with(|| {
+            routines.push(routine.clone());
+            routines.len() - 1
+        });
+        Call { callee: Callee::Routine(position), values: nodes.map(|it| self.value(it)).to_vec() }
     }
 
     fn value(&mut self, node: TensorId) -> ValueId {

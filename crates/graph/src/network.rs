@@ -1,9 +1,9 @@
-//! A network as calls of tasks on buffers.
+//! A network as calls of tasks and routines on buffers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use tune_ir::{Array, DType, Group, Task, WeightedTask, Workload};
+use tune_ir::{Array, DType, Group, Routine, Task, WeightedTask, Workload};
 
 /// A position in [`Network::values`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,13 +49,29 @@ impl Port {
     }
 }
 
-/// One run of a task. What it writes overlaps nothing that it reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Callee {
+    /// A position in [`Network::tasks`].
+    Task(usize),
+    /// A position in [`Network::routines`]. Its arguments are its operand and its result.
+    Routine(usize),
+}
+
+/// One run of a task or a routine. What it writes overlaps nothing that it reads.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Call {
-    /// A position in [`Network::tasks`].
-    pub task: usize,
-    /// One value for each of the task's arguments, in order.
+    pub callee: Callee,
+    /// One value for each argument, in order.
     pub values: Vec<ValueId>,
+}
+
+impl Call {
+    pub fn task(&self) -> Option<usize> {
+        match self.callee {
+            Callee::Task(task) => Some(task),
+            Callee::Routine(_) => None,
+        }
+    }
 }
 
 /// A layer, or a few that may be fused.
@@ -67,6 +83,13 @@ pub struct Piece {
     pub alternatives: Vec<Vec<Call>>,
 }
 
+impl Piece {
+    /// The tasks of each alternative. `None` for a routine, which is a piece of its own.
+    pub fn tasks(&self) -> Option<Vec<Vec<usize>>> {
+        self.alternatives.iter().map(|calls| calls.iter().map(Call::task).collect()).collect()
+    }
+}
+
 /// A whole model, ready to tune and build.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Network {
@@ -75,6 +98,11 @@ pub struct Network {
     pub values: Vec<Value>,
     /// The distinct tasks in order of first appearance, numbered as in [`Network::workload`].
     pub tasks: Vec<Arc<Task>>,
+    /// The distinct routines.
+    pub routines: Vec<Routine>,
+    /// The tasks that an earlier release may not have had, because they hold or touch an operator
+    /// that was corrected or that became a routine.
+    pub revised: BTreeSet<usize>,
     /// In the order in which they run.
     pub pieces: Vec<Piece>,
 }
@@ -85,9 +113,7 @@ impl Network {
         let unweighted = |task: &Arc<Task>| WeightedTask::new(task.clone(), 0);
         let mut tasks: Vec<_> = self.tasks.iter().map(unweighted).collect();
         let (mut groups, mut positions) = (Vec::new(), BTreeMap::new());
-        for piece in &self.pieces {
-            let numbers = |calls: &Vec<Call>| calls.iter().map(|call| call.task).collect();
-            let alternatives: Vec<Vec<usize>> = piece.alternatives.iter().map(numbers).collect();
+        for alternatives in self.pieces.iter().filter_map(Piece::tasks) {
             for task in alternatives.iter().flatten() {
                 tasks[*task].weight += 1;
             }

@@ -18,7 +18,7 @@ pub enum BinaryOp {
     FloorDiv,
     /// Has the sign of the divisor.
     FloorMod,
-    /// Unspecified when an operand is NaN, as is `Max`.
+    /// NaN when either operand is, as is `Max`.
     Min,
     Max,
     /// Logical on `Bool` and bitwise on integers, as are `Or` and `Xor`.

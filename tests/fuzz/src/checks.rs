@@ -25,7 +25,8 @@ pub fn network(network: &Network) {
     let choices: Vec<usize> = network.pieces.iter().map(|it| it.alternatives.len() - 1).collect();
     plan_arena(network, &choices);
     workload(&network.workload());
-    let work: f64 = network.calls(&choices).map(|call| points(&network.tasks[call.task])).sum();
+    let tasks = network.calls(&choices).filter_map(|call| call.task());
+    let work: f64 = tasks.map(|task| points(&network.tasks[task])).sum();
     if work + network.inputs.iter().map(|port| port.bytes() as f64).sum::<f64>() < MAX_POINTS {
         let inputs: Vec<Array> =
             network.inputs.iter().map(|it| array(it.dtype, &it.shape)).collect();

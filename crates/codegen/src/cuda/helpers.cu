@@ -39,6 +39,31 @@ template <class T> static __device__ T floor_mod(T a, T b) {
   return rest != 0 && (a < 0) != (b < 0) ? (T)(rest + b) : rest;
 }
 
+template <class T> static __device__ T floor_remainder(T a, T b) {
+  const T rest = sizeof(T) == 4 ? (T)fmodf(a, b) : (T)fmod((double)a, (double)b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// Unlike fmin, it passes NaN on.
+template <class T> static __device__ T minimum(T a, T b) {
+#if __CUDA_ARCH__ >= 800
+  float least;
+  asm("min.NaN.f32 %0, %1, %2;" : "=f"(least) : "f"((float)a), "f"((float)b));
+  if (sizeof(T) == 4) return least;
+#endif
+  return !(a >= b) && b == b ? a : b;
+}
+
+// Unlike fmax, it passes NaN on.
+template <class T> static __device__ T maximum(T a, T b) {
+#if __CUDA_ARCH__ >= 800
+  float most;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(most) : "f"((float)a), "f"((float)b));
+  if (sizeof(T) == 4) return most;
+#endif
+  return !(a <= b) && b == b ? a : b;
+}
+
 template <class T, class F> static __device__ T saturate_to(F x, T low, T high) {
   return x != x ? 0 : x <= (F)low ? low : x >= (F)high ? high : (T)x;
 }

@@ -8,6 +8,7 @@ mod vectors;
 
 use tune_schedule::{GpuLaunch, Program};
 
+pub(crate) use self::text::storage_type;
 use crate::{Launch, Manifest, Source};
 
 /// Prints one translation unit. Its kernels are named `PREFIX_0`, `PREFIX_1` and so on.

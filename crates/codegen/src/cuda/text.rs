@@ -68,7 +68,7 @@ impl Text {
 }
 
 /// The type that holds an element in memory.
-pub(super) fn storage_type(dtype: DType) -> &'static str {
+pub(crate) fn storage_type(dtype: DType) -> &'static str {
     match dtype {
         DType::Bool => "bool",
         DType::I8 => "signed char",
@@ -144,17 +144,17 @@ pub(super) fn binary(op: BinaryOp, dtype: DType, a: &Text, b: &Text) -> Text {
 }
 
 fn float_binary(op: BinaryOp, dtype: DType, a: &Text, b: &Text) -> Text {
-    let floored = || math("floor", dtype, &[&a.infix("/", Level::Product, b)]);
+    let helper = |name: &str| Text::tight(format!("{name}<{}>({a}, {b})", value_type(dtype)));
     match op {
         BinaryOp::Add => a.infix("+", Level::Sum, b),
         BinaryOp::Sub => a.infix("-", Level::Sum, b),
         BinaryOp::Mul => a.infix("*", Level::Product, b),
         BinaryOp::Div => a.infix("/", Level::Product, b),
         BinaryOp::Rem => math("fmod", dtype, &[a, b]),
-        BinaryOp::FloorDiv => floored(),
-        BinaryOp::FloorMod => a.infix("-", Level::Sum, &floored().infix("*", Level::Product, b)),
-        BinaryOp::Min => math("fmin", dtype, &[a, b]),
-        BinaryOp::Max => math("fmax", dtype, &[a, b]),
+        BinaryOp::FloorDiv => math("floor", dtype, &[&a.infix("/", Level::Product, b)]),
+        BinaryOp::FloorMod => helper("floor_remainder"),
+        BinaryOp::Min => helper("minimum"),
+        BinaryOp::Max => helper("maximum"),
         _ => unreachable!("a checked task has no {op:?} of floats"),
     }
 }

@@ -48,20 +48,33 @@ impl Printer<'_> {
                 let remainder = self.instruction("frem", dtype, a, b);
                 self.with_sign_of_divisor(dtype, &remainder, b).0
             }
-            // Each form is one instruction on its processor.
-            BinaryOp::Min if self.cpu.isa == Isa::Neon => self.intrinsic("minimum", dtype, &[a, b]),
-            BinaryOp::Max if self.cpu.isa == Isa::Neon => self.intrinsic("maximum", dtype, &[a, b]),
             BinaryOp::Min | BinaryOp::Max => {
-                let wins = self.compare(
-                    if op == BinaryOp::Min { CompareOp::Lt } else { CompareOp::Gt },
-                    dtype,
-                    a,
-                    b,
-                );
-                self.select(dtype, &wins, a, b)
+                let extreme = self.extreme_of_number(op, dtype, a, b);
+                if self.cpu.isa == Isa::Neon {
+                    return extreme;
+                }
+                let is_nan = self.compare(CompareOp::Ne, dtype, a, a);
+                self.select(dtype, &is_nan, a, &extreme)
             }
             _ => unreachable!("a valid task has no {op:?} of floats"),
         }
+    }
+
+    /// The `Min` or `Max` of floats in one instruction, which on x86 passes on only a NaN in `x`.
+    pub(super) fn extreme_of_number(
+        &mut self,
+        op: BinaryOp,
+        dtype: DType,
+        number: &str,
+        x: &str,
+    ) -> Name {
+        let (name, relation) =
+            if op == BinaryOp::Min { ("minimum", CompareOp::Lt) } else { ("maximum", CompareOp::Gt) };
+        if self.cpu.isa == Isa::Neon {
+            return self.intrinsic(name, dtype, &[number, x]);
+        }
+        let wins = self.compare(relation, dtype, number, x);
+        self.select(dtype, &wins, number, x)
     }
 
     fn integer_binary(&mut self, op: BinaryOp, dtype: DType, a: &str, b: &str) -> Name {
@@ -211,7 +224,7 @@ impl Printer<'_> {
             (self.float(lowest as f64, from), self.float((lowest + count) as f64, from));
         let is_number = self.compare(CompareOp::Eq, from, value, value);
         let number = self.select(from, &is_number, value, "zeroinitializer");
-        let raised = self.binary(BinaryOp::Max, from, &number, &floor);
+        let raised = self.extreme_of_number(BinaryOp::Max, from, &floor, &number);
         let (whole, highest) = (
             self.convert("fptosi", &raised, source, "i32"),
             self.integer(lowest + count - 1, DType::I32),

@@ -9,8 +9,9 @@ use tune_target::Isa;
 
 use super::{Name, Printer, computed_as};
 
-/// An odd function that is flat past `limit`, as `x * P(x²) / Q(x²)`. The coefficients are minimax
-/// fits of the relative error, lowest power first.
+/// An odd function that rises to 1, as `x * P(x²) / Q(x²)`. The coefficients are minimax fits of the
+/// relative error, lowest power first. At `limit` the ratio is past 1 however it is rounded, so the
+/// function ends at exactly 1, which GELU needs to reach 0.
 struct OddRational {
     limit: f64,
     numerator: &'static [f64],
@@ -19,13 +20,13 @@ struct OddRational {
 
 #[expect(clippy::approx_constant, reason = "the first coefficient is fitted, not 2 / sqrt(pi)")]
 const ERF: OddRational = OddRational {
-    limit: 3.92,
+    limit: 4.25,
     numerator: &[1.1283791, 0.19040465, 0.05274849, 0.0037655397, 0.00028488107, 2.0501027e-6],
     denominator: &[1.0, 0.5020745, 0.11410837, 0.014969063, 0.0011625169, 3.8091788e-5],
 };
 
 const TANH: OddRational = OddRational {
-    limit: 9.0,
+    limit: 10.0,
     numerator: &[1.0, 0.13381037, 0.0034956017, 2.0609288e-5, 1.3354916e-8],
     denominator: &[1.0, 0.46714354, 0.025877034, 0.00032856563, 7.776669e-7],
 };
@@ -104,11 +105,10 @@ impl Printer<'_> {
         self.multiply_add(F32, x, &factor, sum)
     }
 
-    /// A NaN stays one, since minimum and maximum give their second operand then.
     fn clamp(&mut self, x: &str, low: f64, high: f64) -> Name {
         let (low, high) = (self.float(low, F32), self.float(high, F32));
-        let raised = self.binary(BinaryOp::Max, F32, &low, x);
-        self.binary(BinaryOp::Min, F32, &high, &raised)
+        let raised = self.extreme_of_number(BinaryOp::Max, F32, &low, x);
+        self.extreme_of_number(BinaryOp::Min, F32, &high, &raised)
     }
 
     fn polynomial(&mut self, coefficients: &[f64], x: &str) -> Name {
@@ -127,7 +127,6 @@ impl Printer<'_> {
         );
         let above = self.binary(BinaryOp::Mul, F32, &above, &x);
         let ratio = self.binary(BinaryOp::Div, F32, &above, &below);
-        // Rounding can pass 1 by an ulp, and callers take roots and logarithms of `1 - x`.
         self.clamp(&ratio, -1.0, 1.0)
     }
 

@@ -17,6 +17,12 @@ impl Printer<'_> {
             Value::Test(condition) => self.test(condition),
             Value::Load(access) => self.load(access),
             Value::Binary(BinaryOp::Add, a, b) => self.sum(a, b),
+            Value::Binary(op @ (BinaryOp::Min | BinaryOp::Max), x, bound)
+                if x.dtype().is_float() && bound.as_number().is_some_and(|it| !it.is_nan()) =>
+            {
+                let (dtype, x, bound) = (x.dtype(), self.value(x), self.value(bound));
+                self.extreme_of_number(*op, dtype, &bound, &x)
+            }
             Value::Binary(op, a, b) => {
                 let (dtype, a, b) = (a.dtype(), self.value(a), self.value(b));
                 self.binary(*op, dtype, &a, &b)

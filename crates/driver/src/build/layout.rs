@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use tune_codegen::{Call, Manifest, Role};
-use tune_graph::{Network, Value, ValueId, plan_arena};
+use tune_codegen::{Call, Manifest, Role, TALLIES_ARGUMENT};
+use tune_graph::{Callee, Network, Value, ValueId, plan_arena};
 use tune_ir::{Source, Task, TensorId};
 use tune_measure::Compiled;
 use tune_toolchain::{Entry, Interface, Layer, Place, PlannedCall, Port, Upload};
@@ -12,14 +12,26 @@ use tune_toolchain::{Entry, Interface, Layer, Place, PlannedCall, Port, Upload};
 /// A cache line, and the widest vector.
 const ALIGNMENT: usize = 64;
 
-/// A task's code in a library.
+/// The code of a task or a routine in a library.
 pub(super) struct Module {
-    /// The task's number in the input.
-    pub task: usize,
+    pub callee: Callee,
+    /// What a profile says of each of its runs, but for the layer's name.
+    pub layer: Layer,
     pub compiled: Compiled,
     /// The prepare kernels as an object for this machine, if they are to run during the build.
     pub packer: Option<Vec<u8>>,
-    pub tuned_ms: Option<f64>,
+}
+
+impl Module {
+    /// How many `u32` it counts clamped indices in.
+    fn tallies(&self) -> usize {
+        let buffers = &self.compiled.manifest.buffers;
+        let tallies = buffers.iter().find(|it| it.role == Role::Argument(TALLIES_ARGUMENT));
+        match (self.callee, tallies) {
+            (Callee::Routine(_), Some(tallies)) => tallies.bytes / size_of::<u32>(),
+            _ => 0,
+        }
+    }
 }
 
 /// What must be written among a library's weights.
@@ -63,16 +75,6 @@ fn plan_calls(
         layer,
     };
     calls.iter().map(plan).collect()
-}
-
-fn layer(name: &str, task: &Task, module: &Module) -> Layer {
-    Layer {
-        name: name.to_owned(),
-        task: module.task,
-        task_name: task.name.clone(),
-        flops: task.flops(),
-        tuned_ms: module.tuned_ms,
-    }
 }
 
 /// Room for what the prepare calls read or write, which outlives them only if `run` uses it.
@@ -128,8 +130,8 @@ pub(super) fn task_entry(task: &Task, modules: &[Module], position: usize) -> En
     }
     entry.prepare = plan_calls(&manifest.prepare, &places, position, 0);
     entry.run = plan_calls(&manifest.run, &places, position, 0);
-    entry.interface.task = Some(module.task);
-    entry.interface.layers = vec![layer(&task.name, task, module)];
+    entry.interface.task = Some(module.layer.task);
+    entry.interface.layers = vec![module.layer.clone()];
     entry
 }
 
@@ -154,10 +156,15 @@ pub(super) fn network_entry<'a>(
         ..Interface::default()
     };
     let arena = plan_arena(network, choices);
+    let positions: BTreeMap<Callee, usize> =
+        modules.iter().enumerate().map(|(position, module)| (module.callee, position)).collect();
+    let mut entry = Entry { interface, arena_bytes: arena.bytes, ..Entry::default() };
+    let called = network.calls(choices).map(|call| &modules[positions[&call.callee]]);
+    append(&mut entry.kept_bytes, called.map(Module::tallies).sum::<usize>() * size_of::<u32>());
     let mut layout = NetworkLayout {
         network,
         modules,
-        entry: Entry { interface, arena_bytes: arena.bytes, ..Entry::default() },
+        entry,
         activation_bytes: arena.bytes,
         places: arena.offsets.into_iter().map(|(id, offset)| (id, Place::Arena(offset))).collect(),
         has_own_memory,
@@ -166,11 +173,9 @@ pub(super) fn network_entry<'a>(
         weights: Vec::new(),
         weight_bytes: 0,
     };
-    let positions: BTreeMap<usize, usize> =
-        modules.iter().enumerate().map(|(position, module)| (module.task, position)).collect();
     for (piece, choice) in network.pieces.iter().zip(choices) {
         for call in &piece.alternatives[*choice] {
-            layout.add_layer(&piece.name, positions[&call.task], &call.values);
+            layout.add_layer(&piece.name, positions[&call.callee], &call.values);
         }
     }
     (layout.entry, layout.weights)
@@ -200,6 +205,9 @@ impl<'a> NetworkLayout<'a> {
         let (mut places, mut arena_bytes) = (self.prepare(position, values), self.activation_bytes);
         for (buffer, storage) in manifest.buffers.iter().enumerate() {
             let place = match storage.role {
+                Role::Argument(TALLIES_ARGUMENT) if module.tallies() > 0 => {
+                    Place::Kept(self.entry.tallies * size_of::<u32>())
+                }
                 Role::Argument(at) if uses(&manifest.run, buffer) => self.place_of(values[at]),
                 Role::Intermediate => Place::Arena(append(&mut arena_bytes, storage.bytes)),
                 Role::Argument(_) | Role::Prepared => continue,
@@ -214,7 +222,11 @@ impl<'a> NetworkLayout<'a> {
             position,
             entry.interface.layers.len(),
         ));
-        entry.interface.layers.push(layer(name, &self.network.tasks[module.task], module));
+        entry.tallies += module.tallies();
+        // Checking indices is no layer of the model, so its time counts to the next one.
+        if module.tallies() == 0 {
+            entry.interface.layers.push(Layer { name: name.to_owned(), ..module.layer.clone() });
+        }
     }
 
     fn place_of(&mut self, id: ValueId) -> Place {

@@ -5,6 +5,7 @@ mod choose;
 mod layout;
 mod report;
 mod request;
+mod routines;
 mod weights;
 
 use std::collections::BTreeMap;
@@ -12,22 +13,22 @@ use std::path::{Path, PathBuf};
 
 use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
-use tune_graph::{Network, Piece};
+use tune_graph::{Callee, Network, Piece};
 use tune_ir::Workload;
 use tune_target::{Architecture, Cpu, Target};
 use tune_toolchain::{
-    Backend, CudaModule, Entry, LinkError, Linker, Plan, Workshop, cpu_backend, cuda_backend,
+    Backend, CudaModule, Entry, Layer, LinkError, Linker, Plan, Workshop, cpu_backend, cuda_backend,
 };
 
 pub use check::{NetworkCheck, verify_network};
 pub use report::BuildReport;
 pub use request::Build;
 
-use self::choose::{Chooser, Chosen};
+use self::choose::Chooser;
 use self::layout::Module;
 use self::report::Sources;
 use crate::logs::BestRecords;
-use crate::{Compiler, CompilerOptions, Error, Loaded, Result, Scheduled, check_task_index};
+use crate::{Compiler, CompilerOptions, Error, Loaded, Result, check_task_index};
 
 #[derive(Clone, Debug)]
 pub struct BuildOptions {
@@ -79,7 +80,9 @@ fn build_library(
 ) -> Result<BuildReport> {
     let (workload, target) = (&loaded.workload, &options.target);
     let network = loaded.network.as_ref().filter(|_| options.task.is_none());
-    check_task_index(options.task.unwrap_or(0), workload.tasks.len())?;
+    if network.is_none() {
+        check_task_index(options.task.unwrap_or(0), workload.tasks.len())?;
+    }
     let workshop = Workshop::open(output, &options.linker()).map_err(link_error)?;
     let driver = records.and_then(|records| records.oldest_driver(target));
     let compiler = Compiler::for_driver(target, &options.compilers, driver)?;
@@ -101,11 +104,19 @@ fn build_library(
         let packer = network
             .map(|_| weights::packer(&chosen.scheduled, target, &options.compilers, &prefix));
         let tuned_ms = chosen.record.and_then(|record| chooser.measured_seconds(record));
-        let module = Module {
+        let definition = &workload.tasks[*task].task;
+        let layer = Layer {
+            name: definition.name.clone(),
             task: *task,
+            task_name: definition.name.clone(),
+            flops: definition.flops(),
+            tuned_ms: tuned_ms.map(|seconds| seconds * 1e3),
+        };
+        let module = Module {
+            callee: Callee::Task(*task),
+            layer,
             compiled: chosen.scheduled.code.program.clone(),
             packer: packer.transpose()?.flatten(),
-            tuned_ms: tuned_ms.map(|seconds| seconds * 1e3),
         };
         Ok((module, chosen))
     };
@@ -113,8 +124,14 @@ fn build_library(
     let threads =
         ThreadPoolBuilder::new().num_threads(compiler.width()).build().map_err(Error::failed)?;
     let compiled: Vec<Result<_>> = threads.install(|| tasks.par_iter().map(compile).collect());
-    let (modules, chosen): (Vec<_>, Vec<_>) = compiled.into_iter().collect::<Result<_>>()?;
-    let sources = Sources::of(workload, tasks.iter().zip(&chosen), records.is_some(), options)?;
+    let (mut modules, chosen): (Vec<_>, Vec<_>) = compiled.into_iter().collect::<Result<_>>()?;
+    let sources = Sources::of(loaded, tasks.iter().zip(&chosen), records, options)?;
+    let mut texts: Vec<String> = chosen.into_iter().map(|it| it.scheduled.source.text).collect();
+    for routine in network.iter().flat_map(|it| routines::compile(it, &compiler, &name)) {
+        let (module, text) = routine?;
+        modules.push(module);
+        texts.push(text);
+    }
 
     let entries = match network {
         Some(network) => vec![network_entry(&workshop, network, &alternatives, &modules, target)?],
@@ -122,7 +139,7 @@ fn build_library(
     };
     let threads = target.cpu().map_or(0, |cpu| cpu.threads);
     let plan = Plan { name, target: target.to_string(), threads, entries };
-    let written = workshop.link(&plan, &backend(&plan, target, chosen)).map_err(link_error)?;
+    let written = workshop.link(&plan, &backend(&plan, target, modules, texts)).map_err(link_error)?;
     let mut report = BuildReport::new(plan, written, sources);
     report.warnings.extend(compiler.warning().map(String::from));
     Ok(report)
@@ -156,8 +173,7 @@ fn network_entry(
     target: &Target,
 ) -> Result<Entry> {
     let choice = |piece: &Piece| {
-        let tasks = piece.alternatives.iter().map(|calls| calls.iter().map(|c| c.task).collect());
-        alternatives[tasks.collect::<Vec<_>>().as_slice()]
+        piece.tasks().map_or(0, |tasks| alternatives[tasks.as_slice()])
     };
     let choices: Vec<usize> = network.pieces.iter().map(choice).collect();
     let (mut entry, weights) =
@@ -174,25 +190,34 @@ fn task_entries(
     modules: &[Module],
 ) -> Vec<Entry> {
     let entry = |(position, module): (usize, &Module)| {
-        let mut entry = layout::task_entry(&workload.tasks[module.task].task, modules, position);
-        entry.interface.weight = weights.get(&module.task).copied().unwrap_or(0);
+        let task = module.layer.task;
+        let mut entry = layout::task_entry(&workload.tasks[task].task, modules, position);
+        entry.interface.weight = weights.get(&task).copied().unwrap_or(0);
         entry.interface.prefix = match modules.len() {
             1 => name.to_owned(),
-            _ => format!("{name}_task{}", module.task),
+            _ => format!("{name}_task{task}"),
         };
         entry
     };
     modules.iter().enumerate().map(entry).collect()
 }
 
-fn backend(plan: &Plan, target: &Target, chosen: Vec<Chosen<'_>>) -> Backend {
-    let chosen = chosen.into_iter().map(|it| it.scheduled);
+/// `texts` has the printed code of each module.
+fn backend(plan: &Plan, target: &Target, modules: Vec<Module>, texts: Vec<String>) -> Backend {
+    let modules = modules.into_iter().zip(texts);
     match target {
-        Target::Cpu(cpu) => cpu_backend(plan, cpu, chosen.map(|it| it.code.program.code).collect()),
+        Target::Cpu(cpu) => {
+            let (tasks, routines): (Vec<_>, Vec<_>) =
+                modules.partition(|(module, _)| matches!(module.callee, Callee::Task(_)));
+            let objects = tasks.into_iter().map(|(module, _)| module.compiled.code);
+            let mut backend = cpu_backend(plan, cpu, objects.collect());
+            backend.source.extend(routines.into_iter().map(|(_, text)| text));
+            backend
+        }
         Target::Gpu(gpu) => {
             let module =
-                |it: Scheduled| CudaModule { text: it.source.text, cubin: it.code.program.code };
-            cuda_backend(plan, gpu, chosen.map(module).collect())
+                |(module, text): (Module, _)| CudaModule { text, cubin: module.compiled.code };
+            cuda_backend(plan, gpu, modules.map(module).collect())
         }
     }
 }

@@ -9,7 +9,8 @@ use tune_toolchain::{Interface, Plan, Written};
 
 use crate::build::BuildOptions;
 use crate::build::choose::Chosen;
-use crate::{Error, HARMLESS_SPILL_BYTES, Result};
+use crate::logs::BestRecords;
+use crate::{Error, HARMLESS_SPILL_BYTES, Loaded, Result};
 
 const MOST_NAMED_TASKS: usize = 20;
 
@@ -53,14 +54,15 @@ pub(super) struct Sources {
 }
 
 impl Sources {
-    /// Fails if the build is strict and a task has its default schedule.
+    /// Fails if the build is strict and a task that the logs could have has its default schedule.
     pub fn of<'a>(
-        workload: &Workload,
+        loaded: &Loaded,
         chosen: impl Iterator<Item = (&'a usize, &'a Chosen<'a>)>,
-        has_logs: bool,
+        records: Option<&BestRecords>,
         options: &BuildOptions,
     ) -> Result<Sources> {
-        let (target, mut sources) = (&options.target, Sources::default());
+        let (workload, target) = (&loaded.workload, &options.target);
+        let mut sources = Sources::default();
         let mut borrowed: BTreeMap<String, Vec<usize>> = BTreeMap::new();
         for (task, chosen) in chosen {
             if let Some(refusal) = &chosen.refusal {
@@ -85,8 +87,10 @@ impl Sources {
                 borrowed.entry(record.device.to_string()).or_default().push(*task);
             }
         }
-        if options.strict && !sources.untuned.is_empty() {
-            let untuned = naming(workload, &sources.untuned);
+        let (revised, missing): (Vec<usize>, Vec<usize>) = (sources.untuned.iter())
+            .partition(|task| records.is_some_and(|it| is_newer_than(it, loaded, **task)));
+        if options.strict && !missing.is_empty() {
+            let untuned = naming(workload, &missing);
             let cause =
                 format!("--strict: the log has no record that fits `{target}` for {untuned}");
             sources.warnings.insert(0, cause);
@@ -99,14 +103,30 @@ impl Sources {
                 naming(workload, tasks)
             )
         }));
-        if has_logs && !sources.untuned.is_empty() {
-            let untuned = naming(workload, &sources.untuned);
+        if !revised.is_empty() {
+            sources.warnings.push(format!(
+                "the log is from a release that computed {} in another way: using the default \
+                 schedule. Tune again to continue the log",
+                naming(workload, &revised)
+            ));
+        }
+        if records.is_some() && !missing.is_empty() {
+            let untuned = naming(workload, &missing);
             sources
                 .warnings
                 .push(format!("no usable record for {untuned}: using the default schedule"));
         }
         Ok(sources)
     }
+}
+
+/// Whether a correction or a routine has made the task, in place of one that the logs have.
+fn is_newer_than(records: &BestRecords, loaded: &Loaded, task: usize) -> bool {
+    let identity = loaded.workload.tasks[task].task.identity();
+    let mut known = records.summary.runs.iter().flat_map(|run| &run.tasks);
+    loaded.network.as_ref().is_some_and(|network| network.revised.contains(&task))
+        && records.summary.unmatched > 0
+        && known.all(|(logged, _)| *logged != identity)
 }
 
 /// Such as `tasks 0 (dense), 3 (softmax)`.

@@ -47,7 +47,7 @@ pub fn load_inputs(paths: &[PathBuf], options: &InputOptions) -> Result<Loaded> 
             folder::read(path, options.prefer_gpu, &mut notes)?
         } else if Format::of(path).is_some() {
             let network = import_model(path, &import_options).map_err(Error::failed)?;
-            if network.tasks.is_empty() && !options.may_be_empty {
+            if network.pieces.is_empty() && !options.may_be_empty {
                 return Err(Error::file(
                     path,
                     "none of its outputs has any elements, so there is nothing to compute",

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
-use tune_ir::{BinaryOp, DType, MathFn};
+use tune_ir::{BinaryOp, CompareOp, DType, MathFn};
 
 use crate::{Graph, Result, Scalar, View, broadcast_shape};
 
@@ -42,7 +42,7 @@ impl Activation {
             Activation::Identity => x,
             Activation::Relu => x.max(0.0),
             Activation::Clip { low, high } => x.clamp(low, high),
-            Activation::LeakyRelu { slope } if (0.0..=1.0).contains(&slope) => x.max(&x * slope),
+            Activation::LeakyRelu { slope } if slope > 0.0 && slope <= 1.0 => x.max(&x * slope),
             Activation::LeakyRelu { slope } => x.is_below(0.0).select(&x * slope, x),
             Activation::Elu { alpha } => x.is_below(0.0).select((x.exp() - 1.0) * alpha, x),
             Activation::Sigmoid => x.sigmoid(),
@@ -93,10 +93,31 @@ impl Graph {
     }
 
     pub fn activate(&mut self, x: &View, activation: Activation) -> Result<View> {
+        if activation == (Activation::LeakyRelu { slope: 0.0 }) {
+            self.mark_revised();
+        }
         match activation {
             Activation::Identity => Ok(x.clone()),
             _ => self.elementwise([x], |[x]| activation.apply(x)),
         }
+    }
+
+    /// -1, 0 or 1, and NaN for NaN.
+    pub fn sign(&mut self, x: &View) -> Result<View> {
+        if !x.dtype.is_float() {
+            return self.elementwise([x], |[x]| x.sign());
+        }
+        self.mark_revised();
+        self.elementwise([x], |[x]| x.compare(CompareOp::Eq, &x).select(x.sign(), x))
+    }
+
+    /// `F16` as `F32`, since its sums and squares soon overflow. Other types stay.
+    pub(super) fn widened(&mut self, x: &View) -> Result<View> {
+        if x.dtype != DType::F16 {
+            return Ok(x.clone());
+        }
+        self.mark_revised();
+        self.cast(x, DType::F32)
     }
 
     pub fn cast(&mut self, x: &View, dtype: DType) -> Result<View> {

@@ -69,7 +69,7 @@ impl Graph {
     }
 
     /// How many stored elements apart neighbours along an axis are, or 0 if that varies.
-    fn stride(&self, view: &View, axis: usize) -> i64 {
+    pub(super) fn stride(&self, view: &View, axis: usize) -> i64 {
         let Expr::Load(node, indices) = &view.element else { return 0 };
         let indices = Index::parse_all(indices, &view.shape);
         Index::flatten(&indices, &self.tensors[node.0].shape).coefficient(axis)

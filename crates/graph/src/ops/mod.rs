@@ -12,6 +12,7 @@ mod pooling;
 mod recurrent;
 mod reduction;
 mod resize;
+mod routines;
 mod window;
 mod winograd;
 

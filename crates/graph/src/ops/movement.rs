@@ -112,6 +112,7 @@ impl Graph {
         let axis = x.axis(axis)?;
         let (extent, end) = (x.shape[axis], axis + indices.rank());
         let shape = [&x.shape[..axis], &indices.shape, &x.shape[axis + 1..]].concat();
+        let indices = &self.checked_indices(indices, &[extent])?;
         if let Some((start, step)) = self.progression(indices, extent)? {
             return x.slice(axis, start, indices.elements(), step)?.reshape(&shape);
         }
@@ -127,10 +128,6 @@ impl Graph {
             return Ok(None);
         }
         let array = self.value(indices)?;
-        let values = (0..array.len()).map(|index| array.i64_at(index));
-        if let Some(value) = values.clone().find(|value| !(-extent..extent).contains(value)) {
-            return Err(invalid!("the index {value} is past an axis of {extent}"));
-        }
         let position = |index: usize| array.i64_at(index).rem_euclid(extent);
         let step = if array.len() > 1 { position(1) - position(0) } else { 1 };
         let is_even = (1..array.len()).all(|index| position(index) - position(index - 1) == step);
@@ -143,6 +140,7 @@ impl Graph {
         let fits = indices.rank() == x.rank()
             && (0..x.rank()).all(|other| other == axis || indices.shape[other] <= x.shape[other]);
         ensure!(fits, "indices of shape {:?} do not fit {:?}", indices.shape, x.shape);
+        let indices = self.checked_indices(indices, &[x.shape[axis]])?;
         self.map(&indices.shape, |at| {
             x.at(&with(at, axis, position_from(indices.at(at), x.shape[axis])))
         })
@@ -154,6 +152,7 @@ impl Graph {
         let end = batch.saturating_add(indices.shape[last] as usize);
         let fits = batch <= last && end <= x.rank() && x.shape[..batch] == indices.shape[..batch];
         ensure!(fits, "indices of shape {:?} do not fit {:?}", indices.shape, x.shape);
+        let indices = self.checked_indices(indices, &x.shape[batch..end])?;
         self.map(&[&indices.shape[..last], &x.shape[end..]].concat(), |at| {
             let picked = (batch..end).map(|axis| {
                 let index =

@@ -1,44 +1,63 @@
 //! Softmax and the normalisations.
 
-use tune_ir::{BinaryOp, ReduceOp};
+use tune_ir::{BinaryOp, CompareOp, DType, ReduceOp};
 
-use crate::{Graph, Result, View, Window};
+use crate::{Graph, Result, Scalar, View, Window};
 
 impl Graph {
     pub fn softmax(&mut self, x: &View, axes: &[usize]) -> Result<View> {
-        let (_, powers, total) = self.exponentials(x, axes)?;
+        let (_, powers, total) = self.exponentials(x, axes, |peak| peak)?;
         let share = self.elementwise([&total], |[total]| total.reciprocal())?;
         self.binary(BinaryOp::Mul, &powers, &share)
     }
 
+    /// Softmax that gives zeros where every element is minus infinity or the lowest number.
+    pub fn masked_softmax(&mut self, x: &View, axes: &[usize]) -> Result<View> {
+        self.mark_revised();
+        let lowest = -largest(x.dtype);
+        let (peak, powers, total) = self.exponentials(x, axes, |peak| peak.max(lowest))?;
+        let share = self.elementwise([&peak, &total], |[peak, total]| {
+            peak.compare(CompareOp::Le, lowest).select(total.like(0.0), total.reciprocal())
+        })?;
+        self.binary(BinaryOp::Mul, &powers, &share)
+    }
+
     pub fn log_softmax(&mut self, x: &View, axes: &[usize]) -> Result<View> {
-        let (peak, _, total) = self.exponentials(x, axes)?;
+        let (peak, _, total) = self.exponentials(x, axes, |peak| peak)?;
         let logarithm = self.elementwise([&total], |[total]| total.log())?;
         self.elementwise([x, &peak, &logarithm], |[x, peak, logarithm]| x - peak - logarithm)
     }
 
     /// The logarithm of the sum of exponentials along `axes`, which stay with extent 1.
     pub fn log_sum_exp(&mut self, x: &View, axes: &[usize]) -> Result<View> {
-        let (peak, _, total) = self.exponentials(x, axes)?;
-        self.elementwise([&peak, &total], |[peak, total]| total.log() + peak)
+        self.mark_revised();
+        let finite = |peak: Scalar| peak.clamp(-largest(x.dtype), largest(x.dtype));
+        let (peak, _, total) = self.exponentials(x, axes, finite)?;
+        self.elementwise([&peak, &total], |[peak, total]| total.log() + finite(peak))
     }
 
-    /// The maximum, `exp(x - maximum)`, and its sum.
-    fn exponentials(&mut self, x: &View, axes: &[usize]) -> Result<(View, View, View)> {
+    /// The maximum, `exp(x - shift(maximum))`, and its sum.
+    fn exponentials(
+        &mut self,
+        x: &View,
+        axes: &[usize],
+        shift: impl FnOnce(Scalar) -> Scalar,
+    ) -> Result<(View, View, View)> {
         let peak = self.reduce_axes(ReduceOp::Max, x, axes)?;
-        let powers = self.elementwise([x, &peak], |[x, peak]| (x - peak).exp())?;
+        let powers = self.elementwise([x, &peak], |[x, peak]| (x - shift(peak)).exp())?;
         let total = self.reduce_axes(ReduceOp::Sum, &powers, axes)?;
         Ok((peak, powers, total))
     }
 
     /// Gives `x` mean 0 and variance 1 along `axes`. The mean and the factor that scaled it follow.
     pub fn standardize(&mut self, x: &View, axes: &[usize], epsilon: f64) -> Result<[View; 3]> {
+        let (dtype, x) = (x.dtype, &self.widened(x)?);
         let mean = self.mean(x, axes)?;
         let centred = self.binary(BinaryOp::Sub, x, &mean)?;
         let factor = self.inverse_root_mean_square(&centred, axes, epsilon)?;
         let result =
             self.elementwise([x, &mean, &factor], |[x, mean, factor]| (x - mean) * factor)?;
-        Ok([result, mean, factor])
+        Ok([self.cast(&result, dtype)?, self.cast(&mean, dtype)?, self.cast(&factor, dtype)?])
     }
 
     pub fn inverse_root_mean_square(
@@ -47,9 +66,10 @@ impl Graph {
         axes: &[usize],
         epsilon: f64,
     ) -> Result<View> {
-        let squares = self.elementwise([x], |[x]| &x * &x)?;
+        let wide = self.widened(x)?;
+        let squares = self.elementwise([&wide], |[x]| &x * &x)?;
         let mean = self.mean(&squares, axes)?;
-        self.elementwise([&mean], |[mean]| (mean + epsilon).sqrt().reciprocal())
+        self.elementwise([&mean], |[mean]| (mean + epsilon).sqrt().reciprocal().cast(x.dtype))
     }
 
     /// Batch normalisation of axis 1 by `[scale, bias, mean, variance]`. They fold into one
@@ -85,5 +105,14 @@ impl Graph {
         let sums = self.pool(ReduceOp::Sum, &squares.reshape(&[1, -1, x.shape[1]])?, &[window])?;
         let sums = sums.reshape(&squares.shape)?.move_axis(-1, 1)?;
         self.elementwise([x, &sums], |[x, sum]| ((sum * alpha + bias).log() * -beta).exp() * x)
+    }
+}
+
+/// The largest finite number of a float type.
+fn largest(dtype: DType) -> f64 {
+    match dtype {
+        DType::F16 => 65504.0,
+        DType::F32 => f32::MAX.into(),
+        _ => f64::MAX,
     }
 }

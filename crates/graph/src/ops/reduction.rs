@@ -1,8 +1,8 @@
-//! Reductions along axes, and the searches and scans made from them.
+//! Reductions along axes, and the searches made from them.
 
 use tune_ir::{CompareOp, DType, Expr, ReduceOp};
 
-use crate::{Graph, Index, Result, View, ensure, with};
+use crate::{Graph, Index, Result, Scalar, View, with};
 
 impl Graph {
     /// Reduces along distinct `axes`, which stay with extent 1.
@@ -19,14 +19,23 @@ impl Graph {
     /// The mean along distinct `axes`, which stay with extent 1.
     pub fn mean(&mut self, x: &View, axes: &[usize]) -> Result<View> {
         let count: f64 = axes.iter().map(|axis| x.shape[*axis] as f64).product();
-        let sums = self.reduce_axes(ReduceOp::Sum, x, axes)?;
+        // The mean always fits the type, but the sum may not.
+        let terms = match x.dtype {
+            dtype if dtype.is_float() => self.widened(x)?,
+            dtype => {
+                self.mark_revised();
+                self.cast(x, if dtype.bytes() < 8 { DType::I64 } else { DType::F64 })?
+            }
+        };
+        let sums = self.reduce_axes(ReduceOp::Sum, &terms, axes)?;
         self.elementwise([&sums], |[sum]| {
-            if x.dtype.is_float() { sum * (1.0 / count) } else { sum / count }
+            if x.dtype.is_float() { sum * (1.0 / count) } else { sum / count }.cast(x.dtype)
         })
     }
 
     /// The position of the `Max` or `Min` along an axis, which stays with extent 1. Among equals,
-    /// `Min` as the `tie` takes the first and `Max` the last.
+    /// `Min` as the `tie` takes the first and `Max` the last. As in ONNX Runtime, a NaN wins only
+    /// if it is the first element.
     pub fn arg_extreme(
         &mut self,
         op: ReduceOp,
@@ -34,51 +43,27 @@ impl Graph {
         axis: usize,
         tie: ReduceOp,
     ) -> Result<View> {
-        let extreme = self.reduce_axes(op, x, &[axis])?;
+        let is_nan = |x: &Scalar| x.compare(CompareOp::Ne, x);
+        let numbers = match x.dtype.is_float() {
+            true => {
+                self.mark_revised();
+                let never = Scalar { expr: op.identity(x.dtype), dtype: x.dtype };
+                self.elementwise([x], |[x]| is_nan(&x).select(never, x))?
+            }
+            false => x.clone(),
+        };
+        let extreme = self.reduce_axes(op, &numbers, &[axis])?;
         let loser = Expr::index(if tie == ReduceOp::Min { x.shape[axis] - 1 } else { 0 });
         let candidates = self.map(&x.shape, |at| {
             x.at(at).compare(CompareOp::Eq, extreme.at(at)).select(at[axis].expr(), loser)
         })?;
-        self.reduce_axes(tie, &candidates, &[axis])
-    }
-
-    /// Running sums along an axis. Each is summed afresh, so the work is quadratic.
-    pub fn cumulative_sum(
-        &mut self,
-        x: &View,
-        axis: usize,
-        exclusive: bool,
-        reverse: bool,
-    ) -> Result<View> {
-        self.reduce(ReduceOp::Sum, &x.shape, &[x.shape[axis]], |at, step| {
-            let ahead = if reverse { &at[axis] - &step[0] } else { &step[0] - &at[axis] };
-            let term = x.at(&with(at, axis, step[0].clone()));
-            ahead.below(i64::from(!exclusive)).select(term, Expr::constant(0.0, x.dtype))
-        })
-    }
-
-    /// The positions of the `count` largest or smallest elements along an axis, in order. Each
-    /// element is ranked against all the others, so the work is quadratic.
-    pub fn top_positions(
-        &mut self,
-        x: &View,
-        axis: usize,
-        count: i64,
-        largest: bool,
-    ) -> Result<View> {
-        let extent = x.shape[axis];
-        ensure!((0..=extent).contains(&count), "cannot take {count} elements of {extent}");
-        let ranks = self.reduce(ReduceOp::Sum, &x.shape, &[extent], |at, step| {
-            let (own, other) = (x.at(at), x.at(&with(at, axis, step[0].clone())));
-            let beats = other
-                .clone()
-                .compare(if largest { CompareOp::Gt } else { CompareOp::Lt }, own.clone());
-            let ties = other.compare(CompareOp::Eq, own) & (&step[0] - &at[axis]).below(0);
-            (beats | ties).cast(DType::I32)
-        })?;
-        self.reduce(ReduceOp::Max, &with(&x.shape, axis, count), &[extent], |at, step| {
-            let rank = ranks.at(&with(at, axis, step[0].clone()));
-            rank.compare(CompareOp::Eq, at[axis].expr()).select(step[0].expr(), Expr::index(0))
+        let found = self.reduce_axes(tie, &candidates, &[axis])?;
+        if !x.dtype.is_float() || x.shape[axis] == 0 {
+            return Ok(found);
+        }
+        let first = x.slice(axis, 0, 1, 1)?;
+        self.elementwise([&found, &first], |[found, first]| {
+            is_nan(&first).select(found.like(0.0), found)
         })
     }
 }

@@ -7,7 +7,7 @@ use crate::case::{Case, generate};
 
 fn first_choices(network: &Network) -> Vec<&str> {
     let calls = network.pieces.iter().flat_map(|piece| &piece.alternatives[0]);
-    calls.map(|call| network.tasks[call.task].name.as_str()).collect()
+    calls.map(|call| network.tasks[call.task().unwrap()].name.as_str()).collect()
 }
 
 /// No two activations that are alive together share a byte.
@@ -17,7 +17,7 @@ fn assert_sound_arena(network: &Network) {
         (plan_arena(network, &choices), network.calls(&choices).collect::<Vec<_>>());
     let mut owners = vec![None; arena.bytes];
     for call in calls {
-        let task = &network.tasks[call.task];
+        let task = &network.tasks[call.task().unwrap()];
         // Writing first makes a result that overlaps an operand fail too.
         for (tensor, value) in task.arguments().iter().zip(&call.values).rev() {
             let Value::Activation { bytes } = network.values[value.0] else { continue };

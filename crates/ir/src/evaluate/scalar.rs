@@ -81,7 +81,11 @@ fn float_binary(op: BinaryOp, a: f64, b: f64) -> f64 {
         BinaryOp::Div => a / b,
         BinaryOp::Rem => a % b,
         BinaryOp::FloorDiv => (a / b).floor(),
-        BinaryOp::FloorMod => a - (a / b).floor() * b,
+        BinaryOp::FloorMod => match a % b {
+            rest if rest != 0.0 && (rest < 0.0) != (b < 0.0) => rest + b,
+            rest => rest,
+        },
+        BinaryOp::Min | BinaryOp::Max if a.is_nan() || b.is_nan() => f64::NAN,
         BinaryOp::Min => a.min(b),
         BinaryOp::Max => a.max(b),
         _ => unreachable!("a task has no bitwise operation on floats"),

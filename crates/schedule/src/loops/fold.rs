@@ -1,7 +1,8 @@
 //! Builds values, folding what the ranges decide.
 //!
 //! `x * 0` folds to 0 even for floats. Padding and the zeros of a constant matrix then cost
-//! nothing, and an infinity that meets one does not become NaN.
+//! nothing, and an infinity that meets one does not become NaN. A formula's own product with zero
+//! has been rewritten by then.
 
 use std::sync::Arc;
 

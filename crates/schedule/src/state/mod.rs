@@ -1,5 +1,6 @@
 //! The loop state: stages and their loops, as steps have left them.
 
+mod accuracy;
 mod byte_products;
 mod definition;
 mod insertion;
@@ -50,7 +51,8 @@ impl State {
     pub fn new(task: &Task) -> State {
         let mut stages: Vec<Stage> = Vec::with_capacity(task.tensors().len());
         for tensor in task.tensors() {
-            let (definition, inputs) = Definition::of_tensor(tensor);
+            let (definition, inputs) =
+                Definition::of_tensor(&accuracy::accurate(tensor, task.tensors()));
             let is_constant = match tensor.compute() {
                 Some(_) => inputs.iter().all(|input| stages[input.0].is_constant),
                 None => tensor.source == tune_ir::Source::Constant,

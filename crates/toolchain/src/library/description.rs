@@ -42,7 +42,7 @@ impl Port {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Layer {
     pub name: String,
-    /// The task's number, as in `tune tasks`.
+    /// The task's number, as in `tune tasks`. Routines are numbered after the last task.
     pub task: usize,
     pub task_name: String,
     pub flops: f64,

@@ -57,6 +57,8 @@ pub struct Entry {
     pub arena_bytes: usize,
     pub kept_bytes: usize,
     pub setup_bytes: usize,
+    /// Kept memory starts with this many `u32`, in which a run counts the indices that it clamps.
+    pub tallies: usize,
 }
 
 #[derive(Clone, Debug, PartialEq)]

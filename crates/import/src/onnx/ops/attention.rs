@@ -55,7 +55,10 @@ fn attention(graph: &mut Graph, node: &Node) -> Result<View> {
         scores =
             graph.map(&shape, |at| (&at[3] - &at[2]).below(1).select(scores.at(at), hidden))?;
     }
-    let shares = graph.softmax(&scores, &[3])?;
+    let shares = match node.optional(3) {
+        Some(_) => graph.masked_softmax(&scores, &[3])?,
+        None => graph.softmax(&scores, &[3])?,
+    };
     joined(node, graph.matmul(&shares, &shared(2)?)?)
 }
 

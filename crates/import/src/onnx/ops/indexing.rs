@@ -55,7 +55,14 @@ fn scatter(
 
 fn one_hot(graph: &mut Graph, node: &Node) -> Result<View> {
     let depth = node.number(graph, 1, "depth")?;
-    let indices = graph.cast(node.input(0)?, DType::I32)?.unsqueeze(&[node.int("axis", -1)])?;
+    let mut indices = node.input(0)?.clone();
+    // Narrowing must not wrap an index that is out of range back into it.
+    if matches!(indices.dtype(), DType::I64 | DType::U32 | DType::U64) {
+        graph.mark_revised();
+        let lowest = if indices.dtype().is_signed_integer() { -depth - 1.0 } else { 0.0 };
+        indices = graph.elementwise([&indices], |[index]| index.clamp(lowest, depth))?;
+    }
+    let indices = graph.cast(&indices, DType::I32)?.unsqueeze(&[node.int("axis", -1)])?;
     let classes = graph.map(&[depth as i64], |at| at[0].expr())?;
     let classes = classes.along(indices.axis(node.int("axis", -1))?, indices.rank())?;
     let values = node.input(2)?.reshape(&[2])?;

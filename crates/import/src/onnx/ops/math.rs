@@ -67,7 +67,7 @@ pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("Selu", One(selu), ""),
     Operator("Shrink", One(shrink), ""),
     Operator("Sigmoid", Activate(|_| Activation::Sigmoid), ""),
-    Operator("Sign", Unary(|x| x.sign()), ""),
+    Operator("Sign", One(|graph, node| graph.sign(node.input(0)?)), ""),
     Operator("Sin", Unary(|x| x.call(MathFn::Sin)), ""),
     Operator("Sinh", Unary(|x| x.call(MathFn::Sinh)), ""),
     Operator("Softplus", Activate(|_| Activation::Softplus), ""),

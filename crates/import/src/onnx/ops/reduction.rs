@@ -6,12 +6,10 @@ use tune_ir::{DType, ReduceOp};
 use super::Builder::{self, Many, One};
 use super::{Node, Operator};
 
-const QUADRATIC: &str = "Work is quadratic in the axis";
-
 pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("ArgMax", One(|graph, node| arg_extreme(graph, node, ReduceOp::Max)), ""),
     Operator("ArgMin", One(|graph, node| arg_extreme(graph, node, ReduceOp::Min)), ""),
-    Operator("CumSum", One(cumulative_sum), QUADRATIC),
+    Operator("CumSum", One(cumulative_sum), ""),
     Operator("ReduceL1", One(|graph, node| sum_of(graph, node, |x| x.abs(), |sum| sum)), ""),
     Operator(
         "ReduceL2",
@@ -34,7 +32,7 @@ pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("ReduceProd", One(|graph, node| plain(graph, node, ReduceOp::Product)), ""),
     Operator("ReduceSum", One(|graph, node| plain(graph, node, ReduceOp::Sum)), ""),
     Operator("ReduceSumSquare", One(|graph, node| sum_of(graph, node, |x| &x * &x, |sum| sum)), ""),
-    Operator("TopK", Many(top_k), QUADRATIC),
+    Operator("TopK", Many(top_k), ""),
 ];
 
 fn finish(node: &Node, reduced: View, axes: &[usize]) -> Result<View> {

@@ -59,7 +59,7 @@ pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("RSQRT", Unary(|x| x.sqrt().reciprocal()), ""),
     Operator("SELECT", Move(select_rows), ""),
     Operator("SELECT_V2", Move(|graph, node| select(graph, node, node.input(0)?)), ""),
-    Operator("SIGN", Unary(|x| x.sign()), ""),
+    Operator("SIGN", Real(|graph, node| graph.sign(node.input(0)?)), ""),
     Operator("SIN", Unary(|x| x.call(MathFn::Sin)), ""),
     Operator("SQRT", Unary(|x| x.sqrt()), ""),
     Operator("SQUARE", Unary(|x| &x * &x), ""),

@@ -7,12 +7,10 @@ use super::Builder::{self, Move, Moves, Real, Stored};
 use super::{Node, Operator};
 use crate::tflite::fixed_point::{Destination, Multiplier};
 
-const QUADRATIC: &str = "Work is quadratic in the axis";
-
 pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("ARG_MAX", Real(|graph, node| arg_extreme(graph, node, ReduceOp::Max)), ""),
     Operator("ARG_MIN", Real(|graph, node| arg_extreme(graph, node, ReduceOp::Min)), ""),
-    Operator("CUMSUM", Real(cumulative_sum), QUADRATIC),
+    Operator("CUMSUM", Real(cumulative_sum), ""),
     Operator("L2_NORMALIZATION", Real(l2_norm), ""),
     Operator("LOCAL_RESPONSE_NORMALIZATION", Real(local_response_norm), ""),
     Operator(
@@ -28,7 +26,7 @@ pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("REDUCE_PROD", Real(|graph, node| plain(graph, node, ReduceOp::Product)), ""),
     Operator("SOFTMAX", Real(softmax), ""),
     Operator("SUM", Real(|graph, node| plain(graph, node, ReduceOp::Sum)), ""),
-    Operator("TOPK_V2", Moves(top_k), QUADRATIC),
+    Operator("TOPK_V2", Moves(top_k), ""),
 ];
 
 fn along_axes(
