@@ -4,7 +4,7 @@
 //! quicker.
 
 use smallvec::SmallVec;
-use tune_schedule::{IterKey, Place, Relation, Spans, Stage, StageKey, State, Work};
+use tune_schedule::{IterKey, Place, Read, Relation, Spans, Stage, StageKey, State, Work};
 
 pub(crate) type ByIter = SmallVec<[i64; 32]>;
 
@@ -119,8 +119,9 @@ impl<'a> Geometry<'a> {
                 continue;
             };
             let Operand { spans, .. } = pending.swap_remove(position);
-            add_reads(state, state.stage(reader), spans, &mut pending, |input| {
-                input == key || state.stage(input).formula().is_some()
+            add_reads(state.stage(reader), spans, &mut pending, |read, spans, input| {
+                let source = &state.stage(input).definition;
+                (input == key || source.formula.is_some()).then(|| read.computed_spans(spans, source))
             });
         }
         let found = pending.into_iter().find(|operand| operand.source == key);
@@ -131,7 +132,8 @@ impl<'a> Geometry<'a> {
     pub fn operands(&self, key: StageKey, spans: Spans) -> SmallVec<[Operand; 4]> {
         let state = self.state;
         let mut operands = SmallVec::new();
-        add_reads(state, state.stage(key), spans, &mut operands, |_| true);
+        let touched = |read: &Read, spans: &[i64], input| Some(read.spans(spans, state.stage(input).shape()));
+        add_reads(state.stage(key), spans, &mut operands, touched);
         loop {
             // The latest first, so that each is expanded once.
             let inlined = operands
@@ -144,7 +146,7 @@ impl<'a> Geometry<'a> {
                 return operands;
             };
             let Operand { source, spans } = operands.remove(position);
-            add_reads(state, state.stage(source), spans, &mut operands, |_| true);
+            add_reads(state.stage(source), spans, &mut operands, touched);
         }
     }
 
@@ -204,19 +206,18 @@ impl<'a> Geometry<'a> {
     }
 }
 
-/// Adds what `reader` reads while its leading axes cover `spans` and the others range.
+/// Adds the `box_of` each of `reader`'s loads while its leading axes cover `spans` and the others range.
 fn add_reads(
-    state: &State,
     reader: &Stage,
     mut spans: Spans,
     operands: &mut SmallVec<[Operand; 4]>,
-    is_wanted: impl Fn(StageKey) -> bool,
+    box_of: impl Fn(&Read, &[i64], StageKey) -> Option<Spans>,
 ) {
     let Some(formula) = reader.formula() else { return };
     spans.extend(formula.axes[spans.len()..].iter().map(|axis| axis.extent));
-    for read in formula.reads.iter().filter(|read| is_wanted(reader.inputs[read.input])) {
+    for read in &formula.reads {
         let source = reader.inputs[read.input];
-        let spans = read.spans(&spans, state.stage(source).shape());
+        let Some(spans) = box_of(read, &spans, source) else { continue };
         match operands.iter_mut().find(|operand| operand.source == source) {
             Some(known) => {
                 known.spans.iter_mut().zip(spans).for_each(|(span, other)| *span = other.max(*span))

@@ -24,7 +24,7 @@ mod workload;
 
 pub use array::Array;
 pub use dtype::DType;
-pub use evaluate::{Sample, evaluate, evaluate_at};
+pub use evaluate::{Sample, Sampler, evaluate, evaluate_at};
 pub use expr::{BinaryOp, CompareOp, Expr, MathFn};
 pub use identity::{StableHasher, TaskHash};
 pub use routine::{Algorithm, Routine};

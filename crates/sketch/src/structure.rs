@@ -1,13 +1,15 @@
 //! What rules learn from a task's expressions: what to inline, what to unroll, what fuses.
 
 use smallvec::SmallVec;
-use tune_ir::Expr;
+use tune_ir::{BinaryOp, Expr};
 use tune_schedule::{Place, Spans, StageKey, State, Step};
 
 use crate::builder::Builder;
 
 /// Inlining stops where one formula would grow past this many nodes.
 const MAX_INLINED_NODES: usize = 1500;
+/// It also stops where the copies of one load's divided indices would have this many.
+const MAX_COPIED_INDEX_NODES: usize = 500;
 
 /// Winograd's F(6, 3) has the largest matrices worth unrolling.
 const MAX_MATRIX_ELEMENTS: i64 = 64;
@@ -80,24 +82,29 @@ pub(crate) fn inline_the_optional(builder: &mut Builder<'_>) {
 fn inlining(state: &State, stores_views: bool) -> Vec<Inlining> {
     let count = state.order().len();
     let mut inlining = vec![Inlining::Never; count];
-    let mut sizes = vec![0; count];
+    let (mut sizes, mut axis_uses) = (vec![0; count], vec![0; count]);
     for &key in state.order() {
         let stage = state.stage(key);
-        let Some(formula) =
-            stage.formula().filter(|formula| formula.reduction.is_none() && !stage.is_output())
-        else {
-            continue;
-        };
-        let mut size = 0;
+        let Some(formula) = stage.formula() else { continue };
+        let (mut size, mut uses) = (0, axes_in(&formula.body));
         formula.body.visit(&mut |expr| {
-            size += 1 + if let Expr::Load(input, _) = expr {
-                sizes[stage.inputs[input.0].0]
-            } else {
-                0
-            };
+            size += 1;
+            let Expr::Load(input, indices) = expr else { return };
+            // Inlining puts an index in each place where the input uses an axis. Sums collapse
+            // there, but divisions do not, so a chain of views would grow exponentially.
+            let input = stage.inputs[input.0].0;
+            let divided = || indices.iter().filter(|index| divides(index));
+            let copies = axis_uses[input] / indices.len().max(1);
+            let growth = copies * divided().map(Expr::size).sum::<usize>();
+            if growth > MAX_COPIED_INDEX_NODES {
+                (inlining[input], sizes[input], axis_uses[input]) = (Inlining::Never, 0, 0);
+                return;
+            }
+            size += sizes[input] + growth;
+            uses += copies * (indices.len() - divided().count() + divided().map(axes_in).sum::<usize>());
         });
-        if size <= MAX_INLINED_NODES {
-            (inlining[key.0], sizes[key.0]) = (Inlining::Always, size);
+        if size <= MAX_INLINED_NODES && formula.reduction.is_none() && !stage.is_output() {
+            (inlining[key.0], sizes[key.0], axis_uses[key.0]) = (Inlining::Always, size, uses);
         }
     }
 
@@ -125,6 +132,21 @@ fn inlining(state: &State, stores_views: bool) -> Vec<Inlining> {
         }
     }
     inlining
+}
+
+fn axes_in(expr: &Expr) -> usize {
+    usize::from(matches!(expr, Expr::Axis(_))) + expr.children().map(axes_in).sum::<usize>()
+}
+
+/// Whether an index is more than a sum of multiples of axes.
+fn divides(index: &Expr) -> bool {
+    match index {
+        Expr::Int(..) | Expr::Axis(_) => false,
+        Expr::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul, ..) => {
+            index.children().any(divides)
+        }
+        _ => true,
+    }
 }
 
 fn worth_of_inlining(

@@ -3,15 +3,17 @@
 mod contraction;
 mod node;
 mod rounding;
+mod sampler;
 mod scalar;
 
-use std::collections::HashMap;
+use std::time::Duration;
 
 use rayon::prelude::*;
 
 use crate::{Array, Task, Tensor, TensorId};
 use node::{Memory, Stage};
 use rounding::Bounded;
+pub use sampler::Sampler;
 use scalar::Scalar;
 
 /// One element of a result.
@@ -59,15 +61,8 @@ pub fn evaluate_at(
     output: TensorId,
     indices: &[usize],
 ) -> Vec<Sample> {
-    let (stages, stored) = (stages(task), stored_inputs(task, inputs));
-    let elements = task.tensors().iter().map(Tensor::elements).collect();
-    let known = vec![HashMap::new(); stages.len()];
-    let mut memory = OnDemand { stages: &stages, stored, elements, known };
-    let sample = |index: &usize| {
-        let Bounded { value, error } = memory.load(output, *index as i64);
-        Sample { value: value.to_f64(task.tensor(output).dtype), error }
-    };
-    indices.iter().map(sample).collect()
+    let samples = Sampler::new(task, inputs).samples(output, indices, Duration::MAX);
+    samples.expect("there is no limit on the time")
 }
 
 /// Steps to the next point in row-major order. After the last, returns false and is back at zero.
@@ -149,32 +144,4 @@ fn all_elements(stage: &Stage, stored: &[Stored]) -> Vec<Scalar> {
         }
     });
     values
-}
-
-/// Computes an element when it is first loaded.
-struct OnDemand<'a> {
-    stages: &'a [Option<Stage>],
-    stored: Vec<Stored>,
-    elements: Vec<i64>,
-    known: Vec<HashMap<i64, Bounded>>,
-}
-
-impl Memory for OnDemand<'_> {
-    const TRACKS_ERROR: bool = true;
-
-    fn load(&mut self, tensor: TensorId, index: i64) -> Bounded {
-        // Bounding a doubtful select also tries the branch that its guard ruled out.
-        if !(0..self.elements[tensor.0]).contains(&index) {
-            return Bounded { error: f64::INFINITY, ..Bounded::default() };
-        }
-        let Some(stage) = &self.stages[tensor.0] else {
-            return Bounded::exact(self.stored[tensor.0].at(index as usize));
-        };
-        if let Some(value) = self.known[tensor.0].get(&index) {
-            return *value;
-        }
-        let value = stage.element(&mut stage.point(index), self);
-        self.known[tensor.0].insert(index, value);
-        value
-    }
 }

@@ -193,6 +193,11 @@ impl Stage {
         }
     }
 
+    /// How often the body is evaluated for one element.
+    pub fn terms(&self) -> f64 {
+        self.extents[self.rank..].iter().map(|extent| *extent as f64).product()
+    }
+
     /// The axes' values for the first term of the element at a flat index.
     pub fn point(&self, mut index: i64) -> Vec<i64> {
         let mut point = vec![0; self.extents.len()];

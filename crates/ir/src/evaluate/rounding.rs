@@ -158,6 +158,14 @@ pub(super) struct Terms {
 }
 
 impl Terms {
+    /// The error of a float sum of `count` rounded products, whose sizes add up to `magnitude` and
+    /// whose factors' errors add up to `carried`.
+    pub fn of_products(count: f64, magnitude: f64, carried: f64, dtype: DType) -> f64 {
+        let products = rounding(magnitude, dtype) + count * rounding(0.0, dtype);
+        let error = carried + products + Terms { count, magnitude }.reordering(dtype);
+        if error.is_nan() { f64::INFINITY } else { error }
+    }
+
     /// The running error after `term` joins `total` to give `result`.
     pub fn add(
         &mut self,

@@ -8,7 +8,7 @@ use tune_target::{Cpu, Isa};
 
 use super::definition::whole_load;
 use super::insertion::numbered_axes;
-use super::{Applied, Definition, Formula, Stage, StageKey, State};
+use super::{Spans, Applied, Definition, Formula, Stage, StageKey, State};
 use crate::{IterId, StageId};
 
 /// How many products one dot-product instruction adds to each sum.
@@ -118,7 +118,7 @@ impl State {
             whole_load(shape.len()).cast(dtype).binary(BinaryOp::Xor, Expr::Int(shift, dtype));
         let formula = Some(Formula::new(numbered_axes(&shape), None, body));
         let definition =
-            Definition { name: format!("{}.flipped", stage.name()), dtype, shape, formula };
+            Definition { name: format!("{}.flipped", stage.name()), dtype, shape, formula, slack: Spans::new() };
         (Stage::new(Arc::new(definition), smallvec![source], stage.is_constant), shift)
     }
 }
@@ -130,6 +130,7 @@ fn sum_like(like: &Stage, suffix: &str, axes: Vec<Axis>, term: Expr) -> Arc<Defi
         dtype: like.definition.dtype,
         shape: axes[..like.shape().len()].iter().map(|axis| axis.extent).collect(),
         formula: Some(Formula::new(axes, Some(ReduceOp::Sum), term)),
+        slack: Spans::new(),
     })
 }
 

@@ -15,6 +15,8 @@ pub struct Definition {
     pub shape: Vec<i64>,
     /// Absent for an input or a constant.
     pub formula: Option<Formula>,
+    /// For each dimension, how much its loads together reach beyond any one. Empty for none.
+    pub slack: Spans,
 }
 
 #[derive(Clone, Debug)]
@@ -73,6 +75,25 @@ impl Read {
                 (values.min(term.modulus.unwrap_or(values)) - 1).saturating_mul(term.factor.abs());
             spans[term.dimension] =
                 spans[term.dimension].saturating_add(reach).min(shape[term.dimension]);
+        }
+        spans
+    }
+
+    /// The box that is computed of `source` for those spans. A tile that straddles the steps of a
+    /// division, and loads that lie apart, make it larger than what is read.
+    pub fn computed_spans(&self, axis_spans: &[i64], source: &Definition) -> Spans {
+        let mut spans = self.spans(axis_spans, &source.shape);
+        for term in &self.terms {
+            let tile = axis_spans[term.axis];
+            let straddles = |step: i64| tile % step != 0 && step % tile != 0;
+            let steps = match term.modulus {
+                Some(modulus) if straddles(modulus.saturating_mul(term.divisor)) => modulus,
+                _ => i64::from(straddles(term.divisor)),
+            };
+            spans[term.dimension] += steps.saturating_mul(term.factor.abs()).min(1 << 32);
+        }
+        for (dimension, (span, size)) in spans.iter_mut().zip(&source.shape).enumerate() {
+            *span = span.saturating_add(*source.slack.get(dimension).unwrap_or(&0)).min(*size);
         }
         spans
     }
@@ -227,6 +248,6 @@ impl Definition {
             Formula::new(axes, compute.reduction.as_ref().map(|reduction| reduction.op), body)
         });
         let (name, shape) = (tensor.name.clone(), tensor.shape.clone());
-        (Definition { name, dtype: tensor.dtype, shape, formula }, inputs)
+        (Definition { name, dtype: tensor.dtype, shape, formula, slack: Spans::new() }, inputs)
     }
 }

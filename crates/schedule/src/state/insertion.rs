@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 use tune_ir::{Axis, BinaryOp, CompareOp, Expr, TensorId};
 
-use super::{Applied, Definition, Formula, IterKey, Relation, Stage, StageKey, State};
+use super::{Spans, Applied, Definition, Formula, IterKey, Relation, Stage, StageKey, State};
 use crate::{IterId, LayoutPart, Scope, StageId};
 
 /// Each insertion lengthens a chain that lowering follows by recursion.
@@ -153,6 +153,7 @@ impl State {
             dtype: stage.definition.dtype,
             shape: stage.shape().to_vec(),
             formula: Some(Formula::new(old.axes.clone(), old.reduction, body)),
+            slack: stage.definition.slack.clone(),
         });
         self.redirect(reader, source, packed);
         Ok(())
@@ -192,7 +193,7 @@ impl State {
         let like = self.stage(like);
         let name = [like.name(), suffix].join(".");
         let definition =
-            Definition { name, dtype: like.definition.dtype, shape, formula: Some(formula) };
+            Definition { name, dtype: like.definition.dtype, shape, formula: Some(formula), slack: Spans::new() };
         Ok(self.add_stage(position, Stage::new(Arc::new(definition), inputs, like.is_constant)))
     }
 
@@ -222,7 +223,7 @@ impl State {
     ) {
         let old = self.stage(key);
         let (dtype, shape) = (old.definition.dtype, old.shape().to_vec());
-        let definition = Arc::new(Definition { name, dtype, shape, formula: Some(formula) });
+        let definition = Arc::new(Definition { name, dtype, shape, formula: Some(formula), slack: Spans::new() });
         let fresh = Stage::new(definition, inputs.into(), old.is_constant);
         self.stages[key.0] =
             Stage { argument: old.argument, place: old.place, scope: old.scope, ..fresh };

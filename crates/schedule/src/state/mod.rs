@@ -6,6 +6,7 @@ mod definition;
 mod insertion;
 mod loop_steps;
 mod placement;
+mod slack;
 mod stage;
 
 use std::sync::Arc;
@@ -50,14 +51,14 @@ impl State {
     /// position in the task.
     pub fn new(task: &Task) -> State {
         let mut stages: Vec<Stage> = Vec::with_capacity(task.tensors().len());
-        for tensor in task.tensors() {
+        for (tensor, slack) in task.tensors().iter().zip(slack::slacks(task)) {
             let (definition, inputs) =
                 Definition::of_tensor(&accuracy::accurate(tensor, task.tensors()));
             let is_constant = match tensor.compute() {
                 Some(_) => inputs.iter().all(|input| stages[input.0].is_constant),
                 None => tensor.source == tune_ir::Source::Constant,
             };
-            stages.push(Stage::new(Arc::new(definition), inputs, is_constant));
+            stages.push(Stage::new(Arc::new(Definition { slack, ..definition }), inputs, is_constant));
         }
         for (position, id) in task.arguments().iter().enumerate() {
             stages[id.0].argument = Some(position);
