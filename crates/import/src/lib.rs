@@ -86,8 +86,17 @@ impl ImportError {
 
 /// Reads a model and splits it into tasks. Its constants share the bytes read from its files.
 pub fn import_model(path: &Path, options: &ImportOptions) -> Result<Network, ImportError> {
+    import_model_noting_files(path, options, &mut Vec::new())
+}
+
+/// The same, and adds the files of external data that the model names to `data_files`.
+pub fn import_model_noting_files(
+    path: &Path,
+    options: &ImportOptions,
+    data_files: &mut Vec<PathBuf>,
+) -> Result<Network, ImportError> {
     let graph = match Format::of(path) {
-        Some(Format::Onnx) => onnx::read(path, options),
+        Some(Format::Onnx) => onnx::read(path, options, data_files),
         Some(Format::Tflite) => tflite::read(path, options),
         Some(Format::Darknet) => darknet::read(path, options),
         None => Err(invalid!("a model's name must end with .onnx, .tflite or .cfg")),

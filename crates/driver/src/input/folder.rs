@@ -14,7 +14,12 @@ use crate::{Error, InFile, Result};
 /// The dumps of single networks, or failing those the list of all their tasks.
 const NAME_ENDINGS: [&str; 2] = [".task.pkl", "all_tasks.pkl"];
 
-pub(super) fn read(folder: &Path, prefer_gpu: bool, notes: &mut Vec<String>) -> Result<Workload> {
+pub(super) fn read(
+    folder: &Path,
+    prefer_gpu: bool,
+    notes: &mut Vec<String>,
+    files_read: &mut Vec<PathBuf>,
+) -> Result<Workload> {
     let files = files_under(folder)?;
     let ending_with = |ending: &str| -> Vec<&PathBuf> {
         files
@@ -24,6 +29,7 @@ pub(super) fn read(folder: &Path, prefer_gpu: bool, notes: &mut Vec<String>) -> 
     };
     let paths = NAME_ENDINGS.into_iter().map(ending_with).find(|paths| !paths.is_empty());
     let paths = paths.ok_or_else(|| Error::file(folder, "no *.task.pkl is in it or below it"))?;
+    files_read.extend(paths.iter().copied().cloned());
     let read = |path: &&PathBuf| Ok(read_dump(&read_at_most(path, MAX_DUMP_BYTES).in_file(path)?));
     let results: Vec<Result<_>> = paths.par_iter().map(read).collect();
     let (mut dumps, mut foreign): (Vec<Vec<DumpedTask>>, _) = (Vec::new(), Vec::new());

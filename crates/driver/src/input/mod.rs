@@ -6,7 +6,7 @@ mod shapes;
 use std::path::{Path, PathBuf};
 
 use tune_graph::Network;
-use tune_import::{Format, ImportOptions, import_model, read_at_most};
+use tune_import::{Format, ImportOptions, import_model_noting_files, read_at_most};
 use tune_ir::{Workload, parse_tasks};
 use tune_tvm::{DumpedTask, read_dump};
 
@@ -35,6 +35,8 @@ pub struct Loaded {
     pub network: Option<Network>,
     /// What the user should know of how the inputs were read.
     pub notes: Vec<String>,
+    /// Every file that was read, which no output may replace.
+    pub files: Vec<PathBuf>,
 }
 
 /// Reads the inputs, or `network_info/` if there are none. Equal tasks merge and their weights add.
@@ -42,11 +44,13 @@ pub fn load_inputs(paths: &[PathBuf], options: &InputOptions) -> Result<Loaded> 
     let paths = if paths.is_empty() { &[default_folder()?] } else { paths };
     let import_options = import_options(paths, options)?;
     let (mut workloads, mut notes) = (Vec::new(), Vec::new());
+    let mut files: Vec<PathBuf> = paths.iter().chain(&options.weights).cloned().collect();
     for path in paths {
         let workload = if path.is_dir() {
-            folder::read(path, options.prefer_gpu, &mut notes)?
+            folder::read(path, options.prefer_gpu, &mut notes, &mut files)?
         } else if Format::of(path).is_some() {
-            let network = import_model(path, &import_options).map_err(Error::failed)?;
+            let network = import_model_noting_files(path, &import_options, &mut files)
+                .map_err(Error::failed)?;
             if network.pieces.is_empty() && !options.may_be_empty {
                 return Err(Error::file(
                     path,
@@ -54,7 +58,12 @@ pub fn load_inputs(paths: &[PathBuf], options: &InputOptions) -> Result<Loaded> 
                 ));
             }
             if paths.len() == 1 {
-                return Ok(Loaded { workload: network.workload(), network: Some(network), notes });
+                return Ok(Loaded {
+                    workload: network.workload(),
+                    network: Some(network),
+                    notes,
+                    files,
+                });
             }
             network.workload()
         } else {
@@ -66,7 +75,7 @@ pub fn load_inputs(paths: &[PathBuf], options: &InputOptions) -> Result<Loaded> 
     if workload.tasks.is_empty() && !options.may_be_empty {
         return Err(Error::file(&paths[0], "it holds no tasks"));
     }
-    Ok(Loaded { workload, network: None, notes })
+    Ok(Loaded { workload, network: None, notes, files })
 }
 
 pub fn default_folder() -> Result<PathBuf> {

@@ -6,7 +6,7 @@ mod proto;
 mod tensor;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use prost::Message;
 use tune_graph::{Graph, Result, View, ensure, invalid};
@@ -27,7 +27,11 @@ const MAX_NESTING: usize = 32;
 /// How many nodes a model may have once its functions are expanded.
 const MAX_NODES: usize = 1_000_000;
 
-pub(crate) fn read(path: &Path, options: &ImportOptions) -> Result<Graph> {
+pub(crate) fn read(
+    path: &Path,
+    options: &ImportOptions,
+    data_files: &mut Vec<PathBuf>,
+) -> Result<Graph> {
     let model = proto::Model::decode(read_file(path, MAX_FILE_BYTES)?)
         .map_err(|error| invalid!("it is cut short, or is not an ONNX model ({error})"))?;
     let main =
@@ -66,6 +70,7 @@ pub(crate) fn read(path: &Path, options: &ImportOptions) -> Result<Graph> {
             .output(&output.name, &view)
             .map_err(|error| error.at(format!("output `{}`", output.name)))?;
     }
+    data_files.extend(storage.paths());
     Ok(reader.graph)
 }
 

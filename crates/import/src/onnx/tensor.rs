@@ -50,6 +50,11 @@ impl<'a> Storage<'a> {
         Storage { model, files: RefCell::default() }
     }
 
+    /// The files of external data that have been read.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        self.files.borrow().keys().cloned().collect()
+    }
+
     pub fn array(&self, tensor: &proto::Tensor) -> Result<Array> {
         let (dtype, shape) = (dtype(tensor.data_type.into())?, tensor.shape.clone());
         let bytes = check_shape(&shape)? as usize * dtype.bytes();
