@@ -8,7 +8,10 @@ mod library;
 #[allow(unsafe_code)]
 mod llvm;
 #[allow(unsafe_code)]
+mod process;
+#[allow(unsafe_code)]
 mod runtime;
+mod scratch;
 
 pub use compiler::{CompileError, MachineCode, Toolchain};
 pub use cuda::{
@@ -22,4 +25,8 @@ pub use library::{
     relink_for_this_machine, run_prepare_calls,
 };
 pub use llvm::{Llvm, LlvmError};
+pub use process::{
+    exit_on_abort, fit_heaps_within, ignore_file_size_signal, is_ignored, memory_limit,
+};
 pub use runtime::{BoundCall, Kernel, Memory, Pool};
+pub use scratch::{Scratch, prepare_to_exit, uninterrupted};

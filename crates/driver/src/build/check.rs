@@ -32,7 +32,7 @@ pub fn verify_network(
     let Some(network) = loaded.network.as_ref().filter(|_| options.task.is_none()) else {
         return Ok(None);
     };
-    let folder = tempfile::tempdir().map_err(Error::failed)?;
+    let folder = tune_toolchain::Scratch::new().map_err(Error::failed)?;
     let built = build_library(loaded, records, options, &folder.path().join("libnetwork.so"))?;
     let data = example_data(&built.entries[0]);
     let call = LibraryCall { path: built.library, device, ..LibraryCall::default() };

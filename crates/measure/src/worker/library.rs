@@ -21,7 +21,7 @@ pub fn perform(
         return Err(format!("the device is {}, which gives no times", device.name));
     }
     let unwritable = |error| format!("cannot write the library on the device: {error}");
-    let folder = tempfile::tempdir().map_err(unwritable)?;
+    let folder = tune_toolchain::Scratch::new().map_err(unwritable)?;
     let mut paths = Vec::new();
     for (position, library) in libraries.into_iter().enumerate() {
         paths.push(folder.path().join(format!("lib{position}.so")));

@@ -1,6 +1,5 @@
 //! A cubin's machine code as text, by NVIDIA's `nvdisasm`.
 
-use std::io::Write;
 use std::process::Command;
 
 use object::{Object, ObjectSection};
@@ -34,11 +33,12 @@ pub fn disassemble(cubin: &[u8], arch: u32) -> Result<Vec<KernelSass>, String> {
         }
     }
     let failed = |cause: &dyn std::fmt::Display| format!("{}: {cause}", program.display());
-    let mut file = tempfile::NamedTempFile::new().map_err(|error| failed(&error))?;
-    file.write_all(&code).map_err(|error| failed(&error))?;
+    let folder = crate::Scratch::new().map_err(|error| failed(&error))?;
+    let file = folder.path().join("code");
+    std::fs::write(&file, &code).map_err(|error| failed(&error))?;
     let read_as = if matches!(arch, 70 | 72) { OLDEST_IN_EVERY_VERSION } else { arch };
     let mut command = Command::new(&program);
-    let output = command.arg(format!("--binary=SM{read_as}")).arg(file.path()).output();
+    let output = command.arg(format!("--binary=SM{read_as}")).arg(&file).output();
     let output = output.map_err(|error| failed(&error))?;
     if !output.status.success() {
         return Err(failed(&String::from_utf8_lossy(&output.stderr).trim()));

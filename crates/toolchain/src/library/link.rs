@@ -7,12 +7,11 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use tempfile::TempDir;
-
 use crate::library::description::FORMAT;
 use crate::library::header::{identifier, print_header};
 use crate::library::tables::{DESCRIPTION_FILE, SOURCE_FILE, WEIGHTS_FILE, print_source};
 use crate::library::{Backend, Description, Plan};
+use crate::{Scratch, uninterrupted};
 
 /// How much of a failed tool's output goes into the error.
 const QUOTED_LINES: usize = 12;
@@ -54,7 +53,7 @@ pub struct Workshop {
     output: PathBuf,
     name: String,
     shared: bool,
-    folder: TempDir,
+    folder: Scratch,
     weights: File,
 }
 
@@ -69,7 +68,7 @@ impl Workshop {
         let unwritable = |cause| LinkError::Write { path: output.into(), cause };
         let parent = std::path::absolute(output).map_err(unwritable)?.with_file_name("");
         fs::create_dir_all(&parent).map_err(unwritable)?;
-        let folder = TempDir::with_prefix_in(".tune-build-", parent).map_err(unwritable)?;
+        let folder = Scratch::within(&parent).map_err(unwritable)?;
         let weights = File::create(folder.path().join(WEIGHTS_FILE)).map_err(unwritable)?;
         let mut linker = linker.clone();
         if linker.compiler.components().count() > 1 {
@@ -84,6 +83,11 @@ impl Workshop {
     /// The C identifier that the output's name gives.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Where the header goes.
+    pub fn header(&self) -> PathBuf {
+        self.output.with_file_name(format!("{}.h", self.name))
     }
 
     /// Stores the bytes of a [`crate::Place::Weights`].
@@ -106,12 +110,24 @@ impl Workshop {
             self.run(Command::new(archiver.trim()).args(["rcsD", "linked"]).args(objects))?;
         }
 
-        let header = self.output.with_file_name(format!("{}.h", self.name));
-        for (made, path) in [("header.h", &header), ("linked", &self.output)] {
-            fs::rename(self.folder.path().join(made), path)
-                .map_err(|cause| LinkError::Write { path: path.clone(), cause })?;
-        }
+        let header = self.header();
+        self.install([("header.h", &header), ("linked", &self.output)])?;
         Ok(Written { library: self.output, header })
+    }
+
+    /// What can fail comes before the first rename, so an old library keeps its own header.
+    fn install(&self, files: [(&str, &Path); 2]) -> Result<(), LinkError> {
+        let each = |step: &dyn Fn(PathBuf, &Path) -> io::Result<()>| {
+            files.iter().try_for_each(|(made, path)| {
+                step(self.folder.path().join(made), path)
+                    .map_err(|cause| LinkError::Write { path: path.into(), cause })
+            })
+        };
+        each(&|made, path| match path.is_dir() {
+            true => Err(io::ErrorKind::IsADirectory.into()),
+            false => File::open(made)?.sync_all(),
+        })?;
+        uninterrupted(|| each(&|made, path| fs::rename(made, path)))
     }
 
     fn write_sources(&self, plan: &Plan, backend: &Backend) -> io::Result<()> {

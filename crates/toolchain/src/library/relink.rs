@@ -31,7 +31,7 @@ pub fn cuda_sources(library: &Path) -> Result<Vec<String>, String> {
 /// It has no machine code for a GPU, so only the emulator can run it.
 pub fn relink_for_this_machine(library: &Path) -> Result<(), String> {
     let failed = |error: std::io::Error| format!("cannot link it again for this machine: {error}");
-    let folder = tempfile::tempdir().map_err(failed)?;
+    let folder = crate::Scratch::new().map_err(failed)?;
     let write =
         |name: &str, bytes: &[u8]| fs::write(folder.path().join(name), bytes).map_err(failed);
     for (name, file) in [

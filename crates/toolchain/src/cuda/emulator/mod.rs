@@ -11,7 +11,8 @@ use std::process::Command;
 use std::{fs, io};
 
 use libloading::Library;
-use tempfile::TempDir;
+
+use crate::Scratch;
 
 #[cfg(test)]
 mod tests;
@@ -90,7 +91,7 @@ impl Emulator {
         Ok(())
     }
 
-    fn link(&self, texts: &[&str], extra: &[&str]) -> Result<TempDir, EmulatorError> {
+    fn link(&self, texts: &[&str], extra: &[&str]) -> Result<Scratch, EmulatorError> {
         let folder = folder_with_support()?;
         fs::write(folder.path().join("machine.o"), &self.machine)?;
         let mut link = self.command(&folder);
@@ -108,21 +109,21 @@ impl Emulator {
         Ok(folder)
     }
 
-    fn command(&self, folder: &TempDir) -> Command {
+    fn command(&self, folder: &Scratch) -> Command {
         let mut command = Command::new(&self.compiler);
         command.current_dir(folder).args(COMMON_FLAGS);
         command
     }
 }
 
-fn load(folder: &TempDir) -> Result<EmulatedModule, EmulatorError> {
+fn load(folder: &Scratch) -> Result<EmulatedModule, EmulatorError> {
     // SAFETY: the library's initialisers only call the empty `__tsan_init`.
     let library = unsafe { Library::new(folder.path().join("kernels.so")) }?;
     Ok(EmulatedModule { library })
 }
 
-fn folder_with_support() -> io::Result<TempDir> {
-    let folder = tempfile::tempdir()?;
+fn folder_with_support() -> io::Result<Scratch> {
+    let folder = Scratch::new()?;
     SUPPORT.iter().try_for_each(|(name, text)| fs::write(folder.path().join(name), text))?;
     Ok(folder)
 }
