@@ -1,9 +1,9 @@
 //! What a build made, and where its schedules came from.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use tune_ir::Workload;
 use tune_toolchain::{Interface, Plan, Written};
 
@@ -19,8 +19,10 @@ const MOST_NAMED_TASKS: usize = 20;
 #[non_exhaustive]
 pub struct BuildReport {
     /// The shared or static library.
+    #[serde(serialize_with = "lossy")]
     pub library: PathBuf,
     /// The C header beside it.
+    #[serde(serialize_with = "lossy")]
     pub header: PathBuf,
     /// What the C functions' names start with.
     pub name: String,
@@ -34,6 +36,11 @@ pub struct BuildReport {
     pub warnings: Vec<String>,
     #[doc(hidden)]
     pub entries: Vec<Interface>,
+}
+
+/// JSON holds only Unicode, and a path need not be.
+fn lossy<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&path.display())
 }
 
 impl BuildReport {
