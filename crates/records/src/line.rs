@@ -16,6 +16,12 @@ const VERSION: u64 = 1;
 /// How every line that we write starts. It occurs nowhere else in one.
 pub const LINE_START: &str = "{\"v\":";
 
+/// Whether a line that we wrote defines a task or a device.
+pub(crate) fn is_definition(line: &[u8]) -> bool {
+    let starts = [&br#"{"v":1,"kind":"task""#[..], br#"{"v":1,"kind":"device""#];
+    starts.iter().any(|start| line.starts_with(start))
+}
+
 /// A tuning run: what it worked on, and when it began.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Run {

@@ -23,6 +23,9 @@ pub struct LogText {
     /// Each with the driver that its latest line names.
     devices: BTreeMap<DeviceId, Option<u32>>,
     run: Option<f64>,
+    /// The continued file's definitions by label, until a new line refers to them.
+    inherited: BTreeMap<String, String>,
+    relied_on: String,
 }
 
 impl LogText {
@@ -40,31 +43,47 @@ impl LogText {
                 continue;
             }
             // A definition that cannot be read, or that has another label, is written again.
-            match Line::parse(&String::from_utf8_lossy(line)) {
+            let line = String::from_utf8_lossy(line);
+            let label = match Line::parse(&line) {
                 Ok(Line::Task { label, task, tvm_keys })
                     if label == task.identity().to_string() =>
                 {
                     log.tvm_keys.entry(task.identity()).or_default().extend(tvm_keys);
+                    label
                 }
                 Ok(Line::Device { label, device }) if label == device.id().to_string() => {
                     log.devices.insert(device.id(), device.driver_version);
+                    label
                 }
-                _ => {}
-            }
+                _ => continue,
+            };
+            log.inherited.entry(label.to_owned()).or_default().extend([&line, "\n"]);
         }
         Ok(log)
     }
 
     /// The trial's line, after those of its task and its device if they are new.
     pub fn trial(&mut self, task: &WeightedTask, device: &Device, trial: &Trial) -> String {
-        let (mut lines, id) = (self.define(task), device.id());
-        if self.devices.insert(id, device.driver_version) != Some(device.driver_version) {
-            lines += &print_device(device);
-        }
-        lines + &print_trial(task.task.identity(), id, self.run, trial)
+        let definitions = self.define_task(task) + &self.define_device(device);
+        definitions + &print_trial(task.task.identity(), device.id(), self.run, trial)
     }
 
-    fn define(&mut self, task: &WeightedTask) -> String {
+    /// The continued file's lines that those printed since the last call refer to.
+    pub fn take_relied_on(&mut self) -> String {
+        std::mem::take(&mut self.relied_on)
+    }
+
+    fn define_device(&mut self, device: &Device) -> String {
+        let id = device.id();
+        self.relied_on.extend(self.inherited.remove(&id.to_string()));
+        match self.devices.insert(id, device.driver_version) == Some(device.driver_version) {
+            true => String::new(),
+            false => print_device(device),
+        }
+    }
+
+    fn define_task(&mut self, task: &WeightedTask) -> String {
+        self.relied_on.extend(self.inherited.remove(&task.task.identity().to_string()));
         let known = self.tvm_keys.get(&task.task.identity());
         if known.is_some_and(|known| task.tvm_keys.iter().all(|key| known.contains(key))) {
             return String::new();
@@ -89,12 +108,19 @@ impl LogWriter {
         Ok(LogWriter { file: Appender::open(path)?, text: LogText::continuing(path)? })
     }
 
-    /// Notes a run that began `elapsed` ago. Later trials belong to it.
-    pub fn begin_run(&mut self, workload: &Workload, elapsed: Duration) -> io::Result<()> {
+    /// Notes a run that began `elapsed` ago. Later trials belong to it. Its device is defined at
+    /// once, so the log names its target even if no trial follows.
+    pub fn begin_run(
+        &mut self,
+        workload: &Workload,
+        device: &Device,
+        elapsed: Duration,
+    ) -> io::Result<()> {
         let started = ((unix_time() - elapsed.as_secs_f64()) * 1e6).round() / 1e6;
         self.text.run = Some(started);
-        let tasks: String = workload.tasks.iter().map(|task| self.text.define(task)).collect();
-        self.append(&(tasks + &print_run(Run::new(workload, started))))
+        let tasks: String = workload.tasks.iter().map(|task| self.text.define_task(task)).collect();
+        let device = self.text.define_device(device);
+        self.append(&(tasks + &device + &print_run(Run::new(workload, started))))
     }
 
     /// The trial is in the file when this returns.
@@ -109,7 +135,13 @@ impl LogWriter {
         self.append(&lines)
     }
 
+    /// See [`Appender::finish`].
+    pub fn finish(&mut self) -> io::Result<usize> {
+        self.file.finish()
+    }
+
     fn append(&mut self, lines: &str) -> io::Result<()> {
+        self.file.rely_on(&self.text.take_relied_on());
         // The lost lines may have held definitions.
         let forget =
             |_: &io::Error| self.text = LogText { run: self.text.run, ..LogText::default() };

@@ -86,9 +86,9 @@ fn a_run_goes_on_after_a_torn_line() {
     let log = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(log.path(), r#"{"v":1,"kind":"task","task":"12"#).unwrap();
     let mut writer = LogWriter::open(log.path()).unwrap();
-    writer.begin_run(&Workload::from_tasks(vec![task()]), Duration::ZERO).unwrap();
+    writer.begin_run(&Workload::from_tasks(vec![task()]), &device(), Duration::ZERO).unwrap();
     writer.write(&task(), &device(), Trial::default()).unwrap();
-    assert_eq!(kinds(log.path()), ["torn", "task", "run", "device", "trial"]);
+    assert_eq!(kinds(log.path()), ["torn", "task", "device", "run", "trial"]);
 }
 
 #[test]

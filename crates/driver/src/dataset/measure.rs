@@ -14,11 +14,9 @@ use tune_tvm::key_identity;
 use super::DatasetOptions;
 use super::sink::{Sink, fingerprint};
 use crate::exam::Exam;
-use crate::logs::{
-    LogFormat, LogSummary, Record, check_not_among, for_each_record, logged_device, logged_outcome,
-};
+use crate::logs::{LogFormat, LogSummary, Record, for_each_record, logged_device, logged_outcome};
 use crate::tuning::constant_bytes;
-use crate::{Compiler, CompilerOptions, Error, Refusal, Result};
+use crate::{Compiler, CompilerOptions, Error, Refusal, Result, check_not_among};
 
 /// Each device gets this many of a task's programs at a time.
 const PROGRAMS_PER_DEVICE: usize = 16;
@@ -104,6 +102,7 @@ pub fn measure_programs(
         Ok(())
     })?;
     bench.measure_waiting()?;
+    summary.warnings.extend(bench.sink.finish()?);
     summary.warnings.extend(compiler.warning().map(String::from));
     Ok(Measurement { logs: summary, ..bench.counts })
 }

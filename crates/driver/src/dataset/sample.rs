@@ -39,6 +39,8 @@ pub struct Sampling {
     pub present: usize,
     /// Each task whose space has fewer programs than were asked for, and how many it has.
     pub exhausted: Vec<(usize, usize)>,
+    #[serde(skip)]
+    pub warning: Option<String>,
 }
 
 /// The same seed gives each task the same programs, whatever the other tasks and the shard.
@@ -68,7 +70,7 @@ pub fn sample_programs(
             }
         }
     }
-    Ok(sampling)
+    Ok(Sampling { warning: sink.finish()?, ..sampling })
 }
 
 /// How many programs a task gave, and the shard's part of them with their fingerprints.

@@ -7,10 +7,11 @@ use std::path::Path;
 use tune_ir::{Task, WeightedTask, Workload};
 use tune_records::{Appender, Device, LogText, Trial};
 use tune_schedule::Step;
+use tune_toolchain::uninterrupted;
 use tune_tvm::{AnsorHead, print_record};
 
 use super::DatasetOptions;
-use crate::logs::{LogFormat, for_each_record};
+use crate::logs::{LogFormat, for_each_record, restoration_warning};
 use crate::{Error, InFile, Result};
 
 /// Tells programs apart within one command.
@@ -82,9 +83,18 @@ impl<'a> Sink<'a> {
     }
 
     pub fn flush(&mut self) -> Result<()> {
+        if let Some(log) = &mut self.log {
+            self.file.rely_on(&log.take_relied_on());
+        }
         match std::mem::take(&mut self.unwritten) {
             lines if lines.is_empty() => Ok(()),
-            lines => self.file.append(&lines).in_file(self.path),
+            lines => uninterrupted(|| self.file.append(&lines)).in_file(self.path),
         }
+    }
+
+    /// Fails unless every record is in the file. Returns a warning if some were written again.
+    pub fn finish(&mut self) -> Result<Option<String>> {
+        let restored = uninterrupted(|| self.file.finish()).in_file(self.path)?;
+        Ok(restoration_warning(self.path, restored))
     }
 }

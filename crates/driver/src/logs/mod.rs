@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use tune_ir::Workload;
 
-use crate::{Error, Result};
+use crate::Result;
 pub use best::BestRecords;
 pub use export::{Export, LogFormat, export_best};
 pub(crate) use leaders::Leaders;
@@ -31,16 +31,10 @@ pub fn for_each_record(
     read_entries(paths, workload, &mut |entry| visit(entry.decode()?).map_err(Fault::Fatal))
 }
 
-/// Refuses to write a file over one of those that it is made from.
-pub fn check_not_among(output: &Path, logs: &[PathBuf]) -> Result<()> {
-    let is_output = |log: &PathBuf| {
-        log.canonicalize().is_ok_and(|log| output.canonicalize().is_ok_and(|it| it == log))
-    };
-    match logs.iter().any(is_output) {
-        true => Err(Error::usage(format!(
-            "{} is also read by this command; write to another file",
-            output.display()
-        ))),
-        false => Ok(()),
-    }
+/// What to say when `Appender::finish` reports that it wrote lines again.
+pub(crate) fn restoration_warning(log: &Path, lines: usize) -> Option<String> {
+    (lines > 0).then(|| {
+        let log = log.display();
+        format!("{log} was deleted or rewritten during the run; {lines} line(s) were written again")
+    })
 }

@@ -7,9 +7,10 @@ use std::sync::{Mutex, PoisonError};
 use tune_ir::WeightedTask;
 use tune_records::{Device, Failure, LogWriter, Outcome, Trial};
 use tune_sketch::Candidate;
+use tune_toolchain::uninterrupted;
 
-use crate::logs::logged_decisions;
-use crate::{InFile, Observer, Result};
+use crate::logs::{logged_decisions, restoration_warning};
+use crate::{Error, InFile, Observer, Result, blame_memory_limit};
 
 /// Any thread may write to it.
 pub(super) struct Journal<'a> {
@@ -31,6 +32,12 @@ pub(super) struct Entry {
 
 impl Journal<'_> {
     pub fn write(&self, task: &WeightedTask, entry: &Entry, outcome: Outcome) -> Result<()> {
+        // The schedule is not at fault, and a logged failure would bar it from later runs.
+        if let Outcome::Failed { kind: Failure::NotCompiled, reason } = &outcome
+            && let Some(message) = blame_memory_limit(reason)
+        {
+            return Err(Error::failed(message));
+        }
         if let Outcome::Failed { kind, reason } = &outcome {
             self.count(*kind, format!("task `{}`: {reason}", task.task.name));
         }
@@ -42,7 +49,15 @@ impl Journal<'_> {
             ..Trial::new(entry.candidate.state.steps().to_vec(), outcome)
         };
         let mut writer = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
-        writer.write(task, &self.device, trial).in_file(self.path)
+        uninterrupted(|| writer.write(task, &self.device, trial)).in_file(self.path)
+    }
+
+    /// Fails unless every trial is in the log.
+    pub fn finish(&self) -> Result<()> {
+        let mut writer = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
+        let restored = uninterrupted(|| writer.finish()).in_file(self.path)?;
+        restoration_warning(self.path, restored).inspect(|warning| self.observer.warn(warning));
+        Ok(())
     }
 
     fn count(&self, kind: Failure, reason: String) {

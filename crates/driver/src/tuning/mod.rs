@@ -115,7 +115,7 @@ pub fn tune(
     let tasks: Vec<(usize, &WeightedTask)> =
         selected.iter().map(|it| (*it, &workload.tasks[*it])).collect();
     let mut writer = LogWriter::open(&options.log).in_file(&options.log)?;
-    writer.begin_run(workload, options.started.elapsed()).in_file(&options.log)?;
+    writer.begin_run(workload, &device, options.started.elapsed()).in_file(&options.log)?;
 
     let target = judge.target();
     let histories: Vec<_> = selected.iter().map(|index| history.take(*index)).collect();
@@ -168,6 +168,7 @@ pub fn tune(
         ended.inspect_err(|_| has_failed.store(true, Ordering::Relaxed))
     })?;
 
+    journal.finish()?;
     let faults = trials.faults.into_inner().unwrap_or_default();
     let summary = Summary {
         standing: Standing::new(&tasks, &tuner.progress(), is_estimating),
