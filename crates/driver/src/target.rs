@@ -1,7 +1,7 @@
 //! From what the user said of the target to a whole one.
 
 use tune_measure::{DeviceOptions, DeviceSpec, Devices};
-use tune_target::{Machine, Target, TargetError, TargetSpec};
+use tune_target::{Architecture, Machine, Target, TargetError, TargetSpec};
 
 use crate::logs::BestRecords;
 use crate::{Error, Result};
@@ -41,10 +41,13 @@ impl TargetRequest<'_> {
         self.with_threads(spec.resolve(&Machine::host()).map_err(Error::usage)?)
     }
 
-    /// The target to replay records for. What the request leaves open comes from the records, if
+    /// The target to replay records for. What the request leaves open comes from the logs, if
     /// they have one target, and otherwise from this machine.
     pub fn for_replay(self, records: Option<&BestRecords>) -> Result<Target> {
-        let logged = records.and_then(BestRecords::sole_target);
+        let logged = records.and_then(BestRecords::intended_target);
+        if let Some(records) = records.filter(|_| self.target.is_none() && logged.is_none()) {
+            check_meant_for_this_machine(records)?;
+        }
         let spec = self.spec(logged.clone().unwrap_or_default())?;
         let tuned_on = logged.and_then(|logged| logged.resolve(&Machine::host()).ok());
         let gpu = tuned_on.as_ref().and_then(Target::gpu).cloned();
@@ -71,4 +74,25 @@ impl TargetRequest<'_> {
             Some(_) => Err(Error::usage(format!("threads must be from 1 to {MAX_THREADS}"))),
         }
     }
+}
+
+/// Logs that have no single target stand for this machine only if they were made for its kind.
+fn check_meant_for_this_machine(records: &BestRecords) -> Result<()> {
+    let is_native =
+        |target: &Target| target.cpu().is_some_and(|cpu| cpu.architecture() == Architecture::HOST);
+    let (winners, named) = (records.winners(), &records.summary.targets);
+    if named.is_empty() && !records.summary.runs.is_empty() {
+        return Err(Error::failed(
+            "the log has no record, and does not say what its run was for; pass --target",
+        ));
+    }
+    let is_meant = match winners.is_empty() {
+        true => named.values().all(|(target, _)| is_native(target)),
+        false => winners.iter().any(|record| is_native(&record.device.target)),
+    };
+    if is_meant {
+        return Ok(());
+    }
+    let names: Vec<String> = named.keys().map(|target| format!("`{target}`")).collect();
+    Err(Error::failed(format!("the logs are for {}; choose with --target", names.join(" and "))))
 }

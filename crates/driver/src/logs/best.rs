@@ -11,6 +11,8 @@ use crate::Result;
 
 pub struct BestRecords {
     pub summary: LogSummary,
+    /// The logs that were read.
+    pub files: Vec<PathBuf>,
     rankings: Rankings,
 }
 
@@ -19,7 +21,7 @@ impl BestRecords {
     pub fn read(paths: &[PathBuf], workload: Option<&Workload>) -> Result<BestRecords> {
         let mut leaders = Leaders::default();
         let summary = read_entries(paths, workload, &mut |entry| leaders.offer(entry, |_| true))?;
-        Ok(BestRecords { summary, rankings: leaders.finish() })
+        Ok(BestRecords { summary, files: paths.to_vec(), rankings: leaders.finish() })
     }
 
     /// The best record of each task on each device, in the tasks' order.
@@ -48,6 +50,14 @@ impl BestRecords {
     /// The target of the usable records, if they all have the same.
     pub fn sole_target(&self) -> Option<TargetSpec> {
         sole_target(self.winners())
+    }
+
+    /// The same or, where no record is usable, the only target that the logs name.
+    pub fn intended_target(&self) -> Option<TargetSpec> {
+        match Vec::from_iter(self.summary.targets.values()).as_slice() {
+            [(_, spec)] if self.winners().is_empty() => spec.clone(),
+            _ => self.sole_target(),
+        }
     }
 }
 

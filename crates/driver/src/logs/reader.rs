@@ -204,7 +204,8 @@ impl Reader {
                 self.tasks.insert(label.to_owned(), known);
             }
             Line::Device { label, device } => {
-                drop(self.devices.insert(label.to_owned(), with_id(*device)))
+                self.summary.note_target(device.target.clone(), Some(device.target.clone().into()));
+                self.devices.insert(label.to_owned(), with_id(*device));
             }
             Line::Run(run) => self.summary.runs.push(run),
             Line::Trial(TrialLine { task, device, run, trial, steps, decisions }) => {
@@ -233,6 +234,7 @@ impl Reader {
     fn ansor(&mut self, line: AnsorLine, place: &Place, visit: &mut Visitor) -> Result<(), Unread> {
         if !self.heads.contains_key(line.head) {
             let fields = AnsorHead::parse(line.head).map_err(Unread::Damaged)?;
+            self.summary.note_target(fields.device().target, fields.target_spec());
             let head = self.keyed_task(&fields.key).map(|task| Head {
                 task,
                 device: with_id(fields.device()),

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use tune_records::Run;
+use tune_target::{Target, TargetSpec};
 
 use super::{LoggedTask, Place, TaskId};
 
@@ -34,9 +35,16 @@ pub struct LogSummary {
     /// The tasks of the input or, without one, of the logs.
     pub tasks: BTreeMap<TaskId, Arc<LoggedTask>>,
     pub runs: Vec<Run>,
+    /// Every target that the logs name, whatever its records, by its string. Each comes with the
+    /// request that selects it, where the log says enough.
+    pub targets: BTreeMap<String, (Target, Option<TargetSpec>)>,
 }
 
 impl LogSummary {
+    pub(crate) fn note_target(&mut self, target: Target, spec: Option<TargetSpec>) {
+        self.targets.entry(target.to_string()).or_insert((target, spec));
+    }
+
     pub(crate) fn warn(&mut self, place: &Place, cause: impl fmt::Display) {
         match self.warnings.len() {
             ..MAX_WARNINGS => self.warnings.push(format!("{place}: {cause}")),
