@@ -25,6 +25,8 @@ pub(super) struct History<'a> {
     own: Vec<Vec<Past>>,
     /// Measured donors sort before estimated ones, and those before the ones with no time.
     donors: BTreeMap<(u8, TaskId, DeviceId), Donor>,
+    /// How many records the last scan found fit to lend: of the input's tasks, and of others.
+    lent: [u64; 2],
 }
 
 /// Whether the file holds Ansor's records, which TVM could no longer read with ours after them.
@@ -74,6 +76,18 @@ pub(crate) fn reconciled(mut trials: Vec<Past>) -> Vec<Past> {
     trials.into_iter().zip(is_last).filter_map(|(past, is_last)| is_last.then_some(past)).collect()
 }
 
+fn seeding_note([of_same, of_others]: [u64; 2], summary: &LogSummary) -> String {
+    let (usable, all) = (of_same + of_others, summary.records);
+    let mut note = format!("Starting from other logs: {usable} of {all} records seed the search");
+    if of_others > 0 {
+        note += &format!("; {of_others} are of other shapes or tasks, and serve similar ones");
+    }
+    if usable < all {
+        note += "; the rest failed, are for another kind of target, or lack their task";
+    }
+    note
+}
+
 impl<'a> History<'a> {
     pub fn read(
         workload: &Workload,
@@ -83,7 +97,8 @@ impl<'a> History<'a> {
         observer: &dyn Observer,
     ) -> Result<History<'a>> {
         let own = vec![Vec::new(); workload.tasks.len()];
-        let mut history = History { device, space: options.space, own, donors: BTreeMap::new() };
+        let mut history =
+            History { device, space: options.space, own, donors: BTreeMap::new(), lent: [0; 2] };
         let (id, cold_constants) = (device.id(), options.conditions.cold_constants);
         let is_own = |Record { trial, device, .. }: &Record| {
             let is_in_kind = trial.outcome.is_failure()
@@ -116,7 +131,7 @@ impl<'a> History<'a> {
             let resumed_donors = std::mem::take(&mut history.donors);
             let summary = history.scan(&options.from, workload, |_| false)?;
             summary.warnings.iter().for_each(|warning| observer.warn(warning));
-            observer.note(&format!("Starting from other logs: {summary}"));
+            observer.note(&seeding_note(history.lent, &summary));
             if history.donors.is_empty() {
                 observer.warn("those logs have no usable record for this kind of target");
             }
@@ -143,6 +158,7 @@ impl<'a> History<'a> {
         workload: &Workload,
         is_own: impl Fn(&Record) -> bool,
     ) -> Result<LogSummary> {
+        self.lent = [0; 2];
         let summary = for_each_record(logs, Some(workload), |record| {
             match record.task.index.filter(|_| is_own(&record) && self.is_in_space(&record)) {
                 Some(task) => self.own[task].push(past(record.trial)),
@@ -173,6 +189,7 @@ impl<'a> History<'a> {
             && !outcome.is_failure()
             && (self.is_in_space(&record) || !record.trial.decisions.is_empty());
         let Some(task) = record.task.definition.as_ref().filter(|_| is_usable) else { return };
+        self.lent[usize::from(record.task.index.is_none())] += 1;
         let seconds = outcome.seconds();
         let doubt = u8::from(outcome.measured_seconds().is_none()) + u8::from(seconds.is_none());
         let key = (doubt, record.task.id.clone(), record.device.id());
