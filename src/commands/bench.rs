@@ -3,16 +3,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tune_driver::logs::check_not_among;
 use tune_driver::{
-    BenchReport, BenchSettings, Comparison, Error, InFile, LayerTime, Result, bench_library,
-    compare_with_baseline,
+    BenchReport, BenchSettings, Comparison, Error, LayerTime, Result, bench_library,
+    check_distinct, check_not_among, compare_with_baseline, write_output,
 };
 
 use crate::commands::Status;
 use crate::commands::run::LibraryFlags;
 use crate::options::parse_duration;
-use crate::output::{Output, milliseconds, table};
+use crate::output::{Output, milliseconds, table, warn};
 
 const LAYER_HEADING: [&str; 6] = ["layer", "task", "ms", "in tuning", "GFLOPS", "share"];
 const USUAL_TIME: Duration = Duration::from_secs(2);
@@ -62,8 +61,12 @@ fn parse_tolerance(text: &str) -> Result<f64, String> {
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
     let call = args.library.call()?;
-    let read: Vec<PathBuf> = args.baseline.iter().chain([&call.path]).cloned().collect();
-    args.output.iter().chain(&args.markdown).try_for_each(|path| check_not_among(path, &read))?;
+    for path in args.output.iter().chain(&args.markdown) {
+        check_not_among(path, call.files().chain(args.baseline.as_deref()))?;
+    }
+    if let (Some(json), Some(markdown)) = (&args.output, &args.markdown) {
+        check_distinct(json, markdown)?;
+    }
     let is_saving = args.output.is_some() && args.baseline.is_none();
     let time = args.time.unwrap_or(if is_saving { SAVING_TIME } else { USUAL_TIME });
     let settings = BenchSettings { time, profile: args.profile };
@@ -71,14 +74,17 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
         Some(baseline) => compare_with_baseline(&call, &settings, baseline, args.tolerance)?,
         None => bench_library(&call, &settings)?,
     };
+    if report.baseline.as_ref().is_some_and(|old| !old.shapes_checked) {
+        warn("the baseline does not record its shapes, so it may be of other work; save it again");
+    }
     let (summary, layers) = (summary_rows(&report), layer_rows(&report));
     output.result(&report, text(&summary, &layers))?;
     if let Some(path) = &args.output {
         let json = serde_json::to_string_pretty(&report).map_err(Error::bug)?;
-        std::fs::write(path, json + "\n").in_file(path)?;
+        write_output(path, json + "\n")?;
     }
     if let Some(path) = &args.markdown {
-        std::fs::write(path, markdown(&summary, &layers)).in_file(path)?;
+        write_output(path, markdown(&summary, &layers))?;
     }
     Ok(match report.baseline {
         Some(Comparison { regression: true, .. }) => Status::CheckFailed,

@@ -53,3 +53,30 @@ fn an_old_library_gates_a_new_one() {
     folder.fails(&gate("heavy/libt.so", "light/libt.so"), 3, "REGRESSION");
     folder.fails(&gate("libtwo.so", "light/libt.so"), 1, "no task 1");
 }
+
+#[test]
+fn a_baseline_of_other_work_is_refused() {
+    let folder = Folder::new();
+    let build = |name: &str, body: &str| {
+        folder.write("t.tasks", format!("task t {body}"));
+        folder.ok(&format!("tune build t.tasks --threads 1 -o lib{name}.so"));
+    };
+    build("old", "input X: float32[128]  output Y[i: 128] = X[i]");
+    folder.ok("tune bench libold.so --time 1ms -o old.json");
+    for (body, difference) in [
+        ("input X: float32[16]  output Y[i: 16] = X[i]", "float32[128], not float32[16]"),
+        ("input X: int8[128]  output Y[i: 128] = X[i]", "float32[128], not int8[128]"),
+        ("input X: float32[128]  output Y[i: 128] = X[i]  output Z[] = X[0]", "1 output(s), not 2"),
+    ] {
+        build("new", body);
+        for baseline in ["libold.so", "old.json"] {
+            folder.fails(
+                &format!("tune bench libnew.so --time 1ms --baseline {baseline}"),
+                1,
+                difference,
+            );
+        }
+    }
+    let gate = "tune bench libold.so --time 1ms --tolerance 100000000% --baseline old.json";
+    folder.fails(&format!("sed -i s/signatures/unknown/ old.json; {gate}"), 0, "does not record");
+}

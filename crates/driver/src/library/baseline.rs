@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use tune_toolchain::Description;
 
 use crate::library::bench::{FORMAT, Timed};
-use crate::library::{BenchReport, BenchSettings, LibraryCall};
+use crate::library::signature::check_same_signatures;
+use crate::library::{BenchReport, BenchSettings, LibraryCall, Signature};
 use crate::{InFile, Result};
 
 const MAX_REPORT_BYTES: u64 = 64 << 20;
@@ -26,6 +27,8 @@ pub struct Comparison {
     /// How often the library was timed.
     pub timings: usize,
     pub regression: bool,
+    /// False for a report from before they recorded their types and shapes.
+    pub shapes_checked: bool,
 }
 
 /// What a comparison needs from a saved [`BenchReport`].
@@ -36,6 +39,7 @@ struct Saved {
     machine: Option<String>,
     threads: Option<usize>,
     best_peak_gflops: Option<f64>,
+    signatures: Option<Vec<Signature>>,
 }
 
 /// Read first, since a later format may give the other fields other types.
@@ -62,7 +66,15 @@ pub fn compare_with_baseline(
 impl Comparison {
     fn of(median_ms: f64, drift: Option<f64>, slowdown: f64, tolerance: f64) -> Comparison {
         let regression = slowdown > tolerance;
-        Comparison { median_ms, drift, slowdown, tolerance, timings: 1, regression }
+        Comparison {
+            median_ms,
+            drift,
+            slowdown,
+            tolerance,
+            timings: 1,
+            regression,
+            shapes_checked: true,
+        }
     }
 }
 
@@ -113,6 +125,9 @@ fn against_saved(
     outwait_noise(saved, tolerance, || {
         let report = Timed::measure(call, settings, &[])?.report();
         saved.check_same_device(&report).in_file(path)?;
+        if let Some(signatures) = &saved.signatures {
+            check_same_signatures(signatures, &report.signatures).in_file(path)?;
+        }
         let BenchReport { median_ms, min_ms, best_peak_gflops, .. } = report;
         let ms = if saved.min_ms.is_some() { min_ms } else { median_ms };
         Ok((report, BestMoment { ms, peak_gflops: best_peak_gflops }))
@@ -141,7 +156,8 @@ fn outwait_noise<T>(
         let comparison = Comparison::of(saved.median_ms, drift, slowdown, tolerance);
         let passes = is_clear_pass(slowdown, tolerance) || (!comparison.regression && timings >= 3);
         if passes || timings == MOST_TIMINGS {
-            return Ok((fastest, Comparison { timings, ..comparison }));
+            let shapes_checked = saved.signatures.is_some();
+            return Ok((fastest, Comparison { timings, shapes_checked, ..comparison }));
         }
         let (report, moment) = time()?;
         timings += 1;
@@ -217,10 +233,15 @@ fn check_same_work(
         let (old, new) = (&old.target, &new.target);
         return Err(format!("this baseline is for another device: `{old}`, not `{new}`"));
     }
+    let mut pairs = Vec::new();
     for entry in new.entries.iter().filter(|entry| task.is_none() || entry.task == task) {
-        old.entry(if new.entries.len() == 1 { task } else { entry.task })?;
+        let twin =
+            &old.entries[old.entry(if new.entries.len() == 1 { task } else { entry.task })?];
+        // Both libraries' times are summed with the new one's weights.
+        pairs.push((Signature::of(twin, 1), Signature::of(entry, 1)));
     }
-    Ok(())
+    let (old, new): (Vec<_>, Vec<_>) = pairs.into_iter().unzip();
+    check_same_signatures(&old, &new)
 }
 
 #[cfg(test)]

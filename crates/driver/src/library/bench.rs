@@ -7,7 +7,7 @@ use serde::Serialize;
 use tune_measure::{Bench, BenchOptions, EntryTimes, LibraryJob, LibraryReport, Times};
 use tune_toolchain::{Interface, Layer};
 
-use crate::library::{Comparison, LibraryCall};
+use crate::library::{Comparison, LibraryCall, Signature};
 use crate::{Error, InFile, Result};
 
 /// The version of a [`BenchReport`] as JSON.
@@ -40,6 +40,8 @@ pub struct BenchReport {
     pub best_peak_gflops: Option<f64>,
     /// The sum of what tuning measured, if it measured every layer.
     pub tuned_ms: Option<f64>,
+    /// One for each entry point that was timed.
+    pub signatures: Vec<Signature>,
     /// Empty unless several tasks were timed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tasks: Vec<TaskTime>,
@@ -115,18 +117,20 @@ impl Timed {
     }
 
     /// A task that is timed alone counts once.
-    fn weight(&self, interface: &Interface) -> f64 {
-        if self.interfaces.len() == 1 { 1.0 } else { interface.weight as f64 }
+    fn weight(&self, interface: &Interface) -> u64 {
+        if self.interfaces.len() == 1 { 1 } else { interface.weight }
     }
 
     /// The weighted sum of `value` over the entry points, given each library's times.
     pub(super) fn total(&self, value: impl Fn(&[Times]) -> f64) -> f64 {
-        self.entries().map(|(entry, times)| self.weight(entry) * value(&times.libraries)).sum()
+        self.entries()
+            .map(|(entry, times)| self.weight(entry) as f64 * value(&times.libraries))
+            .sum()
     }
 
     fn total_of_layers(&self, value: impl Fn(&Layer) -> Option<f64>) -> Option<f64> {
         let of_entry = |entry: &Interface| {
-            Some(self.weight(entry) * entry.layers.iter().map(&value).sum::<Option<f64>>()?)
+            Some(self.weight(entry) as f64 * entry.layers.iter().map(&value).sum::<Option<f64>>()?)
         };
         self.interfaces.iter().map(of_entry).sum()
     }
@@ -157,6 +161,11 @@ impl Timed {
             peak_gflops: self.bench.peak_gflops,
             best_peak_gflops: self.bench.best_peak_gflops,
             tuned_ms: self.total_of_layers(|layer| layer.tuned_ms),
+            signatures: self
+                .interfaces
+                .iter()
+                .map(|it| Signature::of(it, self.weight(it)))
+                .collect(),
             tasks,
             layers,
             baseline: None,
