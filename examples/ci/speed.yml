@@ -1,4 +1,5 @@
-# A GitHub Actions workflow that keeps model.onnx tuned, and fails a change that makes it slower.
+# A GitHub Actions workflow that keeps model.onnx tuned, and fails a change that makes it slower
+# or wrong. Beside the model, commit inputs.npz and the expected.npz that your framework gives for it.
 # Copy it to .github/workflows/, and set the repository variable TUNE_GIT_URL to tune's source.
 name: speed
 
@@ -13,6 +14,7 @@ env:
   THREADS: 2
   BUDGET: --time=2m
   TOLERANCE: 10%
+  MAX_ERROR: 1e-3
 
 jobs:
   speed:
@@ -39,9 +41,13 @@ jobs:
           tune model.onnx --target "$TARGET" --threads "$THREADS" --log .tune/log.jsonl --only-new "$BUDGET"
 
       - name: Build
-        id: build
         run: |
           tune build model.onnx --target "$TARGET" --threads "$THREADS" --log .tune/log.jsonl --strict -o out/libmodel.so
+
+      - name: Check the answers
+        id: answers
+        run: |
+          tune run out/libmodel.so --inputs inputs.npz --expect expected.npz --tolerance "$MAX_ERROR"
 
       # Both libraries are timed in turn on this runner, so its speed does not matter.
       - name: Compare with the last library from main
@@ -49,9 +55,9 @@ jobs:
           baseline=$(test -e .tune/libmodel.so && echo .tune/libmodel.so || echo out/libmodel.so)
           tune bench out/libmodel.so --baseline "$baseline" --tolerance "$TOLERANCE" --markdown "$GITHUB_STEP_SUMMARY" -o out/speed.json
 
-      # A slowdown that was merged has been accepted, and must not fail every later change.
+      # A slowdown or a new shape that was merged has been accepted, and must not fail every later change.
       - name: Keep this library as the baseline
-        if: ${{ !cancelled() && steps.build.outcome == 'success' && github.ref == 'refs/heads/main' }}
+        if: ${{ !cancelled() && steps.answers.outcome == 'success' && github.ref == 'refs/heads/main' }}
         run: |
           cp out/libmodel.so .tune/libmodel.so
 

@@ -1,25 +1,38 @@
 //! `tune run`: runs a library once.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use tune_driver::logs::check_not_among;
-use tune_driver::{InputFiles, LibraryCall, Result, run_library, write_arrays};
+use tune_driver::{
+    Expected, InputFiles, LibraryCall, OutputError, Result, check_not_among, run_library,
+    write_arrays,
+};
 use tune_ir::Array;
 
 use crate::commands::Status;
 use crate::options::{DeviceFlags, thread_count};
-use crate::output::{Output, table};
+use crate::output::{Output, table, warn};
 
 const SHOWN_VALUES: usize = 4;
 
-/// Runs a library once on NumPy arrays
+/// Runs a library once on NumPy arrays, and exits with 3 if its outputs are not the expected ones
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  tune run libresnet50.so --inputs in.npz --outputs out.npz")]
+#[command(after_help = "Examples:
+  tune run libresnet50.so --inputs in.npz --outputs out.npz
+  tune run libresnet50.so --inputs in.npz --expect want.npz --tolerance 1e-4")]
 pub struct Args {
     /// Where to write the outputs: an .npz, or an .npy if there is one
     #[arg(long, short, value_name = "FILE")]
     outputs: Option<PathBuf>,
+
+    /// The right outputs, to compare with: an .npz, or an .npy if there is one
+    #[arg(long, value_name = "FILE")]
+    expect: Option<PathBuf>,
+
+    /// The error allowed in each output, as a share of its largest expected value
+    #[arg(long, value_name = "ERROR", default_value = "1e-3", requires = "expect", value_parser = parse_tolerance)]
+    tolerance: f64,
 
     #[command(flatten)]
     library: LibraryFlags,
@@ -38,7 +51,7 @@ pub struct LibraryFlags {
 
     /// One input; repeatable
     #[arg(long, value_name = "NAME=FILE.npy")]
-    input: Vec<String>,
+    input: Vec<OsString>,
 
     /// Which task, in a library of several
     #[arg(long, value_name = "N")]
@@ -68,18 +81,68 @@ impl LibraryFlags {
     }
 }
 
+fn parse_tolerance(text: &str) -> Result<f64, String> {
+    let (number, unit) = text.trim().strip_suffix('%').map_or((text, 1.0), |number| (number, 0.01));
+    let number = number.trim().parse().ok().filter(|it: &f64| it.is_finite() && *it >= 0.0);
+    number
+        .map(|number| number * unit)
+        .ok_or_else(|| "expected a number such as 1e-3, or 0.1%".into())
+}
+
 pub fn run(args: Args, output: &Output) -> Result<Status> {
     let call = args.library.call()?;
     if let Some(path) = &args.outputs {
-        check_not_among(path, std::slice::from_ref(&call.path))?;
+        check_not_among(path, call.files().chain(args.expect.as_deref()))?;
+    }
+    let expected = args.expect.as_ref().map(|path| Expected::read(path, &call)).transpose()?;
+    if let Some(Expected { unused, .. }) = expected.as_ref().filter(|it| !it.unused.is_empty()) {
+        warn(format_args!("--expect has arrays that the library does not give: {unused:?}"));
     }
     let arrays = run_library(&call)?;
     if let Some(path) = &args.outputs {
         write_arrays(path, &arrays)?;
     }
     let described: Vec<Value> = arrays.iter().map(described).collect();
-    output.result(&json!({ "outputs": described }), listing(&arrays))?;
-    Ok(Status::Done)
+    let (mut result, mut text) = (json!({ "outputs": described }), listing(&arrays));
+    let mut status = Status::Done;
+    if let Some(expected) = expected {
+        let errors = expected.compare(&arrays, args.tolerance);
+        for (index, OutputError { error, error_at, ok, .. }) in errors.iter().enumerate() {
+            let fields = &mut result["outputs"][index];
+            (fields["error"], fields["error_at"], fields["ok"]) =
+                (json!(error), json!(error_at), json!(ok));
+        }
+        let ok = errors.iter().all(|error| error.ok);
+        (result["tolerance"], result["ok"]) = (json!(args.tolerance), json!(ok));
+        text += &format!("\n{}", error_listing(&arrays, &errors, args.tolerance));
+        status = if ok { Status::Done } else { Status::CheckFailed };
+    }
+    output.result(&result, text)?;
+    Ok(status)
+}
+
+fn error_listing(arrays: &[(String, Array)], errors: &[OutputError], tolerance: f64) -> String {
+    let row = |((name, array), error): (&(String, Array), &OutputError)| {
+        let verdict = if error.ok { "within" } else { "WRONG, past" };
+        let worst = error.error_at.map(|index| {
+            let (found, expected) =
+                (shown(array, array.f64_at(index)), shown(array, error.expected));
+            format!("element {index} is {found}, not {expected}")
+        });
+        vec![
+            name.escape_debug().to_string(),
+            format!("{:.2e}", error.error),
+            format!("{verdict} {tolerance:e}"),
+            worst.unwrap_or_default(),
+        ]
+    };
+    let heading = ["output", "error", "verdict", "worst"].map(String::from).to_vec();
+    let rows: Vec<_> = [heading].into_iter().chain(arrays.iter().zip(errors).map(row)).collect();
+    table(&rows, &[0, 2, 3])
+}
+
+fn shown(array: &Array, value: f64) -> String {
+    if array.dtype.is_float() { format!("{:?}", value as f32) } else { value.to_string() }
 }
 
 /// The flat index of the largest value, and of equal ones the first.
@@ -95,17 +158,15 @@ fn described((name, array): &(String, Array)) -> Value {
 
 fn listing(arrays: &[(String, Array)]) -> String {
     let row = |(name, array): &(String, Array)| {
-        let shown = (0..array.len().min(SHOWN_VALUES)).map(|index| match array.dtype.is_float() {
-            true => format!("{:?}", array.f64_at(index) as f32),
-            false => array.f64_at(index).to_string(),
-        });
+        let first =
+            (0..array.len().min(SHOWN_VALUES)).map(|index| shown(array, array.f64_at(index)));
         let more = (array.len() > SHOWN_VALUES).then(|| "...".to_owned());
         vec![
             name.escape_debug().to_string(),
             array.dtype.to_string(),
             format!("{:?}", array.shape),
             largest_at(array).map_or(String::new(), |index| index.to_string()),
-            shown.chain(more).collect::<Vec<_>>().join(" "),
+            first.chain(more).collect::<Vec<_>>().join(" "),
         ]
     };
     let heading = ["output", "dtype", "shape", "largest at", "values"].map(String::from).to_vec();

@@ -1,5 +1,7 @@
 //! The programs in `examples/`, run as their README says.
 
+use tune_driver::write_arrays;
+use tune_ir::{Array, DType};
 use tune_testing::{python, repository, shared, skip};
 
 use crate::folder::{Folder, has_tools, text};
@@ -97,11 +99,14 @@ fn the_workflow_tunes_once_and_then_gates() {
     let scripts = workflow.split("run: |\n").skip(2).map(|rest| rest.split("\n\n").next().unwrap());
     let script = scripts.collect::<Vec<_>>().join("\n");
     let script = format!(
-        "mkdir -p .tune; TARGET=llvm THREADS=1 BUDGET=--trials-per-task=1 TOLERANCE=100000% GITHUB_STEP_SUMMARY=summary.md
+        "mkdir -p .tune; TARGET=llvm THREADS=1 BUDGET=--trials-per-task=1 MAX_ERROR=1e-3 TOLERANCE=100000% GITHUB_STEP_SUMMARY=summary.md
         {script}"
     );
     let folder = Folder::new();
     std::fs::copy(model, folder.path("model.onnx")).unwrap();
+    let image = Array::from_f64(DType::F32, &[1, 1, 28, 28], (0..784).map(|it| f64::from(it % 7)));
+    write_arrays(&folder.path("inputs.npz"), &[("arr_0".into(), image)]).unwrap();
+    folder.ok("tune build model.onnx -o libplain.so; tune run libplain.so --inputs inputs.npz -o expected.npz");
     folder.ok(&script);
     let trials = || folder.ok(r#"grep -c '"kind":"trial"' .tune/log.jsonl"#);
     let (first_trials, library) = (trials(), folder.read(".tune/libmodel.so"));
@@ -109,4 +114,8 @@ fn the_workflow_tunes_once_and_then_gates() {
     assert_eq!(trials(), first_trials);
     assert!(library == folder.read("out/libmodel.so"));
     assert!(text(&folder.read("summary.md")).contains("within the tolerance"));
+
+    let zeros = Array::from_f64(DType::F32, &[1, 10], [0.0; 10]);
+    write_arrays(&folder.path("expected.npz"), &[("arr_0".into(), zeros)]).unwrap();
+    folder.fails(&script, 3, "WRONG");
 }

@@ -3,5 +3,6 @@
 mod bench;
 mod build;
 mod examples;
+mod expect;
 mod models;
 mod records;

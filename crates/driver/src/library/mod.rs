@@ -3,18 +3,22 @@
 mod baseline;
 mod bench;
 mod data;
+mod expect;
 mod numpy;
+mod signature;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tune_ir::Array;
 use tune_measure::{DeviceOptions, DeviceSpec, Devices, LibraryJob, LibraryReport};
-use tune_toolchain::Description;
+use tune_toolchain::{Description, Interface};
 
 pub use baseline::{Comparison, compare_with_baseline};
 pub use bench::{BenchReport, BenchSettings, LayerTime, TaskTime, bench_library};
 pub use data::{InputFiles, write_arrays};
+pub use expect::{Expected, OutputError};
+pub use signature::Signature;
 
 use crate::{Error, InFile, Result};
 
@@ -45,6 +49,18 @@ impl LibraryCall {
         Ok(())
     }
 
+    /// The files that a call reads.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.inputs.files().chain([self.path.as_path()])
+    }
+
+    /// The entry point that is called.
+    fn interface(&self) -> Result<Interface> {
+        let mut description = self.describe()?;
+        let entry = description.entry(self.task).in_file(&self.path)?;
+        Ok(description.entries.swap_remove(entry))
+    }
+
     fn describe(&self) -> Result<Description> {
         Description::read(&self.path).in_file(&self.path)
     }
@@ -67,8 +83,7 @@ impl LibraryCall {
 
 /// Runs a library once, and returns its outputs by name.
 pub fn run_library(call: &LibraryCall) -> Result<Vec<(String, Array)>> {
-    let description = call.describe()?;
-    let interface = &description.entries[description.entry(call.task).in_file(&call.path)?];
+    let interface = &call.interface()?;
     let job = LibraryJob::Run { task: call.task, threads: call.threads.unwrap_or(0) };
     let (_, outputs) = call.perform(&job, &[], &call.inputs.read(interface)?)?;
     let arrays = interface.outputs.iter().zip(outputs).map(|(port, data)| {

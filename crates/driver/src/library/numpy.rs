@@ -58,37 +58,54 @@ fn read_header(reader: &mut impl Read) -> Option<Header> {
     parse_header(&String::from_utf8_lossy(&text))
 }
 
-/// Reads the array for `port`, row-major and little-endian. Its header is checked first, so no file
-/// can ask for more memory than the port needs.
-pub(super) fn read_array(mut reader: impl Read, port: &Port) -> Result<Vec<u8>, String> {
+/// Reads the array for `port`, row-major and little-endian.
+pub(super) fn read_array(reader: impl Read, port: &Port) -> Result<Vec<u8>, String> {
+    read_checked(reader, "input", port, |dtype| dtype == port.dtype).map(|(_, data)| data)
+}
+
+/// Reads what an output should be. Its type may have another width, as a reference's often has.
+pub(super) fn read_output(reader: impl Read, port: &Port) -> Result<Array, String> {
+    let kind = |dtype: DType| (dtype.is_float(), dtype == DType::Bool);
+    let (dtype, data) = read_checked(reader, "output", port, |it| kind(it) == kind(port.dtype))?;
+    Ok(Array { dtype, shape: port.shape.clone(), data: data.into() })
+}
+
+/// The header is checked first, so no file can ask for more elements than the port has.
+fn read_checked(
+    mut reader: impl Read,
+    role: &str,
+    port: &Port,
+    accepts: impl Fn(DType) -> bool,
+) -> Result<(DType, Vec<u8>), String> {
     let Port { name, dtype, shape, .. } = port;
     let header = read_header(&mut reader)
-        .ok_or_else(|| format!("the data for input {name:?} is not a NumPy array"))?;
+        .ok_or_else(|| format!("the data for {role} {name:?} is not a NumPy array"))?;
     let code = header.descriptor.trim_start_matches(['<', '>', '|', '=']);
     let found = DType::ALL.into_iter().find(|dtype| type_code(*dtype) == code);
-    if found != Some(*dtype) || header.shape != *shape {
+    let accepted = found.filter(|found| accepts(*found));
+    let Some(dtype) = accepted.filter(|_| header.shape == *shape) else {
         let found_name = found.map_or(format!("{:?}", header.descriptor), |d| d.name().into());
-        let hint = match found == Some(*dtype) {
-            true => String::new(),
-            false => format!("; convert it with .astype(\"{dtype}\")"),
+        let hint = match accepted {
+            Some(_) => String::new(),
+            None => format!("; convert it with .astype(\"{dtype}\")"),
         };
         return Err(format!(
-            "input {name:?} must be {dtype} {shape:?}, but it is {found_name} {:?}{hint}",
+            "{role} {name:?} must be {dtype} {shape:?}, but it is {found_name} {:?}{hint}",
             header.shape
         ));
-    }
-    let mut data = Vec::new();
+    };
+    let (port, mut data) = (&Port { dtype, ..port.clone() }, Vec::new());
     // Reading to the end makes an archive check its checksum.
     let read = reader.take(port.bytes() as u64 + 1).read_to_end(&mut data);
-    read.map_err(|error| format!("the data for input {name:?} is damaged: {error}"))?;
+    read.map_err(|error| format!("the data for {role} {name:?} is damaged: {error}"))?;
     if data.len() != port.bytes() {
         let fault = if data.len() < port.bytes() { "is cut short" } else { "runs past its shape" };
-        return Err(format!("the data for input {name:?} {fault}"));
+        return Err(format!("the data for {role} {name:?} {fault}"));
     }
     if header.descriptor.starts_with('>') {
         data.chunks_exact_mut(dtype.bytes()).for_each(<[u8]>::reverse);
     }
-    Ok(if header.fortran_order { to_row_major(&data, port) } else { data })
+    Ok((dtype, if header.fortran_order { to_row_major(&data, port) } else { data }))
 }
 
 fn to_row_major(column_major: &[u8], port: &Port) -> Vec<u8> {
