@@ -5,6 +5,8 @@ mod commands;
 mod documented;
 mod options;
 mod output;
+mod shortage;
+mod signals;
 
 use std::process::ExitCode;
 
@@ -22,7 +24,7 @@ const CHECK_FAILED: u8 = 3;
 #[derive(Parser)]
 #[command(name = "tune", version, args_conflicts_with_subcommands = true)]
 #[command(after_help = "Exit status:
-  0 done, 1 failed, 2 bad usage, 3 a wrong answer in `verify` or a regression in `bench`
+  0 done, 1 failed, 2 bad usage, 3 a wrong answer in `verify` or `run`, or a regression in `bench`
 
 Examples:
   tune resnet50.onnx --time 2m
@@ -43,15 +45,19 @@ struct Cli {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let output = Output { json: cli.json };
-    let result = match cli.command {
+    // A worker reports its own faults, to its host.
+    if !matches!(cli.command, Some(Command::Worker(_))) {
+        shortage::prepare();
+    }
+    let result = signals::watch().and_then(|()| match cli.command {
         Some(command) => command.run(&output),
         None => commands::tune::run(cli.tune, &output),
-    };
+    });
     match result {
         Ok(Status::Done) => ExitCode::SUCCESS,
         Ok(Status::CheckFailed) => ExitCode::from(CHECK_FAILED),
         Err(error) => {
-            output::note(format_args!("error: {error}"));
+            output::note(format_args!("error: {}", shortage::explained(&error)));
             ExitCode::from(if matches!(error, Error::Usage(_)) { BAD_USAGE } else { FAILED })
         }
     }

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use tune_driver::logs::{Record, check_not_among, export_best};
-use tune_driver::{Error, InFile, Result};
+use tune_driver::logs::{Record, export_best};
+use tune_driver::{Error, Result, check_not_among, write_output};
 use tune_target::Target;
 
 use super::Status;
@@ -41,9 +41,9 @@ pub struct Args {
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
     let is_gpu = args.target.as_ref().is_some_and(|target| target.gpu().is_some());
-    let workload = args.input.load_if_given(&args.inputs, is_gpu)?;
+    let workload = args.input.load_if_given(&args.inputs, is_gpu, args.output.as_deref())?;
     if let Some(path) = &args.output {
-        check_not_among(path, &[&args.logs[..], &args.inputs].concat())?;
+        check_not_among(path, &args.logs)?;
     }
     let export = export_best(
         &args.logs,
@@ -59,7 +59,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
         _ if listed.is_empty() => return Err(Error::failed("the logs have no record to write")),
         (None, Some(_)) => output.result(&listed, export.text)?,
         (Some(path), _) => {
-            std::fs::write(path, export.text).in_file(path)?;
+            write_output(path, export.text)?;
             note(format_args!("Wrote {} record(s) to {}", listed.len(), path.display()));
             output.result(&listed, "")?;
         }

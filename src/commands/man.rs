@@ -1,9 +1,11 @@
 //! `tune man`: the manual pages.
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use clap::CommandFactory;
-use tune_driver::{Error, InFile, Result};
+use tune_driver::{Error, InFile, Result, write_output};
+use tune_toolchain::Scratch;
 
 use crate::Cli;
 use crate::commands::Status;
@@ -20,9 +22,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Status> {
     match &args.output {
-        Some(folder) => std::fs::create_dir_all(folder)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), folder))
-            .in_file(folder)?,
+        Some(folder) => write_pages(folder)?,
         None => {
             let mut page = Vec::new();
             clap_mangen::Man::new(Cli::command()).render(&mut page).map_err(Error::bug)?;
@@ -30,4 +30,15 @@ pub fn run(args: Args) -> Result<Status> {
         }
     }
     Ok(Status::Done)
+}
+
+fn write_pages(folder: &Path) -> Result<()> {
+    let drafts =
+        fs::create_dir_all(folder).and_then(|()| Scratch::within(folder)).in_file(folder)?;
+    clap_mangen::generate_to(Cli::command(), &drafts).in_file(folder)?;
+    for draft in fs::read_dir(&drafts).in_file(folder)? {
+        let draft = draft.in_file(folder)?;
+        write_output(&folder.join(draft.file_name()), fs::read(draft.path()).in_file(folder)?)?;
+    }
+    Ok(())
 }

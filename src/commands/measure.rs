@@ -57,7 +57,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     let unnamed = if args.target.target.is_none() { logged()? } else { None };
     let spec: TargetSpec = args.target.spec(unnamed.unwrap_or_default())?;
     let loaded = args.input.load(&args.inputs, spec.is_gpu())?;
-    let dataset = args.dataset.options(&loaded.workload)?;
+    let dataset = args.dataset.options(&loaded)?;
     let (threads, timing) = (args.target.threads, args.timing.options());
     let options = DeviceOptions { threads, timing, ..args.devices.options() };
     let devices = Devices::open(&args.devices.specs(), &spec, options).map_err(Error::failed)?;

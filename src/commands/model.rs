@@ -1,12 +1,11 @@
 //! `tune model`: trains, scores and describes cost models.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
 use serde::Serialize;
-use tune_driver::logs::check_not_among;
-use tune_driver::{Error, InFile, Result, read_series};
+use tune_driver::{Error, Result, check_not_among, read_series, write_output};
 use tune_search::{Accuracy, Model, Provenance, Series, accuracy, adapt, cross_validate, train};
 
 use super::Status;
@@ -91,22 +90,25 @@ struct Scores {
 pub fn run(args: Args, output: &Output) -> Result<Status> {
     match args.action {
         Action::Train { data, output: path, cost_model } => {
-            check_not_among(&path, &data.logs)?;
+            check_not_among(
+                &path,
+                data.logs.iter().chain(cost_model.iter().flat_map(ModelChoice::file)),
+            )?;
             let base = cost_model.as_ref().map(ModelChoice::load).transpose()?;
-            let series = data.read()?;
+            let series = data.read(Some(&path))?;
             let series: Vec<&Series> = series.iter().collect();
             let model = match base {
                 Some(base) => adapt(&base, &series, data.seed),
                 None => train(&series, data.seed),
             };
             let model = model.map_err(Error::failed)?;
-            std::fs::write(&path, model.to_string()).in_file(&path)?;
+            write_output(&path, model.to_string())?;
             note(format_args!("Wrote {}", path.display()));
             describe(&model, output)?;
         }
         Action::Eval { data, cost_model } => {
             let model = cost_model.as_ref().map(ModelChoice::load).transpose()?;
-            let scores = score(&data.read()?, model.as_deref(), data.seed)?;
+            let scores = score(&data.read(None)?, model.as_deref(), data.seed)?;
             output.result(&scores, listing(&scores))?;
         }
         Action::Show { model } => describe(&*model.load()?, output)?,
@@ -115,8 +117,8 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
 }
 
 impl Data {
-    fn read(&self) -> Result<Vec<Series>> {
-        let workload = self.input.load_if_given(&self.inputs, false)?;
+    fn read(&self, output: Option<&Path>) -> Result<Vec<Series>> {
+        let workload = self.input.load_if_given(&self.inputs, false, output)?;
         let (series, summary) = read_series(&self.logs, workload.as_ref())?;
         report_logs(&summary);
         Ok(series)

@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use serde_json::json;
-use tune_driver::logs::check_not_among;
-use tune_driver::{InFile, Result, report};
+use tune_driver::{Result, check_not_among, report, write_output};
 
 use super::Status;
 use crate::options::InputFlags;
@@ -31,11 +30,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
-    check_not_among(&args.output, &[&args.logs[..], &args.inputs].concat())?;
-    let workload = args.input.load_if_given(&args.inputs, false)?;
+    check_not_among(&args.output, &args.logs)?;
+    let workload = args.input.load_if_given(&args.inputs, false, Some(&args.output))?;
     let report = report(&args.logs, workload.as_ref())?;
     report.summaries.iter().for_each(report_logs);
-    std::fs::write(&args.output, report.html).in_file(&args.output)?;
+    write_output(&args.output, report.html)?;
     note(format_args!("Wrote {}", args.output.display()));
     let records: u64 = report.summaries.iter().map(|summary| summary.matched).sum();
     output.result(&json!({"file": args.output.to_string_lossy(), "records": records}), "")?;

@@ -44,8 +44,8 @@ pub struct Args {
 pub fn run(args: Args, output: &Output) -> Result<Status> {
     let spec = args.target.spec(TargetSpec::default())?;
     let target = args.target.on_this_machine(&spec)?;
-    let workload = args.input.load(&args.inputs, spec.is_gpu())?.workload;
-    let dataset = args.dataset.options(&workload)?;
+    let loaded = args.input.load(&args.inputs, spec.is_gpu())?;
+    let dataset = args.dataset.options(&loaded)?;
     let space = match (args.space.map(SpaceKind::from), dataset.format) {
         (Some(SpaceKind::Full), LogFormat::Ansor) => {
             return Err(Error::usage("--format ansor cannot hold the programs of --space full"));
@@ -54,7 +54,8 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
         (space, LogFormat::Tune) => space.unwrap_or_default(),
     };
     let options = SampleOptions { target, space, count: args.count as usize, seed: args.seed };
-    let sampling = sample_programs(&workload, &dataset, &options)?;
+    let sampling = sample_programs(&loaded.workload, &dataset, &options)?;
+    sampling.warning.iter().for_each(warn);
     for (index, count) in &sampling.exhausted {
         warn(format_args!("task {index}: the space is exhausted after {count} program(s)"));
     }

@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use tune_driver::logs::check_not_among;
-use tune_driver::{InFile, InputOptions, Result};
+use tune_driver::{InputOptions, Loaded, Result, check_not_among, write_output};
 use tune_ir::{Source, Task, TensorId, WeightedTask, print_tasks};
 use tune_target::TargetSpec;
 
@@ -33,19 +32,19 @@ pub struct Args {
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
-    if let Some(path) = &args.output {
-        check_not_among(path, &args.inputs)?;
-    }
     let prefer_gpu = args.target.is_some_and(|target| target.is_gpu());
     let options = InputOptions { prefer_gpu, may_be_empty: true, ..args.input.options() };
-    let workload = InputFlags::load_with(&args.inputs, &options)?.workload;
+    let Loaded { workload, files, .. } = InputFlags::load_with(&args.inputs, &options)?;
+    if let Some(path) = &args.output {
+        check_not_among(path, &files)?;
+    }
     if workload.tasks.is_empty() {
         warn("the input holds no tasks");
     }
     let listed: Vec<Value> = workload.tasks.iter().enumerate().map(described).collect();
     match args.output {
         Some(path) => {
-            std::fs::write(&path, print_tasks(&workload)).in_file(&path)?;
+            write_output(&path, print_tasks(&workload))?;
             note(format_args!("Wrote {} task(s) to {}", listed.len(), path.display()));
             output.result(&listed, "")?;
         }

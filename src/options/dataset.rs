@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use tune_driver::logs::LogFormat;
-use tune_driver::{DatasetOptions, Result, Shard};
-use tune_ir::Workload;
+use tune_driver::{DatasetOptions, Loaded, Result, Shard, check_not_among};
 
 use super::{TaskList, selected_tasks};
 
@@ -47,9 +46,10 @@ pub struct DatasetFlags {
 }
 
 impl DatasetFlags {
-    pub fn options(&self, workload: &Workload) -> Result<DatasetOptions> {
+    pub fn options(&self, loaded: &Loaded) -> Result<DatasetOptions> {
+        check_not_among(&self.output, &loaded.files)?;
         Ok(DatasetOptions {
-            tasks: selected_tasks(self.tasks.as_ref(), workload)?,
+            tasks: selected_tasks(self.tasks.as_ref(), &loaded.workload)?,
             shard: self.shard,
             output: self.output.clone(),
             format: self.format.into(),

@@ -1,8 +1,8 @@
 //! Flags for reading inputs.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use tune_driver::{InputOptions, Loaded, Result, load_inputs};
+use tune_driver::{InputOptions, Loaded, Result, check_not_among, load_inputs};
 use tune_ir::Workload;
 
 use crate::output::note;
@@ -32,8 +32,19 @@ impl InputFlags {
     }
 
     /// For commands that work on logs, and need an input only for Ansor's.
-    pub fn load_if_given(&self, paths: &[PathBuf], prefer_gpu: bool) -> Result<Option<Workload>> {
-        (!paths.is_empty()).then(|| Ok(self.load(paths, prefer_gpu)?.workload)).transpose()
+    /// Refuses an `output` that is one of the input's files.
+    pub fn load_if_given(
+        &self,
+        paths: &[PathBuf],
+        prefer_gpu: bool,
+        output: Option<&Path>,
+    ) -> Result<Option<Workload>> {
+        if paths.is_empty() {
+            return Ok(None);
+        }
+        let loaded = self.load(paths, prefer_gpu)?;
+        output.map_or(Ok(()), |output| check_not_among(output, &loaded.files))?;
+        Ok(Some(loaded.workload))
     }
 
     pub fn load_with(paths: &[PathBuf], options: &InputOptions) -> Result<Loaded> {

@@ -48,6 +48,13 @@ impl From<OsString> for ModelChoice {
 }
 
 impl ModelChoice {
+    pub fn file(&self) -> Option<&PathBuf> {
+        match self {
+            ModelChoice::File(path) => Some(path),
+            _ => None,
+        }
+    }
+
     pub fn load(&self) -> Result<Cow<'static, Model>> {
         Ok(match self {
             ModelChoice::Shipped => Cow::Borrowed(Model::shipped()),

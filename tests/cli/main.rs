@@ -8,6 +8,7 @@ mod frozen;
 mod installation;
 mod libraries;
 mod limits;
+mod losses;
 mod released_logs;
 mod remote;
 mod report;

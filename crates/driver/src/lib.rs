@@ -27,7 +27,9 @@ mod input;
 mod library;
 #[doc(hidden)]
 pub mod logs;
+mod memory;
 mod model;
+mod output;
 mod report;
 mod target;
 mod tuning;
@@ -50,10 +52,13 @@ pub use {
     error::{InFile, check_task_index},
     input::{InputOptions, Loaded, default_folder, load_inputs},
     library::{
-        BenchReport, BenchSettings, Comparison, InputFiles, LayerTime, LibraryCall, TaskTime,
-        bench_library, compare_with_baseline, run_library, write_arrays,
+        BenchReport, BenchSettings, Comparison, Expected, InputFiles, LayerTime, LibraryCall,
+        OutputError, Signature, TaskTime, bench_library, compare_with_baseline, run_library,
+        write_arrays,
     },
+    memory::{blame_memory_limit, out_of_memory},
     model::{read_model, read_series},
+    output::{check_distinct, check_not_among, write_output},
     report::{Report, report},
     target::{MAX_THREADS, TargetRequest},
     tuning::{

@@ -10,9 +10,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use signal_hook::consts::{SIGINT, SIGTERM};
 use tune_driver::logs::BestRecords;
-use tune_driver::{Error, Judge, Observer, Result, TuneOptions, is_ansor_log, tune};
+use tune_driver::{
+    Error, Judge, Observer, Result, TuneOptions, check_not_among, is_ansor_log, tune,
+};
 use tune_measure::{DeviceOptions, Devices};
 use tune_target::TargetSpec;
 
@@ -35,7 +36,8 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     let count = loaded.workload.tasks.len();
     let tasks = selected_tasks(args.search.tasks.as_ref(), &loaded.workload)?;
     let (log, from) = args.logs();
-    let interrupted = catch_signals()?;
+    check_not_among(&log, loaded.files.iter().chain(args.search.cost_model.file()))?;
+    let interrupted = crate::signals::ask_to_stop_first()?;
     let search = args.search_options();
     let display = Display::new(search.budget);
     let links = args.link_options(started, interrupted.clone(), &display);
@@ -86,17 +88,6 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     Ok(Status::Done)
 }
 
-/// The first signal asks the run to stop, and a second ends the process at once.
-fn catch_signals() -> Result<Arc<AtomicBool>> {
-    let flag = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, flag.clone())
-            .and_then(|_| signal_hook::flag::register(signal, flag.clone()))
-            .map_err(Error::failed)?;
-    }
-    Ok(flag)
-}
-
 impl Args {
     /// A command that is misspelt, or that follows a flag, arrives here as an INPUT.
     fn check_not_a_command(&self) -> Result<()> {
@@ -114,7 +105,14 @@ impl Args {
     fn target_spec(&self) -> Result<TargetSpec> {
         let logged = match &self.log {
             Some(log) if log.is_file() && !self.fresh && self.target.target.is_none() => {
-                BestRecords::read(std::slice::from_ref(log), None)?.sole_target()
+                check_not_among(
+                    log,
+                    self.inputs
+                        .iter()
+                        .chain(&self.input.weights)
+                        .chain(self.search.cost_model.file()),
+                )?;
+                BestRecords::read(std::slice::from_ref(log), None)?.intended_target()
             }
             _ => None,
         };

@@ -84,6 +84,9 @@ fn build_library(
         check_task_index(options.task.unwrap_or(0), workload.tasks.len())?;
     }
     let workshop = Workshop::open(output, &options.linker()).map_err(link_error)?;
+    let logs = records.iter().flat_map(|records| &records.files);
+    let read = || loaded.files.iter().chain(logs.clone());
+    [output, &workshop.header()].iter().try_for_each(|it| crate::check_not_among(it, read()))?;
     let driver = records.and_then(|records| records.oldest_driver(target));
     let compiler = Compiler::for_driver(target, &options.compilers, driver)?;
     let task_count = options.task.map_or(workload.tasks.len(), |_| 1);
