@@ -2,7 +2,7 @@
 
 use crate::{Architecture, Cpu, Isa};
 
-/// Features that LLVM may use unasked, each with the feature that it needs.
+/// The only features that LLVM is given, each with the feature that it needs.
 const X86_FEATURES: &[(&str, &str)] = &[
     ("sse3", ""),
     ("ssse3", "sse3"),

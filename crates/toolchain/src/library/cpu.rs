@@ -100,3 +100,18 @@ pub fn cpu_backend(plan: &Plan, cpu: &Cpu, objects: Vec<Vec<u8>>) -> Backend {
     let files = objects.into_iter().enumerate().map(name).chain(runtime).collect();
     Backend { source, files, link_flags: vec!["-lm".into()], ..Backend::default() }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_feature_of_every_processor_is_checked() {
+        for architecture in [Architecture::X86_64, Architecture::Aarch64] {
+            for name in tune_target::cpu_names(architecture) {
+                let cpu = Cpu::named(architecture, name).unwrap();
+                assert_eq!(required_features(&cpu).count(), cpu.features.len(), "{name}");
+            }
+        }
+    }
+}

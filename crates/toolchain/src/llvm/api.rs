@@ -49,6 +49,9 @@ api! {
     dispose_buffer = "LLVMDisposeMemoryBuffer"(Handle);
     parse = "LLVMParseIRInContext"(Handle, Handle, *mut Handle, MessageSlot) -> c_int;
     verify = "LLVMVerifyModule"(Handle, c_int, MessageSlot) -> c_int;
+    first_function = "LLVMGetFirstFunction"(Handle) -> Handle;
+    next_function = "LLVMGetNextFunction"(Handle) -> Handle;
+    add_attribute = "LLVMAddTargetDependentFunctionAttr"(Handle, Text, Text);
     set_triple = "LLVMSetTarget"(Handle, Text);
     set_layout = "LLVMSetModuleDataLayout"(Handle, Handle);
     create_layout = "LLVMCreateTargetDataLayout"(Handle) -> Handle;

@@ -10,7 +10,7 @@ use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 
-use tune_target::Cpu;
+use tune_target::{Architecture, Cpu};
 
 use super::api::{Api, Handle, Text};
 
@@ -42,7 +42,7 @@ pub type Machines = Mutex<Vec<Machine>>;
 pub struct Machine {
     api: &'static Api,
     handle: Handle,
-    /// The triple, processor and features.
+    /// The triple, the processor to schedule for, and the features.
     names: [CString; 3],
 }
 
@@ -103,6 +103,7 @@ impl Job {
     fn machine_names(&self) -> Result<[CString; 3], String> {
         // The features are listed in full, so an older relative loses only its scheduling model.
         let processor = match (self.cpu.name.as_str(), self.api.version) {
+            ("x86-64", _) => "generic",
             ("znver4" | "znver5", ..16) => "znver3",
             ("znver5", ..19) => "znver4",
             ("neoverse-v2", ..16) => "neoverse-n2",
@@ -115,7 +116,13 @@ impl Job {
 
     fn create_machine(&self, names: [CString; 3]) -> Result<Machine, String> {
         let api = self.api;
-        let [triple, processor, features] = names.each_ref().map(|name| name.as_ptr());
+        let [triple, _, features] = names.each_ref().map(|name| name.as_ptr());
+        // A processor's name would turn on all its instruction sets, such as SSE4A. The code may use
+        // only the listed ones, which are those that devices and libraries check.
+        let processor = match self.cpu.architecture() {
+            Architecture::X86_64 => c"x86-64".as_ptr(),
+            Architecture::Aarch64 => c"generic".as_ptr(),
+        };
         let (level, model) = (CODEGEN_LEVEL_LESS, CODE_MODEL_DEFAULT);
         let mut target = null_mut();
         // SAFETY: the strings outlive the calls, and `target` is set when the first succeeds.
@@ -149,6 +156,11 @@ impl Job {
             (api.set_triple)(module, machine.names[0].as_ptr());
             (api.set_layout)(module, layout);
             (api.dispose_layout)(layout);
+            let mut function = (api.first_function)(module);
+            while !function.is_null() {
+                (api.add_attribute)(function, c"tune-cpu".as_ptr(), machine.names[1].as_ptr());
+                function = (api.next_function)(function);
+            }
 
             let options = (api.create_pass_options)();
             let error = (api.run_passes)(module, PASSES.as_ptr(), machine.handle, options);

@@ -58,6 +58,26 @@ fn twenty_eight_accumulators_stay_in_registers() {
     }
 }
 
+#[test]
+fn a_processor_s_name_brings_no_instruction_set_that_is_not_listed() {
+    let text = "
+        declare i64 @llvm.ctlz.i64(i64, i1)
+        declare <16 x i32> @llvm.ctpop.v16i32(<16 x i32>)
+        define i64 @zeros(i64 %x) { %n = call i64 @llvm.ctlz.i64(i64 %x, i1 false)  ret i64 %n }
+        define <16 x i32> @ones(<16 x i32> %x) {
+          %n = call <16 x i32> @llvm.ctpop.v16i32(<16 x i32> %x)  ret <16 x i32> %n }
+        define i32 @add(ptr %p) { %n = atomicrmw add ptr %p, i32 1 monotonic  ret i32 %n }";
+    let llvm = Llvm::load(None).unwrap();
+    for architecture in [Architecture::X86_64, Architecture::Aarch64] {
+        for name in tune_target::cpu_names(architecture) {
+            let assembly = llvm.assembly(text, &cpu(architecture, name)).unwrap();
+            for unlisted in ["lzcnt", "vpopcnt", "ldadd"] {
+                assert!(!assembly.contains(unlisted), "{name} has {unlisted}");
+            }
+        }
+    }
+}
+
 fn outer_product(lanes: usize, rows: usize, columns: usize) -> String {
     let v = format!("<{lanes} x float>");
     let fma = format!("@llvm.fma.v{lanes}f32");
