@@ -43,6 +43,14 @@ static pthread_mutex_t weights_lock = PTHREAD_MUTEX_INITIALIZER;
 static char *weights_copy;
 static int weights_users;
 
+static void take_lock(void) { pthread_mutex_lock(&weights_lock); }
+static void drop_lock(void) { pthread_mutex_unlock(&weights_lock); }
+
+/* Otherwise a child could inherit the lock from a thread that it does not have. */
+__attribute__((constructor(101))) static void hold_lock_across_forks(void) {
+    pthread_atfork(take_lock, drop_lock, drop_lock);
+}
+
 static void copy_weights(void) {
     for (size_t done = 0; done < TUNE_WEIGHT_BYTES; done += HUGE_PAGE_BYTES) {
         size_t left = TUNE_WEIGHT_BYTES - done;
@@ -58,23 +66,23 @@ static void copy_weights(void) {
 }
 
 static const char *acquire_weights(void) {
-    pthread_mutex_lock(&weights_lock);
+    take_lock();
     if (!weights_users++ && TUNE_WEIGHT_BYTES >= HUGE_PAGE_BYTES) {
         weights_copy = tune_allocate(TUNE_WEIGHT_BYTES);
         if (weights_copy) copy_weights();
     }
     const char *weights = weights_copy ? weights_copy : (const char *)tune_weights;
-    pthread_mutex_unlock(&weights_lock);
+    drop_lock();
     return weights;
 }
 
 static void release_weights(void) {
-    pthread_mutex_lock(&weights_lock);
+    take_lock();
     if (!--weights_users) {
         tune_release(weights_copy, TUNE_WEIGHT_BYTES);
         weights_copy = NULL;
     }
-    pthread_mutex_unlock(&weights_lock);
+    drop_lock();
 }
 
 static void backend_close(tune_backend *backend) {

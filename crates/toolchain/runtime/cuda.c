@@ -3,6 +3,7 @@
  * TUNE_ARCH, and, for the entry that needs most, TUNE_STAGING_BYTES, TUNE_PORTS and TUNE_ARGUMENTS. */
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -42,12 +43,23 @@ typedef unsigned long long device_address;
       unsigned, void *, void **, void **)
 
 enum { STREAM_NON_BLOCKING = 1, CAPTURE_THREAD_LOCAL = 1 };
-enum { ERROR_INVALID_IMAGE = 200, ERROR_NO_BINARY_FOR_GPU = 209 };
+enum { ERROR_NOT_INITIALIZED = 3, ERROR_INVALID_IMAGE = 200, ERROR_NO_BINARY_FOR_GPU = 209 };
 
 #define DECLARE(name, ...) int (*name)(__VA_ARGS__);
 static struct { DRIVER_FUNCTIONS(DECLARE) } driver;
 static const char *driver_failure;
 static pthread_once_t driver_once = PTHREAD_ONCE_INIT;
+/* The process that first used the driver. In a child that it forks, the driver's threads are gone
+ * and its locks may be held, so nothing calls the driver there. */
+static _Atomic pid_t driver_process;
+
+#define FORK_ADVICE "CUDA does not survive fork; fork before using it, or exec in the child"
+
+static int check_process(char *error) {
+    pid_t first = 0, own = getpid();
+    if (atomic_compare_exchange_strong(&driver_process, &first, own) || first == own) return 0;
+    return TUNE_FAIL(error, "%s", driver_failure ? driver_failure : FORK_ADVICE);
+}
 
 static void load_driver(void) {
     void *library = dlopen("libcuda.so.1", RTLD_NOW);
@@ -63,6 +75,9 @@ static void load_driver(void) {
 
 static int check_status(int status, const char *function, char *error) {
     if (!status) return 0;
+    if (status == ERROR_NOT_INITIALIZED)
+        return TUNE_FAIL(error, "%s failed with error %d: the driver cannot start. " FORK_ADVICE,
+                         function, status);
     if (status == ERROR_NO_BINARY_FOR_GPU)
         return TUNE_FAIL(error, "the library was built for sm_%d, which this GPU is not", TUNE_ARCH);
     if (status == ERROR_INVALID_IMAGE)
@@ -134,7 +149,7 @@ static int launch_steps(tune_backend *backend, const tune_frame *frame, uint32_t
 
 /* Every call makes the context current and restores the caller's, so any thread may make it. */
 static int enter(tune_backend *backend, char *error) {
-    return DRIVER(cuCtxPushCurrent_v2, backend->context);
+    return check_process(error) ? -1 : DRIVER(cuCtxPushCurrent_v2, backend->context);
 }
 
 static int leave(int status) {
@@ -170,7 +185,7 @@ static void backend_close(tune_backend *backend) {
         if (backend->stream) driver.cuStreamDestroy_v2(backend->stream);
         leave(0);
     }
-    if (backend->context) driver.cuDevicePrimaryCtxRelease_v2(backend->device);
+    if (backend->context && !check_process(error)) driver.cuDevicePrimaryCtxRelease_v2(backend->device);
     free(backend);
 }
 
@@ -188,6 +203,7 @@ static int acquire_resources(tune_backend *backend, char *error) {
 
 static tune_backend *backend_open(int threads, char *error) {
     (void)threads;
+    if (check_process(error)) return NULL;
     pthread_once(&driver_once, load_driver);
     tune_backend *backend = driver_failure ? NULL : calloc(1, sizeof *backend);
     if (!backend) {

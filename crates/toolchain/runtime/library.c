@@ -51,9 +51,12 @@ static int set_handle_constants(tune_handle *handle, int index, const void *cons
     if (!handle) return -1;
     if (check_buffers(handle, "constant", constants, entry->constants, entry->constant_bytes))
         return -1;
-    if (entry->constants)
+    if (entry->constants) {
+        /* A child that is forked meanwhile must not run on half of them. */
+        handle->prepared[index] = 0;
         handle->prepared[index] =
             !backend_prepare(handle->backend, index, constants, handle->error);
+    }
     return handle->prepared[index] ? 0 : -1;
 }
 

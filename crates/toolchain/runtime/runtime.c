@@ -14,6 +14,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -40,16 +41,20 @@ typedef struct {
     pthread_t thread;
     /* Its number in the kernel, once it has started. */
     atomic_int task;
+    /* The cores that the program gave the thread, and those of them that the pool left it. */
+    cpu_set_t given_cores, left_cores;
 } tune_slot;
 
 struct tune_pool {
     int threads;
     int started;
-    int64_t spin_nanoseconds;
+    /* The count of forks when the workers started. */
+    unsigned forks;
+    /* Whether there are more threads than cores. */
+    int is_crowded;
     char *scratch;
     size_t scratch_stride;
-    /* The cores that the pool may use, if there are enough, and the one that workers stay off. */
-    cpu_set_t cores;
+    /* The core that workers stay off. */
     int callers_core;
     atomic_int stopping;
     atomic_int has_sleepers;
@@ -57,6 +62,35 @@ struct tune_pool {
     _Alignas(LINE_BYTES) atomic_uint unfinished_chunks;
     tune_slot slots[];
 };
+
+/* A forked child has a copy of each pool, and none of its workers. */
+static unsigned forks;
+
+static void count_fork(void) { forks++; }
+
+/* Before the program's own constructors, which may make a pool. */
+__attribute__((constructor(101))) static void watch_for_forks(void) {
+    pthread_atfork(NULL, NULL, count_fork);
+}
+
+/* Rounding, flush-to-zero and traps are settings of a thread. Kernels always run under the defaults,
+ * or an output would depend on which thread computed it. */
+#if defined(__x86_64__)
+enum { DEFAULT_FLOAT_MODE = 0x1f80, FLOAT_STATUS_BITS = 0x3f };
+
+static uint64_t float_mode(void) { return __builtin_ia32_stmxcsr(); }
+static void set_float_mode(uint64_t mode) { __builtin_ia32_ldmxcsr((unsigned)mode); }
+#else
+enum { DEFAULT_FLOAT_MODE = 0, FLOAT_STATUS_BITS = 0 };
+
+static uint64_t float_mode(void) {
+    uint64_t mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+}
+
+static void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
+#endif
 
 static size_t round_up(size_t value, size_t step) { return (value + step - 1) / step * step; }
 
@@ -103,7 +137,7 @@ static int keep_polling(const tune_pool *pool, tune_wait *wait) {
     if (++wait->polls % 64) return 1;
     int64_t now = now_nanoseconds();
     if (!wait->since) wait->since = now;
-    if (now - wait->since >= pool->spin_nanoseconds) sched_yield();
+    if (pool->is_crowded || now - wait->since >= SPIN_NANOSECONDS) sched_yield();
     return now - wait->since < YIELD_NANOSECONDS;
 }
 
@@ -143,19 +177,33 @@ static void help_others(tune_pool *pool, int thread) {
     }
 }
 
+/* The program may change a worker's affinity at any time, so a core that the pool took goes back only
+ * if the rest is as the pool left it. The program may also have confined all its threads to exactly
+ * that rest, so the core must be one that the caller can still use. */
+static void keep_worker_off(tune_slot *slot, int core, const cpu_set_t *callers_cores) {
+    int task = atomic_load(&slot->task);
+    cpu_set_t current, wanted;
+    if (sched_getaffinity(task, sizeof current, &current)) return;
+    if (!CPU_EQUAL(&current, &slot->left_cores)) slot->given_cores = current;
+    CPU_AND(&wanted, &slot->given_cores, callers_cores);
+    CPU_OR(&wanted, &wanted, &current);
+    if (CPU_COUNT(&wanted) >= slot->pool->threads) CPU_CLR(core, &wanted);
+    if (!CPU_EQUAL(&wanted, &current)) sched_setaffinity(task, sizeof wanted, &wanted);
+    slot->left_cores = wanted;
+}
+
 /* Linux often wakes a thread on its waker's core and takes milliseconds to move it, which halves
  * the speed of a short run. */
 static void keep_workers_off_this_core(tune_pool *pool) {
     int core = sched_getcpu();
-    if (core == pool->callers_core || core < 0 || CPU_COUNT(&pool->cores) < pool->threads) return;
-    cpu_set_t others = pool->cores;
-    CPU_CLR(core, &others);
-    for (int thread = 1; thread < pool->threads; thread++) {
-        int task = atomic_load(&pool->slots[thread].task);
-        if (!task) return;
-        sched_setaffinity(task, sizeof others, &others);
-    }
+    if (core == pool->callers_core || core < 0 || pool->is_crowded) return;
+    for (int thread = 1; thread < pool->started; thread++)
+        if (!atomic_load(&pool->slots[thread].task)) return;
     pool->callers_core = core;
+    cpu_set_t callers_cores;
+    if (sched_getaffinity(0, sizeof callers_cores, &callers_cores)) return;
+    for (int thread = 1; thread < pool->started; thread++)
+        keep_worker_off(&pool->slots[thread], core, &callers_cores);
 }
 
 static void wake_workers(tune_pool *pool) {
@@ -177,6 +225,7 @@ static void *serve(void *argument) {
     tune_pool *pool = slot->pool;
     int thread = (int)(slot - pool->slots);
     atomic_store(&slot->task, (int)syscall(SYS_gettid));
+    set_float_mode(DEFAULT_FLOAT_MODE);
     tune_wait wait = {0, 0};
     while (!atomic_load_explicit(&pool->stopping, memory_order_relaxed)) {
         if (drain_share(pool, thread, thread))
@@ -209,15 +258,6 @@ static void run_shared(tune_pool *pool, const tune_call *call) {
         if (!keep_polling(pool, &wait)) nanosleep(&(struct timespec){0, 20000}, NULL);
 }
 
-TUNE_INTERNAL void tune_pool_run(tune_pool *pool, const tune_call *calls, size_t count) {
-    for (const tune_call *call = calls; count--; call++) {
-        if (call->items > 1 && pool->threads > 1)
-            run_shared(pool, call);
-        else if (call->items > 0)
-            call->kernel(call->buffers, pool->scratch, 0, call->items);
-    }
-}
-
 TUNE_INTERNAL int tune_pool_reserve(tune_pool *pool, size_t scratch_bytes) {
     if (scratch_bytes <= pool->scratch_stride) return 0;
     if (scratch_bytes > SIZE_MAX / 2 / pool->threads) return -1;
@@ -234,6 +274,12 @@ static size_t pool_bytes(int threads) { return sizeof(tune_pool) + threads * siz
 
 /* Workers block signals, apart from their own faults, so handlers run on the program's threads. */
 static void start_workers(tune_pool *pool) {
+    cpu_set_t cores;
+    pool->is_crowded = !sched_getaffinity(0, sizeof cores, &cores) && pool->threads > CPU_COUNT(&cores);
+    pool->callers_core = -1;
+    pool->forks = forks;
+    /* A fork may have come in the middle of a call. */
+    memset(pool->slots, 0, pool->threads * sizeof *pool->slots);
     static const int faults[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP};
     sigset_t blocked, before;
     sigfillset(&blocked);
@@ -254,22 +300,33 @@ static void start_workers(tune_pool *pool) {
 TUNE_INTERNAL tune_pool *tune_pool_create(int threads) {
     tune_pool *pool = threads > 0 ? tune_allocate(pool_bytes(threads)) : NULL;
     if (!pool) return NULL;
-    int is_known = !sched_getaffinity(0, sizeof pool->cores, &pool->cores);
-    int crowded = is_known && threads > CPU_COUNT(&pool->cores);
-    pool->callers_core = -1;
     pool->threads = threads;
-    pool->spin_nanoseconds = crowded ? 0 : SPIN_NANOSECONDS;
     start_workers(pool);
     if (pool->started == threads) return pool;
     tune_pool_destroy(pool);
     return NULL;
 }
 
+TUNE_INTERNAL void tune_pool_run(tune_pool *pool, const tune_call *calls, size_t count) {
+    /* If some cannot start, the others take their shares. */
+    if (pool->forks != forks) start_workers(pool);
+    uint64_t callers_mode = float_mode();
+    int is_default = (callers_mode & ~(uint64_t)FLOAT_STATUS_BITS) == DEFAULT_FLOAT_MODE;
+    if (!is_default) set_float_mode(DEFAULT_FLOAT_MODE);
+    for (const tune_call *call = calls; count--; call++) {
+        if (call->items > 1 && pool->threads > 1)
+            run_shared(pool, call);
+        else if (call->items > 0)
+            call->kernel(call->buffers, pool->scratch, 0, call->items);
+    }
+    if (!is_default) set_float_mode(callers_mode);
+}
+
 TUNE_INTERNAL void tune_pool_destroy(tune_pool *pool) {
     if (!pool) return;
     atomic_store(&pool->stopping, 1);
     wake_workers(pool);
-    for (int thread = 1; thread < pool->started; thread++)
+    for (int thread = 1; thread < pool->started && pool->forks == forks; thread++)
         pthread_join(pool->slots[thread].thread, NULL);
     tune_release(pool->scratch, pool->scratch_stride * pool->threads);
     tune_release(pool, pool_bytes(pool->threads));

@@ -30,7 +30,7 @@ TUNE_INTERNAL tune_pool *tune_pool_create(int threads);
 TUNE_INTERNAL void tune_pool_destroy(tune_pool *pool);
 /* Gives each thread at least this much scratch. 0 on success. */
 TUNE_INTERNAL int tune_pool_reserve(tune_pool *pool, size_t scratch_bytes);
-/* Each call finishes before the next starts. */
+/* Each call finishes before the next starts. In a forked child, the first run starts the threads. */
 TUNE_INTERNAL void tune_pool_run(tune_pool *pool, const tune_call *calls, size_t count);
 
 #endif
