@@ -21,6 +21,8 @@ COMMANDS = {
     "best": "best log.jsonl",
     "report": "report log.jsonl -o report.html",
     "build": "build {input} --log log.jsonl -o libscale.so",
+    # Its seconds are those of one call of the library.
+    "call": "bench libscale.so --time 200ms --json",
 }
 
 # An operator, the shape of its weights if it has any, and whether it reads the model's input
@@ -125,6 +127,8 @@ def costs(tune: Path, shape: str, times: int, names: list[str]) -> list[tuple[fl
                 if each == "tune":
                     (folder / "log.jsonl").unlink(missing_ok=True)
                 runs.append(cost(command, folder))
+            if each == "call":
+                runs = [(json.loads((folder / "out").read_text())["median_ms"] / 1e3, runs[0][1])]
             found.append(min(runs))
         return found
 
@@ -140,7 +144,7 @@ def main() -> None:
     for shape in args.shapes or SHAPES:
         usual, large = (costs(args.tune.resolve(), shape, n, args.commands) for n in (1, 10))
         for name, (seconds, peak), (more, higher) in zip(args.commands, usual, large, strict=True):
-            time = f"{seconds:.2f} | {more:.2f} | {more / seconds:.1f}"
+            time = f"{seconds:.3g} | {more:.3g} | {more / seconds:.1f}"
             memory = f"{peak:.0f} | {higher:.0f} | {higher / peak:.1f}"
             print(f"| {shape} | `{name}` | {time} | {memory} |", flush=True)
 

@@ -171,23 +171,22 @@ static int backend_prepare(tune_backend *backend, int index, const void *const *
 }
 
 static void stage_inputs(tune_backend *backend, const tune_entry *entry, const void *const *inputs,
-                         void *const *outputs) {
+                         const tune_spans *written) {
     char *staging = backend->staging;
     for (uint32_t i = 0; i < entry->inputs; i++) {
         size_t bytes = entry->input_bytes[i];
-        int overwritten = 0;
-        for (uint32_t j = 0; j < entry->outputs; j++)
-            overwritten |= tune_overlap(inputs[i], bytes, outputs[j], entry->output_bytes[j]);
+        int overwritten = is_overwritten(written, inputs[i], bytes);
         backend->inputs[i] = overwritten ? memcpy(staging, inputs[i], bytes) : inputs[i];
         staging += round_up(bytes, 64);
     }
 }
 
 static int backend_execute(tune_backend *backend, int index, const void *const *inputs,
-                           void *const *outputs, double *layer_seconds, char *error) {
+                           void *const *outputs, const tune_spans *written, double *layer_seconds,
+                           char *error) {
     (void)error;
     const tune_entry *entry = &tune_entries[index];
-    stage_inputs(backend, entry, inputs, outputs);
+    stage_inputs(backend, entry, inputs, written);
     tune_frame frame = {
         {(char *)backend->weights, backend->arena, backend->kept[index]}, backend->inputs, outputs};
     bind_steps(backend, &frame, entry->first_run, entry->end);

@@ -298,7 +298,9 @@ static int profile_steps(tune_backend *backend, const tune_entry *entry, const t
 }
 
 static int backend_execute(tune_backend *backend, int index, const void *const *inputs,
-                           void *const *outputs, double *layer_seconds, char *error) {
+                           void *const *outputs, const tune_spans *written, double *layer_seconds,
+                           char *error) {
+    (void)written;
     const tune_entry *entry = &tune_entries[index];
     tune_frame frame = staged_frame(backend, index);
     if (enter(backend, error)) return -1;
@@ -318,7 +320,7 @@ static int backend_execute(tune_backend *backend, int index, const void *const *
 /* Enqueues a run on the caller's device buffers. Kernels load 16 bytes at a time and never alias, so
  * a buffer that is not so aligned, or an input that an output overwrites, goes through staging. */
 static int enqueue(tune_backend *backend, int index, const void *const *inputs, void *const *outputs,
-                   void *stream, char *error) {
+                   const tune_spans *written, void *stream, char *error) {
     const tune_entry *entry = &tune_entries[index];
     tune_frame frame = staged_frame(backend, index);
     if (enter(backend, error)) return -1;
@@ -326,9 +328,7 @@ static int enqueue(tune_backend *backend, int index, const void *const *inputs, 
     for (uint32_t i = 0; i < entry->inputs && !failed; i++) {
         device_address given = (uintptr_t)inputs[i];
         size_t bytes = entry->input_bytes[i];
-        int staged = given % 16 != 0;
-        for (uint32_t j = 0; j < entry->outputs; j++)
-            staged |= tune_overlap(inputs[i], bytes, outputs[j], entry->output_bytes[j]);
+        int staged = given % 16 != 0 || is_overwritten(written, inputs[i], bytes);
         if (staged && bytes)
             failed = DRIVER(cuMemcpyDtoDAsync_v2, frame.inputs[i], given, bytes, stream);
         else

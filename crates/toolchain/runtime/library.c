@@ -2,6 +2,7 @@
 
 typedef struct {
     tune_backend *backend;
+    tune_spans written;
     char prepared[TUNE_ENTRIES];
     char error[TUNE_ERROR_BYTES];
 } tune_handle;
@@ -9,12 +10,22 @@ typedef struct {
 static _Thread_local char creation_failure[TUNE_ERROR_BYTES];
 
 static void destroy_handle(tune_handle *handle) {
-    if (handle && handle->backend) backend_close(handle->backend);
+    if (!handle) return;
+    if (handle->backend) backend_close(handle->backend);
+    free(handle->written.spans);
     free(handle);
 }
 
+static size_t most_outputs(void) {
+    size_t most = 1;
+    for (int entry = 0; entry < TUNE_ENTRIES; entry++)
+        if (tune_entries[entry].outputs > most) most = tune_entries[entry].outputs;
+    return most;
+}
+
 static int open_handle(tune_handle *handle, int threads) {
-    if (!handle) return TUNE_FAIL(creation_failure, "out of memory");
+    if (!handle || !(handle->written.spans = calloc(most_outputs(), sizeof(tune_span))))
+        return TUNE_FAIL(creation_failure, "out of memory");
     if (threads < 0) return TUNE_FAIL(creation_failure, "the thread count is %d", threads);
     handle->backend = backend_open(threads, creation_failure);
     if (!handle->backend) return -1;
@@ -70,11 +81,8 @@ static int check_run_arguments(tune_handle *handle, int index, const void *const
     if (check_buffers(handle, "input", inputs, entry->inputs, entry->input_bytes) ||
         check_buffers(handle, "output", (const void *const *)outputs, entry->outputs, bytes))
         return -1;
-    for (uint32_t i = 0; i < entry->outputs; i++)
-        for (uint32_t j = 0; j < i; j++)
-            if (bytes[i] && bytes[j] && tune_overlap(outputs[i], bytes[i], outputs[j], bytes[j]))
-                return TUNE_FAIL(handle->error, "outputs %u and %u overlap", j, i);
-    return 0;
+    cover_outputs(&handle->written, entry, outputs);
+    return check_outputs_apart(&handle->written, handle->error);
 }
 
 /* Every entry point calls it, and there may be thousands. */
@@ -83,5 +91,6 @@ static int run_entry(tune_handle *handle, int index, const void *const *inputs,
                      void *const *outputs, double *layer_seconds) {
     if (check_run_arguments(handle, index, inputs, outputs)) return -1;
     if (layer_seconds) memset(layer_seconds, 0, tune_entries[index].layers * sizeof(double));
-    return backend_execute(handle->backend, index, inputs, outputs, layer_seconds, handle->error);
+    return backend_execute(handle->backend, index, inputs, outputs, &handle->written, layer_seconds,
+                           handle->error);
 }

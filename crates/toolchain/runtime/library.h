@@ -1,7 +1,7 @@
 /* The tables that describe a built library, and what a back end does with them.
  *
- * A library is one translation unit: this header, its tables, a back end, library.c, and the
- * exported functions. The tables are tune_places, tune_steps, tune_entries and tune_weights, with
+ * A library is one translation unit: this header, spans.c, its tables, a back end, library.c, and
+ * the exported functions. The tables are tune_places, tune_steps, tune_entries and tune_weights, with
  * the constants TUNE_PLACES, TUNE_STEPS, TUNE_ENTRIES, TUNE_WEIGHT_BYTES, and, for the entry that
  * needs most, TUNE_ARENA_BYTES. */
 #define _GNU_SOURCE
@@ -64,6 +64,7 @@ typedef struct {
 } tune_entry;
 
 typedef struct tune_backend tune_backend;
+typedef struct tune_spans tune_spans;
 
 /* Pointers have been checked. A function that fails writes why to error, and returns NULL or -1. */
 static tune_backend *backend_open(int threads, char *error);
@@ -71,10 +72,8 @@ static void backend_close(tune_backend *backend);
 /* Called before an entry's first run, and again whenever its constants change. */
 static int backend_prepare(tune_backend *backend, int entry, const void *const *constants,
                            char *error);
-/* Outputs may overlap inputs. Unless it is NULL, adds each step's time to layer_seconds. */
+/* The outputs cover `written`, which may overlap inputs. Unless it is NULL, adds each step's time to
+ * layer_seconds. */
 static int backend_execute(tune_backend *backend, int entry, const void *const *inputs,
-                           void *const *outputs, double *layer_seconds, char *error);
-
-static int tune_overlap(const void *a, size_t a_bytes, const void *b, size_t b_bytes) {
-    return (uintptr_t)a < (uintptr_t)b + b_bytes && (uintptr_t)b < (uintptr_t)a + a_bytes;
-}
+                           void *const *outputs, const tune_spans *written, double *layer_seconds,
+                           char *error);

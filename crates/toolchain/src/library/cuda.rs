@@ -117,7 +117,7 @@ fn device_entry_points(plan: &Plan) -> (String, String) {
         let symbol = format!("{}_run_device", entry.interface.prefix);
         let body = format!(
             "return check_run_arguments(h, {index}, inputs, outputs) ? -1 \
-             : enqueue(h->backend, {index}, inputs, outputs, stream, h->error)"
+             : enqueue(h->backend, {index}, inputs, outputs, &h->written, stream, h->error)"
         );
         exports += &export("int", &symbol, &format!("tune_handle *h, {parameters}"), &body);
         declarations += &format!("int {symbol}({} *, {parameters});\n", plan.name);

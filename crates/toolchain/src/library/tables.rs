@@ -17,6 +17,7 @@ pub(super) const ANY_HOST: &str = "TUNE_ANY_HOST";
 pub(super) fn print_source(plan: &Plan, backend: &Backend, weight_bytes: usize) -> String {
     [
         include_str!("../../runtime/library.h"),
+        include_str!("../../runtime/spans.c"),
         &data(&plan.name),
         &tables(plan, weight_bytes),
         &backend.source,
