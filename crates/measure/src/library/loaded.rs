@@ -2,11 +2,15 @@
 
 use std::error::Error;
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ops::Range;
 use std::path::Path;
 use std::ptr::null_mut;
 
 use libloading::Library;
 use tune_toolchain::{Description, Memory, Port};
+
+const LINE_BYTES: usize = 64;
+const PAGE_BYTES: usize = 4096;
 
 type Handle = *mut c_void;
 type Buffers = *const *mut c_void;
@@ -119,21 +123,32 @@ impl Drop for LoadedLibrary {
 
 /// Buffers, and the array of their addresses that C takes.
 struct Arguments {
-    buffers: Vec<Memory>,
+    memory: Memory,
+    buffers: Vec<Range<usize>>,
     addresses: Vec<*mut c_void>,
 }
 
 impl Arguments {
+    /// Small buffers share pages, as a program's would. With a page for each, thousands of them
+    /// would compete for a few sets of the cache.
     fn zeroed(sizes: impl Iterator<Item = usize>) -> Result<Arguments, String> {
-        let buffers: Vec<Memory> =
-            sizes.map(Memory::new).collect::<Result<_, _>>().map_err(|error| error.to_string())?;
-        Ok(Arguments { addresses: buffers.iter().map(Memory::address).collect(), buffers })
+        let mut end = 0usize;
+        let place = |bytes: usize| {
+            let alignment = if bytes < PAGE_BYTES { LINE_BYTES } else { PAGE_BYTES };
+            let start = end.checked_next_multiple_of(alignment).unwrap_or(usize::MAX);
+            end = start.saturating_add(bytes);
+            start..end
+        };
+        let buffers: Vec<_> = sizes.map(place).collect();
+        let memory = Memory::new(end).map_err(|error| error.to_string())?;
+        let address = |buffer: &Range<usize>| memory.address().wrapping_byte_add(buffer.start);
+        Ok(Arguments { addresses: buffers.iter().map(address).collect(), memory, buffers })
     }
 
     fn holding(data: &[impl AsRef<[u8]>]) -> Result<Arguments, String> {
         let mut arguments = Arguments::zeroed(data.iter().map(|bytes| bytes.as_ref().len()))?;
-        for (buffer, bytes) in arguments.buffers.iter_mut().zip(data) {
-            buffer.copy_from_slice(bytes.as_ref());
+        for (buffer, bytes) in arguments.buffers.iter().zip(data) {
+            arguments.memory[buffer.clone()].copy_from_slice(bytes.as_ref());
         }
         Ok(arguments)
     }
@@ -168,6 +183,7 @@ impl BoundEntry<'_> {
     }
 
     pub fn outputs(&self) -> Vec<Vec<u8>> {
-        self.outputs.buffers.iter().map(|buffer| buffer.to_vec()).collect()
+        let Arguments { memory, buffers, .. } = &self.outputs;
+        buffers.iter().map(|buffer| memory[buffer.clone()].to_vec()).collect()
     }
 }
