@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::library::description::FORMAT;
+use crate::library::glibc::{self, LateImport, OLDEST_MINOR_VERSION};
 use crate::library::header::{identifier, print_header};
 use crate::library::tables::{DESCRIPTION_FILE, SOURCE_FILE, WEIGHTS_FILE, print_source};
 use crate::library::{Backend, Description, Plan};
@@ -20,6 +21,11 @@ const QUOTED_LINES: usize = 12;
 pub enum LinkError {
     #[error("{}: a library's name ends in .so, or in .a for a static one", .0.display())]
     Extension(PathBuf),
+    #[error(
+        "{}: a library of this name would replace the C library's `{function}` in every program \
+         that links it; choose another name", path.display()
+    )]
+    Name { path: PathBuf, function: &'static str },
     #[error("{}: cannot write the library: {cause}", path.display())]
     Write { path: PathBuf, cause: io::Error },
     #[error(
@@ -43,6 +49,7 @@ pub struct Linker {
 pub struct Written {
     pub library: PathBuf,
     pub header: PathBuf,
+    pub warning: Option<String>,
 }
 
 /// A library in the making. Its files lie in a folder beside the output, so the output appears
@@ -60,11 +67,16 @@ pub struct Workshop {
 impl Workshop {
     /// Fails at once if the output cannot be written or the compiler cannot be run.
     pub fn open(output: &Path, linker: &Linker) -> Result<Workshop, LinkError> {
-        let shared = match output.extension().and_then(OsStr::to_str) {
+        let extension = output.extension().map(OsStr::to_ascii_lowercase);
+        let shared = match extension.as_deref().and_then(OsStr::to_str) {
             Some("so") => true,
             Some("a") => false,
             _ => return Err(LinkError::Extension(output.into())),
         };
+        let name = identifier(&output.file_stem().unwrap_or_default().to_string_lossy());
+        if let Some(function) = glibc::replaced_function(&name) {
+            return Err(LinkError::Name { path: output.into(), function });
+        }
         let unwritable = |cause| LinkError::Write { path: output.into(), cause };
         let parent = std::path::absolute(output).map_err(unwritable)?.with_file_name("");
         fs::create_dir_all(&parent).map_err(unwritable)?;
@@ -74,7 +86,6 @@ impl Workshop {
         if linker.compiler.components().count() > 1 {
             linker.compiler = std::path::absolute(&linker.compiler).map_err(unwritable)?;
         }
-        let name = identifier(&output.file_stem().unwrap_or_default().to_string_lossy());
         let workshop = Workshop { linker, output: output.into(), name, shared, folder, weights };
         workshop.run(workshop.compiler().arg("--version"))?;
         Ok(workshop)
@@ -103,16 +114,59 @@ impl Workshop {
 
         let names = backend.files.iter().map(|(name, _)| name.as_str());
         let objects = ["library.o"].into_iter().chain(names.filter(|name| name.ends_with(".o")));
-        if self.shared {
-            self.run(self.compiler().args(objects).args(self.shared_flags(backend)))?;
+        let warning = if self.shared {
+            self.link_shared(&objects.collect::<Vec<_>>(), backend)?
         } else {
             let archiver = self.run(self.compiler().arg("-print-prog-name=ar"))?;
             self.run(Command::new(archiver.trim()).args(["rcsD", "linked"]).args(objects))?;
-        }
+            None
+        };
 
         let header = self.header();
         self.install([("header.h", &header), ("linked", &self.output)])?;
-        Ok(Written { library: self.output, header })
+        Ok(Written { library: self.output, header, warning })
+    }
+
+    /// A new glibc gives some old functions, such as `fmodf`, a new version, and the linker takes
+    /// that one. The library is then linked again with their first. Gives a warning if they have none.
+    fn link_shared(
+        &self,
+        objects: &[&str],
+        backend: &Backend,
+    ) -> Result<Option<String>, LinkError> {
+        let flags = self.shared_flags(backend);
+        let link = |file| self.run(self.compiler().args(objects).args(&flags).args(["-o", file]));
+        let late_imports = || glibc::late_imports(&self.folder.path().join("linked"));
+        link("linked")?;
+        let mut late = late_imports().map_err(|cause| self.unwritable(cause))?;
+        if !late.is_empty()
+            && self.ask_for_first_versions(objects, &late).is_ok()
+            && link("older").is_ok()
+        {
+            let [older, linked] = ["older", "linked"].map(|file| self.folder.path().join(file));
+            let replaced = fs::rename(older, linked).and_then(|()| late_imports());
+            late = replaced.map_err(|cause| self.unwritable(cause))?;
+        }
+        let needs: Vec<_> = late.iter().map(|it| format!("{}@{}", it.name, it.version)).collect();
+        Ok((!needs.is_empty()).then(|| {
+            let needs = needs.join(", ");
+            format!("the library needs {needs}, so it does not load under glibc 2.{OLDEST_MINOR_VERSION}")
+        }))
+    }
+
+    fn ask_for_first_versions(
+        &self,
+        objects: &[&str],
+        late: &[LateImport],
+    ) -> Result<(), LinkError> {
+        let objcopy = self.run(self.compiler().arg("-print-prog-name=objcopy"))?;
+        let option = |LateImport { name, first_version, .. }: &LateImport| {
+            format!("--redefine-sym={name}={name}@{first_version}")
+        };
+        objects.iter().try_for_each(|object| {
+            self.run(Command::new(objcopy.trim()).args(late.iter().map(option)).arg(object))
+                .map(drop)
+        })
     }
 
     /// What can fail comes before the first rename, so an old library keeps its own header.
@@ -150,7 +204,7 @@ impl Workshop {
         let mut soname = OsString::from("-soname=");
         soname.push(self.output.file_name().unwrap_or_default());
         let mut flags = vec!["-Xlinker".into(), soname];
-        let fixed = "-shared -o linked -Wl,-z,defs,-z,noexecstack,--build-id=none,--as-needed";
+        let fixed = "-shared -Wl,-z,defs,-z,noexecstack,--build-id=none,--as-needed";
         flags.extend(fixed.split(' ').map(OsString::from));
         flags.extend(backend.link_flags.iter().map(OsString::from));
         // Before 2.34, glibc keeps threads and dlopen in these. Later ones keep the files, empty.

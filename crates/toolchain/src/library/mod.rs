@@ -3,6 +3,7 @@
 mod cpu;
 mod cuda;
 mod description;
+mod glibc;
 mod header;
 mod link;
 #[allow(unsafe_code)]
