@@ -150,7 +150,7 @@ fn build_library(
 
 fn link_error(error: LinkError) -> Error {
     match error {
-        LinkError::Extension(_) => Error::usage(error),
+        LinkError::Extension(_) | LinkError::Name { .. } => Error::usage(error),
         _ => Error::failed(error),
     }
 }

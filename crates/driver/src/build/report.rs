@@ -45,8 +45,9 @@ fn lossy<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
 
 impl BuildReport {
     pub(super) fn new(plan: Plan, written: Written, sources: Sources) -> BuildReport {
-        let (Written { library, header }, Sources { tuned, untuned, warnings }) =
+        let (Written { library, header, warning }, Sources { tuned, untuned, mut warnings }) =
             (written, sources);
+        warnings.extend(warning);
         let Plan { name, target, entries, .. } = plan;
         let entries = entries.into_iter().map(|entry| entry.interface).collect();
         BuildReport { library, header, name, target, tuned, untuned, warnings, entries }
