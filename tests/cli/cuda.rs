@@ -108,7 +108,7 @@ fn a_library_runs_on_device_pointers() {
 }
 
 /// What a C program of these tests prints, with the library of that name on an emulated driver.
-fn run_on_stand_in(folder: &Folder, name: &str, program: &str) -> String {
+pub fn run_on_stand_in(folder: &Folder, name: &str, program: &str) -> String {
     let sources = tune_toolchain::cuda_sources(&folder.path(&format!("lib{name}.so"))).unwrap();
     let texts: Vec<&str> = sources.iter().map(String::as_str).collect();
     tune_toolchain::Emulator::new().unwrap().write_stand_in(&texts, &folder.path("")).unwrap();

@@ -4,5 +4,6 @@ mod bench;
 mod build;
 mod examples;
 mod expect;
+mod guest;
 mod models;
 mod records;
