@@ -9,6 +9,7 @@
 //! ```
 
 mod check;
+mod cores;
 mod cpus;
 mod error;
 mod gpus;

@@ -1,15 +1,14 @@
 //! What a machine has, read from the machine itself, and whether a target fits it.
 
-use std::collections::BTreeSet;
 use std::fs;
+use std::path::Path;
 use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
+use crate::cores::{CPUS, first_online, usable_cores};
 use crate::cpus::known_features;
 use crate::{Architecture, Cpu, Gpu, Target, TargetError};
-
-const CPUS: &str = "/sys/devices/system/cpu";
 
 /// The hardware of a measuring device.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,12 +73,13 @@ fn detect() -> Cpu {
     for (feature, _) in known_features(Architecture::HOST) {
         cpu.set_feature(feature, host_has(feature));
     }
-    cpu.threads = core_count();
-    if let Ok(kilohertz) = read(&format!("{CPUS}/cpu0/cpufreq/cpuinfo_max_freq")).parse::<f64>() {
+    cpu.threads = usable_cores();
+    let first = first_online(Path::new(CPUS));
+    if let Ok(kilohertz) = read(first.join("cpufreq/cpuinfo_max_freq")).parse::<f64>() {
         cpu.gigahertz = kilohertz / 1e6;
     }
     for index in 0..5 {
-        let property = |name: &str| read(&format!("{CPUS}/cpu0/cache/index{index}/{name}"));
+        let property = |name: &str| read(first.join(format!("cache/index{index}/{name}")));
         let Ok(kibibytes @ 1..) = property("size").trim_end_matches('K').parse::<usize>() else {
             continue;
         };
@@ -97,23 +97,12 @@ fn detect() -> Cpu {
     cpu
 }
 
-/// Two hardware threads of one core share its vector units, so they count once.
-fn core_count() -> usize {
-    let usable = std::thread::available_parallelism().map_or(1, usize::from);
-    let cores: BTreeSet<String> = (0..)
-        .map_while(|cpu| {
-            fs::read_to_string(format!("{CPUS}/cpu{cpu}/topology/thread_siblings_list")).ok()
-        })
-        .collect();
-    if cores.is_empty() { usable } else { usable.min(cores.len()) }
-}
-
-fn read(path: &str) -> String {
+pub(crate) fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(path).unwrap_or_default().trim().into()
 }
 
-fn field<'a>(cpuinfo: &'a str, name: &str) -> Option<&'a str> {
-    let mut fields = cpuinfo.lines().filter_map(|line| line.split_once(':'));
+pub(crate) fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    let mut fields = text.lines().filter_map(|line| line.split_once(':'));
     fields.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim())
 }
 
