@@ -75,7 +75,7 @@ pub enum Request {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Reply {
-    /// Sent every second during a request, which tells a long job from a dead link.
+    /// Sent twice a second during a request, which tells a long job from a dead link.
     Busy,
     Opened(Box<Identity>),
     Done,

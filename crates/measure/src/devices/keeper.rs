@@ -19,6 +19,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const LOCAL_PATIENCE: Duration = Duration::from_secs(2);
 const COMMAND_PATIENCE: Duration = Duration::from_secs(20);
 const SSH_PATIENCE: Duration = Duration::from_secs(180);
+/// How long a process may take to end when asked. `srun` must first tell Slurm to end its job.
+const GRACE: Duration = Duration::from_millis(500);
+const SRUN_GRACE: Duration = Duration::from_secs(3);
 /// A program that ends this many newly started workers is what kills them.
 const MOST_LOSSES: usize = 3;
 /// A device that connects this often in a row, and finishes no job, is given up.
@@ -68,12 +71,15 @@ impl<'a> Keeper<'a> {
     }
 
     pub fn run(mut self) {
-        let options = &self.roster.options;
+        let Roster { options, closing, .. } = self.roster;
         if let (DeviceSpec::Ssh(host), Some(program)) = (&self.spec, &options.copy_worker)
             && let Err(cause) = self.roster.copies[&self.spec.to_string()]
-                .get_or_init(|| host.install(program, options.worker_path.as_deref()))
+                .get_or_init(|| host.install(program, options.worker_path.as_deref(), closing))
         {
-            return self.give_up(&format!("cannot copy the worker: {cause}"));
+            if !closing.load(Ordering::Relaxed) {
+                self.give_up(&format!("cannot copy the worker: {cause}"));
+            }
+            return;
         }
         let patience = match self.spec {
             DeviceSpec::Local | DeviceSpec::Emulate => LOCAL_PATIENCE,
@@ -84,6 +90,12 @@ impl<'a> Keeper<'a> {
             let Err(fault) = self.serve();
             let (cause, may_mend) = match fault {
                 Fault::Link(Broken::Closing) => return,
+                Fault::Link(Broken::Abandoned(cause)) => {
+                    let name = &self.name;
+                    return (options.notice)(&format!(
+                        "{name} had stalled when the run ended: {cause}"
+                    ));
+                }
                 _ if std::mem::take(&mut self.is_restarting) => continue,
                 Fault::Link(Broken::Lost(cause)) => (self.with_advice(cause, false), true),
                 Fault::Link(Broken::Mismatched(cause)) => (self.with_advice(cause, true), false),
@@ -154,11 +166,12 @@ impl<'a> Keeper<'a> {
     /// Connects, and does jobs until something breaks.
     fn serve(&mut self) -> Result<std::convert::Infallible, Fault> {
         let roster = self.roster;
-        let mut link = Link::start(self.spec.command(&roster.options), roster.closing.clone())?;
-        let mut patience = match self.spec.has_queue() {
-            true => Duration::MAX,
-            false => GREETING_PATIENCE * roster.options.longest_silence,
+        let (mut patience, grace) = match self.spec.has_queue() {
+            true => (Duration::MAX, SRUN_GRACE),
+            false => (GREETING_PATIENCE * roster.options.longest_silence, GRACE),
         };
+        let mut link =
+            Link::start(self.spec.command(&roster.options), roster.closing.clone(), grace)?;
         loop {
             link.await_greeting(patience)?;
             self.is_restarting = false;

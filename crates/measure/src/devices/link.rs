@@ -8,19 +8,23 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::TICK;
 use crate::protocol::{self, Reply};
 
 const KEPT_STDERR_LINES: usize = 6;
 const LONGEST_STDERR_LINE: u64 = 400;
+/// Two heartbeats. It also outlasts the moment by which a suspended job's host resumes first.
+const SUSPICIOUS_SILENCE: Duration = Duration::from_secs(1);
 
 /// Why a link is of no more use.
 #[derive(Debug)]
 pub enum Broken {
     /// The run is ending.
     Closing,
+    /// The run is ending, and its last request has met this fault.
+    Abandoned(String),
     /// The worker is of another version.
     Mismatched(String),
     Lost(String),
@@ -41,11 +45,19 @@ pub struct Link {
     stderr: Arc<Mutex<VecDeque<String>>>,
     stderr_reader: JoinHandle<()>,
     closing: Arc<AtomicBool>,
+    /// How long the process may take to end after SIGTERM.
+    grace: Duration,
+    /// Since bytes last arrived during a wait.
+    silence: Duration,
 }
 
 impl Link {
     /// The process is stopped if the calling thread ends, as it does when `tune` is killed.
-    pub fn start(mut command: Command, closing: Arc<AtomicBool>) -> Result<Link, Broken> {
+    pub fn start(
+        mut command: Command,
+        closing: Arc<AtomicBool>,
+        grace: Duration,
+    ) -> Result<Link, Broken> {
         // In a group of its own, so that Ctrl-C reaches only the host, which then ends it in order.
         command
             .stdin(Stdio::piped())
@@ -79,7 +91,8 @@ impl Link {
         let stderr = Arc::<Mutex<VecDeque<String>>>::default();
         let kept = stderr.clone();
         let stderr_reader = thread::spawn(move || keep_last_lines(errors, &kept));
-        Ok(Link { child, frames: Some(frames), events, heard, stderr, stderr_reader, closing })
+        let (frames, silence) = (Some(frames), Duration::ZERO);
+        Ok(Link { child, frames, events, heard, stderr, stderr_reader, closing, grace, silence })
     }
 
     pub fn await_greeting(&mut self, longest_silence: Duration) -> Result<(), Broken> {
@@ -92,26 +105,46 @@ impl Link {
     pub fn ask(&mut self, frame: Vec<u8>, longest_silence: Duration) -> Result<Reply, Broken> {
         // A failed write shows as the end of the worker's output.
         self.frames.as_ref().map(|frames| frames.send(frame));
-        match self.receive(longest_silence)? {
-            Event::Reply(reply) => Ok(reply),
-            Event::Greeted => Err(Broken::Lost("it greeted in place of a reply".into())),
+        match self.receive(longest_silence) {
+            Ok(Event::Reply(reply)) => Ok(reply),
+            Ok(Event::Greeted) => Err(Broken::Lost("it greeted in place of a reply".into())),
+            Err(Broken::Closing) if self.silence >= SUSPICIOUS_SILENCE || self.is_stopped() => {
+                Err(Broken::Abandoned(self.why_silent()))
+            }
+            Err(broken) => Err(broken),
         }
     }
 
     fn receive(&mut self, longest_silence: Duration) -> Result<Event, Broken> {
         // Counted in ticks, so that time while the host was suspended is not held against a device.
-        let mut silence = Duration::ZERO;
-        while silence < longest_silence {
+        self.silence = Duration::ZERO;
+        let mut stopped_for = Duration::ZERO;
+        while self.silence < longest_silence && stopped_for < SUSPICIOUS_SILENCE {
             match self.events.recv_timeout(TICK) {
                 Ok(Ok(event)) => return Ok(event),
                 Ok(Err(error)) => return Err(self.explain(&error)),
                 Err(RecvTimeoutError::Disconnected) => return Err(Broken::Lost("it ended".into())),
                 Err(_) if self.closing.load(Ordering::Relaxed) => return Err(Broken::Closing),
-                Err(_) if self.heard.swap(false, Ordering::Relaxed) => silence = Duration::ZERO,
-                Err(_) => silence += TICK,
+                Err(_) if self.heard.swap(false, Ordering::Relaxed) => {
+                    self.silence = Duration::ZERO
+                }
+                Err(_) => self.silence += TICK,
             }
+            stopped_for = if self.is_stopped() { stopped_for + TICK } else { Duration::ZERO };
         }
-        Err(Broken::Lost(format!("it was silent for {longest_silence:?}{}", self.last_words())))
+        Err(Broken::Lost(self.why_silent()))
+    }
+
+    /// Known only of the process that the host started. A worker behind it is merely silent.
+    fn is_stopped(&self) -> bool {
+        has_event(self.child.id(), libc::WSTOPPED).unwrap_or(false)
+    }
+
+    fn why_silent(&self) -> String {
+        match self.is_stopped() {
+            true => format!("its process was stopped by a signal{}", self.last_words()),
+            false => format!("it was silent for {:.1?}{}", self.silence, self.last_words()),
+        }
     }
 
     fn explain(&mut self, error: &io::Error) -> Broken {
@@ -138,8 +171,13 @@ impl Link {
             return;
         }
         let pid = self.child.id();
-        for (patience, signal) in [(200, libc::SIGTERM), (3000, libc::SIGKILL)] {
-            wait_until(Duration::from_millis(patience), || has_ended(pid));
+        // A stopped process acts on SIGTERM only once it continues.
+        for (patience, signal) in [
+            (Duration::from_millis(200), libc::SIGTERM),
+            (Duration::ZERO, libc::SIGCONT),
+            (self.grace, libc::SIGKILL),
+        ] {
+            wait_until(patience, || has_event(pid, libc::WEXITED).unwrap_or(true));
             // SAFETY: the child is not reaped yet, so the group's number is still its own.
             unsafe { libc::killpg(pid as libc::pid_t, signal) };
         }
@@ -153,18 +191,19 @@ impl Drop for Link {
     }
 }
 
-/// Looks without reaping.
-fn has_ended(pid: u32) -> bool {
+/// Whether the child has ended, or is stopped. Looks without reaping.
+fn has_event(pid: u32, event: libc::c_int) -> Option<bool> {
     // SAFETY: `waitid` fills the zeroed structure, and leaves its pid zero while the child runs.
     unsafe {
         let mut info: libc::siginfo_t = std::mem::zeroed();
-        let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
-        libc::waitid(libc::P_PID, pid, &mut info, flags) != 0 || info.si_pid() != 0
+        let flags = event | libc::WNOHANG | libc::WNOWAIT;
+        (libc::waitid(libc::P_PID, pid, &mut info, flags) == 0).then(|| info.si_pid() != 0)
     }
 }
 
 fn wait_until(patience: Duration, is_done: impl Fn() -> bool) {
-    for _ in (0..patience.as_millis()).take_while(|_| !is_done()) {
+    let deadline = Instant::now() + patience;
+    while Instant::now() < deadline && !is_done() {
         thread::sleep(Duration::from_millis(1));
     }
 }

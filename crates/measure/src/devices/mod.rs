@@ -64,7 +64,7 @@ pub struct DeviceOptions {
     pub copy_worker: Option<PathBuf>,
     /// How long a failing device is tried: by default 3 minutes over SSH, and else 20 s.
     pub reconnect_for: Option<Duration>,
-    /// A busy worker speaks every second. One that is silent for this long is lost.
+    /// A busy worker speaks twice a second. One that is silent for this long is lost.
     pub longest_silence: Duration,
     /// Asked while a call waits. When it gives true, the call ends with [`MeasureError::Stopped`].
     pub stop: Arc<dyn Fn() -> bool + Send + Sync>,

@@ -2,14 +2,16 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read, Seek};
 use std::num::NonZeroU16;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::str::FromStr;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tune_target::Architecture;
 
+use super::TICK;
 use crate::identity::architecture_of_program;
 use crate::protocol::VERSION;
 
@@ -80,8 +82,13 @@ impl SshHost {
         self.command(&script, worker_path)
     }
 
-    /// Copies `program` to where [`SshHost::worker_command`] looks first.
-    pub(super) fn install(&self, program: &Path, worker_path: Option<&str>) -> Result<(), String> {
+    /// Copies `program` to where [`SshHost::worker_command`] looks first, unless `closing` is set.
+    pub(super) fn install(
+        &self,
+        program: &Path,
+        worker_path: Option<&str>,
+        closing: &AtomicBool,
+    ) -> Result<(), String> {
         let unreadable = |error| format!("{}: {error}", program.display());
         let mut header = Vec::new();
         File::open(program)
@@ -89,7 +96,7 @@ impl SshHost {
             .map_err(unreadable)?;
         let built_for = architecture_of_program(&header)
             .ok_or_else(|| format!("{} is not a program for Linux", program.display()))?;
-        let machine = output(self.command("uname -m", None).stdin(Stdio::null()))?;
+        let machine = output(self.command("uname -m", None).stdin(Stdio::null()), closing)?;
         let machine = machine.split_whitespace().next_back().unwrap_or_default();
         if machine != built_for.name() {
             let (program, own) = (program.display(), built_for.name());
@@ -99,7 +106,7 @@ impl SshHost {
             ));
         }
         let file = File::open(program).map_err(unreadable)?;
-        output(self.command(RECEIVE_WORKER, worker_path).stdin(file)).map(drop)
+        output(self.command(RECEIVE_WORKER, worker_path).stdin(file), closing).map(drop)
     }
 
     /// How to let `ssh` in without a question, which a background process cannot answer.
@@ -147,10 +154,22 @@ fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
-fn output(command: &mut Command) -> Result<String, String> {
-    let output = command.output().map_err(|error| format!("cannot start ssh: {error}"))?;
-    match output.status.success() {
-        true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-        false => Err(String::from_utf8_lossy(&output.stderr).trim().into()),
-    }
+/// What the command prints. It is killed once `closing` is set, since a login can stall for ever.
+fn output(command: &mut Command, closing: &AtomicBool) -> Result<String, String> {
+    let mut run = || -> io::Result<Result<String, String>> {
+        let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
+        let mut child = command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).spawn()?;
+        while child.try_wait()?.is_none() && !closing.load(Ordering::Relaxed) {
+            std::thread::sleep(TICK);
+        }
+        child.kill()?;
+        Ok(if child.wait()?.success() { Ok(text_of(stdout)?) } else { Err(text_of(stderr)?) })
+    };
+    run().map_err(|error| format!("cannot start ssh: {error}"))?
+}
+
+fn text_of(mut file: File) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    file.rewind().and_then(|()| file.read_to_end(&mut bytes))?;
+    Ok(String::from_utf8_lossy(&bytes).trim().into())
 }

@@ -18,7 +18,7 @@ use crate::Outcome;
 use crate::protocol::{self, GREETING, Reply, VERSION};
 
 const TICK: Duration = Duration::from_millis(50);
-const TICKS_PER_HEARTBEAT: u64 = 20;
+const TICKS_PER_HEARTBEAT: u64 = 10;
 const FAULTS: [(c_int, &str); 6] = [
     (libc::SIGSEGV, "SIGSEGV, from an access outside its buffers"),
     (libc::SIGBUS, "SIGBUS"),
