@@ -7,6 +7,7 @@ use std::num::NonZeroU16;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::str::FromStr;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tune_target::Architecture;
@@ -25,6 +26,22 @@ const FIND_WORKER: &str = "PATH=$PATH:$HOME/.cargo/bin:$HOME/.local/bin; \
     command -v \"$program\" >/dev/null && exec \"$program\" worker; done";
 const RUN_WORKER: &str = "command -v \"$0\" >/dev/null && exec \"$0\" worker";
 const RECEIVE_WORKER: &str = "mkdir -p \"$(dirname \"$0\")\" && cat >\"$0.$$\" && chmod +x \"$0.$$\" && mv -f \"$0.$$\" \"$0\"";
+
+/// These override the user's configuration, which is written for logins. A worker's connection may
+/// share a master connection but never becomes one, since it is killed when the run ends.
+const OPTIONS: [&str; 8] = [
+    "BatchMode=yes",
+    "ConnectTimeout=10",
+    "ServerAliveInterval=5",
+    "RemoteCommand=none",
+    "ControlMaster=no",
+    "ClearAllForwardings=yes",
+    "ForwardX11=no",
+    "PermitLocalCommand=no",
+];
+/// OpenSSH refuses these before 8.7.
+const NEWER_OPTIONS: [&str; 3] =
+    ["StdinNull=no", "ForkAfterAuthentication=no", "SessionType=default"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SshHost {
@@ -126,14 +143,20 @@ impl SshHost {
             None => format!(".cache/tune/worker-{VERSION}"),
         };
         let mut command = Command::new("ssh");
-        command.args(["-T", "-e", "none", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10"]);
-        command.args(["-o", "ServerAliveInterval=5", "-o", "RemoteCommand=none"]);
+        let options = OPTIONS.iter().chain(NEWER_OPTIONS.iter().filter(|_| *HAS_NEWER_OPTIONS));
+        command.args(["-T", "-e", "none"]).args(options.flat_map(|option| ["-o", option]));
         command.args(self.user.iter().flat_map(|user| ["-l", user]));
         command.args(self.port.iter().flat_map(|port| ["-p".into(), port.to_string()]));
         command.args(["--", &self.host, &format!("exec sh -c {} {}", quote(script), quote(&path))]);
         command
     }
 }
+
+/// `ssh` checks its options before it prints its version.
+static HAS_NEWER_OPTIONS: LazyLock<bool> = LazyLock::new(|| {
+    let options = NEWER_OPTIONS.iter().flat_map(|option| ["-o", option]);
+    Command::new("ssh").args(options).arg("-V").output().is_ok_and(|it| it.status.success())
+});
 
 /// How to get a matching worker onto a machine, which `uname -m` may have named.
 pub(super) fn install_advice(machine: Option<&str>) -> String {
