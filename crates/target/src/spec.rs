@@ -104,6 +104,15 @@ impl TargetSpec {
         matches!(&self.0, Kind::Cpu(cpu) if cpu.threads.is_some())
     }
 
+    /// The threads of a CPU's kernels, unless they are left to the device.
+    pub fn threads(&self) -> Option<usize> {
+        match &self.0 {
+            Kind::Exact(target) => Some(target.cpu()?.threads),
+            Kind::Cpu(cpu) => cpu.threads,
+            Kind::Gpu { .. } => None,
+        }
+    }
+
     /// Applies `--target-host`. A CPU target is its own host.
     pub fn with_host(mut self, text: &str) -> Result<TargetSpec, TargetError> {
         let Kind::Cpu(cpu) = text.parse::<TargetSpec>()?.0 else {

@@ -7,7 +7,7 @@ use tune_target::{Target, TargetSpec};
 
 use super::link::{Broken, Link};
 use super::roster::{Agreement, Duty, Job, Roster, Standing, State, lock};
-use super::{DeviceSpec, ssh};
+use super::{DeviceSpec, slurm, ssh};
 use crate::protocol::{self, CompilerSetup, Reply, Request, Settings};
 use crate::{BackendKind, Identity, Outcome, identity};
 
@@ -170,8 +170,8 @@ impl<'a> Keeper<'a> {
             true => (Duration::MAX, SRUN_GRACE),
             false => (GREETING_PATIENCE * roster.options.longest_silence, GRACE),
         };
-        let mut link =
-            Link::start(self.spec.command(&roster.options), roster.closing.clone(), grace)?;
+        let command = self.spec.command(&roster.options, roster.demand());
+        let mut link = Link::start(command, roster.closing.clone(), grace)?;
         loop {
             link.await_greeting(patience)?;
             self.is_restarting = false;
@@ -228,13 +228,20 @@ impl<'a> Keeper<'a> {
             Reply::Opened(identity) => identity,
             other => return Err(refusal(other, "driver")),
         };
-        let agreed = roster
-            .wait_for(|state| self.agree(state, &identity, target, backend))
-            .ok_or(Broken::Closing)?;
+        let agree = |state: &mut State| {
+            Some((state.agreement.is_none(), self.agree(state, &identity, target, backend)?))
+        };
+        let (is_first, agreed) = roster.wait_for(agree).ok_or(Broken::Closing)?;
         let threads = agreed.map_err(Fault::Unfit)?.cpu().map_or(1, |cpu| cpu.threads);
         self.ask(link, &Request::Configure(Settings { threads, timing: roster.options.timing }))?;
+        let thread_notice = match &self.spec {
+            DeviceSpec::Slurm(words) if is_first && backend == BackendKind::Cpu => {
+                slurm::thread_notice(words, roster.demand(), identity.machine.cpu.threads, threads)
+            }
+            _ => None,
+        };
         if !self.has_joined {
-            for warning in &identity.warnings {
+            for warning in identity.warnings.iter().chain(&thread_notice) {
                 (roster.options.notice)(&format!("{}: {warning}", self.name));
             }
         }

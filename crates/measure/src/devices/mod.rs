@@ -6,6 +6,7 @@ mod keeper;
 mod link;
 mod pool;
 mod roster;
+mod slurm;
 mod spec;
 mod ssh;
 

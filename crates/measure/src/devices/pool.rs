@@ -37,6 +37,7 @@ impl Pool {
         let roster = Arc::new(Roster {
             duty,
             options,
+            slurm_workers: specs.iter().filter(|spec| spec.has_queue()).count(),
             copies: specs.iter().map(|spec| (spec.to_string(), OnceLock::new())).collect(),
             state: Mutex::new(state),
             changed: Condvar::new(),

@@ -7,6 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use tune_target::{Target, TargetSpec};
 
+use super::slurm::{Demand, Work};
 use super::{DeviceOptions, Subject, TICK};
 use crate::protocol::{CompilerSetup, Goal, Reply, Request};
 use crate::{BackendKind, Identity, Outcome};
@@ -102,6 +103,8 @@ pub enum Duty {
 pub struct Roster {
     pub duty: Duty,
     pub options: DeviceOptions,
+    /// How many of the workers Slurm starts.
+    pub slurm_workers: usize,
     /// For each machine, how copying the worker went. Several workers may share one.
     pub copies: BTreeMap<String, OnceLock<Result<(), String>>>,
     pub state: Mutex<State>,
@@ -114,6 +117,17 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Roster {
+    pub fn demand(&self) -> Demand {
+        let work = match &self.duty {
+            Duty::Measure { backend: BackendKind::Cpu, target } => {
+                Work::TimeCpu(self.options.threads.or(target.threads()))
+            }
+            Duty::Measure { .. } => Work::TimeGpu,
+            Duty::Compile { .. } => Work::Compile,
+        };
+        Demand { work, workers: self.slurm_workers }
+    }
+
     pub fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let result = change(&mut lock(&self.state));
         self.changed.notify_all();

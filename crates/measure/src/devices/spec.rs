@@ -6,6 +6,7 @@ use std::process::Command;
 use std::str::FromStr;
 
 use super::DeviceOptions;
+use super::slurm::{self, Demand};
 use super::ssh::SshHost;
 
 const FORMS: &str = "local, ssh://[USER@]HOST[:PORT], slurm:[SRUN ARGS], exec:COMMAND or emulate";
@@ -76,7 +77,7 @@ impl DeviceSpec {
         matches!(self, DeviceSpec::Slurm(_))
     }
 
-    pub(super) fn command(&self, options: &DeviceOptions) -> Command {
+    pub(super) fn command(&self, options: &DeviceOptions, demand: Demand) -> Command {
         let far_path = options.worker_path.as_deref();
         let mut command;
         match self {
@@ -85,11 +86,10 @@ impl DeviceSpec {
                 command = Command::new(&options.local_worker)
             }
             DeviceSpec::Slurm(words) => {
-                command = Command::new("srun");
-                command.args(["--job-name=tune"]).args(words);
+                command = slurm::srun(words, demand);
                 // Nodes usually see the same files as the machine that submits.
                 let path = far_path.map_or(options.local_worker.as_path(), Path::new);
-                command.args(["--unbuffered", "--ntasks=1", "--"]).arg(path);
+                command.arg(path);
             }
             DeviceSpec::Exec(words) => {
                 command = Command::new(words.first().map_or("", String::as_str));
@@ -116,7 +116,8 @@ mod tests {
             worker_path: worker_path.map(String::from),
             ..DeviceOptions::default()
         };
-        let command = text.parse::<DeviceSpec>().unwrap().command(&options);
+        let demand = Demand { work: slurm::Work::TimeCpu(None), workers: 1 };
+        let command = text.parse::<DeviceSpec>().unwrap().command(&options, demand);
         let words = [command.get_program()].into_iter().chain(command.get_args());
         words.map(|word| word.to_str().unwrap().into()).collect()
     }
