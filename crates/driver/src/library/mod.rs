@@ -38,7 +38,11 @@ pub struct LibraryCall {
 impl LibraryCall {
     /// Connects to a device of the library's kind, to run it there.
     pub fn connect(&mut self, specs: &[DeviceSpec], options: DeviceOptions) -> Result<()> {
-        let target = match self.describe()?.threads {
+        let built_for = self.describe()?.threads;
+        // Slurm is asked for as many CPUs.
+        let threads = Some(self.threads.unwrap_or(built_for)).filter(|count| *count > 0);
+        let options = DeviceOptions { threads, ..options };
+        let target = match built_for {
             // The library itself refuses a GPU that it cannot use, and the emulator is any GPU.
             0 if specs.contains(&DeviceSpec::Emulate) => "nvidia/nvidia-v100",
             0 => "cuda",
