@@ -1,6 +1,7 @@
 //! Runs kernels on this machine's CPU, on the thread pool that built libraries use.
 
 mod helpers;
+mod limits;
 mod region;
 
 use std::cell::{RefCell, RefMut};
@@ -11,6 +12,7 @@ use tune_codegen::{Call, Launch, Manifest, Role};
 use tune_target::Cpu;
 use tune_toolchain::{BoundCall, Image, Pool};
 
+pub use self::limits::with_memory_limits;
 pub use self::region::Region;
 use self::region::Spares;
 use crate::backend::used_in_run;
@@ -37,7 +39,7 @@ impl CpuBackend {
 }
 
 fn over_limit(error: std::io::Error) -> Failure {
-    Failure::OverLimit(error.to_string())
+    Failure::OverLimit(with_memory_limits(&error.to_string()))
 }
 
 impl Backend for CpuBackend {

@@ -9,6 +9,7 @@ use tune_toolchain::{CompileError, MachineCode, Toolchain};
 use super::pool::Pool;
 use super::roster::Duty;
 use super::{DeviceOptions, DeviceSpec, MeasureError};
+use crate::Outcome;
 use crate::protocol::{CompilerSetup, Reply, Request};
 
 /// Any number of threads may use them at once. Dropping this ends every worker.
@@ -54,6 +55,7 @@ impl Compilers {
         self.0.submit(None, requests, |position, reply| {
             let result = match reply {
                 Reply::Compiled(result) => result,
+                Reply::Outcome(Outcome::OverLimit(limit)) => Err(CompileError::OverLimit(limit)),
                 other => {
                     Err(CompileError::Bug(format!("the compiler {}", super::outcome_of(other)?)))
                 }

@@ -15,6 +15,7 @@ use std::thread;
 use std::time::Duration;
 
 use crate::Outcome;
+use crate::cpu::with_memory_limits;
 use crate::protocol::{self, GREETING, Reply, VERSION};
 
 const TICK: Duration = Duration::from_millis(50);
@@ -32,6 +33,7 @@ const FAULTS: [(c_int, &str); 6] = [
 struct Lifeline {
     output: File,
     reports: Vec<(c_int, Vec<u8>)>,
+    out_of_memory: Vec<u8>,
     arguments: Arguments,
     /// The cores that the process started with. The pool keeps its threads off one of them.
     cores: Option<libc::cpu_set_t>,
@@ -58,7 +60,9 @@ pub fn start() -> io::Result<()> {
     };
     let arguments =
         std::env::args_os().filter_map(|argument| CString::new(argument.into_vec()).ok());
+    let out_of_memory = Outcome::OverLimit(with_memory_limits("the worker ran out of memory"));
     let lifeline = Lifeline {
+        out_of_memory: protocol::encode(&Reply::Fatal(out_of_memory))?,
         output: io::stdout().as_fd().try_clone_to_owned()?.into(),
         reports: FAULTS.iter().map(report).collect::<io::Result<_>>()?,
         arguments: Arguments(
@@ -103,6 +107,12 @@ pub fn allow(time: Duration) {
     TICKS_LEFT.store(ticks.saturating_add(1), Ordering::Relaxed);
 }
 
+/// Keeps an earlier request's lack of memory from explaining a later abort.
+pub fn forget_errors() {
+    // SAFETY: it is this thread's own error number.
+    unsafe { *libc::__errno_location() = 0 };
+}
+
 /// Ends a request.
 pub fn finish(reply: &Reply) -> io::Result<()> {
     TICKS_LEFT.store(0, Ordering::Relaxed);
@@ -136,7 +146,12 @@ fn watch(busy: &[u8], timed_out: &[u8]) {
 }
 
 extern "C" fn on_fault(signal: c_int) {
-    let reports = LIFELINE.get().map_or(&[][..], |lifeline| &lifeline.reports);
+    // Rust, C++ and LLVM all abort when `malloc` fails, and leave its error number behind.
+    let lacks_memory = io::Error::last_os_error().raw_os_error() == Some(libc::ENOMEM);
+    let Some(Lifeline { reports, out_of_memory, .. }) = LIFELINE.get() else { restart(&[]) };
+    if signal == libc::SIGABRT && lacks_memory {
+        restart(out_of_memory);
+    }
     restart(reports.iter().find(|(fault, _)| *fault == signal).map_or(&[], |(_, frame)| frame))
 }
 

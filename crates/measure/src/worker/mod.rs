@@ -45,6 +45,7 @@ pub fn serve_with(
     let (mut session, mut compiler) = (None, None);
     while !input.fill_buf()?.is_empty() {
         lifeline::allow(LONGEST_STEP);
+        lifeline::forget_errors();
         let reply = match (protocol::read(&mut input)?, &mut session) {
             (Request::Open(kind), _) => {
                 lifeline::allow(LONGEST_OPENING);
