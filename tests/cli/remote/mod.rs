@@ -70,7 +70,50 @@ fn slurm_workers_join_from_the_queue_and_leave_nothing_behind() {
     ));
     wait_until(&folder, || queue() == "\n");
     assert!(!folder.path("ran").exists());
+    workers_share_an_allocation(&folder, prelude);
     folder.fails(&format!("{prelude} tune two.tasks --device 'slurm:-p absent'"), 1, "partition");
+}
+
+#[test]
+fn settings_for_logins_in_the_ssh_configuration_do_not_matter() {
+    let folder = Folder::new();
+    let Some((_sshd, prelude)) = sshd(&folder) else { return };
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let taken = taken.local_addr().unwrap();
+    // The worker's script sees whether its connection has become a master.
+    folder.write("home/worker", "#!/bin/sh\nls ../master >masters; exec ../tune worker");
+    folder.ok(&format!(
+        r#"chmod +x home/worker; ln -s "$(command -v tune)" tune
+        printf '%s\n' "ControlMaster auto" "ControlPath $PWD/master" "LocalForward {taken} {taken}" \
+            "ExitOnForwardFailure yes" "PermitLocalCommand yes" "LocalCommand touch $PWD/ran" \
+            "StdinNull yes" "SessionType none" "ForkAfterAuthentication yes" >>ssh_config"#
+    ));
+    let found =
+        folder.json(&format!("{prelude} tune targets --device ssh://board --worker-path ./worker"));
+    assert_eq!(found["cpu"]["available"], true, "{found}");
+    assert!(folder.read("home/masters").is_empty() && !folder.path("ran").exists());
+}
+
+/// Part of another test, since a cluster takes seconds to start.
+fn workers_share_an_allocation(folder: &Folder, prelude: &str) {
+    // Neither worker starts until both steps are running.
+    folder.write(
+        "paired",
+        "#!/bin/sh\necho $SLURM_CPUS_ON_NODE >>shares
+        until [ $(wc -l <shares) = 2 ]; do sleep 0.05; done; exec tune worker",
+    );
+    let tune = r#"tune two.tasks --trials 2 --log steps.jsonl --workers 2 --device slurm: --worker-path "$PWD/paired""#;
+    let script = format!("chmod +x paired; {prelude} salloc -n 2 timeout 100 {tune}");
+    folder.fails(&script, 0, "Slurm gave it 1 core(s), and kernels run on 1 thread(s)");
+    assert_eq!(folder.read("shares"), b"1\n1\n");
+}
+
+#[test]
+fn a_stopped_compiler_does_not_hold_up_the_run() {
+    let folder = Folder::new();
+    folder.write("stopped.sh", "kill -STOP $$");
+    let flags = "--local-compile-workers 0 --compile-on 'exec:sh stopped.sh' --reconnect-for 1ms";
+    folder.fails(&format!("tune two.tasks --trials 2 {flags}"), 0, "stopped by a signal");
 }
 
 #[test]

@@ -4,7 +4,8 @@ use std::fs;
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::process::Command;
-
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -166,6 +167,54 @@ fn stopping_ends_the_wait_and_the_process() {
         Devices::open(&[spec], &TargetSpec::default(), DeviceOptions { stop, ..options() });
     assert_eq!(opened.unwrap_err(), MeasureError::Stopped);
     assert!(!signal(folder.path(), "0"));
+}
+
+#[test]
+fn a_stopped_worker_is_reported_and_replaced() {
+    let folder = tempfile::tempdir().unwrap();
+    let (options, notices) = with_notices(options());
+    let devices = open(&[script(folder.path(), "echo $$ >\"$0/pid\"; exec \"$1\"")], options);
+    assert!(signal(folder.path(), "STOP"));
+    let found = outcomes(&devices, &RIGHT.subject(), vec![RIGHT.compile()], Goal::Check);
+    assert_eq!(found, [Outcome::Checked]);
+    assert!(notices.lock().unwrap().contains("stopped by a signal"), "{notices:?}");
+}
+
+#[test]
+fn a_worker_that_has_stalled_behind_its_link_is_reported_and_asked_to_end() {
+    let folder = tempfile::tempdir().unwrap();
+    // The shell leaves its mark once the worker has ended, unless both have to be killed.
+    let text = r#"trap ': >"$0/ended"' TERM
+        sh -c 'echo $$ >"$0/pid"; exec "$1"' "$0" "$1""#;
+    let polls = AtomicUsize::new(0);
+    let is_waiting = Arc::new(AtomicBool::new(false));
+    let counts = is_waiting.clone();
+    let stop = Arc::new(move || counts.load(Relaxed) && polls.fetch_add(1, Relaxed) > 50);
+    let (options, notices) = with_notices(DeviceOptions { stop, ..options() });
+    let devices = open(&[script(folder.path(), text)], options);
+    assert!(signal(folder.path(), "STOP"));
+    is_waiting.store(true, Relaxed);
+    let ended =
+        devices.measure(&RIGHT.subject(), vec![RIGHT.compile()], Goal::Check, |_, _| panic!());
+    assert_eq!(ended, Err(MeasureError::Stopped));
+    drop(devices);
+    let notices = notices.lock().unwrap();
+    assert!(notices.contains("had stalled when the run ended: it was silent"), "{notices}");
+    assert!(folder.path().join("ended").exists());
+}
+
+#[test]
+fn a_worker_that_runs_out_of_memory_names_its_limit() {
+    let folder = tempfile::tempdir().unwrap();
+    let devices = open(&[script(folder.path(), "ulimit -v 1000000; exec \"$1\"")], options());
+    // This is what Rust and LLVM do when they cannot allocate.
+    let after_row = "%p = call ptr @malloc(i64 2000000000)  store volatile ptr %p, ptr %scratch
+        call i32 @raise(i32 6)";
+    let aborts = Product { after_row: "call i32 @raise(i32 6)", ..RIGHT };
+    let programs = [Product { after_row, ..RIGHT }, aborts].map(|it| it.compile());
+    let found = outcomes(&devices, &RIGHT.subject(), programs.into(), Goal::Check);
+    let limit = "the worker ran out of memory, under `ulimit -v 1000000`";
+    assert_eq!(found, [Outcome::OverLimit(limit.into()), Outcome::Crashed("SIGABRT".into())]);
 }
 
 #[test]
