@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use tune_driver::{
-    Expected, InputFiles, LibraryCall, OutputError, Result, check_not_among, run_library,
+    Expected, InputFiles, LibraryCall, OutputError, Ran, Result, check_not_among, run_library,
     write_arrays,
 };
 use tune_ir::Array;
@@ -98,12 +98,19 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     if let Some(Expected { unused, .. }) = expected.as_ref().filter(|it| !it.unused.is_empty()) {
         warn(format_args!("--expect has arrays that the library does not give: {unused:?}"));
     }
-    let arrays = run_library(&call)?;
+    let Ran { outputs: arrays, clamped_indices } = run_library(&call)?;
+    if let Some(count @ 1..) = clamped_indices {
+        warn(format_args!(
+            "{count} index(es) were out of range, and the nearest valid ones were used. Check that \
+             the inputs, such as token ids, are meant for this model"
+        ));
+    }
     if let Some(path) = &args.outputs {
         write_arrays(path, &arrays)?;
     }
     let described: Vec<Value> = arrays.iter().map(described).collect();
-    let (mut result, mut text) = (json!({ "outputs": described }), listing(&arrays));
+    let (mut result, mut text) =
+        (json!({ "outputs": described, "clamped_indices": clamped_indices }), listing(&arrays));
     let mut status = Status::Done;
     if let Some(expected) = expected {
         let errors = expected.compare(&arrays, args.tolerance);

@@ -97,7 +97,7 @@ enum Constants {
 impl TimingFlags {
     pub fn options(&self) -> TimingOptions {
         let TimingFlags { number, repeat, min_repeat_ms, timeout, flush_cache, .. } = *self;
-        TimingOptions { number, repeat, min_repeat_ms, timeout, flush_cache }
+        TimingOptions { number, repeat, min_repeat_ms, timeout, flush_cache, checking_turn: None }
     }
 
     /// How `selected` of the input's tasks are timed.

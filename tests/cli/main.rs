@@ -2,6 +2,7 @@
 
 mod architecture;
 mod cuda;
+mod edges;
 mod exchange;
 mod folder;
 mod frozen;

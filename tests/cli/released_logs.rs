@@ -2,10 +2,11 @@
 //!
 //! The logs in `tests/frozen/v1.models` were written by the first release, and never change.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tune_testing::{python, shared};
 
 use crate::cuda::has_nvrtc;
+use crate::edges::folder_with;
 use crate::folder::Folder;
 
 /// Builds `input` from the CPU's and the GPU's log called `name`.
@@ -54,4 +55,21 @@ fn a_dump() {
     if shared("data/dumps").is_some() {
         still_builds(&Folder::new(), "dump", r#""$SHARED/data/dumps/ops.task.pkl""#);
     }
+}
+
+/// The release had tasks for TopK and CumSum, and a Sign that lost NaN.
+#[test]
+fn corrected_operators_and_routines_need_no_record() {
+    let (Some(folder), true) = (folder_with("revised"), cfg!(target_arch = "x86_64")) else {
+        return;
+    };
+    let strict = "tune build cases.onnx --strict -o libmodel.so --log";
+    let built =
+        folder.json(&format!(r#"{strict} "$REPOSITORY/tests/frozen/v1.models/revised.cpu.jsonl""#));
+    // The lookup with its LayerNorm, and the products with Mish and with Softplus, keep theirs.
+    assert_eq!(built["tuned"], json!([0, 1, 2, 3]), "{built}");
+    assert!(built["warnings"].to_string().contains("in another way"), "{built}");
+
+    folder.ok("tune cases.onnx --tasks 0-3 --trials-per-task 1 --estimate");
+    folder.fails(&format!("{strict} tune.jsonl"), 1, "has no record");
 }

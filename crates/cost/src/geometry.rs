@@ -121,7 +121,8 @@ impl<'a> Geometry<'a> {
             let Operand { spans, .. } = pending.swap_remove(position);
             add_reads(state.stage(reader), spans, &mut pending, |read, spans, input| {
                 let source = &state.stage(input).definition;
-                (input == key || source.formula.is_some()).then(|| read.computed_spans(spans, source))
+                (input == key || source.formula.is_some())
+                    .then(|| read.computed_spans(spans, source))
             });
         }
         let found = pending.into_iter().find(|operand| operand.source == key);
@@ -132,7 +133,8 @@ impl<'a> Geometry<'a> {
     pub fn operands(&self, key: StageKey, spans: Spans) -> SmallVec<[Operand; 4]> {
         let state = self.state;
         let mut operands = SmallVec::new();
-        let touched = |read: &Read, spans: &[i64], input| Some(read.spans(spans, state.stage(input).shape()));
+        let touched =
+            |read: &Read, spans: &[i64], input| Some(read.spans(spans, state.stage(input).shape()));
         add_reads(state.stage(key), spans, &mut operands, touched);
         loop {
             // The latest first, so that each is expanded once.

@@ -53,7 +53,7 @@ pub use {
     input::{InputOptions, Loaded, default_folder, load_inputs},
     library::{
         BenchReport, BenchSettings, Comparison, Expected, InputFiles, LayerTime, LibraryCall,
-        OutputError, Signature, TaskTime, bench_library, compare_with_baseline, run_library,
+        OutputError, Ran, Signature, TaskTime, bench_library, compare_with_baseline, run_library,
         write_arrays,
     },
     memory::{blame_memory_limit, out_of_memory},

@@ -18,7 +18,8 @@ pub fn evaluate_network(network: &Network, choices: &[usize], inputs: &[Array]) 
     };
     let mut arrays: Vec<Option<Array>> = network.values.iter().map(given).collect();
     for call in network.calls(choices) {
-        let operand = |value: usize| arrays[value].clone().expect("it is written before it is read");
+        let operand =
+            |value: usize| arrays[value].clone().expect("it is written before it is read");
         let task = match call.callee {
             Callee::Task(task) => &network.tasks[task],
             Callee::Routine(routine) => {

@@ -160,7 +160,9 @@ impl<'a> Fusion<'a> {
         let owners: BTreeSet<_> = self.readers[node.0].iter().map(|by| self.owners[by.0]).collect();
         if let (1, Some(&Some(owner))) = (owners.len(), owners.first())
             && !self.is_output(node)
-            && [node, self.clusters[owner].root].iter().all(|it| self.graph.note(*it).role != Role::Routine)
+            && [node, self.clusters[owner].root]
+                .iter()
+                .all(|it| self.graph.note(*it).role != Role::Routine)
             && self.has_room(&self.clusters[owner].members, node)
             && !(is_finisher && self.clusters[owner].anchor.is_some())
         {

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use tune_ir::{
-    Array, Axis, BinaryOp, Compute, DType, Expr, ReduceOp, Reduction, Routine, Source, Tensor, TensorId,
+    Array, Axis, BinaryOp, Compute, DType, Expr, ReduceOp, Reduction, Routine, Source, Tensor,
+    TensorId,
 };
 
 use crate::fold::Work;
@@ -259,7 +260,8 @@ impl Graph {
     pub(crate) fn call(&mut self, routine: Routine, operand: TensorId, shape: &[i64]) -> View {
         let result = self.dense(routine.result().0, shape, None);
         let note = self.notes.last_mut().expect("the result has a note");
-        (note.role, note.routine, note.is_revised) = (Role::Routine, Some((routine, operand)), true);
+        (note.role, note.routine, note.is_revised) =
+            (Role::Routine, Some((routine, operand)), true);
         result
     }
 

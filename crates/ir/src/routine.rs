@@ -9,11 +9,19 @@ use crate::{Array, DType};
 pub enum Algorithm {
     /// The `I32` positions of the `count` largest or smallest elements, in order. NaN is above
     /// every number, and of equal elements the first comes first.
-    TopPositions { count: i64, largest: bool },
-    RunningSum { exclusive: bool, reverse: bool },
+    TopPositions {
+        count: i64,
+        largest: bool,
+    },
+    RunningSum {
+        exclusive: bool,
+        reverse: bool,
+    },
     /// Replaces each index outside `-extent..extent` by the nearest position, and counts those.
     /// A run has one index for each extent.
-    ClampIndices { extents: Vec<i64> },
+    ClampIndices {
+        extents: Vec<i64>,
+    },
 }
 
 /// An algorithm along the middle axis of one dense operand, which is not `F16`.

@@ -87,6 +87,8 @@ pub enum Failure {
     OverLimit(String),
     Wrong(String),
     Crashed(String),
+    /// See [`Outcome::Unchecked`].
+    Unchecked,
 }
 
 impl From<Failure> for Outcome {
@@ -95,6 +97,7 @@ impl From<Failure> for Outcome {
             Failure::OverLimit(limit) => Outcome::OverLimit(limit),
             Failure::Wrong(fault) => Outcome::Wrong(fault),
             Failure::Crashed(cause) => Outcome::Crashed(cause),
+            Failure::Unchecked => Outcome::Unchecked,
         }
     }
 }

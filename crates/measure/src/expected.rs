@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
-use tune_ir::{Array, DType, Sample, Task, TensorId, evaluate_at};
+use tune_ir::{Array, DType, Sample, Sampler, Task, TensorId};
 
-use crate::POISON;
+use crate::{Failure, POISON};
 
 const MOST_SAMPLES: usize = 64;
 /// One element of a fused or Winograd task can take a million evaluations, so they get fewer.
@@ -29,8 +29,13 @@ pub struct Expected {
     samples: BTreeMap<usize, Sample>,
 }
 
-/// A task with the inputs that it ran on.
-pub type Problem<'a> = (&'a Task, &'a [Array]);
+/// The evaluator, on the inputs that the task ran on.
+pub struct Problem<'a> {
+    pub task: &'a Task,
+    pub sampler: &'a mut Sampler,
+    /// How much longer the evaluator may work before it gives up its turn.
+    pub time_left: Duration,
+}
 
 impl Expected {
     /// Takes `data` as the right value of `tensor`, unconfirmed.
@@ -68,7 +73,7 @@ impl Expected {
     }
 
     /// Holds the values to the evaluator, and sets the tolerance.
-    pub fn confirm(&mut self, problem: Problem) -> Result<(), String> {
+    pub fn confirm(&mut self, problem: &mut Problem) -> Result<(), Failure> {
         let count = self.values.len();
         let mut random = SmallRng::seed_from_u64(count as u64);
         let mut anywhere = |points: usize| -> Vec<usize> {
@@ -79,12 +84,16 @@ impl Expected {
         let large = anywhere(64).into_iter().max_by(|a, b| magnitude(a).total_cmp(&magnitude(b)));
         let first: Vec<usize> =
             [0, count - 1].into_iter().chain(large).chain(self.first_not_finite()).collect();
-        let start = Instant::now();
-        self.evaluate(problem, &first);
-        let affordable = SAMPLING_TIME.div_duration_f64(start.elapsed()) * first.len() as f64;
-        self.evaluate(problem, &anywhere((affordable as usize).min(MOST_SAMPLES)));
+        self.evaluate(problem, &first)?;
+        let mut briefly =
+            Problem { sampler: problem.sampler, time_left: SAMPLING_TIME, ..*problem };
+        for index in anywhere(MOST_SAMPLES) {
+            if briefly.time_left.is_zero() || self.evaluate(&mut briefly, &[index]).is_err() {
+                break;
+            }
+        }
         for index in self.samples.keys() {
-            self.judge(problem.0, *index, &self.values.data)?;
+            self.judge(problem.task, *index, &self.values.data).map_err(Failure::Wrong)?;
         }
         if self.values.dtype.is_float() {
             let bounded =
@@ -97,10 +106,11 @@ impl Expected {
     }
 
     /// Says where `data` is wrong, if it is.
-    pub fn compare(&mut self, problem: Problem, data: &[u8]) -> Result<(), String> {
-        let name = &problem.0.tensor(self.tensor).name;
+    pub fn compare(&mut self, problem: &mut Problem, data: &[u8]) -> Result<(), Failure> {
+        let name = &problem.task.tensor(self.tensor).name;
         if data.len() != self.bytes() {
-            return Err(format!("`{name}` has {} bytes, not {}", data.len(), self.bytes()));
+            let mismatch = format!("`{name}` has {} bytes, not {}", data.len(), self.bytes());
+            return Err(Failure::Wrong(mismatch));
         }
         let suspects = self.suspects(data);
         let by_distance = |a: &&(usize, f64), b: &&(usize, f64)| a.1.total_cmp(&b.1);
@@ -112,9 +122,10 @@ impl Expected {
             self.samples.clear();
         }
         for (index, _) in [worst].into_iter().chain(furthest) {
-            self.evaluate(problem, &[*index]);
-            self.judge(problem.0, *index, data).map_err(|mismatch| {
-                format!("{mismatch} ({} of {} elements differ)", suspects.len(), self.values.len())
+            self.evaluate(problem, &[*index])?;
+            self.judge(problem.task, *index, data).map_err(|mismatch| {
+                let (count, all) = (suspects.len(), self.values.len());
+                Failure::Wrong(format!("{mismatch} ({count} of {all} elements differ)"))
             })?;
         }
         Ok(())
@@ -161,13 +172,12 @@ impl Expected {
         are_close
     }
 
-    fn evaluate(&mut self, (task, inputs): Problem, indices: &[usize]) {
-        let is_new = |index: &usize| !self.samples.contains_key(index);
-        let new: Vec<usize> = indices.iter().copied().filter(is_new).collect();
-        if !new.is_empty() {
-            let samples = evaluate_at(task, inputs, self.tensor, &new);
-            self.samples.extend(new.into_iter().zip(samples));
-        }
+    fn evaluate(&mut self, problem: &mut Problem, indices: &[usize]) -> Result<(), Failure> {
+        let start = Instant::now();
+        let samples = problem.sampler.samples(self.tensor, indices, problem.time_left);
+        problem.time_left = problem.time_left.saturating_sub(start.elapsed());
+        self.samples.extend(indices.iter().copied().zip(samples.ok_or(Failure::Unchecked)?));
+        Ok(())
     }
 
     /// Holds one element of `data` to its sample.

@@ -10,6 +10,8 @@ pub enum Outcome {
     Timed(Timing),
     /// The answer was right, and no time was asked for or the device has none to give.
     Checked,
+    /// The evaluator's turn ended before it could judge the answer. Asking again gives it another.
+    Unchecked,
     /// It needs more of something than the device has.
     OverLimit(String),
     TimedOut,
@@ -36,6 +38,7 @@ impl fmt::Display for Outcome {
         match self {
             Outcome::Timed(timing) => write!(f, "took {:.4} ms", timing.seconds() * 1e3),
             Outcome::Checked => f.write_str("gave the right answer"),
+            Outcome::Unchecked => f.write_str("is not yet checked"),
             Outcome::OverLimit(limit) => write!(f, "is over a limit: {limit}"),
             Outcome::TimedOut => f.write_str("timed out"),
             Outcome::Wrong(mismatch) => write!(f, "gave a wrong answer: {mismatch}"),

@@ -33,6 +33,10 @@ pub struct TimingOptions {
     /// For all that is done with one program.
     pub timeout: Option<Duration>,
     pub flush_cache: bool,
+    /// How long the evaluator works on one request before it answers [`Outcome::Unchecked`].
+    ///
+    /// [`Outcome::Unchecked`]: crate::Outcome::Unchecked
+    pub checking_turn: Option<Duration>,
 }
 
 /// Gives the seconds that so many runs take.

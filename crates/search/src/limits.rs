@@ -46,7 +46,7 @@ impl Limits {
 
     /// How many more trials every limit on the task allows.
     pub fn room(&self, task: &TaskSearch) -> usize {
-        if task.end.is_some() || task.default.is_none() {
+        if task.end.is_some() || task.is_postponed || task.default.is_none() {
             return 0;
         }
         let left = |limit: Option<usize>, used: usize| {

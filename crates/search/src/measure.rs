@@ -41,6 +41,8 @@ pub struct Measured {
     pub elapsed: Duration,
     /// No candidate of this task can ever be judged.
     pub hopeless: bool,
+    /// The task's right answer is slow to work out, and other tasks should have a turn first.
+    pub is_postponed: bool,
 }
 
 pub trait Measure {

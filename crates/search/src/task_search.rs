@@ -68,6 +68,8 @@ pub(crate) struct TaskSearch {
     measured_trial_cost: Option<f64>,
     repeats: usize,
     pub end: Option<End>,
+    /// It waits for another turn at working out its right answer.
+    pub is_postponed: bool,
 }
 
 impl TaskSearch {
@@ -102,6 +104,7 @@ impl TaskSearch {
             measured_trial_cost: None,
             repeats: 0,
             end: None,
+            is_postponed: false,
         }
     }
 
@@ -168,7 +171,7 @@ impl TaskSearch {
         }
         let trials = self.trials - trials_before;
         // The first batch also pays for the task's reference output.
-        if was_loaded && !measured.elapsed.is_zero() {
+        if was_loaded && !measured.is_postponed && !measured.elapsed.is_zero() {
             let cost = measured.elapsed.as_secs_f64() / trials.max(1) as f64;
             self.measured_trial_cost = Some(f64::midpoint(self.trial_cost(), cost));
         }

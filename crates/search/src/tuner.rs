@@ -1,5 +1,6 @@
 //! The run: choose tasks, choose their candidates, measure, learn, and again.
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -32,6 +33,8 @@ const BATCHES_IN_FLIGHT: usize = 5;
 const LARGEST_BATCH: usize = 64;
 /// However little time there is, this many schedules are scored for each that is tried.
 const LEAST_SCORED_PER_TRIAL: usize = 4;
+/// While other tasks have work, slow checks get this share of the time.
+const SLOW_CHECKS_SHARE: f64 = 0.3;
 const SIMILAR_TASKS: usize = 3;
 /// A report covers every task, so with thousands of them it can cost more than a batch.
 const REPORT_INTERVAL: Duration = Duration::from_millis(100);
@@ -58,6 +61,9 @@ pub struct Tuner<'a> {
     limits: Limits,
     /// The tasks whose default schedules have not had their turn, the costliest last.
     unopened: Vec<usize>,
+    /// The tasks whose right answers are not yet known, and the time that has gone into those.
+    postponed: VecDeque<usize>,
+    slow_checks: Duration,
     thinking: Duration,
     trials: usize,
     in_flight: usize,
@@ -86,6 +92,8 @@ impl<'a> Tuner<'a> {
             rng: SmallRng::seed_from_u64(options.seed),
             pace: Pace::new(options.fixed_effort),
             limits: Limits::new(&options, started),
+            postponed: VecDeque::new(),
+            slow_checks: Duration::ZERO,
             thinking: Duration::ZERO,
             trials: 0,
             in_flight: 0,
@@ -105,6 +113,7 @@ impl<'a> Tuner<'a> {
         mut report: impl FnMut(&Progress),
     ) -> Result<Stop, M::Error> {
         let mut reported: Option<Instant> = None;
+        report(&self.progress());
         loop {
             if self.in_flight < measure.capacity() {
                 let began = Instant::now();
@@ -127,6 +136,9 @@ impl<'a> Tuner<'a> {
             self.in_flight -= candidates.len();
             self.trials += self.tasks[job].observe(self.model, candidates, &measured);
             self.teach_proposer(job);
+            if measured.is_postponed {
+                self.postpone(job, measured.elapsed);
+            }
             if reported.is_none_or(|then| then.elapsed() >= REPORT_INTERVAL) {
                 report(&self.progress());
                 reported = Some(Instant::now());
@@ -146,17 +158,20 @@ impl<'a> Tuner<'a> {
     /// `None` when the chosen task turns out to have nothing new to try.
     fn next_batch(&mut self, capacity: usize) -> Result<Option<Batch>, Stop> {
         let allowed = self.limits.trials_left(self.trials + self.in_flight)?;
-        if let Some(job) = self.next_to_open() {
-            let task = &self.tasks[job];
-            let default = task.default.iter().filter(|_| task.owes_default()).cloned().collect();
-            return Ok(self.batch(job, default));
+        if let Some(job) = self.next_to_open().or_else(|| self.next_to_resume(allowed)) {
+            return Ok(self.opening(job));
         }
         let total = || Progress::of(&self.tasks, &self.groups).total_seconds;
-        if self.limits.has_plateaued(self.trials, self.tasks.len(), total) {
-            return Err(Stop::Plateau);
-        }
-        let job =
-            self.most_rewarding().ok_or_else(|| self.limits.why_none_has_room(&self.tasks))?;
+        let chosen = match self.limits.has_plateaued(self.trials, self.tasks.len(), total) {
+            true => Err(Stop::Plateau),
+            false => {
+                self.most_rewarding().ok_or_else(|| self.limits.why_none_has_room(&self.tasks))
+            }
+        };
+        let job = match chosen {
+            Ok(job) => job,
+            Err(stop) => return self.resume().map(|job| self.opening(job)).ok_or(stop),
+        };
         let task = &self.tasks[job];
         let is_young = task.earlier_trials + task.trials < SMALL_BATCHES_UNTIL;
         let large = (capacity / BATCHES_IN_FLIGHT).clamp(LARGE_BATCH, LARGEST_BATCH);
@@ -165,6 +180,33 @@ impl<'a> Tuner<'a> {
         self.refit();
         let candidates = self.take_turn(job, count.max(1));
         Ok(self.batch(job, candidates))
+    }
+
+    /// The task's default schedule, unless that has been tried.
+    fn opening(&mut self, job: usize) -> Option<Batch> {
+        let task = &self.tasks[job];
+        let default = task.default.iter().filter(|_| task.owes_default()).cloned().collect();
+        self.batch(job, default)
+    }
+
+    fn postpone(&mut self, job: usize, spent: Duration) {
+        self.slow_checks += spent;
+        if !std::mem::replace(&mut self.tasks[job].is_postponed, true) {
+            self.postponed.push_back(job);
+        }
+    }
+
+    /// A postponed task, if it is their turn or the `trials_left` are all theirs. A search that
+    /// must not depend on the clock waits for each check.
+    fn next_to_resume(&mut self, trials_left: usize) -> Option<usize> {
+        let is_due = self.options.fixed_effort
+            || trials_left <= self.postponed.len()
+            || self.slow_checks < self.limits.elapsed().mul_f64(SLOW_CHECKS_SHARE);
+        is_due.then(|| self.resume())?
+    }
+
+    fn resume(&mut self) -> Option<usize> {
+        self.postponed.pop_front().inspect(|job| self.tasks[*job].is_postponed = false)
     }
 
     fn batch(&mut self, job: usize, candidates: Vec<Candidate>) -> Option<Batch> {

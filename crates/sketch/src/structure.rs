@@ -101,7 +101,8 @@ fn inlining(state: &State, stores_views: bool) -> Vec<Inlining> {
                 return;
             }
             size += sizes[input] + growth;
-            uses += copies * (indices.len() - divided().count() + divided().map(axes_in).sum::<usize>());
+            uses += copies
+                * (indices.len() - divided().count() + divided().map(axes_in).sum::<usize>());
         });
         if size <= MAX_INLINED_NODES && formula.reduction.is_none() && !stage.is_output() {
             (inlining[key.0], sizes[key.0], axis_uses[key.0]) = (Inlining::Always, size, uses);

@@ -204,3 +204,9 @@ static int backend_execute(tune_backend *backend, int index, const void *const *
     }
     return 0;
 }
+
+static int backend_read_tallies(tune_backend *backend, uint32_t *tallies, char *error) {
+    (void)error;
+    memcpy(tallies, backend->kept[0], TUNE_TALLIES * sizeof *tallies);
+    return 0;
+}

@@ -317,6 +317,13 @@ static int backend_execute(tune_backend *backend, int index, const void *const *
     return leave(-(failed || DRIVER(cuStreamSynchronize, backend->stream)));
 }
 
+static int backend_read_tallies(tune_backend *backend, uint32_t *tallies, char *error) {
+    if (enter(backend, error)) return -1;
+    size_t bytes = TUNE_TALLIES * sizeof *tallies;
+    return leave(-(DRIVER(cuMemcpyDtoHAsync_v2, tallies, backend->kept[0], bytes, backend->stream) ||
+                   DRIVER(cuStreamSynchronize, backend->stream)));
+}
+
 /* Enqueues a run on the caller's device buffers. Kernels load 16 bytes at a time and never alias, so
  * a buffer that is not so aligned, or an input that an output overwrites, goes through staging. */
 static int enqueue(tune_backend *backend, int index, const void *const *inputs, void *const *outputs,

@@ -3,7 +3,8 @@
 typedef struct {
     tune_backend *backend;
     tune_spans written;
-    char prepared[TUNE_ENTRIES];
+    char prepared[TUNE_ENTRIES], has_run;
+    uint32_t tallies[TUNE_TALLIES + 1];
     char error[TUNE_ERROR_BYTES];
 } tune_handle;
 
@@ -82,7 +83,9 @@ static int check_run_arguments(tune_handle *handle, int index, const void *const
         check_buffers(handle, "output", (const void *const *)outputs, entry->outputs, bytes))
         return -1;
     cover_outputs(&handle->written, entry, outputs);
-    return check_outputs_apart(&handle->written, handle->error);
+    if (check_outputs_apart(&handle->written, handle->error)) return -1;
+    handle->has_run = 1;
+    return 0;
 }
 
 /* Every entry point calls it, and there may be thousands. */
@@ -93,4 +96,13 @@ static int run_entry(tune_handle *handle, int index, const void *const *inputs,
     if (layer_seconds) memset(layer_seconds, 0, tune_entries[index].layers * sizeof(double));
     return backend_execute(handle->backend, index, inputs, outputs, &handle->written, layer_seconds,
                            handle->error);
+}
+
+static long count_clamped_indices(tune_handle *handle) {
+    if (!handle) return -1;
+    if (!TUNE_TALLIES || !handle->has_run) return 0;
+    if (backend_read_tallies(handle->backend, handle->tallies, handle->error)) return -1;
+    long count = 0;
+    for (long i = 0; i < TUNE_TALLIES; i++) count += handle->tallies[i];
+    return count;
 }

@@ -2,8 +2,8 @@
  *
  * A library is one translation unit: this header, spans.c, its tables, a back end, library.c, and
  * the exported functions. The tables are tune_places, tune_steps, tune_entries and tune_weights, with
- * the constants TUNE_PLACES, TUNE_STEPS, TUNE_ENTRIES, TUNE_WEIGHT_BYTES, and, for the entry that
- * needs most, TUNE_ARENA_BYTES. */
+ * the constants TUNE_PLACES, TUNE_STEPS, TUNE_ENTRIES, TUNE_WEIGHT_BYTES, TUNE_TALLIES, and, for the
+ * entry that needs most, TUNE_ARENA_BYTES. */
 #define _GNU_SOURCE
 #include <stddef.h>
 #include <stdint.h>
@@ -77,3 +77,5 @@ static int backend_prepare(tune_backend *backend, int entry, const void *const *
 static int backend_execute(tune_backend *backend, int entry, const void *const *inputs,
                            void *const *outputs, const tune_spans *written, double *layer_seconds,
                            char *error);
+/* Copies the start of the first entry's kept memory, where a network counts clamped indices. */
+static int backend_read_tallies(tune_backend *backend, uint32_t *tallies, char *error);

@@ -1,5 +1,6 @@
 //! `tune INPUT`: the tuning run.
 
+mod deadline;
 mod flags;
 mod next;
 mod progress;
@@ -8,15 +9,16 @@ mod summary;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tune_driver::logs::BestRecords;
 use tune_driver::{
     Error, Judge, Observer, Result, TuneOptions, check_not_among, is_ansor_log, tune,
 };
-use tune_measure::{DeviceOptions, Devices};
+use tune_measure::{DeviceOptions, Devices, TimingOptions};
 use tune_target::TargetSpec;
 
+use self::deadline::Deadline;
 pub use self::flags::Args;
 use self::progress::Display;
 use super::Status;
@@ -26,9 +28,12 @@ use crate::output::{self, Output};
 const DEFAULT_LOG: &str = "tune.jsonl";
 /// A trial that is under way when the time is up may go on until this multiple of the budget.
 const GRACE: f64 = 1.03;
+/// The reference evaluator works on one task for this long before the others get a turn.
+const CHECKING_TURN: Duration = Duration::from_secs(1);
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
     let started = Instant::now();
+    let deadline = Deadline::watch(started, args.time_limit(), output)?;
     args.check_not_a_command()?;
     let spec = args.target_spec()?;
     let model = args.search.cost_model.load()?;
@@ -39,7 +44,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     check_not_among(&log, loaded.files.iter().chain(args.search.cost_model.file()))?;
     let interrupted = crate::signals::ask_to_stop_first()?;
     let search = args.search_options();
-    let display = Display::new(search.budget);
+    let display = Display::new(search.budget, deadline.clone());
     let links = args.link_options(started, interrupted.clone(), &display);
     let options = TuneOptions {
         search,
@@ -55,6 +60,9 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
         started,
         interrupted: &interrupted,
     };
+
+    let next = next::build_command(&args, &options);
+    deadline.describe(options.log.clone(), next.clone());
 
     let (target, devices);
     let judge = if args.search.estimate && args.devices.specs().is_empty() {
@@ -77,10 +85,11 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
         options.tasks.len(),
         judge.target()
     ));
-    let summary = tune(&loaded.workload, judge, &options, &display)?;
+    let summary = tune(&loaded.workload, judge, &options, &display);
+    deadline.call_off();
     drop(display);
 
-    let next = next::build_command(&args, &options);
+    let summary = summary?;
     output.result(
         &summary::json(&summary, &options.log),
         summary::text(&summary, &options.log, &next),
@@ -136,6 +145,10 @@ impl Args {
         (ours, from)
     }
 
+    fn time_limit(&self) -> Option<Duration> {
+        self.budget.time.map(|time| time.mul_f64(GRACE))
+    }
+
     /// For the devices, and for the workers that compile.
     fn link_options(
         &self,
@@ -143,11 +156,11 @@ impl Args {
         interrupted: Arc<AtomicBool>,
         display: &Display,
     ) -> DeviceOptions {
-        let limit = self.budget.time.map(|time| time.mul_f64(GRACE));
+        let limit = self.time_limit();
         let is_late = move || limit.is_some_and(|limit| started.elapsed() >= limit);
         DeviceOptions {
             threads: self.target.threads,
-            timing: self.timing.options(),
+            timing: TimingOptions { checking_turn: Some(CHECKING_TURN), ..self.timing.options() },
             stop: Arc::new(move || interrupted.load(Ordering::Relaxed) || is_late()),
             notice: Arc::new(display.warner()),
             ..self.devices.options()

@@ -8,6 +8,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tune_driver::{Observer, Standing, TaskStanding};
 use tune_search::Budget;
 
+use super::deadline::Deadline;
 use crate::output::{self, milliseconds};
 
 const BAR_STEPS: u64 = 1000;
@@ -22,10 +23,11 @@ pub struct Display {
     bar: ProgressBar,
     budget: Budget,
     next_line: Mutex<Duration>,
+    deadline: Deadline,
 }
 
 impl Display {
-    pub fn new(budget: Budget) -> Display {
+    pub fn new(budget: Budget, deadline: Deadline) -> Display {
         let is_bounded =
             budget.time.is_some() || budget.trials.or(budget.trials_per_task).is_some();
         let template = match is_bounded {
@@ -38,7 +40,7 @@ impl Display {
         };
         let style = ProgressStyle::with_template(template).expect("the template is valid");
         let bar = ProgressBar::with_draw_target(Some(BAR_STEPS), target).with_style(style);
-        Display { bar, budget, next_line: Mutex::default() }
+        Display { bar, budget, next_line: Mutex::default(), deadline }
     }
 
     /// Prints warnings above the bar, from any thread.
@@ -59,6 +61,10 @@ impl Display {
 
 impl Observer for Display {
     fn advanced(&self, standing: &Standing) {
+        self.deadline.advanced(standing);
+        if standing.trials == 0 {
+            return;
+        }
         let status = format!("{} trial(s), {}", standing.trials, total(standing));
         if !self.bar.is_hidden() {
             self.bar.set_prefix(table(standing, LIVE_ROWS));

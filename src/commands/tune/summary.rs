@@ -55,7 +55,10 @@ pub fn json(Summary { standing, stop, failures }: &Summary, log: &Path) -> Value
 
 pub fn text(Summary { standing, stop, failures }: &Summary, log: &Path, next: &str) -> String {
     if standing.tasks.is_empty() {
-        return format!("Every task already has a result in {}", log.display());
+        return format!(
+            "Nothing to tune: the input has no task, or each already has a result in {}",
+            log.display()
+        );
     }
     let (trials, seconds) = (standing.trials, standing.elapsed.as_secs_f64());
     let mut lines = vec![

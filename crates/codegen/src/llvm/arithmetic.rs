@@ -68,8 +68,11 @@ impl Printer<'_> {
         number: &str,
         x: &str,
     ) -> Name {
-        let (name, relation) =
-            if op == BinaryOp::Min { ("minimum", CompareOp::Lt) } else { ("maximum", CompareOp::Gt) };
+        let (name, relation) = if op == BinaryOp::Min {
+            ("minimum", CompareOp::Lt)
+        } else {
+            ("maximum", CompareOp::Gt)
+        };
         if self.cpu.isa == Isa::Neon {
             return self.intrinsic(name, dtype, &[number, x]);
         }

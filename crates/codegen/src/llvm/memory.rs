@@ -109,11 +109,15 @@ impl Printer<'_> {
 
     /// The address, or its buffer's start if no lane counts. A masked gather takes ten times as long.
     fn unless_empty(&mut self, mask: &Name, access: &Access, address: &Name) -> Name {
-        let (bits, lanes) = (self.vector_of("i1"), self.lanes);
-        let number = self.function.compute(format!("bitcast {bits} {mask} to i{lanes}"));
-        let any = self.function.compute(format!("icmp ne i{lanes} {number}, 0"));
+        let any = self.any_lane(mask);
         let start = &self.buffers[&access.buffer];
         self.function.compute(format!("select i1 {any}, ptr {address}, ptr {start}"))
+    }
+
+    pub(super) fn any_lane(&mut self, mask: &Name) -> Name {
+        let (bits, lanes) = (self.vector_of("i1"), self.lanes);
+        let number = self.function.compute(format!("bitcast {bits} {mask} to i{lanes}"));
+        self.function.compute(format!("icmp ne i{lanes} {number}, 0"))
     }
 
     /// Calls an intrinsic whose name ends with how it spells the type of `source`.

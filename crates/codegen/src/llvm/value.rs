@@ -112,14 +112,9 @@ impl Printer<'_> {
             !self.mask.may_be_empty && !condition.any_var(&mut |var| Some(var) == self.lane);
         let uniform = is_uniform.then(|| self.as_scalar(|scalar| scalar.value(condition)));
         if let Some(holds) = uniform.as_ref().filter(|_| !can_divert) {
-            let mut results = Vec::new();
-            let id = self.arms(holds, |printer, taken| {
-                results.push(printer.value(if taken { then } else { otherwise }))
+            return self.branched(holds, dtype, |printer, taken| {
+                printer.value(if taken { then } else { otherwise })
             });
-            let (kind, a, b) = (self.type_of(dtype), &results[0], &results[1]);
-            return self
-                .function
-                .compute(format!("phi {kind} [{a}, %then{id}.end], [{b}, %else{id}.end]"));
         }
         let holds = match &uniform {
             Some(holds) => self.splat("i1", holds),
@@ -140,10 +135,49 @@ impl Printer<'_> {
                     }
                 }
             }
-            self.value(branch)
+            match uniform.is_none() && self.is_worth_skipping(branch) {
+                true => {
+                    let taken = self.narrow(&None, &holds, is_else);
+                    self.if_any_lane(&taken, branch)
+                }
+                false => self.value(branch),
+            }
         });
         (self.mask, self.guard) = (outer_mask, outer_guard);
         self.select(dtype, &holds, &a, &b)
+    }
+
+    /// The value of the one arm that runs.
+    fn branched(
+        &mut self,
+        holds: &Name,
+        dtype: DType,
+        arm: impl Fn(&mut Self, bool) -> Name,
+    ) -> Name {
+        let mut results = Vec::new();
+        let id = self.arms(holds, |printer, taken| results.push(arm(printer, taken)));
+        let (kind, a, b) = (self.type_of(dtype), &results[0], &results[1]);
+        self.function.compute(format!("phi {kind} [{a}, %then{id}.end], [{b}, %else{id}.end]"))
+    }
+
+    /// Whether it gathers at indices from data, which costs more than a mispredicted branch.
+    fn is_worth_skipping(&self, branch: &Value) -> bool {
+        let mut gathers = false;
+        branch.visit(&mut |value| {
+            if let Value::Load(access) = value {
+                gathers |= access.index.reads_data() && self.ramp(&access.index).is_none();
+            }
+        });
+        gathers && self.lanes > 1
+    }
+
+    /// The value if any lane of `mask` is set, and else zeros.
+    fn if_any_lane(&mut self, mask: &Name, value: &Value) -> Name {
+        let any = self.any_lane(mask);
+        self.branched(&any, value.dtype(), |printer, taken| match taken {
+            true => printer.value(value),
+            false => "zeroinitializer".into(),
+        })
     }
 
     /// Where `outer` holds, and `holds` does too or, for the other branch, does not.

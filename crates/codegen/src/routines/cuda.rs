@@ -93,7 +93,9 @@ impl Passes<'_> {
             let sorted = if width >= length { RESULT } else { spares[pass % 2] };
             let threads = self.runs() * parts(length, width);
             match halves.replace(sorted) {
-                None => self.launch(&format!("sort_parts<{width}>"), threads, &[x, (sorted, "int")], 0),
+                None => {
+                    self.launch(&format!("sort_parts<{width}>"), threads, &[x, (sorted, "int")], 0)
+                }
                 Some(halves) => {
                     // A thread merges as many elements as its bisection takes steps.
                     let room = count.min(width);
@@ -108,7 +110,8 @@ impl Passes<'_> {
 
     fn scan(&mut self, length: i64, [from, to]: [usize; 2], exclusive: bool, reverse: bool) {
         let count = parts(length, ADDED_PER_THREAD);
-        let (threads, mut buffers) = (self.runs() * count, vec![(from, "const $SUM"), (to, "$SUM")]);
+        let (threads, mut buffers) =
+            (self.runs() * count, vec![(from, "const $SUM"), (to, "$SUM")]);
         if count > 1 {
             let [totals, before] = [(); 2].map(|()| self.intermediate(self.routine.dtype, count));
             let function = format!("add_parts<{length}, {reverse}>");

@@ -142,7 +142,8 @@ fn build_library(
     };
     let threads = target.cpu().map_or(0, |cpu| cpu.threads);
     let plan = Plan { name, target: target.to_string(), threads, entries };
-    let written = workshop.link(&plan, &backend(&plan, target, modules, texts)).map_err(link_error)?;
+    let written =
+        workshop.link(&plan, &backend(&plan, target, modules, texts)).map_err(link_error)?;
     let mut report = BuildReport::new(plan, written, sources);
     report.warnings.extend(compiler.warning().map(String::from));
     Ok(report)
@@ -175,9 +176,7 @@ fn network_entry(
     modules: &[Module],
     target: &Target,
 ) -> Result<Entry> {
-    let choice = |piece: &Piece| {
-        piece.tasks().map_or(0, |tasks| alternatives[tasks.as_slice()])
-    };
+    let choice = |piece: &Piece| piece.tasks().map_or(0, |tasks| alternatives[tasks.as_slice()]);
     let choices: Vec<usize> = network.pieces.iter().map(choice).collect();
     let (mut entry, weights) =
         layout::network_entry(network, &choices, modules, target.gpu().is_some());

@@ -108,7 +108,7 @@ impl Timed {
             LibraryReport::Timed(bench) => {
                 Ok(Timed { target: description.target, interfaces, bench })
             }
-            LibraryReport::Ran => Err(Error::bug("a timing job gave no times")),
+            LibraryReport::Ran { .. } => Err(Error::bug("a timing job gave no times")),
         }
     }
 

@@ -35,6 +35,13 @@ pub struct LibraryCall {
     pub device: Option<Arc<Devices>>,
 }
 
+/// What one run of a library gave.
+pub struct Ran {
+    pub outputs: Vec<(String, Array)>,
+    /// How many indices were out of range, if the library can tell.
+    pub clamped_indices: Option<u64>,
+}
+
 impl LibraryCall {
     /// Connects to a device of the library's kind, to run it there.
     pub fn connect(&mut self, specs: &[DeviceSpec], options: DeviceOptions) -> Result<()> {
@@ -86,13 +93,16 @@ impl LibraryCall {
 }
 
 /// Runs a library once, and returns its outputs by name.
-pub fn run_library(call: &LibraryCall) -> Result<Vec<(String, Array)>> {
+pub fn run_library(call: &LibraryCall) -> Result<Ran> {
     let interface = &call.interface()?;
     let job = LibraryJob::Run { task: call.task, threads: call.threads.unwrap_or(0) };
-    let (_, outputs) = call.perform(&job, &[], &call.inputs.read(interface)?)?;
+    let (report, outputs) = call.perform(&job, &[], &call.inputs.read(interface)?)?;
+    let LibraryReport::Ran { clamped_indices } = report else {
+        return Err(Error::bug("a run gave times"));
+    };
     let arrays = interface.outputs.iter().zip(outputs).map(|(port, data)| {
         let array = Array { dtype: port.dtype, shape: port.shape.clone(), data: data.into() };
         (port.name.clone(), array)
     });
-    Ok(arrays.collect())
+    Ok(Ran { outputs: arrays.collect(), clamped_indices })
 }

@@ -97,6 +97,7 @@ pub fn logged_outcome(outcome: &tune_measure::Outcome) -> Outcome {
             Outcome::Timed { seconds: timing.seconds(), samples: timing.samples.clone() }
         }
         Answer::Checked => Outcome::Checked,
+        Answer::Unchecked => Outcome::Unmeasured,
         Answer::OverLimit(limit) => failed(Failure::OverLimit, limit),
         Answer::TimedOut => failed(Failure::TimedOut, ""),
         Answer::Wrong(mismatch) => failed(Failure::Wrong, mismatch),

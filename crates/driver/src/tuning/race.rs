@@ -63,7 +63,7 @@ impl Pass<'_, '_> {
     /// a champion they are always timed twice, as a task's very first timing tends to be slow.
     pub fn time_with_controls(&mut self, champion: &mut Option<Champion>) -> Result<()> {
         let is_trusted = self.controlled_sweep(champion)?;
-        if !is_trusted && !(self.trials.must_stop)() {
+        if !is_trusted && !self.measured.is_postponed && !(self.trials.must_stop)() {
             self.runners.retain(|runner| runner.reading.is_some());
             self.controlled_sweep(champion)?;
         }
@@ -114,6 +114,10 @@ impl Pass<'_, '_> {
         let goal = if self.trials.is_estimating { Goal::Check } else { Goal::Time { best } };
         let mut handled = Ok(());
         let ended = exam.measure(programs, goal, |position, outcome| {
+            if outcome == Outcome::Unchecked {
+                self.postpone();
+                return ControlFlow::Break(());
+            }
             handled = on_outcome(self, position, outcome);
             match handled.is_err() || (self.trials.must_stop)() {
                 true => ControlFlow::Break(()),

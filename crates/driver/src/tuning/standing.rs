@@ -8,7 +8,7 @@ use tune_records::Failure;
 use tune_search::{Progress, Stop};
 
 pub trait Observer: Sync {
-    /// Called as batches end, at most ten times a second.
+    /// Called when the search starts and as batches end, at most ten times a second.
     fn advanced(&self, standing: &Standing);
     fn note(&self, text: &str);
     fn warn(&self, text: &str);

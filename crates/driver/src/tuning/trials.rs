@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Instant;
 
@@ -43,6 +43,7 @@ pub(super) struct TaskTrials<'a> {
     /// The hash of all code that was tried.
     codes: Mutex<HashSet<u64>>,
     least_spilled_bytes: AtomicUsize,
+    is_known_as_slow: AtomicBool,
     /// Held while challenges are settled and reported, so that they are seen in one order.
     champion: Mutex<Option<Champion>>,
 }
@@ -54,6 +55,8 @@ pub(super) struct Pass<'a, 'run> {
     pub batch: &'a Batch,
     pub measured: Measured,
     pub runners: Vec<Runner>,
+    /// Each candidate that had new code, with that code's hash.
+    codes: Vec<(usize, u64)>,
 }
 
 impl<'a> TaskTrials<'a> {
@@ -63,14 +66,17 @@ impl<'a> TaskTrials<'a> {
             exam: OnceLock::new(),
             codes: Mutex::default(),
             least_spilled_bytes: AtomicUsize::new(usize::MAX),
+            is_known_as_slow: AtomicBool::new(false),
             champion: Mutex::default(),
         }
     }
 
-    fn is_new(&self, source: &Source) -> bool {
+    /// The code's hash, unless it has been tried.
+    fn claim(&self, source: &Source) -> Option<u64> {
         let mut hasher = DefaultHasher::new();
         (&source.text, &source.manifest).hash(&mut hasher);
-        self.codes.lock().unwrap_or_else(PoisonError::into_inner).insert(hasher.finish())
+        let mut codes = self.codes.lock().unwrap_or_else(PoisonError::into_inner);
+        Some(hasher.finish()).filter(|hash| codes.insert(*hash))
     }
 }
 
@@ -79,7 +85,8 @@ impl Trials<'_> {
         let (began, task) = (Instant::now(), &self.tasks[batch.job]);
         let verdicts = vec![Verdict::Skipped; batch.candidates.len()];
         let measured = Measured { verdicts, ..Measured::default() };
-        let mut pass = Pass { trials: self, task, batch, measured, runners: Vec::new() };
+        let (runners, codes) = Default::default();
+        let mut pass = Pass { trials: self, task, batch, measured, runners, codes };
         let is_controlled = self.is_controlled(batch);
         let mut timed = pass.compile();
         if !is_controlled {
@@ -94,6 +101,7 @@ impl Trials<'_> {
         }
         // What was timed before a failure still goes in the log.
         let settled = timed.and(pass.settle(&mut champion));
+        pass.release_skipped_code();
         report(settled.map(|()| Measured { elapsed: began.elapsed(), ..pass.measured }));
     }
 
@@ -154,12 +162,39 @@ impl<'a, 'run> Pass<'a, 'run> {
         let mut sources = Vec::new();
         for (index, source) in printed.into_iter().enumerate() {
             match source {
-                Ok(source) if self.task.is_new(&source) => sources.push((index, source)),
-                Ok(_) => self.measured.verdicts[index] = Verdict::Repeat,
+                Ok(source) => match self.task.claim(&source) {
+                    Some(hash) => {
+                        self.codes.push((index, hash));
+                        sources.push((index, source));
+                    }
+                    None => self.measured.verdicts[index] = Verdict::Repeat,
+                },
                 Err(refusal) => self.log(index, refusal.outcome())?,
             }
         }
         Ok(sources)
+    }
+
+    /// Code that got no trial may come again.
+    fn release_skipped_code(&self) {
+        let mut codes = self.task.codes.lock().unwrap_or_else(PoisonError::into_inner);
+        for (index, hash) in &self.codes {
+            if self.measured.verdicts[*index] == Verdict::Skipped {
+                codes.remove(hash);
+            }
+        }
+    }
+
+    /// Leaves the rest of the batch for when the evaluator has had more turns.
+    pub fn postpone(&mut self) {
+        self.measured.is_postponed = true;
+        if !self.task.is_known_as_slow.swap(true, Ordering::Relaxed) {
+            self.trials.journal.observer.warn(&format!(
+                "task `{}` is slow to check against the reference evaluator; the check goes on \
+                 between other tasks' trials",
+                self.task.task.task.name
+            ));
+        }
     }
 
     /// The best schedule of the log that the run resumed from.

@@ -84,7 +84,8 @@ impl Graph {
             node = *read;
         }
         self.note(node).routine.as_ref().is_some_and(|(routine, _)| {
-            matches!(routine.algorithm, Algorithm::TopPositions { .. }) && routine.shape[1] <= extent
+            matches!(routine.algorithm, Algorithm::TopPositions { .. })
+                && routine.shape[1] <= extent
         })
     }
 

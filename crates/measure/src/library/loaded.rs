@@ -1,7 +1,7 @@
 //! A built library, loaded into this process.
 
 use std::error::Error;
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_long, c_void};
 use std::ops::Range;
 use std::path::Path;
 use std::ptr::null_mut;
@@ -17,6 +17,7 @@ type Buffers = *const *mut c_void;
 type Create = unsafe extern "C" fn(c_int) -> Handle;
 type Destroy = unsafe extern "C" fn(Handle);
 type LastError = unsafe extern "C" fn(Handle) -> *const c_char;
+type Count = unsafe extern "C" fn(Handle) -> c_long;
 type SetConstants = unsafe extern "C" fn(Handle, Buffers) -> c_int;
 type Run = unsafe extern "C" fn(Handle, Buffers, Buffers) -> c_int;
 type Profile = unsafe extern "C" fn(Handle, Buffers, Buffers, *mut f64) -> c_int;
@@ -180,6 +181,17 @@ impl BoundEntry<'_> {
             (self.profile)(self.library.handle, inputs, outputs, seconds.as_mut_ptr())
         })?;
         Ok(seconds)
+    }
+
+    /// In the last run. The first release's libraries cannot tell.
+    pub fn clamped_indices(&self) -> Result<Option<u64>, String> {
+        let LoadedLibrary { library, description, handle, .. } = self.library;
+        // SAFETY: the type is the header's.
+        let count = unsafe {
+            function::<Count>(library, &description.name, "clamped_indices").map(|it| it(*handle))
+        };
+        self.library.check(c_int::from(count == Ok(-1)))?;
+        Ok(count.ok().map(|count| count as u64))
     }
 
     pub fn outputs(&self) -> Vec<Vec<u8>> {

@@ -22,7 +22,7 @@ pub enum LibraryJob {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum LibraryReport {
-    Ran,
+    Ran { clamped_indices: Option<u64> },
     Timed(Bench),
 }
 
@@ -41,7 +41,8 @@ impl LibraryJob {
                 let mut library = LoadedLibrary::open(path, *threads)?;
                 let mut call = library.bind(*task, data)?;
                 call.run()?;
-                Ok((LibraryReport::Ran, call.outputs()))
+                let clamped_indices = call.clamped_indices()?;
+                Ok((LibraryReport::Ran { clamped_indices }, call.outputs()))
             }
             (LibraryJob::Bench(options), [_, ..]) => {
                 Ok((LibraryReport::Timed(bench::bench(libraries, data, options)?), Vec::new()))

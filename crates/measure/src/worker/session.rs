@@ -5,11 +5,11 @@ use std::fs;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tune_ir::{Array, Task};
+use tune_ir::{Array, Sampler, Task};
 
 use super::{library, lifeline};
 use crate::cpu::Region;
-use crate::expected::Expected;
+use crate::expected::{Expected, Problem};
 use crate::protocol::{Definition, Goal, Reply, Request, Settings};
 use crate::{
     Backend, BackendKind, Caches, Compiled, Failure, LibraryJob, Loaded, Outcome, Setup, Timing,
@@ -24,20 +24,25 @@ const SLOWEST_EMULATED_RATE: f64 = 2e5;
 /// Once the best time is known, a run this many times as long is not worth waiting for.
 const WORST_SLOWDOWN: f64 = 100.0;
 
-/// A task whose right answer is known.
+/// A task, its inputs, and its right answer.
 struct Case {
     key: u64,
     task: Task,
     inputs: Vec<Array>,
     setup_key: u64,
     expected: Vec<Expected>,
+    sampler: Sampler,
     network_constant_bytes: usize,
+    /// Until the evaluator has confirmed an answer: the reference program, and which of the
+    /// [`inputs::FLOAT_RANGES`] the inputs are from.
+    unconfirmed: Option<(Compiled, usize)>,
 }
 
 impl Case {
     fn bytes(&self) -> usize {
         let inputs = self.inputs.iter().map(|input| Region::capacity_for(input.data.len()));
-        inputs.chain(self.expected.iter().map(Expected::bytes)).sum()
+        inputs.chain(self.expected.iter().map(Expected::bytes)).sum::<usize>()
+            + self.sampler.bytes()
     }
 }
 
@@ -144,54 +149,84 @@ impl Session {
         while self.cases.iter().map(Case::bytes).sum::<usize>() > room {
             self.cases.remove(0);
         }
-        let mut case = Case {
-            key,
-            task,
-            inputs: vec![],
-            setup_key: 0,
-            expected: vec![],
-            network_constant_bytes,
-        };
-        // Where no range gives finite outputs, infinities and NaNs are part of the answer.
-        for range in inputs::FLOAT_RANGES {
-            if self.try_inputs(&mut case, &reference, range)? {
-                break;
+        self.cases.push(self.new_case(key, task, (reference, 0), network_constant_bytes)?);
+        match self.with_case(key, |session, case| session.confirm(case).map(|()| Reply::Done)) {
+            Ok(_) | Err(Failure::Unchecked) => Ok(()),
+            Err(failure) => {
+                self.cases.pop();
+                Err(failure)
             }
         }
-        self.cases.push(case);
+    }
+
+    /// Makes inputs, and runs the reference program on them.
+    fn new_case(
+        &self,
+        key: u64,
+        task: Task,
+        (reference, range): (Compiled, usize),
+        network_constant_bytes: usize,
+    ) -> Result<Case, Failure> {
+        self.allow_work(&task);
+        let inputs = inputs::seeded(&task, inputs::FLOAT_RANGES[range])?;
+        let setup_key = self.new_setup_key();
+        let setup = self.setup(&task, &inputs, setup_key, 0);
+        let (loaded, _) = self.run_once(&task, &reference, &setup, None)?;
+        let expect = |(position, id)| Expected::new(&task, id, loaded.output(position));
+        let expected = inputs::outputs(&task).map(expect).collect();
+        drop(loaded);
+        let (sampler, unconfirmed) = (Sampler::new(&task, &inputs), Some((reference, range)));
+        Ok(Case {
+            key,
+            task,
+            inputs,
+            setup_key,
+            expected,
+            sampler,
+            network_constant_bytes,
+            unconfirmed,
+        })
+    }
+
+    /// Holds the reference's answer to the evaluator, on the first inputs that make a telling check.
+    /// Where no range gives finite outputs, infinities and NaNs are part of the answer.
+    fn confirm(&self, case: &mut Case) -> Result<(), Failure> {
+        let mut time_left = self.checking_turn();
+        while let Some((reference, range)) = &case.unconfirmed {
+            let is_last = range + 1 == inputs::FLOAT_RANGES.len();
+            let mut is_telling = case.expected.iter().all(Expected::is_finite);
+            if is_telling || is_last {
+                lifeline::allow(super::LONGEST_STEP);
+                let mut problem =
+                    Problem { task: &case.task, sampler: &mut case.sampler, time_left };
+                case.expected.iter_mut().try_for_each(|it| it.confirm(&mut problem))?;
+                time_left = problem.time_left;
+                is_telling &= case.expected.iter().all(Expected::is_well_conditioned);
+            }
+            if is_telling || is_last {
+                case.unconfirmed = None;
+            } else {
+                let (task, next) = (case.task.clone(), (reference.clone(), range + 1));
+                *case = self.new_case(case.key, task, next, case.network_constant_bytes)?;
+            }
+        }
         Ok(())
     }
 
-    /// Makes the case's inputs and right answer, and returns whether they make a telling check.
-    fn try_inputs(
-        &self,
-        case: &mut Case,
-        reference: &Compiled,
-        range: (f32, f32),
-    ) -> Result<bool, Failure> {
-        let task = &case.task;
-        self.allow_work(task);
-        (case.inputs, case.setup_key) = (inputs::seeded(task, range)?, self.new_setup_key());
-        let setup = self.setup(task, &case.inputs, case.setup_key, 0);
-        let (loaded, _) = self.run_once(task, reference, &setup, None)?;
-        lifeline::allow(super::LONGEST_STEP);
-        let expect = |(position, id)| {
-            let mut expected = Expected::new(task, id, loaded.output(position));
-            expected.confirm((task, &case.inputs)).map_err(Failure::Wrong)?;
-            Ok(expected)
-        };
-        case.expected = inputs::outputs(task).map(expect).collect::<Result<_, Failure>>()?;
-        Ok(case.expected.iter().all(|it| it.is_finite() && it.is_well_conditioned()))
+    fn checking_turn(&self) -> Duration {
+        self.settings.timing.checking_turn.unwrap_or(Duration::MAX)
     }
 
     fn measure(&self, case: &mut Case, program: &Compiled, goal: Goal) -> Result<Outcome, Failure> {
-        let Case { task, inputs, expected, .. } = case;
+        self.confirm(case)?;
+        let Case { task, inputs, expected, sampler, .. } = case;
         let setup = self.setup(task, inputs, case.setup_key, case.network_constant_bytes);
         let best = if let Goal::Time { best } = goal { best } else { None };
         let (mut loaded, first) = self.run_once(task, program, &setup, best)?;
         self.allow_work(task);
+        let mut problem = Problem { task, sampler, time_left: self.checking_turn() };
         for ((position, _), expected) in inputs::outputs(task).zip(expected) {
-            expected.compare((task, inputs), loaded.output(position)).map_err(Failure::Wrong)?;
+            expected.compare(&mut problem, loaded.output(position))?;
         }
         if goal == Goal::Check || self.is_emulated {
             return Ok(Outcome::Checked);

@@ -8,7 +8,7 @@ use tune_target::{Cpu, Isa};
 
 use super::definition::whole_load;
 use super::insertion::numbered_axes;
-use super::{Spans, Applied, Definition, Formula, Stage, StageKey, State};
+use super::{Applied, Definition, Formula, Spans, Stage, StageKey, State};
 use crate::{IterId, StageId};
 
 /// How many products one dot-product instruction adds to each sum.
@@ -117,8 +117,13 @@ impl State {
         let body =
             whole_load(shape.len()).cast(dtype).binary(BinaryOp::Xor, Expr::Int(shift, dtype));
         let formula = Some(Formula::new(numbered_axes(&shape), None, body));
-        let definition =
-            Definition { name: format!("{}.flipped", stage.name()), dtype, shape, formula, slack: Spans::new() };
+        let definition = Definition {
+            name: format!("{}.flipped", stage.name()),
+            dtype,
+            shape,
+            formula,
+            slack: Spans::new(),
+        };
         (Stage::new(Arc::new(definition), smallvec![source], stage.is_constant), shift)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 use tune_ir::{Axis, BinaryOp, CompareOp, Expr, TensorId};
 
-use super::{Spans, Applied, Definition, Formula, IterKey, Relation, Stage, StageKey, State};
+use super::{Applied, Definition, Formula, IterKey, Relation, Spans, Stage, StageKey, State};
 use crate::{IterId, LayoutPart, Scope, StageId};
 
 /// Each insertion lengthens a chain that lowering follows by recursion.
@@ -192,8 +192,13 @@ impl State {
         self.check_room_for_stages(1)?;
         let like = self.stage(like);
         let name = [like.name(), suffix].join(".");
-        let definition =
-            Definition { name, dtype: like.definition.dtype, shape, formula: Some(formula), slack: Spans::new() };
+        let definition = Definition {
+            name,
+            dtype: like.definition.dtype,
+            shape,
+            formula: Some(formula),
+            slack: Spans::new(),
+        };
         Ok(self.add_stage(position, Stage::new(Arc::new(definition), inputs, like.is_constant)))
     }
 
@@ -223,7 +228,13 @@ impl State {
     ) {
         let old = self.stage(key);
         let (dtype, shape) = (old.definition.dtype, old.shape().to_vec());
-        let definition = Arc::new(Definition { name, dtype, shape, formula: Some(formula), slack: Spans::new() });
+        let definition = Arc::new(Definition {
+            name,
+            dtype,
+            shape,
+            formula: Some(formula),
+            slack: Spans::new(),
+        });
         let fresh = Stage::new(definition, inputs.into(), old.is_constant);
         self.stages[key.0] =
             Stage { argument: old.argument, place: old.place, scope: old.scope, ..fresh };

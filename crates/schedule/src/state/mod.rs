@@ -58,7 +58,11 @@ impl State {
                 Some(_) => inputs.iter().all(|input| stages[input.0].is_constant),
                 None => tensor.source == tune_ir::Source::Constant,
             };
-            stages.push(Stage::new(Arc::new(Definition { slack, ..definition }), inputs, is_constant));
+            stages.push(Stage::new(
+                Arc::new(Definition { slack, ..definition }),
+                inputs,
+                is_constant,
+            ));
         }
         for (position, id) in task.arguments().iter().enumerate() {
             stages[id.0].argument = Some(position);

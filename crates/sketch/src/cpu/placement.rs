@@ -57,7 +57,10 @@ impl Demands {
                 let need = need.as_ref()?;
                 let mut axes = need.spans.clone();
                 axes.extend(formula.axes[axes.len()..].iter().map(|axis| axis.extent));
-                Some(Need { spans: read.computed_spans(&axes, &state.stage(input).definition), ..*need })
+                Some(Need {
+                    spans: read.computed_spans(&axes, &state.stage(input).definition),
+                    ..*need
+                })
             };
             let (block, tile) = (through(&demand.block), through(&demand.tile));
             self.0[input.0] = Some(match self.0[input.0].take() {

@@ -98,6 +98,9 @@ typedef struct {name} {name};
 void {name}_destroy({name} *);
 /* Why the handle's last failed call failed. With NULL, why this thread's last create did. */
 const char *{name}_error(const {name} *);
+/* How many indices the last run found out of range and clamped, such as token ids past the end of
+ * a table. Returns -1 on failure. */
+long {name}_clamped_indices({name} *);
 
 {entry_points}{declarations}#ifdef __cplusplus
 }}

@@ -64,12 +64,13 @@ fn tables(plan: &Plan, weight_bytes: usize) -> String {
         entries += &entry_row(entry, step_count);
         step_count += entry.prepare.len() + entry.run.len();
     }
-    let arena_bytes = plan.most(|entry| entry.arena_bytes);
+    let (arena_bytes, tallies) = (plan.most(|it| it.arena_bytes), plan.most(|it| it.tallies));
     format!(
         "#define TUNE_PLACES {place_count}\n\
          #define TUNE_STEPS {step_count}\n\
          #define TUNE_ENTRIES {}\n\
          #define TUNE_WEIGHT_BYTES ((size_t){weight_bytes})\n\
+         #define TUNE_TALLIES {tallies}\n\
          #define TUNE_ARENA_BYTES ((size_t){arena_bytes})\n\
          static const tune_place tune_places[] = {{\n{places}    {{0, 0}}}};\n\
          static const tune_step tune_steps[] = {{\n{steps}    {{{place_count}, 0, 0}}}};\n\
@@ -121,6 +122,7 @@ fn exports(plan: &Plan) -> String {
         ("void *", "create", "int n", "return create_handle(n)"),
         ("void", "destroy", "void *h", "destroy_handle(h)"),
         ("const char *", "error", "void *h", "return last_error_of(h)"),
+        ("long", "clamped_indices", "void *h", "return count_clamped_indices(h)"),
     ] {
         text += &export(returns, &format!("{}_{name}", plan.name), parameters, body);
     }
