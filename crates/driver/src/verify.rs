@@ -111,7 +111,7 @@ impl Verifier<'_> {
         let ended = exam.measure(&programs, Goal::Check, |position, outcome| {
             match outcome {
                 Outcome::Checked | Outcome::Timed(_) => self.counts.ok += 1,
-                Outcome::OverLimit(_) | Outcome::TimedOut => {
+                Outcome::OverLimit(_) | Outcome::TimedOut | Outcome::Unchecked => {
                     self.counts.refuse(&format!("it {outcome}"))
                 }
                 Outcome::Wrong(_) | Outcome::Crashed(_) => {

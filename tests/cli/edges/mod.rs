@@ -3,7 +3,8 @@
 use tune_testing::{python, shared};
 
 use crate::cuda::has_nvrtc;
-use crate::folder::{Folder, has_tools, text};
+use crate::folder::{Folder, text};
+use crate::remote::emulated_board;
 
 const RUN: &str = "tune run libcases.so --inputs in.npz --outputs out.npz";
 const COMPARE: &str = r#""$TUNE_TEST_PYTHON" "$REPOSITORY/tests/cli/edges/compare.py""#;
@@ -19,11 +20,10 @@ pub fn folder_with(groups: &str) -> Option<Folder> {
     Some(folder)
 }
 
-/// `device` is a shell word.
-fn all_are_right(target: &str, device: &str) {
+fn all_are_right(target: &str, device_flags: &str) {
     let Some(folder) = folder_with("rounding special_values routines indices") else { return };
     folder.ok(&format!("tune build cases.onnx --target '{target}' -o libcases.so"));
-    let ran = folder.shell(&format!("{RUN} --device {device} --json; {COMPARE}"));
+    let ran = folder.shell(&format!("{RUN} {device_flags} --json; {COMPARE}"));
     let (result, warnings) = (text(&ran.stdout), text(&ran.stderr));
     assert!(ran.status.success(), "{warnings}");
     assert!(warnings.contains("7 index(es) were out of range"), "{warnings}");
@@ -32,35 +32,36 @@ fn all_are_right(target: &str, device: &str) {
 
 #[test]
 fn on_this_cpu() {
-    all_are_right("llvm", "local");
+    all_are_right("llvm", "");
 }
 
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn on_avx2() {
-    all_are_right("llvm -mcpu=core-avx2", "local");
+    all_are_right("llvm -mcpu=core-avx2", "--device local");
 }
 
 #[test]
 fn on_neon() {
-    let has_worker = crate::folder::has_variables(&["TUNE_TEST_AARCH64_WORKER"]);
-    if has_worker && has_tools(&["aarch64-linux-gnu-gcc", "qemu-aarch64"]) {
-        let device = r#""exec:qemu-aarch64 -L /usr/aarch64-linux-gnu $TUNE_TEST_AARCH64_WORKER""#;
-        all_are_right("llvm -mtriple=aarch64-linux-gnu -mcpu=carmel", device);
+    if let Some(board) = emulated_board() {
+        all_are_right("llvm -mtriple=aarch64-linux-gnu -mcpu=carmel", &board);
     }
 }
 
 #[test]
 fn on_emulated_cuda() {
     if has_nvrtc() {
-        all_are_right("nvidia/nvidia-h100", "emulate");
+        all_are_right("nvidia/nvidia-h100", "--device emulate");
     }
 }
 
 #[test]
 fn the_evaluator_agrees_with_the_kernels() {
     if let Some(folder) = folder_with("routines indices") {
-        assert_eq!(folder.json("tune verify cases.onnx")["network"]["ok"], true);
+        assert_eq!(
+            folder.json("tune cases.onnx --trials 1 >&2; tune verify cases.onnx")["network"]["ok"],
+            true
+        );
     }
 }
 

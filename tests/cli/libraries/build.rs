@@ -18,7 +18,8 @@ fn check_answers(folder: &Folder, library: &str, number: usize, task: &Task) {
         inputs: InputFiles { archive: Some(archive), named: Vec::new() },
         ..LibraryCall::default()
     };
-    let outputs: Vec<Array> = run_library(&call).unwrap().into_iter().map(|(_, x)| x).collect();
+    let outputs: Vec<Array> =
+        run_library(&call).unwrap().outputs.into_iter().map(|(_, x)| x).collect();
     assert_matches(task, &inputs, &outputs);
 }
 

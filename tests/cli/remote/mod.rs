@@ -151,7 +151,7 @@ fn the_run_ends_with_its_log_when_the_last_device_is_gone() {
 }
 
 /// Flags for the AArch64 worker under qemu, on a core of Carmel's generation.
-fn emulated_board() -> Option<String> {
+pub fn emulated_board() -> Option<String> {
     let Ok(worker) = std::env::var("TUNE_TEST_AARCH64_WORKER") else {
         tune_testing::skip(
             "TUNE_TEST_AARCH64_WORKER is not set; see crates/measure/cross-build.sh",

@@ -1,4 +1,6 @@
-use tune_ir::{Array, DType, Sample, Task, evaluate, evaluate_at};
+use std::time::Duration;
+
+use tune_ir::{Array, DType, Sample, Sampler, Task, evaluate, evaluate_at};
 use tune_testing::{assert_matches, mismatch, random_inputs, random_task};
 
 fn value(expression: &str) -> f64 {
@@ -97,4 +99,41 @@ fn the_deepest_chain_fits_a_thread_s_stack() {
     }
     let task: Task = (text + "output y[] = t999[0]").parse().unwrap();
     assert_eq!(samples(&task, &[Array::from_f64(DType::F32, &[1], [3.0])])[0].value, 3.0);
+}
+
+#[test]
+fn whole_products_and_interrupted_work_give_the_samples_of_single_elements() {
+    for (dtype, inexact) in [("float32", "exp(x[i, k])"), ("int32", "x[i, k] * 3")] {
+        let task: Task = format!(
+            "task stacked  input x: {dtype}[200, 300]  input w: {dtype}[300, 40]
+             e[i: 200, k: 300] = {inexact}
+             output y[i: 200, j: 40] = sum(k: 300; e[i, k] * w[k, j])"
+        )
+        .parse()
+        .unwrap();
+        let input = |id| {
+            let tensor = task.tensor(id);
+            let values = (0..tensor.elements()).map(|n| (n * 37 % 101) as f64 / 17.0 - 3.0);
+            Array::from_f64(tensor.dtype, &tensor.shape, values)
+        };
+        let inputs: Vec<Array> = task.inputs().map(input).collect();
+        let (output, all) = (task.outputs().next().unwrap(), Vec::from_iter(0..8000));
+
+        let (mut sampler, mut turns) = (Sampler::new(&task, &inputs), 0);
+        let attempt = || {
+            turns += 1;
+            sampler.samples(output, &all, Duration::ZERO)
+        };
+        let together = std::iter::repeat_with(attempt).flatten().next().unwrap();
+        assert!(turns > 10, "{turns}");
+        for index in [0, 5003, 7999] {
+            let (alone, shared) =
+                (evaluate_at(&task, &inputs, output, &[index])[0], together[index]);
+            assert!((alone.value - shared.value).abs() < 1e-9, "{alone:?} {shared:?}");
+            assert!(
+                (alone.error - shared.error).abs() <= 1e-6 * alone.error,
+                "{alone:?} {shared:?}"
+            );
+        }
+    }
 }
