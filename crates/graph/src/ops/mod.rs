@@ -4,6 +4,7 @@
 //! transposed view is free. How they are stored is decided apart from that.
 
 mod convolution;
+mod einsum;
 mod elementwise;
 mod matmul;
 mod movement;
