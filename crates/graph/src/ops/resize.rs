@@ -41,7 +41,8 @@ impl Graph {
     /// Gives an axis `count` elements, sampled at `position(0)`, `position(1)` and so on.
     ///
     /// A `stretch` over 1 widens the kernel, against aliasing. Taps outside the axis repeat its
-    /// edge, unless `inside_only` drops them.
+    /// edge, unless `inside_only` drops them. Integers become floats if they must be interpolated, so
+    /// that the caller rounds once, after the last axis.
     pub fn resample(
         &mut self,
         x: &View,
@@ -86,7 +87,11 @@ impl Graph {
             weights.extend(taps.clone().map(|source| weight(source) / total));
             sources.extend(taps.map(inside));
         }
-        ensure!(x.dtype.is_float(), "interpolation needs floats, not {}", x.dtype);
+        ensure!(x.dtype != DType::Bool, "interpolation needs numbers, not {}", x.dtype);
+        let x = &match x.dtype {
+            dtype if dtype.is_float() => x.clone(),
+            dtype => self.cast(x, if dtype.bytes() < 4 { DType::F32 } else { DType::F64 })?,
+        };
         let taps = 2 * reach;
         let sources = self.integers(DType::I32, &[count, taps], &sources)?;
         let weights = self.floats(x.dtype, &[count, taps], &weights)?;

@@ -1,16 +1,13 @@
 //! Resize, and its older name.
 
 use tune_graph::{Graph, Interpolation, Result, View, ensure};
+use tune_ir::DType;
 
 use super::Builder::{self, One};
 use super::{Node, Operator};
 
 pub(super) const OPERATORS: &[Operator<Builder>] = &[
-    Operator(
-        "Resize",
-        One(resize),
-        "Not tf_crop_and_resize; align_corners with scales spans the unrounded size",
-    ),
+    Operator("Resize", One(resize), "Not tf_crop_and_resize"),
     Operator("Upsample", One(resize), ""),
 ];
 
@@ -38,18 +35,19 @@ type Rounding = fn(f64) -> f64;
 
 const ASYMMETRIC: Transform = |axis, at| at / axis.scale;
 
-const TRANSFORMS: &[(&str, Transform)] = &[
-    ("half_pixel", Scaling::half_pixel),
-    ("half_pixel_symmetric", |axis, at| {
-        axis.half_pixel(at) + axis.from / 2.0 * (1.0 - axis.to / axis.exact())
-    }),
-    ("pytorch_half_pixel", |axis, at| if axis.to > 1.0 { axis.half_pixel(at) } else { 0.0 }),
-    ("align_corners", |axis, at| {
-        if axis.to > 1.0 { at * (axis.from - 1.0) / (axis.exact() - 1.0) } else { 0.0 }
-    }),
-    ("asymmetric", ASYMMETRIC),
-    ("tf_half_pixel_for_nn", |axis, at| (at + 0.5) / axis.scale),
-];
+const TRANSFORMS: &[(&str, Transform)] =
+    &[
+        ("half_pixel", Scaling::half_pixel),
+        ("half_pixel_symmetric", |axis, at| {
+            axis.half_pixel(at) + axis.from / 2.0 * (1.0 - axis.to / axis.exact())
+        }),
+        ("pytorch_half_pixel", |axis, at| if axis.to > 1.0 { axis.half_pixel(at) } else { 0.0 }),
+        ("align_corners", |axis, at| {
+            if axis.to > 1.0 { at * (axis.from - 1.0) / (axis.to - 1.0) } else { 0.0 }
+        }),
+        ("asymmetric", ASYMMETRIC),
+        ("tf_half_pixel_for_nn", |axis, at| (at + 0.5) / axis.scale),
+    ];
 
 const ROUNDINGS: &[(&str, Rounding)] = &[
     ("round_prefer_floor", |at| (at - 0.5).ceil()),
@@ -67,11 +65,12 @@ fn resize(graph: &mut Graph, node: &Node) -> Result<View> {
         ("cubic", cubic),
     ];
     let interpolation = node.choice("mode", &modes)?;
-    let (transform, rounding): (Transform, Rounding) = match node.opset {
-        ..11 => (ASYMMETRIC, f64::floor),
+    let (transform, [growing, shrinking]): (Transform, [Rounding; 2]) = match node.opset {
+        // These opsets name no rounding, so this is ONNX Runtime's.
+        ..11 => (ASYMMETRIC, [f64::floor, f64::ceil]),
         _ => (
             node.choice("coordinate_transformation_mode", TRANSFORMS)?,
-            node.choice("nearest_mode", ROUNDINGS)?,
+            [node.choice("nearest_mode", ROUNDINGS)?; 2],
         ),
     };
     let is_nearest = interpolation == Interpolation::Nearest;
@@ -80,9 +79,13 @@ fn resize(graph: &mut Graph, node: &Node) -> Result<View> {
     // Only tf_crop_and_resize extrapolates.
     node.attribute("extrapolation_value");
 
-    let mut x = node.input(0)?.clone();
-    for (axis, scaling) in scalings(graph, node)?.into_iter().filter(|(_, axis)| axis.scale != 1.0)
-    {
+    let (mut x, scalings) = (node.input(0)?.clone(), scalings(graph, node)?);
+    // Runtimes copy a tensor whose shape stays, whatever the scales.
+    if scalings.iter().all(|(_, axis)| axis.to == axis.from) {
+        return Ok(x);
+    }
+    for (axis, scaling) in scalings.into_iter().filter(|(_, axis)| axis.scale != 1.0) {
+        let rounding = if scaling.scale < 1.0 { shrinking } else { growing };
         let position = |at| match transform(scaling, at) {
             // Runtimes round a float32 position.
             exact if is_nearest => rounding(f64::from(exact as f32)),
@@ -97,7 +100,20 @@ fn resize(graph: &mut Graph, node: &Node) -> Result<View> {
             (interpolation, stretch, inside_only),
         )?;
     }
-    Ok(x)
+    let truncates = interpolation == Interpolation::Linear && !antialias;
+    restore_integers(graph, &x, node.input(0)?.dtype(), truncates)
+}
+
+/// ONNX Runtime truncates a plain linear interpolation of integers, and rounds the others.
+fn restore_integers(graph: &mut Graph, x: &View, dtype: DType, truncates: bool) -> Result<View> {
+    if x.dtype() == dtype {
+        return Ok(x.clone());
+    }
+    // A few units in the last place keep a flat area of 255 from becoming 254.
+    let unit = if x.dtype() == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON };
+    graph.elementwise([x], |[x]| {
+        if truncates { x * (1.0 + 8.0 * unit) } else { x.round_even() }.saturate(dtype)
+    })
 }
 
 fn scalings(graph: &mut Graph, node: &Node) -> Result<Vec<(usize, Scaling)>> {

@@ -1,6 +1,7 @@
 //! Resizing images.
 
 use tune_graph::{Graph, Interpolation, Result, View, ensure};
+use tune_ir::MathFn;
 
 use super::Builder::{self, Move, Real};
 use super::{Node, Operator};
@@ -42,5 +43,9 @@ fn resize(
         };
         x = graph.resample(&x, axis, size, position, (interpolation, 1.0, false))?;
     }
-    Ok(x)
+    // Integers with no scale were interpolated as they are.
+    match node.input(0)?.dtype() {
+        dtype if dtype == x.dtype() => Ok(x),
+        dtype => graph.elementwise([&x], |[x]| x.call(MathFn::Round).saturate(dtype)),
+    }
 }
