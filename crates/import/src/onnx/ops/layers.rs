@@ -173,17 +173,20 @@ fn lp_pool(graph: &mut Graph, node: &Node) -> Result<View> {
 }
 
 fn gemm(graph: &mut Graph, node: &Node) -> Result<View> {
-    let matrix = |position, flag| {
-        node.input(position)?.transpose(if node.flag(flag) { &[1, 0] } else { &[0, 1] })
-    };
+    let [left, right] = node.operands()?;
+    let left =
+        if node.flag("transA") && left.rank() > 1 { left.move_axis(-1, -2)? } else { left.clone() };
+    let right = right.transpose(if node.flag("transB") { &[1, 0] } else { &[0, 1] })?;
     let (alpha, beta) = (node.float("alpha", 1.0), node.float("beta", 1.0));
-    let products = graph.matmul(&matrix(0, "transA")?, &matrix(1, "transB")?)?;
+    let products = graph.matmul(&left, &right)?;
     let mut scaled = |x: &View, factor: f64| match factor {
         1.0 => Ok(x.clone()),
         _ => graph.elementwise([x], |[x]| x * factor),
     };
     let products = scaled(&products, alpha)?;
-    let Some(bias) = node.optional(2) else { return Ok(products) };
+    // With a beta of 0 the bias has no part, even where it is NaN or infinite.
+    let is_safe = |bias: &&View| beta != 0.0 || bias.literal().is_some_and(f64::is_finite);
+    let Some(bias) = node.optional(2).filter(is_safe) else { return Ok(products) };
     let bias = scaled(bias, beta)?.broadcast(products.shape())?;
     graph.binary(BinaryOp::Add, &products, &bias)
 }

@@ -90,9 +90,19 @@ fn rms_norm(graph: &mut Graph, node: &Node) -> Result<View> {
 
 fn mean_variance_norm(graph: &mut Graph, node: &Node) -> Result<View> {
     let x = node.input(0)?;
-    let axes = x.axes(&node.ints("axes").unwrap_or(vec![0, 2, 3]))?;
-    let [standard, ..] = graph.standardize(x, &axes, 1e-18)?;
-    Ok(standard)
+    let mut axes = x.axes(&node.ints("axes").unwrap_or(vec![0, 2, 3]))?;
+    if axes.is_empty() {
+        axes.extend(0..x.rank());
+    }
+    if node.attribute("epsilon").is_none() {
+        let [standard, ..] = graph.standardize(x, &axes, 1e-18)?;
+        return Ok(standard);
+    }
+    // This epsilon is added to the deviation, not to the variance.
+    let ([_, mean, factor], epsilon) = (graph.standardize(x, &axes, 0.0)?, epsilon(node));
+    graph.elementwise([x, &mean, &factor], |[x, mean, factor]| {
+        (x - mean) / (factor.reciprocal() + epsilon)
+    })
 }
 
 fn lp_norm(graph: &mut Graph, node: &Node) -> Result<View> {

@@ -55,7 +55,8 @@ fn space_to_depth(_: &mut Graph, node: &Node) -> Result<View> {
     let [batch, channels, height, width] = x.dimensions()?;
     let (rows, columns) = (height / size, width / size);
     let split = [batch, channels, rows, size, columns, size];
-    x.shuffle(&split, &[0, 3, 5, 1, 2, 4], &[batch, channels * size * size, rows, columns])
+    let order = node.choice("mode", &[("DCR", [0, 3, 5, 1, 2, 4]), ("CRD", [0, 1, 3, 5, 2, 4])])?;
+    x.shuffle(&split, &order, &[batch, channels * size * size, rows, columns])
 }
 
 fn expand(graph: &mut Graph, node: &Node) -> Result<View> {
@@ -97,7 +98,18 @@ fn pad(graph: &mut Graph, node: &Node) -> Result<View> {
         ("edge", Padding::Edge),
         ("wrap", Padding::Wrap),
     ];
-    graph.pad(x, &amounts, &node.choice("mode", &modes)?)
+    let (padding, sides) = (node.choice("mode", &modes)?, x.shape().iter().zip(&amounts));
+    let cuts_all = |(extent, (before, after)): (&i64, &(i64, i64))| *before.min(after) < -extent;
+    match padding {
+        // A cut that runs through the tensor and into the padding beyond leaves only that.
+        Padding::Fill(fill) if sides.clone().any(cuts_all) => {
+            let grown = |(extent, (before, after)): (&i64, &(i64, i64))| {
+                extent.saturating_add(*before).saturating_add(*after)
+            };
+            fill.reshape(&[])?.broadcast(&sides.map(grown).collect::<Vec<_>>())
+        }
+        _ => graph.pad(x, &amounts, &padding),
+    }
 }
 
 fn reshape(graph: &mut Graph, node: &Node) -> Result<View> {
@@ -117,7 +129,18 @@ fn slice(graph: &mut Graph, node: &Node) -> Result<View> {
     let steps = node.integers(graph, 4, "steps")?.unwrap_or(vec![1; starts.len()]);
     let agree = [ends.len(), axes.len(), steps.len()] == [starts.len(); 3];
     ensure!(agree, "starts, ends, axes and steps differ in length");
-    let cut = |x: View, n: usize| x.python_slice(axes[n], starts[n], ends[n], steps[n]);
+    let cut = |x: View, n: usize| {
+        let (mut start, mut end) = (starts[n], ends[n]);
+        if steps[n] < 0 {
+            // Unlike in Python, a start before the first element is that element.
+            start = start.max(-x.shape()[axes[n]]);
+            // ONNX Runtime takes the largest integer for "no end" in either direction.
+            if end == i64::MAX || end == i64::from(i32::MAX) {
+                end = i64::MIN;
+            }
+        }
+        x.python_slice(axes[n], start, end, steps[n])
+    };
     (0..starts.len()).try_fold(node.input(0)?.clone(), cut)
 }
 
