@@ -2,19 +2,22 @@
 
 mod node;
 mod ops;
+mod order;
 mod proto;
 mod tensor;
+mod value;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use prost::Message;
-use tune_graph::{Graph, Result, View, ensure, invalid};
+use tune_graph::{Graph, Result, ensure, invalid};
 use tune_ir::{Array, DType};
 
 use self::node::{Attributes, Node};
 use self::ops::OPERATORS;
 use self::tensor::Storage;
+use self::value::Value;
 use crate::inputs::{Declaration, Dimension, declare};
 use crate::unsupported::Unsupported;
 use crate::{ImportOptions, read_file};
@@ -32,8 +35,9 @@ pub(crate) fn read(
     options: &ImportOptions,
     data_files: &mut Vec<PathBuf>,
 ) -> Result<Graph> {
-    let model = proto::Model::decode(read_file(path, MAX_FILE_BYTES)?)
+    let mut model = proto::Model::decode(read_file(path, MAX_FILE_BYTES)?)
         .map_err(|error| invalid!("it is cut short, or is not an ONNX model ({error})"))?;
+    order::sort_model(&mut model)?;
     let main =
         model.graph.as_ref().ok_or_else(|| invalid!("it is not an ONNX model: it has no graph"))?;
     let storage = Storage::new(path);
@@ -59,13 +63,12 @@ pub(crate) fn read(
     let inputs: Vec<_> = main.inputs.iter().filter(|it| !initialized.contains(&it.name)).collect();
     let declarations = inputs.iter().map(|input| declaration(input)).collect::<Result<Vec<_>>>()?;
     for (input, view) in inputs.iter().zip(declare(&mut reader.graph, &declarations, options)?) {
-        reader.bind(&mut scope, &input.name, view)?;
+        scope.values.insert(&input.name, Value::new(&mut reader.graph, view)?);
     }
-    for (output, mut view) in main.outputs.iter().zip(reader.run_graph(main, scope)?) {
+    for (output, value) in main.outputs.iter().zip(reader.run_graph(main, scope)?) {
         let graph = &mut reader.graph;
-        if declaration(output).is_ok_and(|declared| declared.dtype == DType::F16) {
-            view = graph.cast(&view, DType::F16)?;
-        }
+        let is_half = declaration(output).is_ok_and(|declared| declared.dtype == DType::F16);
+        let view = graph.cast(&value.view, if is_half { DType::F16 } else { value.dtype() })?;
         graph
             .output(&output.name, &view)
             .map_err(|error| error.at(format!("output `{}`", output.name)))?;
@@ -115,7 +118,7 @@ fn name_of(node: &proto::Node) -> &str {
 /// What the nodes of one graph or function can see.
 #[derive(Default)]
 struct Scope<'a, 'outer> {
-    values: BTreeMap<&'a str, View>,
+    values: BTreeMap<&'a str, Value>,
     /// The graph around a branch.
     outer: Option<&'outer Scope<'a, 'outer>>,
     /// The attributes of the call, inside a function.
@@ -125,14 +128,12 @@ struct Scope<'a, 'outer> {
 }
 
 impl Scope<'_, '_> {
-    fn find(&self, name: &str) -> Option<&View> {
+    fn find(&self, name: &str) -> Option<&Value> {
         self.values.get(name).or_else(|| self.outer?.find(name))
     }
 
-    fn get(&self, name: &str) -> Result<View> {
-        self.find(name)
-            .cloned()
-            .ok_or_else(|| invalid!("nothing before it makes the value `{name}`"))
+    fn get(&self, name: &str) -> Result<Value> {
+        self.find(name).cloned().ok_or_else(|| invalid!("nothing makes the value `{name}`"))
     }
 }
 
@@ -164,22 +165,15 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn bind(&mut self, scope: &mut Scope<'a, '_>, name: &'a str, view: View) -> Result<()> {
-        let view =
-            if view.dtype() == DType::F16 { self.graph.cast(&view, DType::F32)? } else { view };
-        scope.values.insert(name, self.graph.untangle(view)?);
-        Ok(())
-    }
-
     fn run_graph(
         &mut self,
         graph: &'a proto::Graph,
         mut scope: Scope<'a, '_>,
-    ) -> Result<Vec<View>> {
+    ) -> Result<Vec<Value>> {
         for tensor in &graph.initializers {
             let view = self.storage.array(tensor).and_then(|array| self.graph.constant(array));
             let view = view.map_err(|error| error.at(format!("initializer `{}`", tensor.name)))?;
-            self.bind(&mut scope, &tensor.name, view)?;
+            scope.values.insert(&tensor.name, Value::new(&mut self.graph, view)?);
         }
         self.run_nodes(&graph.nodes, &mut scope)?;
         graph
@@ -234,23 +228,31 @@ impl<'a> Reader<'a> {
                     }
                     _ => error,
                 })?;
+                let typed = |(position, view)| {
+                    Value::result(&mut self.graph, view, (&source.operator, &node), position)
+                };
                 results
+                    .into_iter()
+                    .take(node.output_count)
+                    .enumerate()
+                    .map(typed)
+                    .collect::<Result<_>>()?
             }
             (None, None) => self.branch(&node, scope)?,
         };
         for (position, name) in
             source.outputs.iter().enumerate().filter(|(_, name)| !name.is_empty())
         {
-            let view = results
+            let value = results
                 .get(position)
                 .ok_or_else(|| invalid!("the output `{name}` is not supported"))?;
-            self.bind(scope, name, view.clone())?;
+            scope.values.insert(name, value.clone());
         }
         Ok(())
     }
 
     /// Reads the branch of an `If` that its condition picks.
-    fn branch(&mut self, node: &Node<'a>, outer: &Scope<'a, '_>) -> Result<Vec<View>> {
+    fn branch(&mut self, node: &Node<'a>, outer: &Scope<'a, '_>) -> Result<Vec<Value>> {
         let holds = node.number(&mut self.graph, 0, "the condition")? != 0.0;
         let branch = node.required(if holds { "then_branch" } else { "else_branch" })?;
         let branch = branch.graph.as_ref().ok_or_else(|| invalid!("a branch is not a graph"))?;
@@ -267,12 +269,12 @@ impl<'a> Reader<'a> {
         function: &'a proto::Function,
         node: Node<'a>,
         caller: &Scope,
-    ) -> Result<Vec<View>> {
+    ) -> Result<Vec<Value>> {
         let given = function.inputs.iter().zip(node.inputs);
         let defaults =
             function.defaults.iter().map(|attribute| (attribute.name.as_str(), attribute));
         let mut scope = Scope {
-            values: given.filter_map(|(name, view)| Some((name.as_str(), view?))).collect(),
+            values: given.filter_map(|(name, value)| Some((name.as_str(), value?))).collect(),
             outer: None,
             arguments: defaults.chain(node.attributes).collect(),
             opset: opset(&function.opsets).unwrap_or(caller.opset),

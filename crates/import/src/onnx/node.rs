@@ -8,6 +8,7 @@ use tune_ir::DType;
 
 use super::proto::Attribute;
 use super::tensor::Storage;
+use super::value::Value;
 
 pub(super) type Attributes<'a> = BTreeMap<&'a str, &'a Attribute>;
 
@@ -17,6 +18,7 @@ const HARMLESS: &[&str] = &[
     "momentum",
     "precision",
     "ratio",
+    "round_mode",
     "saturate",
     "seed",
     "stash_type",
@@ -25,7 +27,7 @@ const HARMLESS: &[&str] = &[
 
 pub(super) struct Node<'a> {
     pub opset: i64,
-    pub inputs: Vec<Option<View>>,
+    pub inputs: Vec<Option<Value>>,
     pub output_count: usize,
     pub storage: &'a Storage<'a>,
     pub attributes: Attributes<'a>,
@@ -34,12 +36,17 @@ pub(super) struct Node<'a> {
 }
 
 impl<'a> Node<'a> {
+    pub fn value(&self, position: usize) -> Result<&Value> {
+        let value = self.inputs.get(position).and_then(Option::as_ref);
+        value.ok_or_else(|| invalid!("input {position} is missing"))
+    }
+
     pub fn input(&self, position: usize) -> Result<&View> {
-        self.optional(position).ok_or_else(|| invalid!("input {position} is missing"))
+        Ok(&self.value(position)?.view)
     }
 
     pub fn optional(&self, position: usize) -> Option<&View> {
-        self.inputs.get(position)?.as_ref()
+        Some(&self.inputs.get(position)?.as_ref()?.view)
     }
 
     /// The first `N` inputs.

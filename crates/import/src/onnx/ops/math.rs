@@ -22,7 +22,7 @@ pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("BitwiseOr", Binary(|a, b| a.binary(BinaryOp::Or, b)), ""),
     Operator("BitwiseXor", Binary(|a, b| a.binary(BinaryOp::Xor, b)), ""),
     Operator("Cast", One(cast), ""),
-    Operator("CastLike", One(|graph, node| graph.cast(node.input(0)?, node.input(1)?.dtype())), ""),
+    Operator("CastLike", One(cast_like), ""),
     Operator("Ceil", Unary(|x| x.call(MathFn::Ceil)), ""),
     Operator("Celu", One(celu), ""),
     Operator("Clip", One(clip), ""),
@@ -91,6 +91,9 @@ pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("Xor", Binary(|a, b| a.binary(BinaryOp::Xor, b)), ""),
 ];
 
+/// More constant amounts than this are checked as the model runs, like those from its inputs.
+const MAX_LISTED_SHIFTS: i64 = 1 << 16;
+
 fn unary(graph: &mut Graph, node: &Node, formula: impl FnOnce(Scalar) -> Scalar) -> Result<View> {
     graph.elementwise(node.operands()?, |[x]| formula(x))
 }
@@ -108,7 +111,20 @@ fn mean(graph: &mut Graph, node: &Node) -> Result<View> {
 fn bit_shift(graph: &mut Graph, node: &Node) -> Result<View> {
     let op = node
         .choice("direction", &[("LEFT", BinaryOp::ShiftLeft), ("RIGHT", BinaryOp::ShiftRight)])?;
-    graph.binary(op, node.input(0)?, node.input(1)?)
+    let [x, amounts] = node.operands()?;
+    let width = 8 * x.dtype().bytes() as i64;
+    let is_listed = graph.is_constant(amounts) && amounts.elements() <= MAX_LISTED_SHIFTS;
+    if is_listed && graph.integer_list(amounts)?.iter().all(|by| (0..width).contains(by)) {
+        return graph.binary(op, x, amounts);
+    }
+    // A shift in an expression takes its amount modulo the width. ONNX shifts every bit out.
+    graph.elementwise([x, amounts], |[x, amount]| {
+        let is_within =
+            amount.is_below(width as f64).binary(BinaryOp::And, amount.is_below(0.0).inverted());
+        let extends_sign = op == BinaryOp::ShiftRight && x.dtype.is_signed_integer();
+        let emptied = if extends_sign { x.binary(op, (width - 1) as f64) } else { x.like(0.0) };
+        is_within.select(x.binary(op, amount), emptied)
+    })
 }
 
 fn modulo(graph: &mut Graph, node: &Node) -> Result<View> {
@@ -119,6 +135,11 @@ fn modulo(graph: &mut Graph, node: &Node) -> Result<View> {
 fn cast(graph: &mut Graph, node: &Node) -> Result<View> {
     let dtype = node.dtype("to")?.ok_or_else(|| invalid!("the attribute `to` is missing"))?;
     graph.cast(node.input(0)?, dtype)
+}
+
+fn cast_like(graph: &mut Graph, node: &Node) -> Result<View> {
+    let (x, dtype) = (node.value(0)?, node.value(1)?.dtype());
+    if x.dtype() == dtype { Ok(x.view.clone()) } else { graph.cast(&x.view, dtype) }
 }
 
 fn clip(graph: &mut Graph, node: &Node) -> Result<View> {
