@@ -142,8 +142,7 @@ impl<'a> Reader<'a> {
     fn constant(&mut self, tensor: Table, encoding: &Encoding) -> Result<View> {
         let (dtype, shape) = (encoding.dtype, tensor.ints(0)?);
         if tensor.flag(5)? {
-            let zero = encoding.uniform().map_or(0, |(_, zero)| zero);
-            return View::scalar(zero as f64, dtype).broadcast(&shape);
+            return encoding.zero()?.broadcast(&shape);
         }
         ensure!(tensor.number::<u32>(10)? == 0, "data in other files is not supported");
         let buffer = self.buffers.get(tensor.number::<u32>(2)? as usize);
@@ -161,32 +160,41 @@ impl<'a> Reader<'a> {
 
     fn run(&mut self, source: Table, builder: Builder) -> Result<()> {
         let input = |number: i64| (number != -1).then(|| self.operand(number)).transpose();
-        let inputs = source.ints(1)?.into_iter().map(input).collect::<Result<_>>()?;
-        let numbers = source.ints(2)?;
+        let (read, mut numbers) = (source.ints(1)?, source.ints(2)?);
+        let inputs = read.iter().copied().map(input).collect::<Result<_>>()?;
+        ensure!(!numbers.is_empty(), "it has no outputs");
+        let declared = numbers.len();
+        for position in builder.states() {
+            let state = read.get(*position).filter(|number| **number != -1);
+            numbers.push(*state.ok_or_else(|| invalid!("input {position} is missing"))?);
+        }
         let output = |number: &i64| {
             Ok(Output { encoding: self.encoding(*number)?, shape: self.tensor(*number)?.ints(0)? })
         };
         let outputs: Vec<Output> = numbers.iter().map(output).collect::<Result<_>>()?;
-        ensure!(!outputs.is_empty(), "it has no outputs");
         let node =
             Node { inputs, outputs, options: source.table(4)?, custom_options: source.bytes(5)? };
         let results = builder.build(&mut self.graph, &node)?;
         ensure!(
             results.len() == numbers.len(),
-            "it has {} outputs instead of {}",
-            numbers.len(),
-            results.len()
+            "it has {declared} outputs instead of {}",
+            results.len() - builder.states().len()
         );
-        for ((number, view), Output { encoding, .. }) in
-            numbers.iter().zip(results).zip(node.outputs)
+        for (position, (view, Output { encoding, .. })) in
+            results.into_iter().zip(node.outputs).enumerate()
         {
+            let number = numbers[position];
+            // Only a variable takes its layer's last state.
+            if position >= declared && !self.tensor(number)?.flag(5)? {
+                continue;
+            }
             ensure!(
                 view.dtype() == encoding.dtype,
                 "it gives {} for a tensor of {}",
                 view.dtype(),
                 encoding.dtype
             );
-            self.values[*number as usize] =
+            self.values[number as usize] =
                 Some(Operand { view: self.graph.untangle(view)?, encoding });
         }
         Ok(())

@@ -78,37 +78,62 @@ impl Encoding {
             .map(|(scale, zero)| Quantization { scale: scale as f32, zero_point: zero as i32 })
     }
 
+    /// Whether the scale varies along an axis.
+    pub fn is_per_axis(&self) -> bool {
+        self.affine.as_ref().is_some_and(|affine| affine.scales.len() > 1)
+    }
+
+    /// The stored form of the real 0.
+    pub fn zero(&self) -> Result<View> {
+        let zeros = self.affine.as_ref().map_or(&[0][..], |affine| &affine.zeros);
+        let agree = zeros.iter().all(|zero| *zero == zeros[0]);
+        ensure!(agree, "zero points that differ along an axis are not supported here");
+        Ok(View::scalar(zeros[0] as f64, self.dtype))
+    }
+
     /// Stores reals in this encoding.
     pub fn encode(&self, graph: &mut Graph, reals: &View) -> Result<View> {
-        match self.uniform().filter(|_| reals.dtype().is_float()) {
-            None => graph.cast(reals, self.dtype),
-            Some((scale, zero)) => graph.elementwise([reals], |[x]| {
-                ((x / scale).call(MathFn::Round) + zero as f64).saturate(self.dtype)
-            }),
+        let dtype = self.dtype;
+        if !reals.dtype().is_float() || dtype.is_float() {
+            return graph.cast(reals, dtype);
         }
+        let affine = self.affine.as_ref();
+        let affine = affine.ok_or_else(|| invalid!("its {dtype} result has no scale"))?;
+        let [scales, zeros] = affine.spread(graph, reals.dtype(), reals.shape())?;
+        graph.elementwise([reals, &scales, &zeros], |[x, scale, zero]| {
+            ((x / scale).call(MathFn::Round) + zero).saturate(dtype)
+        })
+    }
+}
+
+impl Affine {
+    /// The scale and the zero point of each element of a tensor.
+    fn spread(&self, graph: &mut Graph, dtype: DType, shape: &[i64]) -> Result<[View; 2]> {
+        // Some converters give a bias the axis of its weights.
+        let axis = if shape.len() == 1 { 0 } else { self.axis };
+        let mut spread = |values: &[f64]| {
+            if values.iter().all(|value| *value == values[0]) {
+                return View::scalar(values[0], dtype).broadcast(shape);
+            }
+            let count = values.len() as i64;
+            let fits = shape.get(axis) == Some(&count);
+            ensure!(fits, "{count} scales do not fit axis {axis} of {shape:?}");
+            graph.floats(dtype, &[count], values)?.along(axis, shape.len())?.broadcast(shape)
+        };
+        let zeros: Vec<f64> = self.zeros.iter().map(|zero| *zero as f64).collect();
+        Ok([spread(&self.scales)?, spread(&zeros)?])
     }
 }
 
 impl Operand {
     /// The reals that it stands for, or its integers if it is not quantised.
     pub fn decode(&self, graph: &mut Graph) -> Result<View> {
-        let (view, rank) = (&self.view, self.view.rank());
-        let Some(Affine { scales, zeros, axis }) = &self.encoding.affine else {
+        let view = &self.view;
+        let Some(affine) = &self.encoding.affine else {
             return graph
                 .cast(view, if view.dtype() == DType::F16 { DType::F32 } else { view.dtype() });
         };
-        let mut spread = |values: &[f64]| match values {
-            [first, rest @ ..] if rest.iter().all(|value| value == first) => {
-                Ok(View::scalar(*first, DType::F32))
-            }
-            // Some converters give a bias the axis of its weights.
-            _ => graph
-                .floats(DType::F32, &[values.len() as i64], values)?
-                .along(if rank == 1 { 0 } else { *axis }, rank),
-        };
-        let zeros: Vec<f64> = zeros.iter().map(|zero| *zero as f64).collect();
-        let (scales, zeros) =
-            (spread(scales)?.broadcast(view.shape())?, spread(&zeros)?.broadcast(view.shape())?);
+        let [scales, zeros] = affine.spread(graph, DType::F32, view.shape())?;
         graph.elementwise([view, &scales, &zeros], |[x, scale, zero]| {
             (x.cast(DType::F32) - zero) * scale
         })

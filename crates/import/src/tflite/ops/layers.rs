@@ -3,7 +3,7 @@
 use tune_graph::{Activation, Convolution, Graph, Result, View, Window, ensure, invalid};
 use tune_ir::{DType, ReduceOp};
 
-use super::Builder::{self, Move, Real, Stored};
+use super::Builder::{self, Move, Stored};
 use super::weighted::Weighted;
 use super::{Node, Operator};
 use crate::tflite::fixed_point::Destination;
@@ -11,7 +11,7 @@ use crate::tflite::flatbuffer::Number;
 
 pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("AVERAGE_POOL_2D", Stored(average_pool), ""),
-    Operator("BATCH_MATMUL", Real(batch_matmul), ""),
+    Operator("BATCH_MATMUL", Stored(batch_matmul), ""),
     Operator("CONV_2D", Stored(|graph, node| convolution(graph, node, [0, 3, 1, 2], 3)), ""),
     Operator(
         "Convolution2DTransposeBias",
@@ -147,9 +147,16 @@ fn fully_connected(graph: &mut Graph, node: &Node) -> Result<View> {
 }
 
 fn batch_matmul(graph: &mut Graph, node: &Node) -> Result<View> {
-    let operand =
-        |n: usize| node.input(n)?.move_axis(-1, if node.options.flag(n)? { -2 } else { -1 });
-    graph.matmul(&operand(0)?, &operand(1)?)
+    let multiply = |graph: &mut Graph, node: &Node| {
+        let operand =
+            |n: usize| node.input(n)?.move_axis(-1, if node.options.flag(n)? { -2 } else { -1 });
+        graph.matmul(&operand(0)?, &operand(1)?)
+    };
+    match [node.input(0)?.dtype(), node.input(1)?.dtype(), node.result().dtype] {
+        // TFLite gives the sums of the stored integers, whatever their scales and zero points.
+        [DType::I8, DType::I8, DType::I32] => multiply(graph, node),
+        _ => node.through_real(graph, multiply),
+    }
 }
 
 fn pooling_windows(node: &Node) -> Result<Vec<Window>> {
@@ -158,10 +165,17 @@ fn pooling_windows(node: &Node) -> Result<Vec<Window>> {
 
 fn max_pool(graph: &mut Graph, node: &Node) -> Result<View> {
     let activation = node.activation(5)?;
+    let result = Destination::new(node.result(), activation);
+    let acts_on_stored = activation == Activation::Identity
+        || activation == Activation::Relu
+            && node.result().uniform().is_some_and(|(_, zero)| zero == 0);
+    if result.is_none() && !acts_on_stored && node.operand(0)?.encoding.affine.is_some() {
+        return node.through_real(graph, max_pool);
+    }
     let peaks = graph
         .pool(ReduceOp::Max, &channels_first(node.input(0)?)?, &pooling_windows(node)?)?
         .move_axis(1, -1)?;
-    match Destination::new(node.result(), activation).filter(|_| !peaks.dtype().is_float()) {
+    match result.filter(|_| !peaks.dtype().is_float()) {
         Some(result) if activation != Activation::Identity => {
             graph.elementwise([&peaks], |[peak]| result.clamp(peak))
         }

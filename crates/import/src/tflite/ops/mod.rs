@@ -11,6 +11,7 @@ mod weighted;
 use tune_graph::{Activation, Graph, Result, Scalar, View};
 
 use super::node::Node;
+use super::tensor::Encoding;
 use crate::table::{Operator, OperatorTable};
 
 type Build<T> = fn(&mut Graph, &Node) -> Result<T>;
@@ -30,15 +31,28 @@ pub(super) enum Builder {
     Moves(Build<Vec<View>>),
     /// An operator that deals with quantisation itself.
     Stored(Build<View>),
+    /// An operator on reals that overwrites the inputs at these positions. Their new values follow
+    /// its results.
+    Stateful(Build<Vec<View>>, &'static [usize]),
+}
+
+/// Whether an operator that moves elements can move an input's stored integers.
+fn is_moved_as_stored(input: &Encoding, result: &Encoding) -> bool {
+    // A move reorders or cuts the scales along an axis, and the result declares the new ones.
+    let is_relabelled = result.affine.is_none() || input.is_per_axis() && result.is_per_axis();
+    input.affine.is_none() || input == result || input.dtype == result.dtype && is_relabelled
 }
 
 impl Builder {
+    /// The positions of the inputs that the operator overwrites.
+    pub fn states(self) -> &'static [usize] {
+        if let Builder::Stateful(_, positions) = self { positions } else { &[] }
+    }
+
     pub fn build(self, graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
         let keeps_scale = || {
             let mut inputs = node.inputs.iter().flatten().map(|operand| &operand.encoding);
-            inputs.all(|input| {
-                input.affine.is_none() || input.uniform().is_some() && input == node.result()
-            })
+            inputs.all(|input| is_moved_as_stored(input, node.result()))
         };
         let result = match self {
             Builder::Unary(formula) => node.through_real(graph, |graph, node| {
@@ -51,7 +65,9 @@ impl Builder {
             Builder::Move(build) if keeps_scale() => build(graph, node),
             Builder::Moves(build) if keeps_scale() => return build(graph, node),
             Builder::Real(build) | Builder::Move(build) => node.through_real(graph, build),
-            Builder::Moves(build) => return node.through_reals(graph, build),
+            Builder::Moves(build) | Builder::Stateful(build, _) => {
+                return node.through_reals(graph, build);
+            }
             Builder::Stored(build) => build(graph, node),
         };
         Ok(vec![result?])

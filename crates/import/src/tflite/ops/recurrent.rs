@@ -2,12 +2,12 @@
 
 use tune_graph::{Activation, Cell, Graph, Recurrence, Result, View, ensure};
 
-use super::Builder::{self, Real};
+use super::Builder::{self, Stateful};
 use super::{Node, Operator};
 
 pub(super) const OPERATORS: &[Operator<Builder>] = &[Operator(
     "UNIDIRECTIONAL_SEQUENCE_LSTM",
-    Real(lstm),
+    Stateful(lstm, &[STATE, MEMORY]),
     "The state starts each run at zero; computed in floats; no projection, layer norm or coupled gates",
 )];
 
@@ -23,7 +23,7 @@ const STATE: usize = 18;
 const MEMORY: usize = 19;
 const LAYER_NORM: usize = 21;
 
-fn lstm(graph: &mut Graph, node: &Node) -> Result<View> {
+fn lstm(graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
     let is_plain = node.optional(INPUT_WEIGHTS).is_some()
         && node.optional(PROJECTION).is_none()
         && node.optional(LAYER_NORM).is_none()
@@ -54,5 +54,10 @@ fn lstm(graph: &mut Graph, node: &Node) -> Result<View> {
     let order = if node.options.flag(3)? { [0, 1, 2] } else { [1, 0, 2] };
     let x = node.input(0)?.transpose(&order)?;
     let initial = |position| node.input(position)?.reshape(&[x.shape()[1], -1]);
-    graph.recur(&layer, &x, &initial(STATE)?, &initial(MEMORY)?)?.states.transpose(&order)
+    let run = graph.recur(&layer, &x, &initial(STATE)?, &initial(MEMORY)?)?;
+    Ok(vec![
+        run.states.transpose(&order)?,
+        run.state.reshape(node.input(STATE)?.shape())?,
+        run.memory.reshape(node.input(MEMORY)?.shape())?,
+    ])
 }

@@ -63,8 +63,7 @@ type Margins = Vec<(i64, i64)>;
 
 /// The stored form of the real 0.
 fn zero(node: &Node) -> Result<View> {
-    let encoding = &node.operand(0)?.encoding;
-    Ok(View::scalar(encoding.uniform().map_or(0.0, |(_, zero)| zero as f64), encoding.dtype))
+    node.operand(0)?.encoding.zero()
 }
 
 fn concatenate(graph: &mut Graph, node: &Node) -> Result<View> {
@@ -89,7 +88,7 @@ fn pairs(graph: &mut Graph, node: &Node, position: usize) -> Result<Margins> {
 
 fn pad(graph: &mut Graph, node: &Node) -> Result<View> {
     let (amounts, fill) =
-        (pairs(graph, node, 1)?, node.optional(2).cloned().unwrap_or(zero(node)?));
+        (pairs(graph, node, 1)?, node.optional(2).cloned().map_or_else(|| zero(node), Ok)?);
     graph.pad(node.input(0)?, &amounts, &Padding::Fill(fill))
 }
 
