@@ -126,16 +126,31 @@ def tflite(path: Path, _shapes: Shapes, threads: int) -> Reference:
     )
 
 
+def opencv_darknet(text: str, weights: bytes) -> Any:
+    """OpenCV's network, which gives Darknet's own answers."""
+    import cv2
+
+    # Without these, OpenCV zeroes low scores and overlapping boxes.
+    text = re.sub(r"\nthresh\b.*", "", text)
+    text = re.sub(r"\[(yolo|region)]", r"[\1]\nthresh=0\nnms_threshold=0", text)
+    config, data = np.frombuffer(text.encode(), np.uint8), bytearray(weights)
+    network, end = cv2.dnn.readNetFromDarknet(config, np.frombuffer(weights, np.uint8)), 0
+    # Darknet adds 1e-5 to a batch norm's variance and OpenCV 1e-6, so the weights get the rest.
+    for name in network.getLayerNames():
+        if network.getLayer(name).type == "BatchNorm":
+            variances = network.getParam(name, 1)
+            start = weights.index(variances.tobytes(), end)
+            end = start + variances.nbytes
+            data[start:end] = (variances + np.float32(9e-6)).tobytes()
+    return cv2.dnn.readNetFromDarknet(config, np.frombuffer(data, np.uint8))
+
+
 def darknet(path: Path, _shapes: Shapes, threads: int) -> Reference:
     import cv2
 
     cv2.setNumThreads(threads)
     weights = path.with_suffix(".weights")
-    # Without these, OpenCV zeroes low scores and overlapping boxes.
-    text = re.sub(r"\nthresh\b.*", "", path.read_text())
-    text = re.sub(r"\[(yolo|region)]", r"[\1]\nthresh=0\nnms_threshold=0", text)
-    files = (np.frombuffer(data, np.uint8) for data in (text.encode(), weights.read_bytes()))
-    network = cv2.dnn.readNetFromDarknet(*files)
+    network = opencv_darknet(path.read_text(), weights.read_bytes())
     net = dict(reversed(re.findall(r"^\s*(\w+)\s*=\s*(\d+)", path.read_text(), re.MULTILINE)))
     shape = [1, *(int(net[key]) for key in ("channels", "height", "width"))]
     image = np.random.default_rng(0).random(shape, np.float32)

@@ -53,7 +53,8 @@ const ACTIVATIONS: &[(&str, Activation)] = &[
     ("tanh", Activation::Tanh),
 ];
 
-const BATCH_NORM_EPSILON: f64 = 1e-6;
+/// As in AlexeyAB's Darknet, which adds it to the variance. OpenCV adds 1e-6.
+const BATCH_NORM_EPSILON: f64 = 1e-5;
 
 pub(super) fn find(kind: &str) -> Option<Build> {
     let kind = ALIASES.iter().find(|(alias, _)| *alias == kind).map_or(kind, |(_, name)| name);

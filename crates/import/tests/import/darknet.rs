@@ -2,8 +2,9 @@
 
 use std::fs;
 
-use tune_graph::Network;
+use tune_graph::{Network, evaluate_network};
 use tune_import::{ImportOptions, import_model};
+use tune_ir::{Array, DType};
 
 const CLEAN: &str = "[net]
 batch=64
@@ -70,6 +71,18 @@ fn both_header_versions_give_the_same_network() {
     let old = import(CLEAN, Some(&weights(1, 16, FLOATS))).unwrap();
     assert_eq!(old, import(CLEAN, Some(&weights(2, 20, FLOATS))).unwrap());
     assert_ne!(old, import(CLEAN, None).unwrap());
+}
+
+#[test]
+fn batch_norm_has_darknets_epsilon() {
+    let text = "[net]\nwidth=1\nheight=1\nchannels=1\n[conv]\nbatch_normalize=1\nactivation=linear";
+    let [bias, scale, mean, variance, filter] = [0.0, 1.0, 0.0, 1e-6, 1.0f32];
+    let mut bytes = weights(2, 20, 0);
+    bytes.extend([bias, scale, mean, variance, filter].iter().flat_map(|n| n.to_le_bytes()));
+    let network = import(text, Some(&bytes)).unwrap();
+    let one = Array::from_f64(DType::F32, &[1; 4], [1.0]);
+    let got = evaluate_network(&network, &vec![0; network.pieces.len()], &[one])[0].f64_at(0);
+    assert!((got - 301.511).abs() < 1e-2, "{got}");
 }
 
 #[test]

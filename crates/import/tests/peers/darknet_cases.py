@@ -8,9 +8,11 @@ import struct
 import sys
 from pathlib import Path
 
-import cv2
 import numpy as np
 from cases import case_folder, write_case
+
+sys.path.append(str(Path(__file__).resolve().parents[4]))
+from benches.compare.runtimes import opencv_darknet
 
 CLASSIFIER = """
 [net]
@@ -69,15 +71,12 @@ def seeded_weights(text, rng, is_old):
 
 def write_model(out, name, text, weights):
     folder, rng = case_folder(out, name), np.random.default_rng(0)
-    # OpenCV would zero the scores below a threshold, and suppress overlapping boxes.
-    text = re.sub(r"^thresh\b.*", "", text, flags=re.MULTILINE)
-    text = re.sub(r"\[(yolo|region)\]", r"\g<0>\nthresh=0\nnms_threshold=0", text)
     (folder / "model.cfg").write_text(text)
-    is_old = "[yolo]" not in text
-    (folder / "model.weights").write_bytes(weights or seeded_weights(text, rng, is_old))
+    weights = weights or seeded_weights(text, rng, is_old="[yolo]" not in text)
+    (folder / "model.weights").write_bytes(weights)
     _, keys = next(sections(text))
     image = rng.random((1, 3, int(keys["height"]), int(keys["width"])), np.float32)
-    network = cv2.dnn.readNetFromDarknet(str(folder / "model.cfg"), str(folder / "model.weights"))
+    network = opencv_darknet(text, weights)
     network.setInput(image)
     write_case(folder, {"input": image}, network.forward(network.getUnconnectedOutLayersNames()))
 
