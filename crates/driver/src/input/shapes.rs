@@ -24,10 +24,10 @@ pub(super) fn parse(text: &str) -> Result<BTreeMap<String, Vec<i64>>, String> {
         let (name, dimensions, tail) =
             found.ok_or_else(|| format!("expected NAME:SHAPE at `{rest:.40}`, {EXAMPLE}"))?;
         let extents = dimensions.split(|c| is_separator(c) || matches!(c, 'x' | 'X'));
-        let extent = |word: &str| word.parse().ok().filter(|extent| *extent > 0);
+        let extent = |word: &str| word.parse().ok().filter(|extent| *extent >= 0);
         let shape: Option<Vec<i64>> = extents.filter(|word| !word.is_empty()).map(extent).collect();
         let shape = shape
-            .ok_or_else(|| format!("the extents of `{name}` must be numbers from 1, {EXAMPLE}"))?;
+            .ok_or_else(|| format!("the extents of `{name}` must be numbers from 0, {EXAMPLE}"))?;
         if shapes.insert(name.to_owned(), shape).is_some() {
             return Err(format!("`{name}` is given twice"));
         }
@@ -50,8 +50,15 @@ mod tests {
     }
 
     #[test]
+    fn an_extent_may_be_zero() {
+        for text in ["past:[1,0,8]", "past:1x0x8"] {
+            assert_eq!(parse(text).unwrap()["past"], [1, 0, 8], "{text}");
+        }
+    }
+
+    #[test]
     fn unclear_shapes_are_refused() {
-        for text in ["", "a", "a:", "a:1,3,8", "a:[1,0]", "a:[-1]", "a:[1", "a:1 a:2", "a:[N,3]"] {
+        for text in ["", "a", "a:", "a:1,3,8", "a:[-1]", "a:[1", "a:1 a:2", "a:[N,3]"] {
             assert!(parse(text).is_err(), "{text}");
         }
     }

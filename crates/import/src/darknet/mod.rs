@@ -69,6 +69,7 @@ pub(crate) fn read(path: &Path, options: &ImportOptions) -> Result<Graph> {
     let mut graph = Graph::default();
     let declaration = input_declaration(net).map_err(|error| error.at(place(net)))?;
     let input = declare(&mut graph, &[declaration], options)?.remove(0);
+    ensure!(input.elements() > 0, "--input-shapes gives an empty image, {:?}", input.shape());
     let weights = Weights::open(options.weights.as_deref())?;
     let mut builder = Builder { graph, weights, input, layers: Vec::new(), heads: Vec::new() };
     for (section, build) in steps {

@@ -42,6 +42,14 @@ fn input_shapes_must_fit_the_declared_ones() {
     assert!(given("input", &[1, 3, 1 << 20, 1 << 20]).contains("more than 2147483647 elements"));
 }
 
+#[test]
+fn an_empty_image_is_refused() {
+    let Some(model) = tune_testing::shared("data/darknet/yolov3-tiny.cfg") else { return };
+    let input_shapes = [("input".into(), vec![1, 3, 0, 32])].into();
+    let message = refusal(&model, &ImportOptions { input_shapes, ..Default::default() });
+    assert!(message.contains("an empty image, [1, 3, 0, 32]"), "{message}");
+}
+
 /// Each is refused or read, without a panic.
 #[test]
 fn cut_and_damaged_models_are_survived() {
