@@ -67,3 +67,16 @@ fn networks_fuse_as_documented() {
         assert_sound_arena(&network(name));
     }
 }
+
+#[test]
+fn einstein_sums_contract_in_the_cheapest_pairs() {
+    let Some(out) = generate("onnx_cases.py", &[]) else { return };
+    let multiplies = |name: &str| {
+        let network = Case::read(&out.path().join(name)).unwrap().import().unwrap();
+        let tensors = network.tasks.iter().flat_map(|task| task.tensors());
+        let sums = tensors.filter(|each| each.compute().is_some_and(|it| it.reduction.is_some()));
+        sums.map(|sum| sum.axis_extents().iter().product()).collect::<Vec<i64>>()
+    };
+    assert_eq!(multiplies("bilinear_form"), [3 * 16 * 16 * 5, 3 * 16 * 5 * 6]);
+    assert_eq!(multiplies("matrix_chain"), [32 * 33, 31 * 32]);
+}

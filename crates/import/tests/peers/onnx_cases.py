@@ -157,7 +157,6 @@ def transformer(m):
 
 
 def recent_operators(m):
-    """Those that are newer than the node tests."""
     m.opset = 24
     q, k, v = m.input(2, 4, 5, 8), m.input(2, 2, 5, 8), m.input(2, 2, 5, 8)
     flat, angles = (
@@ -241,6 +240,109 @@ def upsampling(m):
     ]
 
 
+def fractional_scales(m):
+    x, way = m.input(1, 2, 5, 5), {"coordinate_transformation_mode": "align_corners"}
+    return [
+        m("Resize", x, "", np.float32([1, 1, *scales]), mode=mode, **way)
+        for mode in ("nearest", "linear", "cubic")
+        for scales in ([0.5, 1.5], [1.5, 0.7], [1.1, 1])
+    ] + [m("Resize", x, "", np.float32([1, 1, 1.1, 1.1]), mode="linear")]
+
+
+def old_resize(m):
+    m.opset, x = 10, m.input(1, 1, 4, 7)
+    return [
+        m("Resize", x, np.float32([1, 1, *scales]), mode=mode)
+        for mode in ("nearest", "linear")
+        for scales in ([0.6, 0.6], [1.5, 0.3], [0.75, 2.5])
+    ]
+
+
+def old_upsample(m):
+    m.opset, x = 9, m.input(1, 1, 4, 7)
+    scales = np.float32([1, 1, 1.5, 2.3])
+    return [m("Upsample", x, scales, mode=mode) for mode in ("nearest", "linear")]
+
+
+def exact_doubled_integers(m):
+    images = [m.input(1, 2, 4, 5, dtype=dtype) for dtype in (np.uint8, np.int8)]
+    images.append(m("Cast", images[1], to=TensorProto.INT32))
+    return [m("Resize", x, "", np.float32([1, 1, 2, 2]), mode="linear") for x in images]
+
+
+def resized_integers(m):
+    x, scales = m.input(1, 2, 7, 9, dtype=np.uint8), np.float32([1, 1, 1.7, 0.6])
+    return [m("Resize", x, "", scales, mode="linear", antialias=flag) for flag in (0, 1)]
+
+
+def backward_slices(m):
+    x = m.input(3)
+    ranges = [(-10, -20), (-10, -2), (10, -10), (1, 2**63 - 1), (1, 2**31 - 1)]
+    return [m("Slice", x, [start], [end], [0], [-1]) for start, end in ranges]
+
+
+def exact_shifts(m):
+    outputs = []
+    for dtype in (np.uint8, np.uint32, np.uint64):
+        x, amounts = m.input(6, dtype=dtype), m.input(6, dtype=dtype)
+        m.inputs[x] = dtype([200] * 6)
+        m.inputs[amounts] = dtype([0, 7, 8, 32, 64, np.iinfo(dtype).max])
+        for by in (amounts, m.inputs[amounts], dtype(3), dtype(64)):
+            outputs += [m("BitShift", x, by, direction=way) for way in ("LEFT", "RIGHT")]
+    return outputs
+
+
+def exact_casts_like_half(m):
+    x, half = m.input(3), m.input(3, dtype=np.float16)
+    m.inputs[x] = np.float32([2049, 4099, 0.1])
+    others = [half, np.float16([1]), m("Relu", half), m("Cast", x, to=TensorProto.FLOAT16)]
+    others += [m("Where", m("Less", x, x), half, half), m("Cast", half, to=TensorProto.FLOAT)]
+    casts = [m("CastLike", each, other) for other in others for each in (x, np.int32([2049]))]
+    # Integers are compared exactly.
+    return [m("Cast", each, to=TensorProto.INT32) for each in casts]
+
+
+def gemm_without_bias(m):
+    bias = m.input(2)
+    m.inputs[bias] = np.float32([np.nan, np.inf])
+    return [m("Gemm", m.input(3, 4), m.weights(4, 2), bias, beta=0.0)]
+
+
+def unsorted_nodes(m):
+    x = m("Relu", m.input(3, 4))
+    result = helper.make_tensor_value_info("b", TensorProto.FLOAT, None)
+    branch = helper.make_graph([helper.make_node("Neg", [x], ["b"])], "branch", [], [result])
+    y = m("Exp", m("If", np.bool_(True), then_branch=branch, else_branch=branch))
+    m.nodes.reverse()
+    return [y]
+
+
+def empty_past(m):
+    """A decoder's first step, whose cache has an extent of 0."""
+    keys = m("Concat", m.input(2, 0, 4), m.input(2, 3, 4), axis=1)
+    return [m("MatMul", m.input(2, 1, 3), keys)]
+
+
+def bilinear_form(m):
+    x, y = m.input(1, 6, 16), m.input(1, 5, 16)
+    return [m("Einsum", x, m.weights(3, 16, 16), y, equation="bxi,oij,byj->boxy")]
+
+
+def matrix_chain(m):
+    """From the left it takes 16 times the multiplies that it takes from the right."""
+    return [m("Einsum", m.input(31, 32), m.input(32, 33), m.input(33), equation="ij,jk,k->i")]
+
+
+def many_factors(m):
+    shapes = [(2, 3), (3, 4), (4, 5), (5, 2), (2, 3), (3, 3), (3, 4)]
+    batched = [m.input(2, 3, 4), m.input(1, 4, 5), m.input(2, 5, 1)]
+    return [
+        m("Einsum", *[m.input(*shape) for shape in shapes], equation="ab,bc,cd,de,ef,ff,fg->ga"),
+        m("Einsum", *batched, equation="...ij,...jk,...kl"),
+        m("Einsum", m.input(3, 1), m.input(4, 5), m.input(5, 4), equation="ij,jk,kj->i"),
+    ]
+
+
 RANDOM = [convolution, transposed_convolution, pooling, tangle]
 FIXED = [
     winograd,
@@ -256,6 +358,20 @@ FIXED = [
     local_function,
     outputs_that_compute_nothing,
     upsampling,
+    fractional_scales,
+    old_resize,
+    old_upsample,
+    exact_doubled_integers,
+    resized_integers,
+    backward_slices,
+    exact_shifts,
+    exact_casts_like_half,
+    gemm_without_bias,
+    unsorted_nodes,
+    empty_past,
+    bilinear_form,
+    matrix_chain,
+    many_factors,
 ]
 
 

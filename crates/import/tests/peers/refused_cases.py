@@ -27,6 +27,13 @@ def onnx_case(name, build, *expected, declared=None):
     return write(name, "model.onnx", content, *expected)
 
 
+def long_cycle(m, x):
+    """Each node reads the next, so finding the cycle must neither recurse nor take square time."""
+    for number in range(1, 30_000):
+        m("Neg", f"Neg{number}_0")
+    return m("Neg", "Neg0_0")
+
+
 def external(location, offset=0):
     def build(m, x):
         tensor = TensorProto(name="w", dims=[3], data_type=1, data_location=TensorProto.EXTERNAL)
@@ -60,7 +67,13 @@ onnx_case(
 onnx_case("types", lambda m, x: m("Add", x, [1, 2, 3]), "`Add0`", "float32", "int64")
 onnx_case("shapes", lambda m, x: m("MatMul", x, x), "cannot multiply [2, 3] by [2, 3]")
 onnx_case("attribute", lambda m, x: m("Relu", x, slope=2), "attribute `slope` is not supported")
-onnx_case("undefined", lambda m, x: m("Add", x, "y"), "nothing before it makes the value `y`")
+onnx_case("undefined", lambda m, x: m("Add", x, "y"), "nothing makes the value `y`")
+onnx_case(
+    "cycle",
+    lambda m, x: m("Relu", m("Add", x, "Relu1_0")),
+    "the nodes form a cycle: `Relu1` reads a result of `Add0`",
+)
+onnx_case("long_cycle", long_cycle, "`Neg29999` reads a result of `Neg0`")
 
 outside = OUT / "outside.bin"
 outside.write_bytes(bytes(12))
@@ -73,6 +86,14 @@ onnx_case("missing", external("w.data"), "initializer `w`: external data `w.data
 model = tflite_builder.Model(RNG, np.float32)
 content = model.finish([model("UNIQUE", [model("SVDF", [model.input(4)])])])
 write("tflite_unsupported", "model.tflite", content, "SVDF: `t1`", "UNIQUE: `t2`")
+for name, scales, expected in [
+    ("no_scale", None, "its int8 result has no scale"),
+    ("scales", ([0.1, 0.2], 0, 1), "2 scales do not fit axis 1 of [2, 3]"),
+]:
+    model = tflite_builder.Model(RNG, np.float32)
+    stored = model("QUANTIZE", [model.input(2, 3)], dtype=np.int8)
+    bad = model.finish([model.declare(stored, [2, 3], scales)])
+    write(f"tflite_{name}", "model.tflite", bad, "node `t1` (QUANTIZE)", expected)
 write("tflite_cut", "model.tflite", content[:200], "cut short", "200 bytes")
 write("tflite_other", "model.tflite", b"<!DOCTYPE html>", "not a TFLite model")
 write("onnx_other", "model.onnx", b"<!DOCTYPE html>", "not an ONNX model")

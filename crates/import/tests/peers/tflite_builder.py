@@ -24,20 +24,25 @@ class Model:
     def tensor(self, shape, dtype, mapping=None, data=None):
         kind = getattr(schema.TensorType, np.dtype(dtype).name.upper())
         name = f"t{len(self.graph.tensors)}"
-        tensor = fill(schema.TensorT(), shape=list(shape), type=kind, name=name)
-        if mapping:
-            scales, zero, axis = np.atleast_1d(mapping[0]), mapping[1], sum(mapping[2:])
-            tensor.quantization = fill(
-                schema.QuantizationParametersT(),
-                scale=scales.tolist(),
-                zeroPoint=[zero] * len(scales),
-                quantizedDimension=axis,
-            )
+        tensor = fill(schema.TensorT(), type=kind, name=name)
         if data is not None:
             tensor.buffer = len(self.buffers)
             self.buffers.append(fill(schema.BufferT(), data=np.frombuffer(data.tobytes(), "u1")))
         self.graph.tensors.append(tensor)
-        return len(self.graph.tensors) - 1
+        return self.declare(len(self.graph.tensors) - 1, shape, mapping)
+
+    def declare(self, tensor, shape, mapping):
+        """Gives a tensor its shape, and its scales, zero points and their axis."""
+        self.graph.tensors[tensor].shape = list(shape)
+        if mapping:
+            scales, zeros, axis = np.atleast_1d(mapping[0]), mapping[1], sum(mapping[2:])
+            self.graph.tensors[tensor].quantization = fill(
+                schema.QuantizationParametersT(),
+                scale=scales.tolist(),
+                zeroPoint=np.broadcast_to(zeros, scales.shape).tolist(),
+                quantizedDimension=axis,
+            )
+        return tensor
 
     def mapping(self, tensor=None):
         """A tensor's scale and zero point, or new ones."""

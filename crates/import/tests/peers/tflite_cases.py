@@ -14,7 +14,7 @@ from cases import case_folder, random_array, write_case
 from tflite_builder import Model, fill, with_float_weights
 
 SAME, VALID = 0, 1
-RELU, RELU6 = 1, 3
+RELU, RELU6, TANH = 1, 3, 4
 
 
 def exact_layers(m):
@@ -187,6 +187,84 @@ def sparse_weights(m):
     return [m("MUL", [m.input(3, 6), m("DENSIFY", [weights])], "Mul")]
 
 
+def exact_scales_along_an_axis(m):
+    x, outputs = m.input(2, 3, 4), []
+    for dtype, mapping in [
+        (np.int8, ([0.01, 0.02], 0, 0)),
+        (np.uint8, ([0.01, 0.05, 0.02], [100, 128, 7], 1)),
+        (np.int16, ([1e-4, 2e-4, 3e-3, 1e-2], 0, 2)),
+    ]:
+        stored = m.declare(m("QUANTIZE", [x], dtype=dtype), [2, 3, 4], mapping)
+        outputs += [stored] if dtype == np.int16 else [stored, m("DEQUANTIZE", [stored])]
+    for operator, operands, shape, mapping in [
+        ("TRANSPOSE", [[2, 0, 1]], [4, 2, 3], ([0.01, 0.02], 0, 1)),
+        ("REVERSE_V2", [[0]], [2, 3, 4], ([0.02, 0.01], 0, 0)),
+        ("TILE", [[2, 1, 1]], [4, 3, 4], ([0.01, 0.02] * 2, 0, 0)),
+        ("RESHAPE", [[2, 12]], [2, 12], ([0.01, 0.02], 0, 0)),
+        ("PAD", [[[0, 0], [1, 0], [0, 2]]], [2, 4, 6], ([0.01, 0.02], 0, 0)),
+    ]:
+        moved = m.declare(m(operator, [outputs[0], *operands], dtype=np.int8), shape, mapping)
+        outputs += [moved, m("DEQUANTIZE", [moved])]
+    return outputs
+
+
+def exact_computed_weights(m):
+    """Weights with a scale for each channel, which come from QUANTIZE and from TRANSPOSE."""
+    x, shape, scales = m.input(1, 5, 5, 4), [3, 2, 2, 4], [0.002, 0.004, 0.003]
+    quantized = m.declare(m("QUANTIZE", [m.floats(*shape)]), shape, (scales, 0, 0))
+    data = m.rng.integers(-127, 128, [2, 2, 4, 3], np.int8)
+    last = m.tensor(data.shape, np.int8, (scales, 0, 3), data)
+    transposed = m.declare(m("TRANSPOSE", [last, [3, 0, 1, 2]]), shape, (scales, 0, 0))
+    bias = m.tensor([3], np.int32, (np.multiply(scales, m.mapping(x)[0]), 0), np.int32([9, 0, -70]))
+    window = {"padding": SAME, "strideW": 1, "strideH": 1}
+    return [m("CONV_2D", [x, each, bias], "Conv2D", **window) for each in (quantized, transposed)]
+
+
+def exact_raw_sums(m):
+    x, y = m.input(2, 3, 5), m.input(2, 4, 5)
+    bare, scaled = (
+        m("BATCH_MATMUL", [x, y], "BatchMatMul", dtype=np.int32, adjY=True) for _ in "ab"
+    )
+    return [bare, m.declare(scaled, [2, 3, 4], (0.01, 0))]
+
+
+def exact_backward_slices(m):
+    """Unlike in ONNX, a start before the first element gives nothing."""
+    x = m.input(3)
+    ranges = [(-10, -20), (10, -20), (-3, -20), (1, 2**31 - 1)]
+    return [m("STRIDED_SLICE", [x, [start], [end], [-1]], "StridedSlice") for start, end in ranges]
+
+
+def exact_wide_pooling(m):
+    x = m.declare(m.input(1, 4, 4, 2), [1, 4, 4, 2], (3e-4, 0))
+    window = {"padding": VALID, "strideW": 1, "strideH": 1, "filterWidth": 2, "filterHeight": 2}
+    return [
+        m("MAX_POOL_2D", [x], "Pool2D", like=x, fusedActivationFunction=activation, **window)
+        for activation in (0, RELU, RELU6)
+    ]
+
+
+def unscaled_image(m):
+    m.is_quantized = False
+    return [m("RESIZE_BILINEAR", [m.input(1, 3, 4, 2), [7, 5]], "ResizeBilinear")]
+
+
+def lstm_states(m):
+    """The second layer starts from the states that the first leaves."""
+    states = [m.tensor([2, 4], np.float32) for _ in range(2)]
+    for state in states:
+        m.graph.tensors[state].isVariable = True
+
+    def layer():
+        weights = [m.floats(4, depth) for depth in (3, 4) for _ in range(4)]
+        biases = [m.floats(4) for _ in range(4)]
+        inputs = [m.input(2, 5, 3), *weights, *[-1] * 3, *biases, -1, -1, *states, *[-1] * 4]
+        options = "UnidirectionalSequenceLSTM"
+        return m("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, options, fusedActivationFunction=TANH)
+
+    return [layer(), *[m("NEG", [state]) for state in states], layer(), *states]
+
+
 EVERY_TYPE = [np.float32, np.int8, np.uint8]
 BUILDS = {
     exact_layers: EVERY_TYPE,
@@ -196,6 +274,13 @@ BUILDS = {
     exact_moves: [np.float32, np.int8],
     float_math: [np.float32],
     sparse_weights: [np.float32],
+    exact_scales_along_an_axis: [np.float32],
+    exact_computed_weights: [np.int8],
+    exact_raw_sums: [np.int8],
+    exact_backward_slices: [np.float32],
+    exact_wide_pooling: [np.int16],
+    unscaled_image: [np.uint8, np.int8],
+    lstm_states: [np.float32],
 }
 
 
