@@ -3,7 +3,6 @@
 import io
 import itertools
 import json
-import os
 import pickletools
 import subprocess
 import sys
@@ -15,6 +14,7 @@ import numpy as np
 import onnx
 from ai_edge_litert import schema_py_generated as schema
 from onnx import helper, numpy_helper
+from onnx.backend.test.case.node import collect_testcases
 
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared/data"
@@ -120,13 +120,12 @@ def with_plain_integers(tensor):
 
 def onnx_node_tests():
     """Each as it is, and with its later inputs as constants, which may then decide shapes."""
-    for path in Path(os.environ.get("TUNE_TEST_ONNX_NODES", "absent")).glob("*/model.onnx"):
-        model = onnx.load(path)
+    for case in collect_testcases():
+        model, ((inputs, _),) = case.model, case.data_sets
         seed("onnx", model.SerializeToString())
-        for number, port in list(enumerate(model.graph.input))[1:]:
-            if port.type.HasField("tensor_type"):
-                tensor = onnx.load_tensor(path.parent / f"test_data_set_0/input_{number}.pb")
-                tensor.name = port.name
+        for port, value in list(zip(model.graph.input, inputs, strict=True))[1:]:
+            if isinstance(value, np.ndarray | np.generic):
+                tensor = numpy_helper.from_array(np.asarray(value), port.name)
                 model.graph.initializer.append(with_plain_integers(tensor))
         if model.graph.initializer:
             seed("onnx", model.SerializeToString())

@@ -1,4 +1,4 @@
-//! A model's inputs, with the shapes and values that the user gives them.
+//! A model's inputs, with the shapes that the user gives them.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -53,7 +53,7 @@ pub(crate) fn declare(
     options: &ImportOptions,
 ) -> Result<Vec<View>> {
     let names: Vec<&str> = inputs.iter().map(|input| input.name.as_str()).collect();
-    for name in options.input_shapes.keys().chain(options.input_values.keys()) {
+    for name in options.input_shapes.keys() {
         let is_known = names.contains(&name.as_str());
         ensure!(is_known, "there is no input `{name}`; the model has `{}`", names.join("`, `"));
     }
@@ -80,15 +80,6 @@ pub(crate) fn declare(
     }
 
     let add = |input: &Declaration| {
-        if let Some(value) = options.input_values.get(&input.name) {
-            let (name, dtype) = (&input.name, input.dtype);
-            ensure!(
-                value.dtype == dtype,
-                "input `{name}` is {dtype}, but its value is {}",
-                value.dtype
-            );
-            return graph.constant(value.clone());
-        }
         let extent = |dimension: &Dimension| match dimension {
             Dimension::Fixed(extent) => Some(*extent),
             Dimension::Open { name, default } => named.get(name).copied().or(*default),

@@ -56,8 +56,6 @@ impl Format {
 pub struct ImportOptions {
     /// Shapes by input name, which fix open dimensions.
     pub input_shapes: BTreeMap<String, Vec<i64>>,
-    /// Values by input name. These inputs become constants, and so may decide shapes.
-    pub input_values: BTreeMap<String, Array>,
     /// A Darknet model's weights. Without them it gets seeded ones, which are enough to tune.
     pub weights: Option<PathBuf>,
 }

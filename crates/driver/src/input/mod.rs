@@ -102,7 +102,6 @@ fn import_options(paths: &[PathBuf], options: &InputOptions) -> Result<ImportOpt
     Ok(ImportOptions {
         input_shapes: input_shapes.unwrap_or_default(),
         weights: options.weights.clone(),
-        ..ImportOptions::default()
     })
 }
 

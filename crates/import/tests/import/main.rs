@@ -3,7 +3,6 @@
 mod case;
 mod darknet;
 mod docs;
-mod onnx_nodes;
 mod refusals;
 mod runtimes;
 mod tasks;

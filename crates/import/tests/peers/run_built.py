@@ -1,18 +1,46 @@
 """Builds and runs cases with `tune`, and compares their outputs: run_built.py TUNE CASE...
 
-A CASE is a folder that one of the *_cases.py scripts wrote, or one of ONNX's node tests. Models
-that the importer refuses are counted and passed over.
+A CASE is a folder that one of the *_cases.py scripts wrote.
 """
 
 import json
 import subprocess
 import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
+
+
+class Failure(Exception):
+    """What `tune` said when it failed."""
+
+
+@dataclass
+class Tune:
+    program: str
+    target: str | None = None
+    device: str | None = None
+
+    def __call__(self, *arguments):
+        ran = subprocess.run([self.program, *arguments], capture_output=True, text=True)
+        if ran.returncode:
+            raise Failure(ran.stderr.strip() or f"exit status {ran.returncode}")
+
+    def outputs(self, model, inputs, *options):
+        """Builds a model's file into a library, and runs that on arrays given by name."""
+        target = [f"--target={self.target}"] if self.target else []
+        device = [f"--device={self.device}"] if self.device else []
+        with tempfile.TemporaryDirectory() as scratch:
+            library, given, got = (Path(scratch, n) for n in ("libcase.so", "in.npz", "out.npz"))
+            np.savez(given, **inputs)
+            self("build", model, *options, *target, "-o", library)
+            self("run", library, *device, "--inputs", given, "--outputs", got)
+            with np.load(got) as arrays:
+                return list(arrays.values())
 
 
 def tensors(case, kind):
@@ -34,43 +62,30 @@ def agrees(got, expected, ignores_zeros):
     return np.allclose(got, expected, 0, share * largest + 1e-7, equal_nan=True)
 
 
-def verdict(tune, case, scratch):
-    def run(*arguments):
-        return subprocess.run([tune, *arguments], capture_output=True, text=True)
-
+def fault(tune, case):
     model = next(file for file in case.glob("model.*") if file.suffix not in (".weights", ".data"))
     options = [f"--weights={file}" for file in case.glob("model.weights")]
-    if (case / "inputs.txt").exists():
-        names = (case / "inputs.txt").read_text().splitlines()
-        shapes = [json.dumps(array.shape).replace(" ", "") for array in tensors(case, "input")]
-        if model.suffix == ".onnx":
-            options += ["--input-shapes", " ".join(map("{}:{}".format, names, shapes))]
-    else:
-        names = [port.name for port in onnx.load(model).graph.input]
-    library, inputs, outputs = scratch / "libcase.so", scratch / "in.npz", scratch / "out.npz"
-    built = run("build", model, *options, "-o", library)
-    if "not supported" in built.stderr or "known at build time" in built.stderr:
-        return "refused"
-    np.savez(inputs, **dict(zip(names, tensors(case, "input"), strict=True)))
-    ran = (
-        built if built.returncode else run("run", library, "--inputs", inputs, "--outputs", outputs)
-    )
-    if ran.returncode:
-        return f"failed: {ran.stderr.strip()}"
+    names = (case / "inputs.txt").read_text().splitlines()
+    inputs = dict(zip(names, tensors(case, "input"), strict=True))
+    if model.suffix == ".onnx" and inputs:
+        shapes = [json.dumps(array.shape).replace(" ", "") for array in inputs.values()]
+        options += ["--input-shapes", " ".join(map("{}:{}".format, names, shapes))]
+    try:
+        outputs = tune.outputs(model, inputs, *options)
+    except Failure as failure:
+        return str(failure)
     # OpenCV's region layer zeroes the scores of overlapping boxes.
     ignores_zeros = model.suffix == ".cfg" and "[region]" in model.read_text()
-    pairs = zip(np.load(outputs).values(), tensors(case, "output"), strict=True)
+    pairs = zip(outputs, tensors(case, "output"), strict=True)
     wrong = [number for number, pair in enumerate(pairs) if not agrees(*pair, ignores_zeros)]
-    return f"failed: outputs {wrong} differ" if wrong else "passed"
+    return f"outputs {wrong} differ" if wrong else None
 
 
 if __name__ == "__main__":
-    counts = {"passed": 0, "refused": 0, "failed": 0}
-    for case in map(Path, sys.argv[2:]):
-        with tempfile.TemporaryDirectory() as scratch:
-            result = verdict(sys.argv[1], case, Path(scratch))
-        counts[result.split(":")[0]] += 1
-        if result.startswith("failed"):
-            print(case.name, result, flush=True)
-    print(counts)
-    sys.exit(counts["failed"] > 0)
+    cases, failed = [Path(each) for each in sys.argv[2:]], 0
+    for case in cases:
+        if found := fault(Tune(sys.argv[1]), case):
+            failed += 1
+            print(f"{case.name}: {found}", flush=True)
+    print(f"{len(cases) - failed} passed, {failed} failed")
+    sys.exit(failed > 0)
