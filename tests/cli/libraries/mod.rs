@@ -6,4 +6,5 @@ mod examples;
 mod expect;
 mod guest;
 mod models;
+mod operators;
 mod records;
