@@ -175,6 +175,10 @@ impl Graph {
     /// Copies a view whose index arithmetic has grown large. Importers pass every result through
     /// this, so that no chain of reshapes can make it grow without bound.
     pub fn untangle(&mut self, view: View) -> Result<View> {
+        // A revised layer may be a mere view, and then it is the readers of its node that differ.
+        if let Expr::Load(node, _) = view.element {
+            self.notes[node.0].is_revised |= self.is_layer_revised;
+        }
         if !view.is_tangled() {
             return Ok(view);
         }

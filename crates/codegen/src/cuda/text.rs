@@ -159,6 +159,11 @@ fn float_binary(op: BinaryOp, dtype: DType, a: &Text, b: &Text) -> Text {
     }
 }
 
+/// NVRTC would fuse a product in `a`. Then `a` less its own maximum is not 0, and softmax overflows.
+pub(super) fn unfused_difference(dtype: DType, a: &Text, b: &Text) -> Text {
+    Text::tight(format!("__{}sub_rn({a}, {b})", if dtype == DType::F64 { "d" } else { "f" }))
+}
+
 /// Overflow and division by zero are undefined in C and defined for tasks, so most are helpers.
 fn integer_binary(op: BinaryOp, dtype: DType, a: &Text, b: &Text) -> Text {
     let helper = |name: &str| Text::tight(format!("{name}<{}>({a}, {b})", value_type(dtype)));

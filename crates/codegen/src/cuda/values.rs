@@ -109,6 +109,11 @@ impl Printer<'_> {
             }
             Value::Binary(op, a, b) => match (op, &**b) {
                 (BinaryOp::Add, Value::Dot(left, right)) => self.dot(left, right, &self.value(a)),
+                (BinaryOp::Sub, _)
+                    if a.dtype().is_float() && matches!(**a, Value::Binary(BinaryOp::Mul, ..)) =>
+                {
+                    text::unfused_difference(a.dtype(), &self.value(a), &self.value(b))
+                }
                 _ => text::binary(*op, a.dtype(), &self.value(a), &self.value(b)),
             },
             Value::Compare(op, a, b) => text::compare(*op, &self.value(a), &self.value(b)),

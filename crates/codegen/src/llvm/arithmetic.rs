@@ -7,6 +7,9 @@ use super::{Name, Printer, computed_as};
 
 /// Products may fuse into sums and the sign of zero is free. Nothing else is relaxed.
 const FLOAT_FLAGS: &str = "contract nsz";
+/// A product is rounded before anything is taken from it. Otherwise `a * b` less its own maximum
+/// is not 0, and softmax overflows.
+const SUBTRACTION_FLAGS: &str = "nsz";
 
 impl Printer<'_> {
     pub(super) fn binary(&mut self, op: BinaryOp, dtype: DType, a: &str, b: &str) -> Name {
@@ -18,7 +21,11 @@ impl Printer<'_> {
     }
 
     fn instruction(&mut self, name: &str, dtype: DType, a: &str, b: &str) -> Name {
-        let flags = if dtype.is_float() { FLOAT_FLAGS } else { "" };
+        let flags = match name {
+            "fsub" => SUBTRACTION_FLAGS,
+            _ if dtype.is_float() => FLOAT_FLAGS,
+            _ => "",
+        };
         self.function.compute(format!("{name} {flags} {} {a}, {b}", self.type_of(dtype)))
     }
 

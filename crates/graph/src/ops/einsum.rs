@@ -45,6 +45,7 @@ impl Graph {
         let mut factors: Vec<(Term, View)> =
             equation.inputs.iter().cloned().zip(operands.iter().cloned()).collect();
         for Pairing { factors: [left, right], result, .. } in equation.pairings(operands) {
+            self.mark_revised();
             let (right, left) = (factors.remove(right), factors.remove(left));
             let product = self.contract(&[left, right], &result)?;
             factors.push((result, product));

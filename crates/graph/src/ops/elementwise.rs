@@ -111,15 +111,6 @@ impl Graph {
         self.elementwise([x], |[x]| x.compare(CompareOp::Eq, &x).select(x.sign(), x))
     }
 
-    /// `F16` as `F32`, since its sums and squares soon overflow. Other types stay.
-    pub(super) fn widened(&mut self, x: &View) -> Result<View> {
-        if x.dtype != DType::F16 {
-            return Ok(x.clone());
-        }
-        self.mark_revised();
-        self.cast(x, DType::F32)
-    }
-
     pub fn cast(&mut self, x: &View, dtype: DType) -> Result<View> {
         if x.dtype == dtype { Ok(x.clone()) } else { self.elementwise([x], |[x]| x.cast(dtype)) }
     }

@@ -51,13 +51,12 @@ impl Graph {
 
     /// Gives `x` mean 0 and variance 1 along `axes`. The mean and the factor that scaled it follow.
     pub fn standardize(&mut self, x: &View, axes: &[usize], epsilon: f64) -> Result<[View; 3]> {
-        let (dtype, x) = (x.dtype, &self.widened(x)?);
         let mean = self.mean(x, axes)?;
         let centred = self.binary(BinaryOp::Sub, x, &mean)?;
         let factor = self.inverse_root_mean_square(&centred, axes, epsilon)?;
         let result =
             self.elementwise([x, &mean, &factor], |[x, mean, factor]| (x - mean) * factor)?;
-        Ok([self.cast(&result, dtype)?, self.cast(&mean, dtype)?, self.cast(&factor, dtype)?])
+        Ok([result, mean, factor])
     }
 
     pub fn inverse_root_mean_square(
@@ -66,10 +65,9 @@ impl Graph {
         axes: &[usize],
         epsilon: f64,
     ) -> Result<View> {
-        let wide = self.widened(x)?;
-        let squares = self.elementwise([&wide], |[x]| &x * &x)?;
+        let squares = self.elementwise([x], |[x]| &x * &x)?;
         let mean = self.mean(&squares, axes)?;
-        self.elementwise([&mean], |[mean]| (mean + epsilon).sqrt().reciprocal().cast(x.dtype))
+        self.elementwise([&mean], |[mean]| (mean + epsilon).sqrt().reciprocal())
     }
 
     /// Batch normalisation of axis 1 by `[scale, bias, mean, variance]`. They fold into one

@@ -21,7 +21,7 @@ impl Graph {
         let count: f64 = axes.iter().map(|axis| x.shape[*axis] as f64).product();
         // The mean always fits the type, but the sum may not.
         let terms = match x.dtype {
-            dtype if dtype.is_float() => self.widened(x)?,
+            dtype if dtype.is_float() => x.clone(),
             dtype => {
                 self.mark_revised();
                 self.cast(x, if dtype.bytes() < 8 { DType::I64 } else { DType::F64 })?

@@ -100,6 +100,10 @@ impl Builder<'_> {
     ) -> Result<View> {
         let shifted = match &statistics {
             Some([scale, mean, variance]) => {
+                // One filter's statistics are literals in its task, and hold the epsilon.
+                if variance.elements() == 1 {
+                    self.graph.mark_revised();
+                }
                 self.graph.batch_norm(sums, [scale, bias, mean, variance], BATCH_NORM_EPSILON)?
             }
             None => self.graph.add_bias(sums, Some(bias), 1)?,

@@ -68,6 +68,9 @@ pub(crate) fn read(
     for (output, value) in main.outputs.iter().zip(reader.run_graph(main, scope)?) {
         let graph = &mut reader.graph;
         let is_half = declaration(output).is_ok_and(|declared| declared.dtype == DType::F16);
+        if !is_half && value.dtype() == DType::F16 {
+            graph.mark_revised();
+        }
         let view = graph.cast(&value.view, if is_half { DType::F16 } else { value.dtype() })?;
         graph
             .output(&output.name, &view)

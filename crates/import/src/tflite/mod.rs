@@ -174,6 +174,9 @@ impl<'a> Reader<'a> {
         let outputs: Vec<Output> = numbers.iter().map(output).collect::<Result<_>>()?;
         let node =
             Node { inputs, outputs, options: source.table(4)?, custom_options: source.bytes(5)? };
+        if node.outputs.iter().any(|output| output.encoding.is_per_axis()) {
+            self.graph.mark_revised();
+        }
         let results = builder.build(&mut self.graph, &node)?;
         ensure!(
             results.len() == numbers.len(),
@@ -185,8 +188,11 @@ impl<'a> Reader<'a> {
         {
             let number = numbers[position];
             // Only a variable takes its layer's last state.
-            if position >= declared && !self.tensor(number)?.flag(5)? {
-                continue;
+            if position >= declared {
+                if !self.tensor(number)?.flag(5)? {
+                    continue;
+                }
+                self.graph.mark_revised();
             }
             ensure!(
                 view.dtype() == encoding.dtype,

@@ -1,24 +1,84 @@
 //! Replaces formulas that lose their answer in floating point by equal ones that keep it.
 //!
 //! This happens here and not where operators are defined, since logs know a task by its formulas.
-//! Only bodies change, so a logged schedule still applies.
+//! No stage or loop changes, so a logged schedule still applies.
+
+use std::collections::BTreeMap;
 
 use tune_ir::BinaryOp::{Add, Div, Mul};
-use tune_ir::{Expr, MathFn, ReduceOp, Source, Tensor};
+use tune_ir::{CompareOp, DType, Expr, MathFn, ReduceOp, Source, Task, Tensor, TensorId};
 
 /// Gives the better form of one node, whose operands have had their turn.
 type Rule = fn(&Expr, &[Tensor]) -> Option<Expr>;
 
 const RULES: &[Rule] = &[mean, softplus, ratio_first, times_zero];
 
-/// `tensor` in its most accurate form. Its loads refer to `tensors`.
-pub(super) fn accurate(tensor: &Tensor, tensors: &[Tensor]) -> Tensor {
-    let mut tensor = tensor.clone();
-    if let Source::Compute(compute) = &mut tensor.source {
-        let mut improve = |expr| RULES.iter().find_map(|rule| rule(&expr, tensors)).unwrap_or(expr);
-        compute.body = compute.body.rewrite(&mut improve);
+/// The task's tensors in their most accurate forms.
+pub(super) fn accurate(task: &Task) -> Vec<Tensor> {
+    let mut tensors = task.tensors().to_vec();
+    for tensor in &mut tensors {
+        rewrite(tensor, |expr| RULES.iter().find_map(|rule| rule(expr, task.tensors())));
     }
-    tensor
+    widen_sums_under_logarithms(task, &mut tensors);
+    tensors
+}
+
+fn rewrite(tensor: &mut Tensor, better: impl Fn(&Expr) -> Option<Expr>) {
+    if let Source::Compute(compute) = &mut tensor.source {
+        compute.body = compute.body.rewrite(&mut |expr| better(&expr).unwrap_or(expr));
+    }
+}
+
+/// A sum of exponentials of which only the logarithm is taken, as in LogSoftmax, is made in `F64`.
+/// The sum is often just over 1, and then what `F32` rounds away is all of the logarithm.
+fn widen_sums_under_logarithms(task: &Task, tensors: &mut [Tensor]) {
+    let logged = |expr: &Expr| match expr {
+        Expr::Call(MathFn::Log, operands) => match operands[0] {
+            Expr::Load(read, _) => Some(read),
+            _ => None,
+        },
+        _ => None,
+    };
+    let mut other_loads = BTreeMap::new();
+    for compute in tensors.iter().filter_map(Tensor::compute) {
+        compute.body.visit(&mut |expr| match (expr, logged(expr)) {
+            (Expr::Load(read, _), _) => *other_loads.entry(*read).or_insert(0) += 1,
+            (_, Some(read)) => *other_loads.entry(read).or_insert(0) -= 1,
+            _ => {}
+        });
+    }
+    other_loads.retain(|id, count| {
+        *count == 0 && !task.arguments().contains(id) && sums_exponentials(task, *id)
+    });
+    for (position, tensor) in tensors.iter_mut().enumerate() {
+        rewrite(tensor, |expr| {
+            logged(expr).filter(|read| other_loads.contains_key(read))?;
+            let wide = expr.children().next()?.clone();
+            let rounded = wide.clone().cast(DType::F32);
+            let lost = (wide - rounded.clone().cast(DType::F64)).cast(DType::F32);
+            let is_near_one = rounded.clone().compare(CompareOp::Lt, Expr::Float(2.0, DType::F32));
+            let lost = is_near_one.select(lost, Expr::Float(0.0, DType::F32));
+            Some(Expr::Call(MathFn::Log, vec![rounded]) + lost)
+        });
+        if let Source::Compute(compute) = &mut tensor.source
+            && other_loads.contains_key(&TensorId(position))
+        {
+            (tensor.dtype, compute.body) = (DType::F64, compute.body.clone().cast(DType::F64));
+        }
+    }
+}
+
+fn sums_exponentials(task: &Task, id: TensorId) -> bool {
+    let is_exponential = |expr: &Expr| matches!(expr, Expr::Call(MathFn::Exp, _));
+    let Some(compute) = task.tensor(id).compute() else { return false };
+    let has_such_terms = match &compute.body {
+        Expr::Load(read, _) => {
+            task.tensor(*read).compute().is_some_and(|it| is_exponential(&it.body))
+        }
+        term => is_exponential(term),
+    };
+    let is_sum = compute.reduction.as_ref().is_some_and(|it| it.op == ReduceOp::Sum);
+    has_such_terms && is_sum && task.tensor(id).dtype == DType::F32
 }
 
 /// A sum of `n` terms times `1 / n` is divided by `n`, or the mean of 41 ones would be under 1.

@@ -51,9 +51,8 @@ impl State {
     /// position in the task.
     pub fn new(task: &Task) -> State {
         let mut stages: Vec<Stage> = Vec::with_capacity(task.tensors().len());
-        for (tensor, slack) in task.tensors().iter().zip(slack::slacks(task)) {
-            let (definition, inputs) =
-                Definition::of_tensor(&accuracy::accurate(tensor, task.tensors()));
+        for (tensor, slack) in accuracy::accurate(task).iter().zip(slack::slacks(task)) {
+            let (definition, inputs) = Definition::of_tensor(tensor);
             let is_constant = match tensor.compute() {
                 Some(_) => inputs.iter().all(|input| stages[input.0].is_constant),
                 None => tensor.source == tune_ir::Source::Constant,

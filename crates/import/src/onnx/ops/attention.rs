@@ -49,15 +49,23 @@ fn attention(graph: &mut Graph, node: &Node) -> Result<View> {
             _ => score + mask,
         })?;
     }
-    if node.flag("is_causal") {
+    let (left, right) = (node.int("left_window_size", -1), node.int("right_window_size", -1));
+    ensure!(left >= -1 && right >= -1, "a window's size is below -1");
+    let right = if node.flag("is_causal") { 0 } else { right };
+    if left >= 0 || right >= 0 {
         let (hidden, shape) =
             (Expr::constant(f64::NEG_INFINITY, scores.dtype()), scores.dimensions::<4>()?);
-        scores =
-            graph.map(&shape, |at| (&at[3] - &at[2]).below(1).select(scores.at(at), hidden))?;
+        scores = graph.map(&shape, |at| {
+            let sides = [(&at[3] - &at[2], right), (&at[2] - &at[3], left)];
+            let bounded = sides.into_iter().filter(|(_, size)| *size >= 0);
+            let near = bounded.map(|(distance, size)| distance.below(size.saturating_add(1)));
+            near.fold(Expr::Int(1, DType::Bool), |all, it| all & it).select(scores.at(at), hidden)
+        })?;
     }
-    let shares = match node.optional(3) {
-        Some(_) => graph.masked_softmax(&scores, &[3])?,
-        None => graph.softmax(&scores, &[3])?,
+    // Every query sees the first key, unless one of these hides it.
+    let shares = match node.optional(3).is_some() || left >= 0 {
+        true => graph.masked_softmax(&scores, &[3])?,
+        false => graph.softmax(&scores, &[3])?,
     };
     joined(node, graph.matmul(&shares, &shared(2)?)?)
 }

@@ -178,6 +178,9 @@ fn gemm(graph: &mut Graph, node: &Node) -> Result<View> {
         if node.flag("transA") && left.rank() > 1 { left.move_axis(-1, -2)? } else { left.clone() };
     let right = right.transpose(if node.flag("transB") { &[1, 0] } else { &[0, 1] })?;
     let (alpha, beta) = (node.float("alpha", 1.0), node.float("beta", 1.0));
+    if beta == 0.0 {
+        graph.mark_revised();
+    }
     let products = graph.matmul(&left, &right)?;
     let mut scaled = |x: &View, factor: f64| match factor {
         1.0 => Ok(x.clone()),

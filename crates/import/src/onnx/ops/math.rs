@@ -117,6 +117,7 @@ fn bit_shift(graph: &mut Graph, node: &Node) -> Result<View> {
     if is_listed && graph.integer_list(amounts)?.iter().all(|by| (0..width).contains(by)) {
         return graph.binary(op, x, amounts);
     }
+    graph.mark_revised();
     // A shift in an expression takes its amount modulo the width. ONNX shifts every bit out.
     graph.elementwise([x, amounts], |[x, amount]| {
         let is_within =
@@ -139,6 +140,9 @@ fn cast(graph: &mut Graph, node: &Node) -> Result<View> {
 
 fn cast_like(graph: &mut Graph, node: &Node) -> Result<View> {
     let (x, dtype) = (node.value(0)?, node.value(1)?.dtype());
+    if dtype == DType::F16 {
+        graph.mark_revised();
+    }
     if x.dtype() == dtype { Ok(x.view.clone()) } else { graph.cast(&x.view, dtype) }
 }
 

@@ -92,6 +92,7 @@ fn mean_variance_norm(graph: &mut Graph, node: &Node) -> Result<View> {
     let x = node.input(0)?;
     let mut axes = x.axes(&node.ints("axes").unwrap_or(vec![0, 2, 3]))?;
     if axes.is_empty() {
+        graph.mark_revised();
         axes.extend(0..x.rank());
     }
     if node.attribute("epsilon").is_none() {

@@ -82,9 +82,13 @@ fn resize(graph: &mut Graph, node: &Node) -> Result<View> {
     let (mut x, scalings) = (node.input(0)?.clone(), scalings(graph, node)?);
     // Runtimes copy a tensor whose shape stays, whatever the scales.
     if scalings.iter().all(|(_, axis)| axis.to == axis.from) {
+        graph.mark_revised();
         return Ok(x);
     }
     for (axis, scaling) in scalings.into_iter().filter(|(_, axis)| axis.scale != 1.0) {
+        if scaling.to != scaling.exact() || node.opset < 11 && scaling.scale < 1.0 {
+            graph.mark_revised();
+        }
         let rounding = if scaling.scale < 1.0 { shrinking } else { growing };
         let position = |at| match transform(scaling, at) {
             // Runtimes round a float32 position.

@@ -139,6 +139,9 @@ fn slice(graph: &mut Graph, node: &Node) -> Result<View> {
                 end = i64::MIN;
             }
         }
+        if (start, end) != (starts[n], ends[n]) {
+            graph.mark_revised();
+        }
         x.python_slice(axes[n], start, end, steps[n])
     };
     (0..starts.len()).try_fold(node.input(0)?.clone(), cut)

@@ -154,7 +154,10 @@ fn batch_matmul(graph: &mut Graph, node: &Node) -> Result<View> {
     };
     match [node.input(0)?.dtype(), node.input(1)?.dtype(), node.result().dtype] {
         // TFLite gives the sums of the stored integers, whatever their scales and zero points.
-        [DType::I8, DType::I8, DType::I32] => multiply(graph, node),
+        [DType::I8, DType::I8, DType::I32] => {
+            graph.mark_revised();
+            multiply(graph, node)
+        }
         _ => node.through_real(graph, multiply),
     }
 }
@@ -170,6 +173,7 @@ fn max_pool(graph: &mut Graph, node: &Node) -> Result<View> {
         || activation == Activation::Relu
             && node.result().uniform().is_some_and(|(_, zero)| zero == 0);
     if result.is_none() && !acts_on_stored && node.operand(0)?.encoding.affine.is_some() {
+        graph.mark_revised();
         return node.through_real(graph, max_pool);
     }
     let peaks = graph

@@ -54,6 +54,11 @@ impl Builder {
             let mut inputs = node.inputs.iter().flatten().map(|operand| &operand.encoding);
             inputs.all(|input| is_moved_as_stored(input, node.result()))
         };
+        let mut encodings = node.inputs.iter().flatten().map(|operand| &operand.encoding);
+        let drops_scale = node.result().affine.is_none() && encodings.any(|it| it.affine.is_some());
+        if drops_scale && matches!(self, Builder::Move(_) | Builder::Moves(_)) {
+            graph.mark_revised();
+        }
         let result = match self {
             Builder::Unary(formula) => node.through_real(graph, |graph, node| {
                 graph.elementwise([node.input(0)?], |[x]| formula(x))

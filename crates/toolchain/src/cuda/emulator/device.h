@@ -42,6 +42,9 @@ EXTREMES(int) EXTREMES(unsigned) EXTREMES(long long) EXTREMES(unsigned long long
 
 BUILT_IN unsigned short float_to_half(float value) { return double_to_half(value); }
 
+BUILT_IN float __fsub_rn(float a, float b) { return a - b; }
+BUILT_IN double __dsub_rn(double a, double b) { return a - b; }
+
 BUILT_IN float __int_as_float(int bits) {
   union { int bits; float value; } both = {bits};
   return both.value;
