@@ -23,9 +23,24 @@ impl Graph {
     }
 
     pub fn log_softmax(&mut self, x: &View, axes: &[usize]) -> Result<View> {
-        let (peak, _, total) = self.exponentials(x, axes, |peak| peak)?;
-        let logarithm = self.elementwise([&total], |[total]| total.log())?;
+        let (peak, powers, total) = self.exponentials(x, axes, |peak| peak)?;
+        let logarithm = match x.dtype {
+            DType::F64 => self.logarithm_near_one(&powers, &total, axes)?,
+            // Schedules make this sum in `F64`.
+            _ => self.elementwise([&total], |[total]| total.log())?,
+        };
         self.elementwise([x, &peak, &logarithm], |[x, peak, logarithm]| x - peak - logarithm)
+    }
+
+    /// A total just over 1 has rounded its small terms away, and they are all of its logarithm.
+    fn logarithm_near_one(&mut self, terms: &View, total: &View, axes: &[usize]) -> Result<View> {
+        self.mark_revised();
+        let small = self.elementwise([terms], |[term]| term.is_below(1.0).select(term, 0.0))?;
+        let small = self.reduce_axes(ReduceOp::Sum, &small, axes)?;
+        self.elementwise([total, &small], |[total, small]| {
+            let lost = (small - (&total - 1.0)) / &total;
+            total.log() + total.is_below(1.5).select(lost, 0.0)
+        })
     }
 
     /// The logarithm of the sum of exponentials along `axes`, which stay with extent 1.

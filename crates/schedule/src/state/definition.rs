@@ -142,7 +142,7 @@ impl Read {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Work {
     pub arithmetic: u32,
-    /// Divisions, roots and transcendental functions.
+    /// Divisions, roots, transcendental functions, and loads at indices from data.
     pub costly: u32,
     /// Selects on the axes, such as padding, which lowering can often decide.
     pub guards: u32,
@@ -159,8 +159,9 @@ impl Work {
     /// Returns whether the expression reads a tensor.
     fn count(&mut self, expr: &Expr) -> bool {
         match expr {
-            Expr::Load(..) => {
+            Expr::Load(_, indices) => {
                 self.loads += 1;
+                self.costly += u32::from(indices.iter().any(Expr::reads_tensor));
                 return true;
             }
             Expr::Select(condition, then, otherwise) => {

@@ -71,13 +71,15 @@ pub(super) fn choose(
         };
         sizes[*axis] > 1 && formula.reads.iter().any(is_shared)
     };
-    let reuse = (0..rank).filter(shares_operand).collect();
+    let mut reuse: SmallVec<[usize; 4]> = (0..rank).filter(shares_operand).collect();
     let terms = volume(&sizes[rank..]);
     if terms == 1.0 || granules.is_some() || builder.stage(key).is_constant {
         if let Some(vector) = vector.filter(|_| granules.is_none() && terms == 1.0)
             && let Some(axis) = transposed_axis(builder, key, vector, &sizes)
         {
             extents[axis] = TRANSPOSED_COLUMNS;
+            // Going on along that axis finds the same cache lines, or the same operand of a producer.
+            reuse.push(axis);
         }
         let width = if granules.is_some() || terms > 1.0 { lanes } else { 4 * lanes };
         if is_per_tile
