@@ -51,7 +51,15 @@ def branches(nodes: int) -> Iterator[Layer]:
         yield from [("MatMul", [16, 16], True), ("Relu", None, False)]
 
 
-def write_model(path: Path, steps: Iterator[Layer], joined: bool = False) -> None:
+def views(nodes: int) -> Iterator[Layer]:
+    """Each pair shuffles the elements again, so the indices never simplify."""
+    for _ in range(nodes // 2):
+        yield from [("Transpose", None, False), ("Reshape", [6, 35], False)]
+
+
+def write_model(
+    path: Path, steps: Iterator[Layer], joined: bool = False, size: tuple[int, int] = (8, 16)
+) -> None:
     """Each result that nothing reads is an output, or if `joined` a part of the only one."""
     import numpy as np
     from onnx import TensorProto, helper, numpy_helper
@@ -62,13 +70,14 @@ def write_model(path: Path, steps: Iterator[Layer], joined: bool = False) -> Non
         inputs = [ends.pop() if ends and not restarts else "x"]
         if shape:
             inputs.append(f"w{number}")
-            weights.append(numpy_helper.from_array(rng.random(shape, np.float32), inputs[1]))
+            operand = np.array(shape) if operator == "Reshape" else rng.random(shape, np.float32)
+            weights.append(numpy_helper.from_array(operand, inputs[1]))
         ends.append(f"y{number}")
         nodes.append(helper.make_node(operator, inputs, ends[-1:]))
     if joined:
         nodes.append(helper.make_node("Concat", ends, ["all"], axis=0))
         ends = ["all"]
-    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, [8, 16])
+    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, size)
     outputs = [helper.make_empty_tensor_value_info(name) for name in ends]
     graph = helper.make_graph(nodes, "scale", [x], outputs, weights)
     path.write_bytes(helper.make_model(graph).SerializeToString())
@@ -91,6 +100,10 @@ SHAPES: dict[str, tuple[str, Callable[[Path, int], None]]] = {
     "tasks": ("input.tasks", lambda path, times: write_tasks(path, TASKS * times)),
     "chain": ("input.onnx", lambda path, times: write_model(path, chain(NODES * times))),
     "layers": ("input.onnx", lambda path, times: write_model(path, layers(NODES * times))),
+    "views": (
+        "input.onnx",
+        lambda path, times: write_model(path, views(NODES * times), size=(6, 35)),
+    ),
     "fan-out": ("input.onnx", lambda path, times: write_model(path, branches(NODES * times))),
     "fan-in": ("input.onnx", lambda path, times: write_model(path, branches(NODES * times), True)),
 }

@@ -1,4 +1,4 @@
-"""Holds each element of out.npz to right.npz: integers exactly, and floats relative to its own size."""
+"""Holds each element of out.npz to right.npz: exactly, or for floats to its own last digits."""
 
 import numpy as np
 

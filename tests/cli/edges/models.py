@@ -32,7 +32,9 @@ def rounding(m):
     for function in ("Erf", "Tanh"):
         m.expect(m("Floor", m("Abs", m(function, m.given([-12, 12, INF])))), [1, 1, 1])
     m.expect(m("Log", m("Softplus", m.given([-20, -60, 0]))), [-20, -60, np.log(np.log(2))])
-    m.expect(m("LogSoftmax", m.given([0, -12, -12])), np.array([0, -12, -12]) - np.log1p(2 * np.exp(-12)))
+    m.expect(
+        m("LogSoftmax", m.given([0, -12, -12])), np.array([0, -12, -12]) - np.log1p(2 * np.exp(-12))
+    )
     huge = m("Mul", m.given([[1.1e12, 3.3e12, 2.2e12]] * 17), m.given([[0.7]] * 17))
     m.expect(m("Softmax", huge), [[0, 1, 0]] * 17)
     m.expect(m("Mish", m.given([1e22, -1e22, 3e38])), [1e22, 0, 3e38])
@@ -159,7 +161,9 @@ def revised(m):
     """The first release's log for this model is in tests/frozen/v1.models."""
     rows = m("Gather", m.weights(50, 24), m.given([1, 2, 3, 4, 5], np.int64))
     rows = m("LayerNormalization", rows, m.weights(24))
-    rows = m("Softplus", m("MatMul", m("Mish", m("MatMul", rows, m.weights(24, 41))), m.weights(41, 9)))
+    rows = m(
+        "Softplus", m("MatMul", m("Mish", m("MatMul", rows, m.weights(24, 41))), m.weights(41, 9))
+    )
     values, _ = m("TopK", m("MatMul", rows, m.weights(9, 12)), [3], outputs=2)
     m.expect(m("Sign", m("CumSum", values, 1)), [])
 
