@@ -68,6 +68,7 @@ def special_values(m):
         (m("Min", 0.0, x), [-2, 0]),
     ]:
         m.expect(output, [NAN, *right] * 7)
+    m.expect(m("Pow", m.given([-INF, -1, 4]), 0.5), [INF, NAN, 2])
     m.expect(m("LeakyRelu", m.given([INF, -1]), alpha=0.0), [INF, 0])
     holes = m.given(np.where(np.eye(41, 40), NAN, 1))
     for reduction in ("ReduceMax", "ReduceMin"):

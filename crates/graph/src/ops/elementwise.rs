@@ -102,6 +102,17 @@ impl Graph {
         }
     }
 
+    pub fn power(&mut self, x: &View, exponent: &View) -> Result<View> {
+        if !x.dtype.is_float() || exponent.literal() != Some(0.5) {
+            return self.elementwise([x, exponent], |[x, exponent]| x.pow(&exponent));
+        }
+        // This power is taken as a root, from which it differs at one point.
+        self.mark_revised();
+        self.elementwise([x, exponent], |[x, half]| {
+            x.compare(CompareOp::Eq, f64::NEG_INFINITY).select(x.like(f64::INFINITY), x.pow(&half))
+        })
+    }
+
     /// -1, 0 or 1, and NaN for NaN.
     pub fn sign(&mut self, x: &View) -> Result<View> {
         if !x.dtype.is_float() {

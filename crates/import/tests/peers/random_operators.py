@@ -270,7 +270,10 @@ reduction("ReduceMean", SUM, FLOATS + [np.int32])
 reduction("ReduceSumSquare ReduceL2", Sum(1e-5, 1e-18), allows=below_or_not_finite(1e15))
 reduction("ReduceMax", Extreme(), FLOATS + WIDE + [np.int8, np.uint8])
 reduction("ReduceMin", Extreme(direction=-1), FLOATS + WIDE + [np.int8, np.uint8])
-reduction("ReduceLogSumExp", Rule(1e-5, 1e-5))
+# ONNX Runtime lets infinity hide a NaN, but only when it reduces every axis.
+reduction(
+    "ReduceLogSumExp", Rule(1e-5, 1e-5), allows=lambda x: ~(np.isposinf(x) & np.isnan(x).any())
+)
 # Terms of one sign cannot cancel under the logarithm.
 reduction(
     "ReduceLogSum", Rule(1e-5, 1e-5), allows=lambda x: ~(x < 0) & below_or_not_finite(1e31)(x)

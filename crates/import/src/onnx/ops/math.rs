@@ -60,7 +60,7 @@ pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("Not", Unary(|x| x.inverted()), ""),
     Operator("Or", Binary(|a, b| a.binary(BinaryOp::Or, b)), ""),
     Operator("PRelu", Binary(|x, slope| x.is_below(0.0).select(&x * slope, x)), ""),
-    Operator("Pow", Binary(|a, b| a.pow(&b)), ""),
+    Operator("Pow", One(|graph, node| graph.power(node.input(0)?, node.input(1)?)), ""),
     Operator("Reciprocal", Unary(|x| x.reciprocal()), ""),
     Operator("Relu", Activate(|_| Activation::Relu), ""),
     Operator("Round", Unary(|x| x.round_even()), ""),

@@ -48,7 +48,7 @@ pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("MUL", Stored(|graph, node| arithmetic(graph, node, BinaryOp::Mul)), ""),
     Operator("NEG", Unary(|x| x.negated()), ""),
     Operator("NOT_EQUAL", Binary(|a, b| a.compare(CompareOp::Ne, b)), ""),
-    Operator("POW", Binary(|a, b| a.pow(&b)), ""),
+    Operator("POW", Real(|graph, node| graph.power(node.input(0)?, node.input(1)?)), ""),
     Operator("PRELU", Binary(|x, slope| x.is_below(0.0).select(&x * slope, x)), ""),
     Operator("QUANTIZE", Activate(Activation::Identity), ""),
     Operator("RELU", Activate(Activation::Relu), ""),
