@@ -95,6 +95,7 @@ fn the_users_timing_holds_with_any_caches() {
             min_repeat_ms: None,
             timeout,
             flush_cache,
+            checking_turn: None,
         };
         let devices = open(&[], DeviceOptions { timing, ..options() });
         let subject = Subject::new(Arc::new(RIGHT.task()), RIGHT.compile(), network_constant_bytes);
