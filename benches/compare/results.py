@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .product import Built
+from .runtimes import OPENVINO_DEFAULTS
 
 
 @dataclass
@@ -26,8 +27,9 @@ class Row:
 
     @property
     def speed(self) -> float | None:
-        """Our speed, as a multiple of the fastest peer's."""
-        return min(self.peers_ms.values()) / self.ms if self.ms and self.peers_ms else None
+        """Our speed, as a multiple of that of the fastest peer that computes in our types."""
+        alike = [ms for peer, ms in self.peers_ms.items() if peer != OPENVINO_DEFAULTS]
+        return min(alike) / self.ms if self.ms and alike else None
 
     def add_bench(self, built: Built, bench: Mapping[str, Any]) -> None:
         self.share_of_peak = bench["gflops"] / bench["peak_gflops"]

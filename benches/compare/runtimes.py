@@ -14,6 +14,8 @@ from .product import Arrays
 
 Shapes = dict[str, list[int]]
 OPEN_EXTENT = 128
+# It then computes in bfloat16, on a CPU that has it.
+OPENVINO_DEFAULTS = "OpenVINO at its defaults"
 
 
 @dataclass(frozen=True)
@@ -59,29 +61,26 @@ def onnx(path: Path, shapes: Shapes, threads: int) -> Reference:
         feed[port.name] = example(port.name, shapes.get(port.name, fixed), dtype, rng)
 
     def runners() -> dict[str, Callable[[], object]]:
-        request = openvino_request(path, feed, threads)
+        request = openvino_request(path, feed, threads, {"INFERENCE_PRECISION_HINT": "f32"})
+        usual = openvino_request(path, feed, threads, {})
         return {
             "ONNX Runtime": lambda: session.run(None, feed),
             "OpenVINO": lambda: request.infer(feed, share_inputs=True, share_outputs=True),
+            OPENVINO_DEFAULTS: lambda: usual.infer(feed, share_inputs=True, share_outputs=True),
         }
 
     listed = " ".join(f"{name}:[{','.join(map(str, x.shape))}]" for name, x in feed.items())
     return Reference(feed, session.run(None, feed), runners, ["--input-shapes", listed])
 
 
-def openvino_request(path: Path, feed: Arrays, threads: int) -> Any:
+def openvino_request(path: Path, feed: Arrays, threads: int, hints: dict[str, str]) -> Any:
     # With this module blocked, OpenVINO sends no usage statistics.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
     model = openvino.Core().read_model(path)
     model.reshape({name: array.shape for name, array in feed.items()})
-    settings = {
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": threads,
-        # Its default is bfloat16, on a CPU that has it.
-        "INFERENCE_PRECISION_HINT": "f32",
-    }
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, **hints}
     return openvino.compile_model(model, "CPU", settings).create_infer_request()
 
 
