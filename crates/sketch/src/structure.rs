@@ -25,6 +25,8 @@ pub(crate) enum Inlining {
 /// Facts about the task's own tensors, by [`StageKey`].
 #[derive(Clone, Debug)]
 pub(crate) struct Structure {
+    /// The stages that are read at indices too large to be put into their own.
+    tangled: Vec<StageKey>,
     inlining: Vec<Inlining>,
     granules: Vec<Spans>,
 }
@@ -33,12 +35,16 @@ impl Structure {
     /// With `stores_views`, a transposed or sliced constant is copied ahead of time in the order of
     /// its view. Rules that pack every constant themselves have no need of that.
     pub fn of(state: &State, stores_views: bool) -> Structure {
-        let inlining = inlining(state, stores_views);
+        let (inlining, tangled) = inlining(state, stores_views);
         let mut granules: Vec<Spans> = Vec::new();
         for &key in state.order() {
             granules.push(granules_of(state, key, &inlining, &granules));
         }
-        Structure { inlining, granules }
+        Structure { tangled, inlining, granules }
+    }
+
+    pub fn is_tangled(&self, key: StageKey) -> bool {
+        self.tangled.contains(&key)
     }
 
     pub fn tensors(&self) -> usize {
@@ -79,7 +85,8 @@ pub(crate) fn inline_the_optional(builder: &mut Builder<'_>) {
     }
 }
 
-fn inlining(state: &State, stores_views: bool) -> Vec<Inlining> {
+fn inlining(state: &State, stores_views: bool) -> (Vec<Inlining>, Vec<StageKey>) {
+    let mut tangled = Vec::new();
     let count = state.order().len();
     let mut inlining = vec![Inlining::Never; count];
     let (mut sizes, mut axis_uses) = (vec![0; count], vec![0; count]);
@@ -98,6 +105,7 @@ fn inlining(state: &State, stores_views: bool) -> Vec<Inlining> {
             let growth = copies * divided().map(Expr::size).sum::<usize>();
             if growth > MAX_COPIED_INDEX_NODES {
                 (inlining[input], sizes[input], axis_uses[input]) = (Inlining::Never, 0, 0);
+                tangled.push(StageKey(input));
                 return;
             }
             size += sizes[input] + growth;
@@ -132,7 +140,7 @@ fn inlining(state: &State, stores_views: bool) -> Vec<Inlining> {
             }
         }
     }
-    inlining
+    (inlining, tangled)
 }
 
 fn axes_in(expr: &Expr) -> usize {

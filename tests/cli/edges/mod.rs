@@ -157,3 +157,12 @@ fn the_time_also_bounds_reading_the_input() {
     let script = "mkfifo stuck.jsonl; tune two.tasks --from stuck.jsonl --time 0.1s";
     folder.fails(script, 1, "--time ran out before");
 }
+
+#[test]
+fn chained_views_stay_small_on_a_gpu() {
+    if shared("data/faults").is_some() {
+        let show = r#"ulimit -t 60; tune show "$SHARED/data/faults/chained_views.onnx" --task 0"#;
+        let code = Folder::new().ok(&format!("{show} --target nvidia/nvidia-v100 --emit cuda"));
+        assert!(code.contains("__global__") && code.len() < 100_000, "{} bytes", code.len());
+    }
+}

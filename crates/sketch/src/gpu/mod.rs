@@ -118,7 +118,10 @@ impl Kernels<'_> {
 
         let state = &builder.state;
         let is_free = |key: &StageKey| {
-            let is_taken = self.tiled.contains_key(key) || self.partials.contains(key);
+            // Placing a stage in its reader's threads composes their indices, as inlining does.
+            let is_taken = self.tiled.contains_key(key)
+                || self.partials.contains(key)
+                || builder.structure.is_tangled(*key);
             let stage = state.stage(*key);
             is_unplaced(state, *key) && !is_taken && !stage.is_output() && !stage.is_prepared()
         };
