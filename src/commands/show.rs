@@ -142,7 +142,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
 impl Emit {
     fn check(self, target: &Target) -> Result<()> {
         match (self, target) {
-            (Emit::Llvm | Emit::Asm, Target::Gpu(_)) => {
+            (Emit::Llvm | Emit::Asm, Target::Cuda(_)) => {
                 Err(Error::usage(format!("{target} is a GPU; use --emit cuda, ptx or sass")))
             }
             (Emit::Cuda | Emit::Ptx | Emit::Sass, Target::Cpu(_)) => Err(Error::usage(

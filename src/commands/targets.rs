@@ -108,7 +108,7 @@ fn compiler_version(program: &OsStr, remedy: &str) -> Ability {
 fn text(report: &Report) -> String {
     let row = |(tag, target): (&String, &Target)| match target {
         Target::Cpu(cpu) => vec![tag.clone(), format!("{}, {} core(s)", cpu.name, cpu.threads)],
-        Target::Gpu(gpu) => {
+        Target::Cuda(gpu) => {
             let host = gpu.host.as_ref().map(|host| format!(", {} host", host.name));
             let (arch, count) = (gpu.arch, gpu.multiprocessors);
             vec![tag.clone(), format!("sm_{arch}, {count} SM(s){}", host.unwrap_or_default())]

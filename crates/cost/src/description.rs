@@ -35,13 +35,13 @@ pub fn describe(
 ) -> Description {
     match target {
         Target::Cpu(cpu) => cpu::describe(state, cpu, conditions),
-        Target::Gpu(_) => gpu::describe(state, target, conditions, constants),
+        Target::Cuda(_) => gpu::describe(state, target, conditions, constants),
     }
 }
 
 pub fn feature_names(target: &Target) -> &'static [&'static str] {
     match target {
         Target::Cpu(_) => cpu::FEATURE_NAMES,
-        Target::Gpu(_) => &gpu::FEATURE_NAMES,
+        Target::Cuda(_) => &gpu::FEATURE_NAMES,
     }
 }

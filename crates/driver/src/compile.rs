@@ -102,7 +102,7 @@ pub fn print_source(state: &State, target: &Target, prefix: &str) -> Result<Sour
     let program = lower(state, target)?;
     Ok(match target {
         Target::Cpu(cpu) => print_llvm(&program, cpu, prefix),
-        Target::Gpu(_) => print_cuda(&program, prefix),
+        Target::Cuda(_) => print_cuda(&program, prefix),
     })
 }
 

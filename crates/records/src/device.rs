@@ -59,7 +59,7 @@ impl Device {
 
     /// Whether both are CPUs or both are GPUs, so that its schedules may serve.
     pub fn is_like(&self, target: &Target) -> bool {
-        self.target.gpu().is_some() == target.gpu().is_some()
+        self.target.is_simt() == target.is_simt()
     }
 }
 

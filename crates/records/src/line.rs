@@ -166,7 +166,7 @@ impl<'a> Line<'a> {
             }
             "device" => {
                 let mut device = required(fields.identity, "identity")?;
-                if let Target::Gpu(gpu) = &mut device.target {
+                if let Target::Cuda(gpu) = &mut device.target {
                     gpu.correct_former_numbers();
                 }
                 device

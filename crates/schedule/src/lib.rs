@@ -14,6 +14,5 @@ pub use lower::{LowerError, MAX_SHUFFLED_STRIDE, infer_bounds, lower, native_lan
 pub use state::{
     ByteFactor, DOT_TERMS, Definition, DimensionTerm, Factor, Formula, Iter, IterKey, Place,
     Prefetch, Read, Relation, Spans, Stage, StageKey, State, StepError, Work,
-    dot_instruction_suits,
 };
-pub use step::{Annotation, IterId, LayoutPart, Scope, StageId, Step};
+pub use step::{Annotation, IterId, LayoutPart, Scope, StageId, Step, UnrollLimit};

@@ -85,6 +85,10 @@ pub struct LayoutPart {
     pub extent: i64,
 }
 
+/// The most statements that unrolling may write out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct UnrollLimit(pub u32);
+
 /// One change to the loop state. `step` fields count earlier steps of the same schedule.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
@@ -108,8 +112,8 @@ pub enum Step {
     Reorder { stage: StageId, order: Vec<IterId> },
     /// `AN`: says how a loop runs.
     Annotate { stage: StageId, iter: IterId, annotation: Annotation },
-    /// `PR`: `auto_unroll_max_step$N` unrolls serial loops, from the inside, up to N statements.
-    Pragma { stage: StageId, iter: IterId, text: String },
+    /// `PR`: unrolls the stage's serial loops, from the inside, up to a number of statements.
+    UnrollUpTo { stage: StageId, iter: IterId, limit: UnrollLimit },
     /// `SA`: pads the stride of that loop's dimension to `offset` modulo `factor`.
     StorageAlign { stage: StageId, iter: IterId, factor: i64, offset: i64 },
     /// `CA`: computes the part of the stage that one pass of the target loop needs, in that loop.

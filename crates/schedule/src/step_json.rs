@@ -7,7 +7,7 @@ use std::fmt;
 use serde::de::{Error, IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Annotation, IterId, LayoutPart, Scope, StageId, Step};
+use crate::{Annotation, IterId, LayoutPart, Scope, StageId, Step, UnrollLimit};
 
 /// A step's field, and the plain value that stands for it.
 trait Field: Sized {
@@ -38,7 +38,6 @@ macro_rules! fields {
 fields! {
     usize => usize, |count| *count, Ok;
     i64 => i64, |length| *length, Ok;
-    String => String, String::clone, Ok;
     StageId => usize, |stage| stage.0, |position| Ok(StageId(position));
     IterId => usize, |iter| iter.0, |position| Ok(IterId(position));
     bool => u8, |flag| u8::from(*flag), |flag| Ok(flag != 0);
@@ -48,6 +47,10 @@ fields! {
     Scope => String, |scope| scope.name().into(), |name| {
         let mut scopes = [Scope::Global, Scope::Shared, Scope::Local].into_iter();
         scopes.find(|scope| scope.name() == name).ok_or_else(|| format!("unknown scope {name:?}"))
+    };
+    UnrollLimit => String, |limit| format!("auto_unroll_max_step${}", limit.0), |text| {
+        let limit = text.strip_prefix("auto_unroll_max_step$").and_then(|limit| limit.parse().ok());
+        limit.map(UnrollLimit).ok_or_else(|| format!("the pragma {text:?} is not `auto_unroll_max_step$N`"))
     };
     LayoutPart => (usize, i64, i64), |part| (part.dim, part.stride, part.extent),
         |(dim, stride, extent)| Ok(LayoutPart { dim, stride, extent });
@@ -109,7 +112,7 @@ steps! {
     "FU" Fuse { stage, iters }
     "RE" Reorder { stage, order }
     "AN" Annotate { stage, iter, annotation }
-    "PR" Pragma { stage, iter, text }
+    "PR" UnrollUpTo { stage, iter, limit }
     "SA" StorageAlign { stage, iter, factor, offset }
     "CA" ComputeAt { stage, target, iter }
     "CI" Inline { stage }

@@ -85,7 +85,7 @@ fn a_step_that_cannot_apply_says_why() {
         (r#"["CA",3,4,0],["FU",4,[0,1]]"#, "innermost"),
         (r#"["RE",3,[0,0,1]]"#, "each of the stage's 3 loops once"),
         (r#"["AN",3,2,3]"#, "would race"),
-        (r#"["PR",3,0,"debug_skip_region"]"#, "auto_unroll_max_step"),
+        (r#"["PR",3,9,"auto_unroll_max_step$16"]"#, "no loop 9"),
         (r#"["SA",4,0,8,1]"#, "intermediate stage"),
         (r#"["CA",3,1,0]"#, "inside a later stage"),
         (r#"["CI",3]"#, "is a reduction"),

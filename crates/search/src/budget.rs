@@ -20,7 +20,7 @@ pub(crate) fn roofline_seconds(task: &Task, target: &Target) -> f64 {
         Target::Cpu(cpu) => {
             (cpu.peak_gigaflops(), CPU_BYTES_PER_CYCLE * cpu.gigahertz * cpu.threads as f64)
         }
-        Target::Gpu(gpu) => {
+        Target::Cuda(gpu) => {
             let lanes = (gpu.multiprocessors * gpu.lanes_per_multiprocessor) as f64;
             (2.0 * lanes * gpu.gigahertz, gpu.memory_gigabytes_per_second)
         }

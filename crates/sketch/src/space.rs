@@ -56,7 +56,7 @@ impl Space {
         let mut builder = Builder::new(self.start.clone(), &self.structure, self.kind, chooser);
         match &self.target {
             Target::Cpu(cpu) => cpu::RULES.iter().for_each(|rule| rule(&mut builder, cpu)),
-            Target::Gpu(gpu) => self.gpu_rules.apply(&mut builder, gpu),
+            Target::Cuda(gpu) => self.gpu_rules.apply(&mut builder, gpu),
         }
         builder.state
     }

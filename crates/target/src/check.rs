@@ -13,7 +13,7 @@ impl Target {
     pub fn check(&self) -> Result<(), String> {
         match self {
             Target::Cpu(cpu) => cpu.check(),
-            Target::Gpu(gpu) => gpu.check(),
+            Target::Cuda(gpu) => gpu.check(),
         }
     }
 }

@@ -4,25 +4,78 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
+/// A machine, by the back end that serves it. Other code asks for its [`Execution`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Target {
     Cpu(Cpu),
-    Gpu(Gpu),
+    #[serde(rename = "gpu")]
+    Cuda(Gpu),
+}
+
+/// How a machine runs a kernel, whoever made it. Rules, costs and lowering read this.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Execution<'a> {
+    /// A few threads, each with vector registers and caches.
+    Threads(&'a Cpu),
+    /// Blocks of many threads, which run in warps and share a scratchpad.
+    Simt(&'a Gpu),
 }
 
 impl Target {
+    pub fn execution(&self) -> Execution<'_> {
+        match self {
+            Target::Cpu(cpu) => Execution::Threads(cpu),
+            Target::Cuda(gpu) => Execution::Simt(gpu),
+        }
+    }
+
+    pub fn is_simt(&self) -> bool {
+        matches!(self.execution(), Execution::Simt(_))
+    }
+
+    /// How many of the host's threads the kernels run on, if they run on the host.
+    pub fn threads(&self) -> Option<usize> {
+        self.cpu().map(|cpu| cpu.threads)
+    }
+
+    /// The processor that calls a library, where the target names one.
+    pub fn host(&self) -> Option<&Cpu> {
+        match self.execution() {
+            Execution::Threads(cpu) => Some(cpu),
+            Execution::Simt(gpu) => gpu.host.as_ref(),
+        }
+    }
+
+    /// Such as `avx2` or `sm_72`. Cost models store it.
+    pub fn instruction_set(&self) -> String {
+        match self {
+            Target::Cpu(cpu) => cpu.isa.name().into(),
+            Target::Cuda(gpu) => format!("sm_{}", gpu.arch),
+        }
+    }
+
+    /// Float32 operations a second, in billions, by the nominal clock.
+    pub fn peak_gigaflops(&self) -> f64 {
+        match self.execution() {
+            Execution::Threads(cpu) => cpu.peak_gigaflops(),
+            Execution::Simt(gpu) => {
+                2.0 * (gpu.multiprocessors * gpu.lanes_per_multiprocessor) as f64 * gpu.gigahertz
+            }
+        }
+    }
+
     pub fn cpu(&self) -> Option<&Cpu> {
         match self {
             Target::Cpu(cpu) => Some(cpu),
-            Target::Gpu(_) => None,
+            Target::Cuda(_) => None,
         }
     }
 
     pub fn gpu(&self) -> Option<&Gpu> {
         match self {
             Target::Cpu(_) => None,
-            Target::Gpu(gpu) => Some(gpu),
+            Target::Cuda(gpu) => Some(gpu),
         }
     }
 
@@ -74,6 +127,15 @@ pub enum Isa {
 }
 
 impl Isa {
+    fn name(self) -> &'static str {
+        match self {
+            Isa::Sse2 => "sse2",
+            Isa::Avx2 => "avx2",
+            Isa::Avx512 => "avx512",
+            Isa::Neon => "neon",
+        }
+    }
+
     pub fn vector_bytes(self) -> usize {
         match self {
             Isa::Sse2 | Isa::Neon => 16,
@@ -117,7 +179,26 @@ impl Cpu {
     pub const THREADS: RangeInclusive<usize> = 1..=4096;
 
     pub fn architecture(&self) -> Architecture {
-        if self.isa == Isa::Neon { Architecture::Aarch64 } else { Architecture::X86_64 }
+        match self.isa {
+            Isa::Sse2 | Isa::Avx2 | Isa::Avx512 => Architecture::X86_64,
+            Isa::Neon => Architecture::Aarch64,
+        }
+    }
+
+    pub fn vector_bytes(&self) -> usize {
+        self.isa.vector_bytes()
+    }
+
+    pub fn vector_registers(&self) -> usize {
+        self.isa.vector_registers()
+    }
+
+    /// Whether its dot product of bytes takes such factors.
+    pub fn dot_product_takes(&self, a_is_signed: bool, b_is_signed: bool) -> bool {
+        match self.architecture() {
+            Architecture::X86_64 => a_is_signed != b_is_signed,
+            Architecture::Aarch64 => a_is_signed == b_is_signed,
+        }
     }
 
     /// The names of the features that are on, without their signs.

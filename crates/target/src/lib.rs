@@ -21,6 +21,6 @@ mod spec;
 
 pub use cpus::cpu_names;
 pub use error::TargetError;
-pub use hardware::{Architecture, Cpu, Gpu, Isa, Target};
+pub use hardware::{Architecture, Cpu, Execution, Gpu, Isa, Target};
 pub use machine::Machine;
 pub use spec::{TargetSpec, tags};

@@ -27,8 +27,8 @@ impl Machine {
     pub fn check(&self, target: &Target) -> Result<(), TargetError> {
         let difference = match (target, &self.gpu) {
             (Target::Cpu(wanted), _) => self.cpu.difference(wanted),
-            (Target::Gpu(_), None) => Some("no CUDA GPU".into()),
-            (Target::Gpu(wanted), Some(gpu)) => (wanted.arch != gpu.arch).then(|| {
+            (Target::Cuda(_), None) => Some("no CUDA GPU".into()),
+            (Target::Cuda(wanted), Some(gpu)) => (wanted.arch != gpu.arch).then(|| {
                 let Gpu { arch, multiprocessors, .. } = gpu;
                 format!("an sm_{arch} GPU of {multiprocessors} SMs, not sm_{}", wanted.arch)
             }),

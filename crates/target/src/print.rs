@@ -10,7 +10,7 @@ impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Target::Cpu(cpu) => cpu.fmt(f),
-            Target::Gpu(gpu) => gpu.fmt(f),
+            Target::Cuda(gpu) => gpu.fmt(f),
         }
     }
 }
@@ -70,7 +70,7 @@ impl Target {
     pub fn tvm_string(&self) -> String {
         match self {
             Target::Cpu(cpu) => cpu.tvm_string(),
-            Target::Gpu(gpu) => format!(
+            Target::Cuda(gpu) => format!(
                 "cuda -keys=cuda,gpu -arch=sm_{} -max_num_threads={threads} \
                  -max_shared_memory_per_block={} -max_threads_per_block={threads} \
                  -registers_per_block={} -thread_warp_size=32",
@@ -92,7 +92,7 @@ impl Target {
     pub fn tvm_hardware(&self) -> [i64; 8] {
         match self {
             Target::Cpu(cpu) => [cpu.threads as i64, 64, 64, 0, 0, 0, 0, 0],
-            Target::Gpu(gpu) => {
+            Target::Cuda(gpu) => {
                 let (shared, threads) = (gpu.shared_bytes_per_block, gpu.threads_per_block);
                 [-1, 16, 64, shared as i64, i64::from(i32::MAX), threads as i64, 8, 32]
             }

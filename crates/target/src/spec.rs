@@ -146,7 +146,7 @@ impl TargetSpec {
                 gpu.registers_per_block = lowered(gpu.registers_per_block, registers);
                 gpu.l2_bytes = l2.unwrap_or(gpu.l2_bytes);
                 gpu.host = host.as_ref().map(|host| host.resolve(&machine.cpu)).or(gpu.host);
-                Ok(Target::Gpu(gpu))
+                Ok(Target::Cuda(gpu))
             }
         }
     }

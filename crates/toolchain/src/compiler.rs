@@ -43,7 +43,7 @@ impl Toolchain {
             Target::Cpu(cpu) => {
                 Toolchain::Llvm(Llvm::load(library).map_err(|it| it.to_string())?, cpu.clone())
             }
-            Target::Gpu(gpu) => {
+            Target::Cuda(gpu) => {
                 let nvrtc = match library {
                     Some(path) => Nvrtc::find_in(&[PathBuf::from(path)], gpu.arch, driver),
                     None => Nvrtc::find(gpu.arch, driver),

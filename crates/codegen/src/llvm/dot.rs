@@ -1,7 +1,7 @@
 //! Sums of four 8-bit products: VNNI on x86, SDOT and UDOT on NEON, else widening multiplies.
 
 use tune_ir::{BinaryOp, DType};
-use tune_schedule::{Access, Value, dot_instruction_suits};
+use tune_schedule::{Access, Value};
 use tune_target::Isa;
 
 use super::{Name, Printer, listed};
@@ -24,7 +24,7 @@ impl Printer<'_> {
         if !has_instruction {
             return self.widening_dot(addend, &a, &b);
         }
-        if dot_instruction_suits(self.cpu, a.is_signed, b.is_signed) {
+        if self.cpu.dot_product_takes(a.is_signed, b.is_signed) {
             return self.dot_instruction(addend, &a, &b);
         }
         // With `a` moved by 128 into the other signedness, a correction of 128 * sum(b) remains.

@@ -14,7 +14,7 @@ macro_rules! features {
 }
 
 features! { all, main, issue:
-    vector_bytes = all.cpu.isa.vector_bytes() as f64,
+    vector_bytes = all.cpu.vector_bytes() as f64,
     registers = all.registers(),
     fma_per_cycle = all.cpu.fma_per_cycle,
     threads = all.cpu.threads as f64,

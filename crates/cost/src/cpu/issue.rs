@@ -182,7 +182,7 @@ impl Issue {
         };
         (self.operations, self.guards) = (operations, f64::from(work.guards));
 
-        let registers = cpu.isa.vector_registers() as f64;
+        let registers = cpu.vector_registers() as f64;
         let is_held = self.steps_per_accumulation > 1.0;
         let operands = if self.broadcasts > 0.0 { self.vectors + 1.0 } else { 2.0 };
         self.spills = if is_held {

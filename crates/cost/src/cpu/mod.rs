@@ -36,7 +36,7 @@ struct Summary<'a> {
 
 impl Summary<'_> {
     fn registers(&self) -> f64 {
-        self.cpu.isa.vector_registers() as f64
+        self.cpu.vector_registers() as f64
     }
 }
 

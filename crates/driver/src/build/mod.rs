@@ -216,7 +216,7 @@ fn backend(plan: &Plan, target: &Target, modules: Vec<Module>, texts: Vec<String
             backend.source.extend(routines.into_iter().map(|(_, text)| text));
             backend
         }
-        Target::Gpu(gpu) => {
+        Target::Cuda(gpu) => {
             let module =
                 |(module, text): (Module, _)| CudaModule { text, cubin: module.compiled.code };
             cuda_backend(plan, gpu, modules.map(module).collect())

@@ -25,7 +25,7 @@ pub(super) fn compile(
                 let source = print_c_routine(routine, &prefix);
                 (Compiled { manifest: source.manifest, code: Vec::new() }, source.text)
             }
-            Target::Gpu(_) => {
+            Target::Cuda(_) => {
                 let source = print_cuda_routine(routine, &prefix);
                 let code = compiler.compile_source(&source).map_err(|it| it.into_error(name))?;
                 (code.program, source.text)

@@ -45,7 +45,7 @@ fn ceilings(target: &Target) -> (f64, f64) {
         Target::Cpu(cpu) => {
             (cpu.peak_gigaflops(), cpu.threads as f64 * cpu.gigahertz * CPU_BYTES_PER_CYCLE)
         }
-        Target::Gpu(gpu) => {
+        Target::Cuda(gpu) => {
             let lanes = gpu.multiprocessors as f64 * gpu.lanes_per_multiprocessor as f64;
             (2.0 * lanes * gpu.gigahertz, gpu.memory_gigabytes_per_second)
         }

@@ -3,7 +3,7 @@
 use rand::Rng;
 use rand::rngs::SmallRng;
 use rand::seq::{IndexedRandom, IteratorRandom, SliceRandom};
-use tune_schedule::{Annotation, IterId, LayoutPart, Scope, StageId, State, Step};
+use tune_schedule::{Annotation, IterId, LayoutPart, Scope, StageId, State, Step, UnrollLimit};
 
 pub fn random_step(state: &State, rng: &mut SmallRng) -> Step {
     let computed = state.order().iter().filter(|key| state.stage(**key).formula().is_some());
@@ -36,7 +36,7 @@ pub fn random_step(state: &State, rng: &mut SmallRng) -> Step {
         9..11 => Step::Annotate { stage, iter: IterId(last), annotation: Annotation::Vectorize },
         11 => Step::Annotate { stage, iter, annotation: Annotation::Unroll },
         12 => Step::Annotate { stage, iter: IterId(0), annotation: Annotation::Parallel },
-        13 => Step::Pragma { stage, iter: IterId(0), text: "auto_unroll_max_step$16".into() },
+        13 => Step::UnrollUpTo { stage, iter: IterId(0), limit: UnrollLimit(16) },
         14..17 => Step::ComputeAt { stage: source, target: stage, iter },
         17 => Step::Inline { stage },
         18 => Step::CacheRead { stage: source, scope: Scope::Local, readers: vec![stage] },

@@ -1,6 +1,6 @@
 //! How each of a stage's loops will run: annotations are wishes, and this grants what is possible.
 
-use tune_target::{Cpu, Target};
+use tune_target::{Cpu, Execution, Target};
 
 use super::bounds::{BoundLoop, Bounds};
 use super::{LowerError, gpu};
@@ -107,12 +107,12 @@ impl LoopPlan {
         // Virtual threads go inside a reduction's loops, so none of those would be innermost.
         plan.keep_only_innermost_vector(interleaved.is_empty());
         plan.interleave(&interleaved);
-        match target {
-            Target::Cpu(cpu) => {
+        match target.execution() {
+            Execution::Threads(cpu) => {
                 plan.unroll_small_loops(unroll_limit.min(MAX_CPU_AUTO_UNROLL));
                 plan.split_into_native_vectors(native_lanes(cpu, stage.definition.dtype), declare);
             }
-            Target::Gpu(_) => plan.unroll_small_loops(unroll_limit),
+            Execution::Simt(_) => plan.unroll_small_loops(unroll_limit),
         }
         Ok(plan)
     }
@@ -202,7 +202,7 @@ pub const MAX_SHUFFLED_STRIDE: i64 = 4;
 
 /// Narrow types get no more lanes than `f32`, since they are widened to compute.
 pub fn native_lanes(cpu: &Cpu, dtype: tune_ir::DType) -> i64 {
-    (cpu.isa.vector_bytes() / dtype.bytes().max(4)) as i64
+    (cpu.vector_bytes() / dtype.bytes().max(4)) as i64
 }
 
 pub(super) fn serial(each: &BoundLoop) -> PlannedLoop {
@@ -218,7 +218,7 @@ pub(super) fn serial(each: &BoundLoop) -> PlannedLoop {
 }
 
 fn kind_of(each: &BoundLoop, target: &Target, is_outermost: bool) -> Option<LoopKind> {
-    let on_gpu = matches!(target, Target::Gpu(_));
+    let on_gpu = target.is_simt();
     Some(match each.annotation {
         Annotation::Parallel if on_gpu => return None,
         annotation if annotation.is_bound() && !on_gpu => return None,

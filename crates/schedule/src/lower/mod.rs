@@ -12,7 +12,7 @@ mod translate;
 mod unroll_limit;
 mod verify;
 
-use tune_target::Target;
+use tune_target::{Execution, Target};
 
 use crate::loops::{Kernel, Program, Ranges, Stmt};
 use crate::{Annotation, StageKey, State};
@@ -39,11 +39,11 @@ const CPU_PASSES: &[Pass] = &[
 ];
 
 pub fn lower(state: &State, target: &Target) -> Result<Program, LowerError> {
-    let bounds = Bounds::infer(state, matches!(target, Target::Gpu(_)))?;
+    let bounds = Bounds::infer(state, target.is_simt())?;
     let mut program = nest::build(state, &bounds, target)?;
-    let passes = match target {
-        Target::Cpu(_) => CPU_PASSES,
-        Target::Gpu(gpu) => {
+    let passes = match target.execution() {
+        Execution::Threads(_) => CPU_PASSES,
+        Execution::Simt(gpu) => {
             gpu::finish(&mut program, gpu)?;
             &[]
         }

@@ -240,7 +240,7 @@ impl Builder<'_> {
         element: &Element,
     ) -> Result<Stmt, LowerError> {
         let crosses_threads = plan.loops.iter().any(PlannedLoop::reduces_across_threads);
-        let is_in_registers = matches!(self.target, Target::Gpu(_))
+        let is_in_registers = self.target.is_simt()
             && self.bounds.of(key).memory == Some(Memory::Local)
             && !crosses_threads;
         let start = plan.accumulation_start().filter(|_| !is_in_registers);

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use smallvec::smallvec;
 use tune_ir::{Axis, BinaryOp, DType, Expr, ReduceOp, TensorId};
-use tune_target::{Cpu, Isa};
 
 use super::definition::whole_load;
 use super::insertion::numbered_axes;
@@ -13,12 +12,6 @@ use crate::{IterId, StageId};
 
 /// How many products one dot-product instruction adds to each sum.
 pub const DOT_TERMS: i64 = 4;
-
-/// Whether a processor's dot product takes such factors: on NEON they are of one signedness, and
-/// on x86 of both.
-pub fn dot_instruction_suits(cpu: &Cpu, a_is_signed: bool, b_is_signed: bool) -> bool {
-    (a_is_signed == b_is_signed) == (cpu.isa == Isa::Neon)
-}
 
 /// The stage that a factor reads, and where.
 pub type ByteFactor<'a> = (StageKey, &'a [Expr]);

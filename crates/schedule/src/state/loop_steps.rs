@@ -177,16 +177,12 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn pragma(&mut self, id: StageId, iter: IterId, text: &str) -> Applied {
+    pub(super) fn unroll_up_to(&mut self, id: StageId, iter: IterId, limit: u32) -> Applied {
         let key = self.computed(id)?;
         // Ansor names loop 0 even in a scalar stage, which has none.
         if iter.0 > 0 {
             self.iter(id, iter)?;
         }
-        let limit =
-            text.strip_prefix("auto_unroll_max_step$").and_then(|limit| limit.parse::<u32>().ok());
-        let limit =
-            limit.ok_or_else(|| format!("the pragma {text:?} is not `auto_unroll_max_step$N`"))?;
         self.stages[key.0].unroll_limit = Some(limit.into());
         Ok(())
     }

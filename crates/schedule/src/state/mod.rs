@@ -14,7 +14,7 @@ use std::sync::Arc;
 use tune_ir::Task;
 
 use crate::{IterId, StageId, Step};
-pub use byte_products::{ByteFactor, DOT_TERMS, dot_instruction_suits};
+pub use byte_products::{ByteFactor, DOT_TERMS};
 pub use definition::{Definition, DimensionTerm, Formula, Read, Spans, Work};
 pub use stage::{Factor, Iter, IterKey, Place, Prefetch, Relation, Stage, StageKey};
 
@@ -100,7 +100,7 @@ impl State {
             Step::Fuse { stage, iters } => self.fuse(*stage, iters),
             Step::Reorder { stage, order } => self.reorder(*stage, order),
             Step::Annotate { stage, iter, annotation } => self.annotate(*stage, *iter, *annotation),
-            Step::Pragma { stage, iter, text } => self.pragma(*stage, *iter, text),
+            Step::UnrollUpTo { stage, iter, limit } => self.unroll_up_to(*stage, *iter, limit.0),
             Step::StorageAlign { stage, iter, factor, offset } => {
                 self.storage_align(*stage, *iter, *factor, *offset)
             }

@@ -160,14 +160,14 @@ impl Model {
     fn part(&self, target: &Target) -> Option<&Part> {
         match target {
             Target::Cpu(_) => self.cpu.as_ref(),
-            Target::Gpu(_) => self.gpu.as_ref(),
+            Target::Cuda(_) => self.gpu.as_ref(),
         }
     }
 }
 
 fn instruction_set(target: &Target) -> String {
     match target {
-        Target::Gpu(gpu) => format!("sm_{}", gpu.arch),
+        Target::Cuda(gpu) => format!("sm_{}", gpu.arch),
         Target::Cpu(cpu) => String::from(match cpu.isa {
             Isa::Sse2 => "sse2",
             Isa::Avx2 => "avx2",
@@ -223,7 +223,7 @@ impl FromStr for Model {
         let model: Model = serde_json::from_str(text).map_err(malformed)?;
         model.cpu.iter().try_for_each(|part| part.check(&Target::Cpu(Cpu::host())))?;
         model.gpu.iter().try_for_each(|part| {
-            part.check(&Target::Gpu(Gpu::typical(70).expect("a known architecture")))
+            part.check(&Target::Cuda(Gpu::typical(70).expect("a known architecture")))
         })?;
         Ok(model)
     }

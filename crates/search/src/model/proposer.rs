@@ -59,11 +59,10 @@ impl Proposer {
         let outline = Outline::of(space.task());
         let octave = |size: i64| u64::from(size.max(1).ilog2());
         let hardware = match space.target() {
-            Target::Cpu(cpu) => [
-                (cpu.isa.vector_bytes() * cpu.isa.vector_registers()) as u64,
-                octave(cpu.threads as i64),
-            ],
-            Target::Gpu(gpu) => [gpu.arch.into(), octave(gpu.multiprocessors as i64)],
+            Target::Cpu(cpu) => {
+                [(cpu.vector_bytes() * cpu.vector_registers()) as u64, octave(cpu.threads as i64)]
+            }
+            Target::Cuda(gpu) => [gpu.arch.into(), octave(gpu.multiprocessors as i64)],
         };
         let task = [
             mix(outline.spatial.len() as u64, outline.reduced.len() as u64),

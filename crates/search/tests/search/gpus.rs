@@ -21,7 +21,7 @@ fn a_small_l2_sends_repeated_tiles_to_memory() {
     let space = matmul_on(XAVIER, 1024, 1024, 1024);
     let (state, xavier) = (space.likeliest().state, space.target().gpu().unwrap());
     let memory_seconds = |l2_bytes| {
-        let target = Target::Gpu(Gpu { l2_bytes, ..xavier.clone() });
+        let target = Target::Cuda(Gpu { l2_bytes, ..xavier.clone() });
         let described = estimate(&state, &target, &GpuConstants::default());
         let share = feature_names(&target).iter().position(|name| *name == "memory_share").unwrap();
         f64::from(described.features[share]) * described.estimate_seconds

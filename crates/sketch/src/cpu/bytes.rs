@@ -1,7 +1,7 @@
 //! Sums of 8-bit products, which a processor adds four at a time.
 
 use tune_ir::DType;
-use tune_schedule::{DOT_TERMS, Place, StageKey, State, dot_instruction_suits};
+use tune_schedule::{DOT_TERMS, Place, StageKey, State};
 use tune_target::Cpu;
 
 use super::rewrite::reductions;
@@ -45,7 +45,7 @@ fn factor_to_flip(state: &State, key: StageKey, cpu: &Cpu) -> Option<StageKey> {
     let (source, weights) = if state.stage(b).is_constant { (a, b) } else { (b, a) };
     let [a_is_signed, b_is_signed] =
         [a, b].map(|key| state.stage(key).definition.dtype == DType::I8);
-    if !state.stage(weights).is_constant || dot_instruction_suits(cpu, a_is_signed, b_is_signed) {
+    if !state.stage(weights).is_constant || cpu.dot_product_takes(a_is_signed, b_is_signed) {
         return None;
     }
     // With more reads, an index comes from a tensor.

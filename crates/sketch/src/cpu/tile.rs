@@ -219,7 +219,7 @@ impl TileChooser<'_, '_> {
             _ if rows < 2.0 => [0.05, 0.2, 0.3, 1.0, 0.5, 0.7, 0.5, 1.0],
             _ if axis >= self.rank => [1.0, 1.0, 0.2, 0.5, 0.0, 0.0, 0.0, 0.0],
             _ if !self.is_outer_product(tile) => [1.0, 0.8, 0.6, 0.4, 0.0, 0.0, 0.0, 0.0],
-            _ if self.cpu.isa.vector_registers() < 32 => [0.1, 1.0, 1.0, 0.1, 0.0, 0.0, 0.0, 0.0],
+            _ if self.cpu.vector_registers() < 32 => [0.1, 1.0, 1.0, 0.1, 0.0, 0.0, 0.0, 0.0],
             _ => [0.15, 0.8, 1.0, 1.0, 0.4, 0.3, 0.0, 0.0],
         };
         // A group's channels must not straddle two tiles.
@@ -266,7 +266,7 @@ impl TileChooser<'_, '_> {
             }
         };
         let axes: SmallVec<[usize; 2]> = (0..self.rank).rev().filter(is_row).take(2).collect();
-        let registers = self.cpu.isa.vector_registers() as i64;
+        let registers = self.cpu.vector_registers() as i64;
         let spare = if is_outer_product { vectors + 1 } else { registers / 2 }
             + i64::from(self.has_byte_products());
         let most_rows = ((registers - spare) / vectors).max(1);

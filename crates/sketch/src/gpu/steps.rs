@@ -1,6 +1,6 @@
 //! Small groups of steps that all kinds of kernel use.
 
-use tune_schedule::{Annotation, IterId, IterKey, Scope, StageKey, Step};
+use tune_schedule::{Annotation, IterId, IterKey, Scope, StageKey, Step, UnrollLimit};
 use tune_target::Gpu;
 
 use crate::builder::Builder;
@@ -57,8 +57,8 @@ pub(super) fn unroll_tile(
 }
 
 pub(super) fn unroll_up_to(builder: &mut Builder<'_>, key: StageKey, statements: i64) {
-    let text = format!("auto_unroll_max_step${statements}");
-    builder.apply(Step::Pragma { stage: builder.state.position(key), iter: IterId(0), text });
+    let limit = UnrollLimit(statements as u32);
+    builder.apply(Step::UnrollUpTo { stage: builder.state.position(key), iter: IterId(0), limit });
 }
 
 pub(super) fn cache_read(
