@@ -3,14 +3,15 @@
 
 use std::ops::RangeInclusive;
 
-use crate::{Cpu, Gpu, Target};
+use crate::error::ImpossibleTarget;
+use crate::hardware::{Cpu, Gpu, Target};
 
 const COUNT: RangeInclusive<usize> = 1..=1 << 20;
 const BYTES: RangeInclusive<usize> = 1 << 10..=1 << 40;
 
 impl Target {
     /// Says which field no processor could have, if there is one.
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), ImpossibleTarget> {
         match self {
             Target::Cpu(cpu) => cpu.check(),
             Target::Cuda(gpu) => gpu.check(),
@@ -19,17 +20,14 @@ impl Target {
 }
 
 impl Cpu {
-    fn check(&self) -> Result<(), String> {
+    fn check(&self) -> Result<(), ImpossibleTarget> {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "+-_.".contains(c);
         let mut names = [&self.triple, &self.name].into_iter().chain(&self.features);
         if let Some(name) = names.find(|name| name.is_empty() || !name.chars().all(is_plain)) {
-            return Err(format!(
-                "`{:.40}` is not one of LLVM's names",
-                name.escape_debug().to_string()
-            ));
+            return Err(ImpossibleTarget::Name(name.escape_debug().to_string()));
         }
         if !self.triple.starts_with(self.architecture().name()) {
-            return Err(format!("`isa` does not fit the triple `{:.40}`", self.triple));
+            return Err(ImpossibleTarget::Triple(self.triple.clone()));
         }
         within("threads", self.threads, COUNT)?;
         within("l1_bytes", self.l1_bytes, BYTES)?;
@@ -39,7 +37,7 @@ impl Cpu {
 }
 
 impl Gpu {
-    fn check(&self) -> Result<(), String> {
+    fn check(&self) -> Result<(), ImpossibleTarget> {
         within("multiprocessors", self.multiprocessors, COUNT)?;
         within("lanes_per_multiprocessor", self.lanes_per_multiprocessor, COUNT)?;
         within("l2_bytes", self.l2_bytes, 0..=*BYTES.end())?;
@@ -52,11 +50,18 @@ impl Gpu {
     }
 }
 
-fn within(field: &str, value: usize, range: RangeInclusive<usize>) -> Result<(), String> {
+fn within(
+    field: &'static str,
+    value: usize,
+    range: RangeInclusive<usize>,
+) -> Result<(), ImpossibleTarget> {
     match range.contains(&value) {
         true => Ok(()),
-        false => {
-            Err(format!("`{field}` is {value}, not from {} to {}", range.start(), range.end()))
-        }
+        false => Err(ImpossibleTarget::Number {
+            field,
+            value,
+            least: *range.start(),
+            most: *range.end(),
+        }),
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use crate::machine::{field, read};
+use crate::linux::{field, read};
 
 pub(crate) const CPUS: &str = "/sys/devices/system/cpu";
 

@@ -1,6 +1,6 @@
 //! The processors that have a name, and their nominal numbers.
 
-use crate::{Architecture, Cpu, Isa};
+use crate::hardware::{Architecture, Cpu, Isa};
 
 /// The only features that LLVM is given, each with the feature that it needs.
 const X86_FEATURES: &[(&str, &str)] = &[
@@ -141,7 +141,10 @@ impl Cpu {
             triple: architecture.triple().into(),
             name: found.names[0].into(),
             features: features.map(|feature| format!("+{feature}")).collect(),
-            isa: if architecture == Architecture::Aarch64 { Isa::Neon } else { Isa::Sse2 },
+            isa: match architecture {
+                Architecture::X86_64 => Isa::Sse2,
+                Architecture::Aarch64 => Isa::Neon,
+            },
             dot_product: false,
             threads: found.cores,
             fma_per_cycle: found.fma_per_cycle,
@@ -179,11 +182,11 @@ impl Cpu {
         let has_all = |names: &str| names.split(' ').all(|name| self.has_feature(name));
         (self.isa, self.dot_product) = match self.architecture() {
             Architecture::Aarch64 => (Isa::Neon, has_all("dotprod")),
-            _ if has_all("avx512f avx512bw avx512dq avx512vl") => {
+            Architecture::X86_64 if has_all("avx512f avx512bw avx512dq avx512vl") => {
                 (Isa::Avx512, has_all("avx512vnni"))
             }
-            _ if has_all("avx2 fma f16c") => (Isa::Avx2, has_all("avxvnni")),
-            _ => (Isa::Sse2, false),
+            Architecture::X86_64 if has_all("avx2 fma f16c") => (Isa::Avx2, has_all("avxvnni")),
+            Architecture::X86_64 => (Isa::Sse2, false),
         };
     }
 }

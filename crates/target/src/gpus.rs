@@ -1,7 +1,7 @@
 //! NVIDIA's GPUs by TVM's tags, with their nominal numbers. Where a card comes as SXM and as
 //! PCIe, these are the SXM module's.
 
-use crate::{Architecture, Cpu, Gpu};
+use crate::hardware::{Architecture, Cpu, Gpu};
 
 pub(crate) struct Card {
     /// TVM's tag, then other spellings, each without `nvidia/`.
@@ -142,7 +142,7 @@ impl Gpu {
         matches!(self.arch, 53 | 62).then(|| {
             format!(
                 "`{self}` is a Jetson whose drivers stop at CUDA 10.2, and tune needs 11.4. Its CPU \
-                 is `--target \"llvm -mcpu=cortex-a57\"`"
+                 is the target `llvm -mcpu=cortex-a57`"
             )
         })
     }

@@ -96,8 +96,11 @@ pub enum Architecture {
 
 impl Architecture {
     /// The one that this program runs on.
-    pub const HOST: Architecture =
-        if cfg!(target_arch = "aarch64") { Architecture::Aarch64 } else { Architecture::X86_64 };
+    #[cfg(target_arch = "x86_64")]
+    pub const HOST: Architecture = Architecture::X86_64;
+    /// The one that this program runs on.
+    #[cfg(target_arch = "aarch64")]
+    pub const HOST: Architecture = Architecture::Aarch64;
 
     pub fn name(self) -> &'static str {
         match self {

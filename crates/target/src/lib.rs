@@ -14,13 +14,14 @@ mod cpus;
 mod error;
 mod gpus;
 mod hardware;
+mod linux;
 mod machine;
 mod occupancy;
 mod print;
 mod spec;
 
 pub use cpus::cpu_names;
-pub use error::TargetError;
+pub use error::{ImpossibleTarget, TargetError};
 pub use hardware::{Architecture, Cpu, Execution, Gpu, Isa, Target};
 pub use machine::Machine;
 pub use spec::{TargetSpec, tags};

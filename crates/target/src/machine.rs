@@ -1,6 +1,5 @@
 //! What a machine has, read from the machine itself, and whether a target fits it.
 
-use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -8,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::cores::{CPUS, first_online, usable_cores};
 use crate::cpus::known_features;
-use crate::{Architecture, Cpu, Gpu, Target, TargetError};
+use crate::error::TargetError;
+use crate::hardware::{Architecture, Cpu, Gpu, Target};
+use crate::linux::{field, read};
 
 /// The hardware of a measuring device.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -67,7 +68,10 @@ impl Cpu {
 }
 
 fn detect() -> Cpu {
-    let name = processor_name(Architecture::HOST, &read("/proc/cpuinfo"));
+    let name = match Architecture::HOST {
+        Architecture::X86_64 => x86_name(&read("/proc/cpuinfo")),
+        Architecture::Aarch64 => arm_name(&read("/proc/cpuinfo")),
+    };
     let mut cpu = Cpu::named(Architecture::HOST, name).expect("detected names are in the table");
     // A hypervisor may hide what the name implies.
     for (feature, _) in known_features(Architecture::HOST) {
@@ -97,33 +101,26 @@ fn detect() -> Cpu {
     cpu
 }
 
-pub(crate) fn read(path: impl AsRef<Path>) -> String {
-    fs::read_to_string(path).unwrap_or_default().trim().into()
-}
-
-pub(crate) fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
-    let mut fields = text.lines().filter_map(|line| line.split_once(':'));
-    fields.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim())
-}
-
-fn processor_name(architecture: Architecture, cpuinfo: &str) -> &'static str {
+fn arm_name(cpuinfo: &str) -> &'static str {
     let text = |name| field(cpuinfo, name).unwrap_or_default();
-    if architecture == Architecture::Aarch64 {
-        return match (text("CPU implementer"), text("CPU part")) {
-            ("0x4e", "0x004") => "carmel",
-            ("0x41", "0xd03") => "cortex-a53",
-            ("0x41", "0xd05") => "cortex-a55",
-            ("0x41", "0xd07") => "cortex-a57",
-            ("0x41", "0xd08") => "cortex-a72",
-            ("0x41", "0xd0b") => "cortex-a76",
-            ("0x41", "0xd0c") => "neoverse-n1",
-            ("0x41", "0xd40") => "neoverse-v1",
-            ("0x41", "0xd41" | "0xd42") => "cortex-a78",
-            ("0x41", "0xd49") => "neoverse-n2",
-            ("0x41", "0xd4f") => "neoverse-v2",
-            _ => "generic",
-        };
+    match (text("CPU implementer"), text("CPU part")) {
+        ("0x4e", "0x004") => "carmel",
+        ("0x41", "0xd03") => "cortex-a53",
+        ("0x41", "0xd05") => "cortex-a55",
+        ("0x41", "0xd07") => "cortex-a57",
+        ("0x41", "0xd08") => "cortex-a72",
+        ("0x41", "0xd0b") => "cortex-a76",
+        ("0x41", "0xd0c") => "neoverse-n1",
+        ("0x41", "0xd40") => "neoverse-v1",
+        ("0x41", "0xd41" | "0xd42") => "cortex-a78",
+        ("0x41", "0xd49") => "neoverse-n2",
+        ("0x41", "0xd4f") => "neoverse-v2",
+        _ => "generic",
     }
+}
+
+fn x86_name(cpuinfo: &str) -> &'static str {
+    let text = |name| field(cpuinfo, name).unwrap_or_default();
     let number = |name| text(name).parse::<u32>().unwrap_or(0);
     let has = |flag: &str| text("flags").split(' ').any(|listed| listed == flag);
     match (text("vendor_id"), number("cpu family"), number("model")) {
@@ -182,7 +179,7 @@ mod tests {
                 "vendor_id\t: {vendor}\ncpu family\t: {family}\nmodel\t\t: {model}\n\
                  model name\t: Some CPU\nflags\t\t: {flags}\n"
             );
-            let name = processor_name(Architecture::X86_64, &text);
+            let name = x86_name(&text);
             (name, Cpu::named(Architecture::X86_64, name).unwrap().fma_per_cycle)
         };
         assert_eq!(x86("AuthenticAMD", 25, 17, "avx2 avx512f"), ("znver4", 1.0));
@@ -191,6 +188,6 @@ mod tests {
         assert_eq!(x86("GenuineIntel", 6, 85, "avx512f avx512_vnni"), ("cascadelake", 2.0));
         assert_eq!(x86("Other", 1, 1, "avx2"), ("x86-64-v3", 2.0));
         let xavier = "CPU implementer\t: 0x4e\nCPU part\t: 0x004\n";
-        assert_eq!(processor_name(Architecture::Aarch64, xavier), "carmel");
+        assert_eq!(arm_name(xavier), "carmel");
     }
 }

@@ -1,6 +1,6 @@
 //! How the blocks of a kernel share a GPU's multiprocessor, by the rules of `cuda_occupancy.h`.
 
-use crate::Gpu;
+use crate::hardware::Gpu;
 
 const WARP: usize = 32;
 /// Each scheduler has a register file of its own, and a warp's registers lie in one.

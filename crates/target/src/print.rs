@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::cpus::known_features;
-use crate::{Architecture, Cpu, Gpu, Target};
+use crate::hardware::{Architecture, Cpu, Gpu, Target};
 
 /// Parses back to a target with the same instructions and threads.
 impl fmt::Display for Target {

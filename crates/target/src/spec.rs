@@ -4,9 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use crate::cpus::known_features;
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::cpus::{cpu_names, known_features};
+use crate::error::TargetError;
 use crate::gpus::CARDS;
-use crate::{Architecture, Cpu, Gpu, Machine, Target, TargetError, cpu_names};
+use crate::hardware::{Architecture, Cpu, Gpu, Target};
+use crate::machine::Machine;
 
 const LONGEST_TEXT: usize = 4096;
 
@@ -184,17 +188,15 @@ impl FromStr for TargetSpec {
         let clean = text.trim_start_matches('\u{feff}').to_ascii_lowercase();
         parse(&clean).map(TargetSpec).map_err(|cause| TargetError::Invalid {
             text: text.trim().chars().take(200).collect(),
-            cause,
+            cause: format!("{cause:#}"),
         })
     }
 }
 
-fn parse(text: &str) -> Result<Kind, String> {
-    if text.len() > LONGEST_TEXT {
-        return Err(format!("longer than {LONGEST_TEXT} bytes"));
-    }
+fn parse(text: &str) -> Result<Kind> {
+    ensure!(text.len() <= LONGEST_TEXT, "longer than {LONGEST_TEXT} bytes");
     let mut words = text.split_whitespace();
-    let first = words.next().ok_or("empty; try `llvm` or `nvidia/jetson-agx-xavier`")?;
+    let first = words.next().context("empty; try `llvm` or `nvidia/jetson-agx-xavier`")?;
     let mut options = Options::default();
     let alias = CPU_TAGS.iter().find(|(tag, _)| *tag == first).map(|(_, text)| *text);
     options.read(words)?;
@@ -211,17 +213,17 @@ fn parse(text: &str) -> Result<Kind, String> {
         _ if first == "llvm" || alias.is_some() => Kind::Cpu(parse_cpu(&mut options)?),
         _ => {
             let known = tags().chain(["llvm".into(), "cuda".into()]);
-            return Err(format!("not `llvm`, `cuda` or a known tag{}", advice(first, known)));
+            bail!("not `llvm`, `cuda` or a known tag{}", advice(first, known));
         }
     };
     let is_ignored = |name: &str| IGNORED_OPTIONS.split_whitespace().any(|known| known == name);
     match options.0.keys().find(|name| !is_ignored(name)) {
-        Some(name) => Err(format!("`{first}` has no option `-{name}`")),
+        Some(name) => bail!("`{first}` has no option `-{name}`"),
         None => Ok(kind),
     }
 }
 
-fn parse_cpu(options: &mut Options) -> Result<CpuSpec, String> {
+fn parse_cpu(options: &mut Options) -> Result<CpuSpec> {
     let architecture = options.take("mtriple")?.map(architecture_of).transpose()?;
     let candidates = match architecture {
         Some(architecture) => vec![architecture],
@@ -232,7 +234,7 @@ fn parse_cpu(options: &mut Options) -> Result<CpuSpec, String> {
         None => architecture.map(Cpu::generic),
         Some(name) => {
             let found = candidates.iter().find_map(|architecture| Cpu::named(*architecture, name));
-            Some(found.ok_or_else(|| {
+            Some(found.with_context(|| {
                 let known = candidates.iter().copied().flat_map(cpu_names).map(String::from);
                 let kind = architecture.map_or(String::new(), |it| format!("{} ", it.name()));
                 format!("unknown {kind}processor `{name}`{}", advice(name, known))
@@ -241,50 +243,50 @@ fn parse_cpu(options: &mut Options) -> Result<CpuSpec, String> {
     };
     let listed = options.take("mattr")?.into_iter().flat_map(|list| list.split(','));
     let features = listed.map(|feature| match feature.split_at_checked(1) {
-        Some(("-", "neon")) => Err("AArch64 code always uses NEON".into()),
+        Some(("-", "neon")) => bail!("AArch64 code always uses NEON"),
         Some((sign @ ("+" | "-"), name)) if !name.is_empty() => {
             feature_name(name).map(|name| (name, sign == "+"))
         }
-        _ => Err(format!("the feature `{feature}` needs a sign and a name, as in `+avx2`")),
+        _ => bail!("the feature `{feature}` needs a sign and a name, as in `+avx2`"),
     });
     Ok(CpuSpec {
         named: named.map(Box::new),
-        features: features.collect::<Result<_, String>>()?,
+        features: features.collect::<Result<_>>()?,
         threads: options.number("num-cores", Cpu::THREADS)?,
     })
 }
 
-fn feature_name(name: &str) -> Result<String, String> {
+fn feature_name(name: &str) -> Result<String> {
     let used = [Architecture::X86_64, Architecture::Aarch64].into_iter().flat_map(known_features);
     let mut known = used.map(|(name, _)| *name).chain(IGNORED_FEATURES.split_whitespace());
     match name.starts_with("v8") || name.starts_with("v9") || known.any(|known| known == name) {
         true => Ok(name.into()),
         false => {
-            Err(format!("unknown feature `{name}`; they have LLVM's names, such as `avx512f`"))
+            bail!("unknown feature `{name}`; they have LLVM's names, such as `avx512f`")
         }
     }
 }
 
-fn architecture_of(triple: &str) -> Result<Architecture, String> {
+fn architecture_of(triple: &str) -> Result<Architecture> {
     match triple.split('-').next() {
         Some("x86_64") if triple.contains("linux") => Ok(Architecture::X86_64),
         Some("aarch64" | "arm64") if triple.contains("linux") => Ok(Architecture::Aarch64),
-        _ => Err(format!("`{triple}` is not x86_64-linux-gnu or aarch64-linux-gnu")),
+        _ => bail!("`{triple}` is not x86_64-linux-gnu or aarch64-linux-gnu"),
     }
 }
 
-fn parse_gpu(tagged: Option<Gpu>, options: &mut Options) -> Result<Kind, String> {
+fn parse_gpu(tagged: Option<Gpu>, options: &mut Options) -> Result<Kind> {
     let typical = |arch: &str| {
         let digits = arch.strip_prefix("sm_").map(|rest| rest.trim_end_matches(['a', 'f']));
         let number = digits.and_then(|digits| digits.parse().ok()).filter(|number| *number < 200);
         let cause = || format!("`{arch}` is not an architecture from sm_53 on, such as `sm_72`");
-        number.and_then(Gpu::typical).ok_or_else(cause)
+        number.and_then(Gpu::typical).with_context(cause)
     };
     let asked = options.take("arch")?.or(options.take("mcpu")?).map(typical).transpose()?;
     if let (Some(tagged), Some(asked)) = (&tagged, &asked)
         && tagged.arch != asked.arch
     {
-        return Err(format!("that GPU is sm_{}, not sm_{}", tagged.arch, asked.arch));
+        bail!("that GPU is sm_{}, not sm_{}", tagged.arch, asked.arch);
     }
     let threads = [
         options.number("max-threads-per-block", Gpu::THREADS_PER_BLOCK)?,
@@ -304,35 +306,33 @@ fn parse_gpu(tagged: Option<Gpu>, options: &mut Options) -> Result<Kind, String>
 struct Options<'a>(BTreeMap<String, &'a str>);
 
 impl<'a> Options<'a> {
-    fn read(&mut self, words: impl Iterator<Item = &'a str>) -> Result<(), String> {
+    fn read(&mut self, words: impl Iterator<Item = &'a str>) -> Result<()> {
         for word in words {
-            if !word.starts_with('-') {
-                return Err(format!("`{word}` is not an option; they look like `-name=value`"));
-            }
+            ensure!(
+                word.starts_with('-'),
+                "`{word}` is not an option; they look like `-name=value`"
+            );
             let (name, value) = word.split_once('=').unwrap_or((word, ""));
             let name = name.trim_start_matches('-').replace('_', "-");
             if self.0.insert(name.clone(), value.trim_matches(['\'', '"'])).is_some() {
-                return Err(format!("`-{name}` is given twice"));
+                bail!("`-{name}` is given twice");
             }
         }
         Ok(())
     }
 
-    fn take(&mut self, name: &str) -> Result<Option<&'a str>, String> {
+    fn take(&mut self, name: &str) -> Result<Option<&'a str>> {
         match self.0.remove(name) {
-            Some("") => Err(format!("`-{name}` needs a value, as in `-{name}=VALUE`")),
+            Some("") => bail!("`-{name}` needs a value, as in `-{name}=VALUE`"),
             value => Ok(value),
         }
     }
 
-    fn number(
-        &mut self,
-        name: &str,
-        range: RangeInclusive<usize>,
-    ) -> Result<Option<usize>, String> {
+    fn number(&mut self, name: &str, range: RangeInclusive<usize>) -> Result<Option<usize>> {
         let cause =
             || format!("`-{name}` takes a number from {} to {}", range.start(), range.end());
-        let parse = |text: &str| text.parse().ok().filter(|n| range.contains(n)).ok_or_else(cause);
+        let parse =
+            |text: &str| text.parse().ok().filter(|n| range.contains(n)).with_context(cause);
         self.take(name)?.map(parse).transpose()
     }
 }
