@@ -240,5 +240,5 @@ pub struct Gpu {
 
 impl Gpu {
     /// From a warp to the most that any GPU allows.
-    pub(crate) const THREADS_PER_BLOCK: RangeInclusive<usize> = 32..=1024;
+    pub(crate) const THREADS_PER_BLOCK: RangeInclusive<usize> = Gpu::WARP as usize..=1024;
 }

@@ -16,6 +16,7 @@ mod gpus;
 mod hardware;
 mod linux;
 mod machine;
+mod microarchitecture;
 mod occupancy;
 mod print;
 mod spec;

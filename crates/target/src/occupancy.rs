@@ -2,9 +2,9 @@
 
 use crate::hardware::Gpu;
 
-const WARP: usize = 32;
+const WARP: usize = Gpu::WARP as usize;
+const SCHEDULERS: usize = Gpu::SCHEDULERS as usize;
 /// Each scheduler has a register file of its own, and a warp's registers lie in one.
-const SCHEDULERS: usize = 4;
 const REGISTERS_PER_SCHEDULER: usize = 16_384;
 /// A thread's registers are given out in multiples of this.
 const REGISTER_UNIT: usize = 8;

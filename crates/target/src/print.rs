@@ -73,10 +73,11 @@ impl Target {
             Target::Cuda(gpu) => format!(
                 "cuda -keys=cuda,gpu -arch=sm_{} -max_num_threads={threads} \
                  -max_shared_memory_per_block={} -max_threads_per_block={threads} \
-                 -registers_per_block={} -thread_warp_size=32",
+                 -registers_per_block={} -thread_warp_size={}",
                 gpu.arch,
                 gpu.shared_bytes_per_block,
                 gpu.registers_per_block,
+                Gpu::WARP,
                 threads = gpu.threads_per_block,
             ),
         }
@@ -94,7 +95,7 @@ impl Target {
             Target::Cpu(cpu) => [cpu.threads as i64, 64, 64, 0, 0, 0, 0, 0],
             Target::Cuda(gpu) => {
                 let (shared, threads) = (gpu.shared_bytes_per_block, gpu.threads_per_block);
-                [-1, 16, 64, shared as i64, i64::from(i32::MAX), threads as i64, 8, 32]
+                [-1, 16, 64, shared as i64, i64::from(i32::MAX), threads as i64, 8, Gpu::WARP]
             }
         }
     }

@@ -1,20 +1,40 @@
 //! The cycles that a stage's instructions take when every operand is in the nearest cache.
 
-use tune_schedule::{Annotation, IterKey, Place, StageKey, native_lanes};
+use tune_schedule::{Annotation, DOT_TERMS, IterKey, Place, StageKey, native_lanes};
 use tune_target::Cpu;
 
 use crate::geometry::{Geometry, volume};
 
-const LATENCY: f64 = 4.0;
-const CYCLES_PER_GATHERED_LANE: f64 = 1.5;
-const OPERATIONS_PER_COSTLY: f64 = 11.0;
+// These constants are judgements. The trees correct what they get wrong.
 
+/// The vector operations of a costly one, and of a dot product that has no instruction.
+const OPERATIONS_PER_COSTLY: f64 = 11.0;
+const OPERATIONS_PER_WIDENED_DOT: f64 = 4.0;
+/// About a third of a transform matrix is zeros, if unrolling shows which. If not, selects look up
+/// each element.
+const NONZERO_SHARE: f64 = 0.65;
+const OPERATIONS_PER_MATRIX_LOOKUP: f64 = 8.0;
+/// What is left of elementwise operations once some have fused, or run beside the multipliers.
+const ELEMENTWISE_SHARE: f64 = 0.7;
+/// A producer of up to this many vectors never leaves the registers.
+const HELD_VECTORS: f64 = 32.0;
+/// A store, or a spill's reload, takes as long as this many loads.
+const LOADS_PER_STORE: f64 = 2.0;
+/// Broadcasts slow down at this rate once their rows fill this share of a set's ways.
+const CROWDED_SET: f64 = 0.8;
+const CROWDING_COST: f64 = 4.0;
+/// Lowering leaves the padding tests in a large step, on the loads at its edges.
+const CYCLES_PER_GUARDED_LOAD: f64 = 0.5;
+/// The share of the shorter of arithmetic and loads that the longer does not hide.
+const EXPOSED_SHARE: f64 = 0.12;
+/// Adding up a vector's lanes, for each row and for the last one's latency.
+const CYCLES_PER_HORIZONTAL_SUM: f64 = 6.0;
+const HORIZONTAL_LATENCY: f64 = 10.0;
 /// Entering a loop, and the branch that is mispredicted now and then on leaving it.
 const CYCLES_PER_LOOP: f64 = 6.0;
-
-/// Rows this far apart fall in one set of the first-level cache, which has this many ways.
-const SET_BYTES: i64 = 4096;
-const WAYS: f64 = 8.0;
+const CYCLES_PER_GUARD: f64 = 2.0;
+/// The branch to an edge tile, as a share of a whole tile's time.
+const EDGE_OVERHEAD: f64 = 0.03;
 
 /// One stage's innermost code. A step is one pass of the innermost loop that is not unrolled.
 #[derive(Clone, Debug, Default)]
@@ -103,7 +123,7 @@ impl Issue {
     fn count_accesses(&mut self, geometry: &Geometry<'_>, key: StageKey, cpu: &Cpu) {
         let stage = geometry.state.stage(key);
         let lanes = native_lanes(cpu, stage.definition.dtype) as f64;
-        let quad = if stage.dot_product.is_some() { 4.0 } else { 1.0 };
+        let quad = if stage.dot_product.is_some() { DOT_TERMS as f64 } else { 1.0 };
         let step =
             geometry.operands(key, geometry.axis_spans(key, &stage.loops[self.dynamic_loops..]));
         let one_vector = geometry.axis_spans(key, self.vector.as_slice());
@@ -123,15 +143,17 @@ impl Issue {
             let stride_of = |dimension: usize| shape[dimension + 1..].iter().product::<i64>();
             match along.spans.iter().rposition(|span| *span > 1) {
                 // A tile's own producer is in registers already.
-                _ if matches!(source.place, Place::At(..)) && volume(shape) <= 32.0 * lanes => {}
+                _ if matches!(source.place, Place::At(..))
+                    && volume(shape) <= HELD_VECTORS * lanes => {}
                 None => self.broadcasts += elements.min(self.statements),
                 Some(dimension) if stride_of(dimension) as f64 <= quad => {
                     self.vector_loads += (elements / width).min(self.statements / self.vectors)
                         * (width / lanes).ceil();
                 }
-                // Four neighbouring columns are loaded together and transposed.
-                Some(_) if whole.spans.last() >= Some(&4) => {
-                    self.gathered_lanes += elements.min(self.statements * lanes) / 4.0
+                // Neighbouring columns are loaded together and transposed.
+                Some(_) if whole.spans.last() >= Some(&Cpu::TRANSPOSED_COLUMNS) => {
+                    self.gathered_lanes +=
+                        elements.min(self.statements * lanes) / Cpu::TRANSPOSED_COLUMNS as f64
                 }
                 Some(_) => self.gathered_lanes += elements.min(self.statements * lanes),
             }
@@ -142,8 +164,9 @@ impl Issue {
                 .filter(|(_, rows)| **rows > 2 && source.alignments.is_empty())
             {
                 let bytes = stride_of(dimension) * source.definition.dtype.bytes() as i64;
-                let sets = SET_BYTES >> bytes.trailing_zeros().min(SET_BYTES.ilog2());
-                self.set_pressure = self.set_pressure.max(rows as f64 / sets as f64 / WAYS);
+                let sets =
+                    Cpu::L1_WAY_BYTES >> bytes.trailing_zeros().min(Cpu::L1_WAY_BYTES.ilog2());
+                self.set_pressure = self.set_pressure.max(rows as f64 / sets as f64 / Cpu::L1_WAYS);
             }
         }
     }
@@ -164,21 +187,15 @@ impl Issue {
             })
             .count();
         operations = match () {
-            _ if stage.dot_product.is_some() => {
-                if cpu.dot_product {
-                    1.0
-                } else {
-                    4.0
-                }
-            }
-            // About a third of a transform matrix is zeros, if unrolling shows which.
+            _ if stage.dot_product.is_some() && cpu.dot_product => 1.0,
+            _ if stage.dot_product.is_some() => OPERATIONS_PER_WIDENED_DOT,
             _ if matrices > 0 && self.steps_per_accumulation == 1.0 => {
-                0.65f64.powi(matrices as i32)
+                NONZERO_SHARE.powi(matrices as i32)
             }
-            _ if matrices > 0 => 8.0 * matrices as f64,
+            _ if matrices > 0 => OPERATIONS_PER_MATRIX_LOOKUP * matrices as f64,
             // A sum is fused with the product before it.
             _ if reduces => operations.max(1.0),
-            _ => 0.7 * operations,
+            _ => ELEMENTWISE_SHARE * operations,
         };
         (self.operations, self.guards) = (operations, f64::from(work.guards));
 
@@ -191,28 +208,36 @@ impl Issue {
             0.0
         };
         // A core that splits its widest vectors in two does so for loads and stores as well.
-        let cycles_per_load = (1.0 / cpu.fma_per_cycle).max(0.5);
+        let cycles_per_load = 1.0 / cpu.fma_per_cycle.min(Cpu::LOADS_PER_CYCLE);
         let stores = if is_held { self.spills } else { self.accumulators };
-        let memory = (self.vector_loads + 2.0 * self.spills + 2.0 * stores) * cycles_per_load
-            + 0.5 * self.broadcasts * (1.0 + 4.0 * (self.set_pressure - 0.8).max(0.0))
-            + CYCLES_PER_GATHERED_LANE * self.gathered_lanes
-            // Lowering leaves the padding tests in a large step, on the loads at its edges.
-            + if is_held { 0.0 } else { 0.5 * self.guards.min(1.0) * self.vector_loads };
+        let broadcasting = self.broadcasts / Cpu::LOADS_PER_CYCLE;
+        let guarded_loads = if is_held { 0.0 } else { self.guards.min(1.0) * self.vector_loads };
+        let memory = (self.vector_loads + LOADS_PER_STORE * self.spills + LOADS_PER_STORE * stores)
+            * cycles_per_load
+            + broadcasting * (1.0 + CROWDING_COST * (self.set_pressure - CROWDED_SET).max(0.0))
+            + Cpu::CYCLES_PER_GATHERED_LANE * self.gathered_lanes
+            + CYCLES_PER_GUARDED_LOAD * guarded_loads;
         let arithmetic = self.statements * operations / cpu.fma_per_cycle;
-        let chain = if is_held { LATENCY * self.unrolled_terms } else { 1.0 };
+        let chain = if is_held { Cpu::MULTIPLY_ADD_LATENCY * self.unrolled_terms } else { 1.0 };
         let most = arithmetic.max(memory).max(chain);
-        self.cycles_per_step = most + 0.12 * arithmetic.min(memory) + 1.0 / most.max(2.0);
+        self.cycles_per_step = most + EXPOSED_SHARE * arithmetic.min(memory) + 1.0 / most.max(2.0);
 
-        let horizontal =
-            if self.reduces_lanes { 6.0 * self.accumulators / self.vectors + 10.0 } else { 0.0 };
+        let horizontal = if self.reduces_lanes {
+            CYCLES_PER_HORIZONTAL_SUM * self.accumulators / self.vectors + HORIZONTAL_LATENCY
+        } else {
+            0.0
+        };
         let per_accumulation =
             horizontal + if is_held { self.accumulators * cycles_per_load } else { 0.0 };
-        let per_loop =
-            if self.dynamic_loops == 0 { 0.0 } else { CYCLES_PER_LOOP + 2.0 * self.guards };
+        let per_loop = if self.dynamic_loops == 0 {
+            0.0
+        } else {
+            CYCLES_PER_LOOP + CYCLES_PER_GUARD * self.guards
+        };
         let per_step = self.cycles_per_step
             + per_accumulation / self.steps_per_accumulation
             + per_loop / self.innermost_passes;
-        let least_share = (chain + 0.5 * self.broadcasts) / self.cycles_per_step;
+        let least_share = (chain + broadcasting) / self.cycles_per_step;
         let edges = self.edge_cost(geometry, key, cpu, least_share.min(1.0));
         self.cycles = self.steps * per_step / geometry.extent(key).overhang * edges;
     }
@@ -243,7 +268,8 @@ impl Issue {
             let is_vector = vector.as_ref().is_some_and(|spans| spans[axis] > 1);
             let share =
                 if is_vector { (rest / lanes).ceil() / self.vectors } else { rest / length };
-            cost *= ((size / length).floor() + (share + 0.03).max(least_share)) * length / size;
+            cost *= ((size / length).floor() + (share + EDGE_OVERHEAD).max(least_share)) * length
+                / size;
             self.versions *= 1.0 + share;
         }
         cost

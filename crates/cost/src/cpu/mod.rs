@@ -15,6 +15,7 @@ pub(crate) use features::FEATURE_NAMES;
 use stage::{StageCost, activation_bytes};
 use tile::Tile;
 
+/// A judgement, which keeps the estimate of an empty program above zero.
 const CYCLES_PER_CALL: f64 = 50.0;
 
 /// The whole program's numbers, with the stage that takes longest and the next.

@@ -9,22 +9,31 @@ use super::traffic::Traffic;
 use crate::Conditions;
 use crate::geometry::{Geometry, run_length, volume};
 
-/// What one core draws into its first-, second- and third-level caches in a cycle.
-const BYTES_PER_CYCLE: [f64; 3] = [40.0, 14.0, 6.0];
-
-/// What one kernel writes, the next often reads on another core, and takes the lines back later.
-const BYTES_PER_CYCLE_BETWEEN_CORES: f64 = 8.0;
-
-/// Short pieces of another core's lines, which no prefetcher foresees.
-const BYTES_PER_CYCLE_FROM_ANOTHER_CORE: f64 = 1.2;
-
-/// Starting a kernel on the other threads and waiting for them, and taking one item.
-const CYCLES_PER_PARALLEL_KERNEL: f64 = 1500.0;
-const CYCLES_PER_ITEM: f64 = 25.0;
+// These constants are judgements. The trees correct what they get wrong.
 
 /// Decoding code that has outgrown the cache of micro-operations, and fetching it the first time.
 const DECODED_STATEMENTS: f64 = 1500.0;
 const CYCLES_PER_COLD_STATEMENT: f64 = 3.0;
+/// The share that each multiple of the decoded statements adds to the time, and the most multiples.
+const DECODING_COST: f64 = 0.1;
+const MOST_DECODING: f64 = 2.0;
+
+/// What the slower of computing and memory leaves unhidden of the other. A reduction of more than
+/// this many steps hides its neighbours' misses; a sweep with little to compute does not.
+const LONG_REDUCTION: f64 = 8.0;
+const EXPOSED_BY_REDUCTION: f64 = 0.15;
+const EXPOSED_BY_SWEEP: f64 = 0.5;
+/// The same for the misses of cold constants, without and with prefetch instructions.
+const EXPOSED_COLD: f64 = 0.6;
+const EXPOSED_PREFETCHED: f64 = 0.25;
+const CYCLES_PER_PREFETCH: f64 = 0.2;
+
+/// Hardware prefetchers lose this many bytes' time at the start of each run, up to this slowdown.
+const RUN_START_BYTES: f64 = 128.0;
+const SHORT_RUN_SLOWDOWN: f64 = 2.0;
+
+/// With one item each, a thread that falls behind cannot be helped, and this share is lost.
+const STRAGGLING: f64 = 0.03;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct StageCost {
@@ -111,28 +120,31 @@ impl StageCost {
         cost
     }
 
-    /// What the slower of computing and memory leaves unhidden of the other. A long reduction hides
-    /// its neighbours' misses; a sweep with little to compute does not.
     fn exposure(&self) -> f64 {
-        if self.issue.steps_per_accumulation > 8.0 { 0.15 } else { 0.5 }
+        if self.issue.steps_per_accumulation > LONG_REDUCTION {
+            EXPOSED_BY_REDUCTION
+        } else {
+            EXPOSED_BY_SWEEP
+        }
     }
 
     fn add_own_work(&mut self, conditions: Conditions) {
         let (issue, traffic, threads) = (&self.issue, &self.traffic, self.sharing.threads);
-        let [first, second, third] =
-            [0, 1, 2].map(|cache| traffic.bytes_into[cache] / BYTES_PER_CYCLE[cache] / threads);
-        // Hardware prefetchers lose their way in short runs.
-        self.memory_cycles =
-            first.max((second + third) * (1.0 + 128.0 / traffic.shortest_run).min(2.0));
-        let computing =
-            issue.cycles / threads * (1.0 + 0.1 * (issue.statements / DECODED_STATEMENTS).min(2.0));
+        let [first, second, third] = [0, 1, 2]
+            .map(|cache| traffic.bytes_into[cache] / Cpu::BYTES_PER_CYCLE[cache] / threads);
+        let restarts = (1.0 + RUN_START_BYTES / traffic.shortest_run).min(SHORT_RUN_SLOWDOWN);
+        self.memory_cycles = first.max((second + third) * restarts);
+        let decoding = DECODING_COST * (issue.statements / DECODED_STATEMENTS).min(MOST_DECODING);
+        let computing = issue.cycles / threads * (1.0 + decoding);
         let warm = overlapped(computing, self.memory_cycles, self.exposure());
         if conditions.cold_constants {
-            self.cold_cycles = traffic.constant_bytes / BYTES_PER_CYCLE[2];
+            self.cold_cycles = traffic.constant_bytes / Cpu::BYTES_PER_CYCLE[2];
         }
-        self.cycles = overlapped(warm, self.cold_cycles, if self.prefetches { 0.25 } else { 0.6 });
+        let exposure = if self.prefetches { EXPOSED_PREFETCHED } else { EXPOSED_COLD };
+        self.cycles = overlapped(warm, self.cold_cycles, exposure);
         self.cycles += CYCLES_PER_COLD_STATEMENT * issue.statements * issue.versions;
-        self.cycles += if self.prefetches { 0.2 * issue.steps / threads } else { 0.0 };
+        self.cycles +=
+            if self.prefetches { CYCLES_PER_PREFETCH * issue.steps / threads } else { 0.0 };
     }
 
     fn add_threads(
@@ -145,16 +157,16 @@ impl StageCost {
         let Sharing { items, threads, is_in_order, .. } = self.sharing;
         let (is_root, all_threads) = (geometry.root(key) == key, cpu.threads as f64);
         if is_root && geometry.state.stage(key).argument.is_none() && cpu.threads > 1 {
-            self.cycles += self.buffer_bytes / BYTES_PER_CYCLE_BETWEEN_CORES / all_threads;
+            self.cycles += self.buffer_bytes / Cpu::BYTES_PER_CYCLE_BETWEEN_CORES / all_threads;
         }
         if conditions.cold_constants && !is_in_order {
             let foreign = activation_bytes(geometry, key) * (1.0 - 1.0 / all_threads);
             self.crossing_cycles =
-                self.exposure() * foreign / threads / BYTES_PER_CYCLE_FROM_ANOTHER_CORE;
+                self.exposure() * foreign / threads / Cpu::BYTES_PER_CYCLE_FROM_ANOTHER_CORE;
             self.cycles += self.crossing_cycles;
         }
         if is_root && items > 1.0 {
-            self.cycles += CYCLES_PER_PARALLEL_KERNEL + CYCLES_PER_ITEM * items / threads;
+            self.cycles += Cpu::CYCLES_PER_PARALLEL_KERNEL + Cpu::CYCLES_PER_ITEM * items / threads;
         }
     }
 }
@@ -194,6 +206,5 @@ fn busy_threads(items: f64, overhang: f64, threads: f64) -> f64 {
     // In whole items. A thread that is done takes over what another has not begun.
     let work = items / overhang;
     let busiest = (items / threads).ceil().min(work / threads + 0.5).max(1.0).max(work / threads);
-    // With few items, a thread that falls behind cannot be helped.
-    (work / busiest).max(1.0) * (1.0 - 0.03 / (items / threads).max(1.0))
+    (work / busiest).max(1.0) * (1.0 - STRAGGLING / (items / threads).max(1.0))
 }

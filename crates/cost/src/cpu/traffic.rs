@@ -10,10 +10,20 @@ use tune_target::Cpu;
 use super::issue::Issue;
 use crate::geometry::{Geometry, Operand, run_length, volume};
 
-const LINE_BYTES: f64 = 64.0;
+const LINE_BYTES: f64 = Cpu::LINE_BYTES as f64;
+
+// These constants are judgements.
 
 /// Other data and uneven sets leave about this share of a cache.
 const USABLE: f64 = 0.75;
+/// Even of what fits a core's cache, this share was written by another layer, or another core.
+const FOREIGN_SHARE: f64 = 0.5;
+/// A local buffer stays in a cache if it takes at most this share of it.
+const RESIDENT_SHARE: f64 = 0.5;
+/// A line that is written is fetched first, and goes back later.
+const TRIPS_PER_WRITE: f64 = 1.5;
+/// Runs of more bytes are no better.
+const LONGEST_RUN: f64 = 4096.0;
 
 /// Over all threads. Indices 0, 1 and 2 are the first-, second- and third-level caches.
 #[derive(Clone, Debug, Default)]
@@ -67,10 +77,9 @@ impl Traffic {
         for cache in (0..3).filter(|cache| !is_settled[*cache]) {
             traffic.fill[cache] = last.bytes / capacities[cache];
         }
-        // Even what fits was mostly written by another layer, or another core.
         if !is_settled[1] {
             traffic.bytes_into[1] =
-                0.5 * (last.fetched[1] - last.constant_bytes).max(0.0) * sharers;
+                FOREIGN_SHARE * (last.fetched[1] - last.constant_bytes).max(0.0) * sharers;
         }
         traffic.constant_bytes = last.constant_bytes;
         traffic
@@ -134,7 +143,7 @@ fn footprint(
 ) -> Footprint {
     let written =
         Operand { source: key, spans: spans[..geometry.state.stage(key).shape().len()].into() };
-    let mut footprint = Footprint { shortest_run: 4096.0, ..Footprint::default() };
+    let mut footprint = Footprint { shortest_run: LONGEST_RUN, ..Footprint::default() };
     for Operand { source, spans } in geometry.operands(key, spans).into_iter().chain([written]) {
         let (stage, shape) = (geometry.state.stage(source), geometry.stored_shape(source));
         let element = stage.definition.dtype.bytes() as f64;
@@ -146,9 +155,9 @@ fn footprint(
         footprint.bytes += bytes;
         let is_local = matches!(stage.place, Place::At(..));
         for (fetched, capacity) in footprint.fetched.iter_mut().zip(capacities) {
-            // A line that is written is fetched first, and goes back later.
-            let trips = if source == key { 1.5 } else { 1.0 };
-            *fetched += if is_local && stored <= capacity / 2.0 { 0.0 } else { trips * bytes };
+            let trips = if source == key { TRIPS_PER_WRITE } else { 1.0 };
+            *fetched +=
+                if is_local && stored <= capacity * RESIDENT_SHARE { 0.0 } else { trips * bytes };
         }
         footprint.constant_bytes += if stage.is_constant { bytes } else { 0.0 };
         if !is_local && stored > capacities[0] {

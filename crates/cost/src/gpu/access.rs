@@ -1,11 +1,7 @@
 //! What one load or store of the program costs a warp.
 
 use tune_schedule::{Access, Atom, Index, IndexOp, LoopKind, Var};
-
-pub(super) const WARP: i64 = 32;
-const SECTOR_BYTES: i64 = 32;
-const LINE_BYTES: i64 = 128;
-const BANKS: i64 = 32;
+use tune_target::Gpu;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Enclosing {
@@ -131,7 +127,9 @@ impl WarpAccess {
         let is_inner = |atom: &Atom| inner.iter().any(|each| *atom == Atom::Var(each.var));
         let (_, others) = index.partition(|atom, factor| is_inner(atom) && factor.abs() < run);
         let fits = |width: &i64| {
-            *width <= run && width * element <= 16 && others.common_factor() % width == 0
+            *width <= run
+                && width * element <= Gpu::VECTOR_BYTES
+                && others.common_factor() % width == 0
         };
         let width = [16, 8, 4, 2].into_iter().find(fits).unwrap_or(1);
 
@@ -146,7 +144,7 @@ impl WarpAccess {
             };
             evaluate(index, &value_of) * element
         };
-        let addresses = (0..WARP.min(block.iter().product())).map(address).collect();
+        let addresses = (0..Gpu::WARP.min(block.iter().product())).map(address).collect();
         WarpAccess {
             instructions: passes * reach.elements / width as f64,
             bytes: width * element,
@@ -156,31 +154,35 @@ impl WarpAccess {
 
     /// The cycles that shared memory takes: a bank gives one word in each, to any number of threads.
     pub fn wavefronts(&self) -> f64 {
-        let words = (self.bytes / 4).max(1);
-        let mut starts: Vec<i64> =
-            self.addresses.iter().map(|address| address.div_euclid(4 * words)).collect();
+        let words = (self.bytes / Gpu::WORD_BYTES).max(1);
+        let mut starts: Vec<i64> = self
+            .addresses
+            .iter()
+            .map(|address| address.div_euclid(Gpu::WORD_BYTES * words))
+            .collect();
         starts.sort_unstable();
         starts.dedup();
-        let mut demands = [0; BANKS as usize];
-        starts.iter().for_each(|start| demands[start.rem_euclid(BANKS / words) as usize] += 1);
+        let mut demands = [0; Gpu::BANKS as usize];
+        starts.iter().for_each(|start| demands[start.rem_euclid(Gpu::BANKS / words) as usize] += 1);
         // A warp's 16-byte loads take two cycles even when every thread reads the same.
         demands.into_iter().max().unwrap_or(1).max(words / 2) as f64
     }
 
     pub fn lines(&self) -> f64 {
-        count_distinct(self.addresses.iter().map(|address| address.div_euclid(LINE_BYTES))) as f64
+        count_distinct(self.addresses.iter().map(|address| address.div_euclid(Gpu::LINE_BYTES)))
+            as f64
     }
 
     /// The share of its sectors' bytes that it uses. Up to a line's worth counts as used, since
     /// no layout would make that fewer requests.
     pub fn sector_use(&self) -> f64 {
         let used = count_distinct(self.addresses.iter().copied()) as i64 * self.bytes;
-        (used.max(LINE_BYTES) as f64 / self.moved_bytes()).min(1.0)
+        (used.max(Gpu::LINE_BYTES) as f64 / self.moved_bytes()).min(1.0)
     }
 
     /// The bytes of the sectors that it touches.
     pub fn moved_bytes(&self) -> f64 {
-        let sectors = self.addresses.iter().map(|address| address.div_euclid(SECTOR_BYTES));
-        (count_distinct(sectors) as i64 * SECTOR_BYTES) as f64
+        let sectors = self.addresses.iter().map(|address| address.div_euclid(Gpu::SECTOR_BYTES));
+        (count_distinct(sectors) as i64 * Gpu::SECTOR_BYTES) as f64
     }
 }

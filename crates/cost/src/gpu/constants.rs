@@ -1,6 +1,7 @@
 //! The numbers in a GPU's estimate that no data sheet gives, and fitting them to measured times.
 
 use serde::{Deserialize, Serialize};
+use tune_target::Gpu;
 
 use super::GpuProgram;
 
@@ -47,17 +48,17 @@ pub struct GpuConstants {
 impl Default for GpuConstants {
     fn default() -> GpuConstants {
         GpuConstants {
-            global_wait: 500.0,
-            barrier_wait: 50.0,
-            lone_issue: 2.0,
-            block_start: 40.0,
+            global_wait: Gpu::GLOBAL_LATENCY,
+            barrier_wait: Gpu::BARRIER_LATENCY,
+            lone_issue: Gpu::LONE_ISSUE_CYCLES,
+            block_start: Gpu::BLOCK_START_CYCLES,
             issue_cost: 1.0,
             bookkeeping_cost: 1.0,
             wavefront_cost: 1.0,
             line_cost: 1.0,
             spill_cost: 2.0,
-            l2_bytes_per_cycle: 40.0,
-            l2_speedup: 1.8,
+            l2_bytes_per_cycle: Gpu::L2_BYTES_PER_CYCLE,
+            l2_speedup: Gpu::L2_SPEEDUP,
             l2_share: 0.5,
             memory_efficiency: 0.85,
             overlap: 2.0,

@@ -2,15 +2,9 @@
 
 use tune_target::Gpu;
 
-use super::GpuConstants;
+use super::constants::GpuConstants;
 use super::survey::Survey;
 use super::traffic::Traffic;
-
-/// From the end of one kernel to the start of the next in a graph.
-const LAUNCH_SECONDS: f64 = 1.2e-6;
-const SCHEDULERS: f64 = 4.0;
-/// In cycles.
-const SHUFFLE_WAIT: f64 = 25.0;
 
 /// How a kernel fills the device.
 #[derive(Clone, Copy, Debug)]
@@ -61,10 +55,9 @@ impl Estimate {
         let instructions = survey.instructions()
             + (constants.bookkeeping_cost - 1.0) * survey.bookkeeping
             + spills;
-        let arithmetic_cycles =
-            survey.arithmetic * 32.0 * SCHEDULERS / gpu.lanes_per_multiprocessor as f64;
+        let arithmetic_cycles = survey.arithmetic * gpu.cycles_per_operation();
         let warp_cycles = constants.issue_cost * instructions.max(arithmetic_cycles);
-        let issue = (queued_blocks * warps / SCHEDULERS).ceil() * warp_cycles
+        let issue = (queued_blocks * warps / Gpu::SCHEDULERS as f64).ceil() * warp_cycles
             + queued_blocks * constants.block_start;
         let memory_unit_cycles = constants.wavefront_cost * survey.wavefronts
             + constants.line_cost * survey.lines
@@ -73,7 +66,7 @@ impl Estimate {
 
         let computing = instructions * constants.lone_issue
             + survey.barriers * constants.barrier_wait
-            + survey.shuffles * SHUFFLE_WAIT;
+            + survey.shuffles * Gpu::SHUFFLE_LATENCY;
         let block_cycles = survey.exposed_waits * constants.global_wait
             + computing.max(survey.hidden_waits * constants.global_wait);
         let memory_rate = gpu.memory_gigabytes_per_second * 1e9;
@@ -89,7 +82,7 @@ impl Estimate {
         ];
         // The limits overlap, but not fully, so the time is somewhat above the largest.
         let powers: f64 = limits.iter().map(|limit| limit.powf(constants.overlap)).sum();
-        let seconds = LAUNCH_SECONDS + powers.powf(1.0 / constants.overlap);
+        let seconds = Gpu::LAUNCH_SECONDS + powers.powf(1.0 / constants.overlap);
         Estimate { issue, shared, l2, memory, latency, seconds }
     }
 }

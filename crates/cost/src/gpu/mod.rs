@@ -22,6 +22,8 @@ use traffic::Traffic;
 
 /// The estimate of a schedule that the device cannot run.
 const REFUSED_SECONDS: f64 = 1e3;
+/// A load that uses less of its sectors is a gather.
+const LEAST_SECTOR_USE: f64 = 0.5;
 
 /// What features are computed from: the slowest kernel, and the totals of all.
 struct Subject<'a> {
@@ -65,7 +67,7 @@ const FEATURES: &[Feature] = &[
     ("resident_blocks", |s| s.occupancy.resident_blocks),
     ("resident_warps", |s| s.occupancy.resident_blocks * s.survey.warps()),
     ("warps", |s| s.survey.warps()),
-    ("warp_fill", |s| s.survey.threads / (32.0 * s.survey.warps())),
+    ("warp_fill", |s| s.survey.threads / (Gpu::WARP as f64 * s.survey.warps())),
     ("shared_capacity", |s| s.survey.shared_bytes / s.gpu.shared_bytes_per_multiprocessor as f64),
     ("registers", |s| s.survey.registers),
     ("spilled_registers", |s| s.occupancy.spilled_registers),
@@ -79,7 +81,7 @@ const FEATURES: &[Feature] = &[
     ("wavefronts_per_instruction", |s| s.survey.wavefronts / s.survey.shared_instructions.max(1.0)),
     ("global_instructions_per_operation", |s| s.per_operation(s.survey.global_instructions)),
     ("bytes_per_instruction", |s| s.survey.global_bytes / s.survey.global_instructions.max(1.0)),
-    ("bytes_per_line", |s| 32.0 * s.survey.global_bytes / s.survey.lines.max(1.0)),
+    ("bytes_per_line", |s| Gpu::WARP as f64 * s.survey.global_bytes / s.survey.lines.max(1.0)),
     ("traffic_per_operation", |s| s.per_operation(s.survey.block_traffic / s.survey.threads)),
     ("indexed_locals_per_operation", |s| s.per_operation(s.survey.indexed_locals)),
     ("barriers", |s| s.survey.barriers),
@@ -160,7 +162,7 @@ impl GpuProgram {
         Description {
             features,
             estimate_seconds: total_seconds,
-            gathers_constant: subject.constant_sector_use() < 0.5,
+            gathers_constant: subject.constant_sector_use() < LEAST_SECTOR_USE,
         }
     }
 }

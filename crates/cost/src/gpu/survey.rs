@@ -6,18 +6,24 @@ use tune_ir::{BinaryOp, MathFn};
 use tune_schedule::{
     Access, Atom, BufferId, GpuLaunch, Index, Loop, LoopKind, Memory, Program, Stmt, Value, Var,
 };
+use tune_target::Gpu;
 
-use super::access::{Enclosing, Reach, WARP, WarpAccess};
+use super::access::{Enclosing, Reach, WarpAccess};
 
 /// The compiler unrolls a loop of up to this many statements unasked, and a longer one by four.
 /// NVRTC 11.8 and 12.9 were seen to.
 const UNROLLED_UNASKED: f64 = 2048.0;
 const PARTIAL_UNROLL: f64 = 4.0;
+
+// The other constants are judgements.
+
 /// A thread has registers for about this many loads that are under way.
 const LOADS_IN_FLIGHT: f64 = 16.0;
 /// The instructions of a division or a transcendental function, and of an index's quotient.
 const COSTLY_INSTRUCTIONS: f64 = 10.0;
 const QUOTIENT_INSTRUCTIONS: f64 = 3.0;
+/// A pass of a loop counts, compares and branches.
+const LOOP_INSTRUCTIONS: f64 = 3.0;
 /// Registers for addresses, counters and operands.
 const BASE_REGISTERS: f64 = 28.0;
 
@@ -93,7 +99,7 @@ impl Survey {
     }
 
     pub fn warps(&self) -> f64 {
-        (self.threads / WARP as f64).ceil()
+        (self.threads / Gpu::WARP as f64).ceil()
     }
 
     pub fn instructions(&self) -> f64 {
@@ -137,7 +143,7 @@ impl Walk<'_> {
                     self.survey.block_variables[axis] = Some(header.var);
                 }
                 if header.kind == LoopKind::Serial && !is_static {
-                    self.survey.bookkeeping += 3.0 * self.passes(|_| true);
+                    self.survey.bookkeeping += LOOP_INSTRUCTIONS * self.passes(|_| true);
                 }
                 self.statement(body);
                 self.loops.pop();
@@ -152,7 +158,8 @@ impl Walk<'_> {
             Stmt::Allocate(id, body) => {
                 let buffer = self.program.buffer(*id);
                 if buffer.memory != Memory::Shared {
-                    self.survey.registers += (buffer.bytes() as f64 / 4.0).ceil();
+                    self.survey.registers +=
+                        (buffer.bytes() as f64 / Gpu::WORD_BYTES as f64).ceil();
                     self.survey.tile = self.survey.tile.max(buffer.elements as f64);
                 }
                 self.statement(body);
@@ -250,7 +257,8 @@ impl Walk<'_> {
             self.survey.stored_bytes += requested;
             return;
         }
-        // L1 serves what a block reads again, and the rest of a sector that it has fetched.
+        // L1 serves what a block reads again, and the rest of a sector that it has fetched. So
+        // this is a geometric mean that counts the distinct bytes three times to the requested once.
         self.survey.block_traffic += (requested * distinct.min(requested).powi(3)).powf(0.25);
 
         let repeating = self.loops.iter().rfind(|each| each.is_per_thread() && !each.is_static);
