@@ -3,19 +3,18 @@
 //! It compiles the same sampled programs of the operator suite for Xavier each way, in turn.
 
 use std::error::Error;
+use std::sync::Arc;
 use std::time::Instant;
 
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use tune_codegen::Source;
-use tune_driver::{
-    CompileWorkers, Compiler, CompilerOptions, InputOptions, load_inputs, print_source,
-};
-use tune_measure::DeviceOptions;
+use tune_driver::{Compiler, CompilerOptions};
+use tune_files::{InputOptions, load_inputs};
+use tune_fleet::{Compilers, DeviceOptions};
 use tune_sketch::{Space, SpaceKind};
 use tune_target::Target;
 use tune_testing::repository;
-use tune_toolchain::Toolchain;
 
 const PROGRAMS_PER_TASK: usize = 8;
 const ROUNDS: usize = 5;
@@ -35,7 +34,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     for weighted in &suite.workload.tasks {
         let space = Space::new(weighted.task.clone(), &target, SpaceKind::Full);
         for _ in 0..PROGRAMS_PER_TASK {
-            sources.push(print_source(&space.sample(&mut rng).state, &target, "kernel")?);
+            sources.push(Compiler::printer(&target).print(&space.sample(&mut rng).state)?);
         }
     }
     let cores = rayon::current_num_threads();
@@ -48,7 +47,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     for (processes, _) in &ways {
         let links =
             DeviceOptions { local_worker: env!("CARGO_BIN_EXE_tune").into(), ..Default::default() };
-        let workers = Some(CompileWorkers { local: Some(*processes), others: Vec::new(), links });
+        let workers =
+            Some(Arc::new(Compilers { local: Some(*processes), others: Vec::new(), links }) as _);
         compilers.push((
             Compiler::new(&target, &CompilerOptions { workers, ..Default::default() })?,
             Vec::new(),
@@ -60,7 +60,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
     }
     compilers.iter_mut().for_each(|(_, rates)| rates.sort_by(f64::total_cmp));
-    println!("{}\n", Toolchain::open(&target, None, None)?.release());
+    println!("{}\n", compilers[0].0.backend().compiler()?.release);
     println!("| On | Programs a second, median | Lowest | Over one process |\n|---|---|---|---|");
     for ((_, way), (_, rates)) in ways.iter().zip(&compilers) {
         let (median, alone) = (rates[ROUNDS / 2], compilers[1].1[ROUNDS / 2]);

@@ -13,9 +13,11 @@ use std::rc::Rc;
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use tune_measure::{Argument, Backend, Compile, Compiled, Failure, Identity, Loaded, Setup};
+use tune_backend::{Compiled, MachineCode};
+use tune_measure::{Argument, Compile, Executor, Identity, Loaded, Setup};
+use tune_records::{Failure, FailureKind};
 use tune_target::Cpu;
-use tune_toolchain::{Llvm, MachineCode};
+use tune_toolchain::Llvm;
 
 const TRIAL: Duration = Duration::from_millis(50);
 /// About what LLVM takes over one of these tasks' programs.
@@ -44,7 +46,7 @@ type Outputs = Rc<Vec<Vec<u8>>>;
 
 /// Runs a task's first program, and gives its outputs for every later one.
 struct Simulated {
-    real: Box<dyn Backend>,
+    real: Box<dyn Executor>,
     outputs: RefCell<HashMap<u64, Outputs>>,
 }
 
@@ -53,7 +55,7 @@ struct Trial {
     seconds: f64,
 }
 
-impl Backend for Simulated {
+impl Executor for Simulated {
     fn identity(&self) -> Identity {
         Identity { name: "simulated".into(), boot: "elsewhere".into(), ..self.real.identity() }
     }
@@ -96,7 +98,7 @@ fn really_compiled(code: &[u8]) -> Result<Vec<u8>, Failure> {
         return Ok(code.into());
     };
     let compiled = Llvm::load(None).and_then(|llvm| llvm.compile(text, &Cpu::host()));
-    compiled.map_err(|error| Failure::Crashed(error.to_string()))
+    compiled.map_err(|error| FailureKind::Crashed.because(error))
 }
 
 impl Loaded for Trial {

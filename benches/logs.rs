@@ -8,10 +8,10 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use tune_driver::logs::{BestRecords, LogFormat};
-use tune_driver::{DatasetOptions, SampleOptions, Shard, sample_programs};
+use tune_files::{BestRecords, LogFormat};
 use tune_ir::{Workload, parse_tasks};
 use tune_sketch::SpaceKind;
+use tune_tuning::{DatasetOptions, SampleOptions, Shard, sample_programs};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 

@@ -3,6 +3,7 @@
 mod commands;
 #[cfg(test)]
 mod documented;
+mod hints;
 mod options;
 mod output;
 mod shortage;
@@ -11,7 +12,7 @@ mod signals;
 use std::process::ExitCode;
 
 use clap::Parser;
-use tune_driver::Error;
+use tune_files::ErrorKind;
 
 use crate::commands::{Command, Status};
 use crate::output::Output;
@@ -58,7 +59,10 @@ fn main() -> ExitCode {
         Ok(Status::CheckFailed) => ExitCode::from(CHECK_FAILED),
         Err(error) => {
             output::note(format_args!("error: {}", shortage::explained(&error)));
-            ExitCode::from(if matches!(error, Error::Usage(_)) { BAD_USAGE } else { FAILED })
+            if let Some(hint) = error.hint {
+                output::note(format_args!("help: {}", hints::advice(hint)));
+            }
+            ExitCode::from(if error.kind == ErrorKind::Usage { BAD_USAGE } else { FAILED })
         }
     }
 }

@@ -4,8 +4,7 @@ use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 
 use serde::Serialize;
-use tune_driver::logs::LogSummary;
-use tune_driver::{Error, InFile, Result};
+use tune_files::{Error, InFile, LogSummary, Result};
 
 /// Prints a command's result in the form that the user asked for.
 pub struct Output {

@@ -1,6 +1,6 @@
 //! Ends with a clear error when memory or threads run out, in place of an abort or a panic.
 
-use tune_driver::{Error, blame_memory_limit, out_of_memory};
+use tune_files::{Error, ErrorKind, blame_memory_limit, out_of_memory};
 use tune_toolchain::{exit_on_abort, fit_heaps_within, memory_limit, prepare_to_exit};
 
 use crate::FAILED;
@@ -28,9 +28,9 @@ pub fn prepare() {
 
 /// The error's message, which blames a limit on memory where that is the likely cause.
 pub fn explained(error: &Error) -> String {
-    let blamed = match error {
-        Error::Usage(_) => None,
-        Error::Bug(failure) => blame_memory_limit(failure),
+    let blamed = match error.kind {
+        ErrorKind::Usage => None,
+        ErrorKind::Bug => blame_memory_limit(&error.message),
         _ => blame_memory_limit(&error.to_string()),
     };
     blamed.unwrap_or_else(|| error.to_string())

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXCPU};
 use signal_hook::iterator::{Handle, Signals};
 use signal_hook::low_level::emulate_default_handler;
-use tune_driver::{Error, Result};
+use tune_files::{Error, Result};
 use tune_toolchain::{ignore_file_size_signal, is_ignored, prepare_to_exit};
 
 const STOPPING: [i32; 3] = [SIGHUP, SIGINT, SIGTERM];

@@ -6,16 +6,15 @@ mod sass;
 use std::error::Error;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 use tune_codegen::Launch;
 use tune_cost::{Conditions, GpuConstants, describe};
-use tune_driver::{
-    CompileWorkers, Compiler, CompilerOptions, HARMLESS_SPILL_BYTES, InputOptions, Scheduled,
-    conditions, load_inputs,
-};
+use tune_driver::{Compiler, CompilerOptions, HARMLESS_SPILL_BYTES, Scheduled, conditions};
+use tune_files::{InputOptions, load_inputs};
+use tune_fleet::{Compilers, DeviceOptions};
 use tune_ir::WeightedTask;
-use tune_measure::DeviceOptions;
 use tune_search::default_schedules;
 use tune_sketch::{Space, SpaceKind};
 use tune_target::Target;
@@ -63,7 +62,7 @@ impl Program {
         (number, WeightedTask { task, .. }): (usize, &WeightedTask),
         compiler: &Compiler,
         conditions: Conditions,
-    ) -> Result<Program, String> {
+    ) -> Result<Program, Box<dyn Error + Send + Sync>> {
         let (target, name) = (compiler.target(), format!("task {number} ({})", task.name));
         let space = Space::new(task.clone(), target, SpaceKind::Full);
         let default = compiler.first_sound(default_schedules(&space, conditions), "kernel");
@@ -173,7 +172,7 @@ fn report(title: &str, programs: &[Program], multiprocessors: usize) -> [Vec<Str
     [each(&Program::faults), weaknesses]
 }
 
-fn main() -> Result<ExitCode, Box<dyn Error>> {
+fn main() -> Result<ExitCode, Box<dyn Error + Send + Sync>> {
     let words = std::env::args().skip(1).filter(|word| word != "--bench");
     let (tags, inputs): (Vec<String>, Vec<String>) =
         words.partition(|it| it.starts_with("nvidia/"));
@@ -185,7 +184,7 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
     };
     let links =
         DeviceOptions { local_worker: env!("CARGO_BIN_EXE_tune").into(), ..Default::default() };
-    let workers = Some(CompileWorkers { local: None, others: Vec::new(), links });
+    let workers = Some(Arc::new(Compilers { local: None, others: Vec::new(), links }) as _);
     let options = CompilerOptions { workers, ..CompilerOptions::default() };
 
     println!(

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tune_driver::{
-    BenchReport, BenchSettings, Comparison, Error, LayerTime, Result, bench_library,
-    check_distinct, check_not_among, compare_with_baseline, write_output,
+use tune_bench::{
+    BenchReport, BenchSettings, Comparison, LayerTime, bench_library, compare_with_baseline,
 };
+use tune_files::{Error, Result, check_distinct, check_not_among, write_output};
 
 use crate::commands::Status;
 use crate::commands::run::LibraryFlags;
@@ -15,7 +15,7 @@ use crate::output::{Output, milliseconds, table, warn};
 
 const LAYER_HEADING: [&str; 6] = ["layer", "task", "ms", "in tuning", "GFLOPS", "share"];
 const USUAL_TIME: Duration = Duration::from_secs(2);
-/// A report that is saved in a slow spell hides regressions for as long as it is the baseline.
+/// A report that is saved in a slow period hides regressions for as long as it is the baseline.
 const SAVING_TIME: Duration = Duration::from_secs(10);
 
 /// Times a library, and exits with 3 if it is slower than a baseline
@@ -53,10 +53,10 @@ pub struct Args {
 }
 
 /// A bare number could be a percentage or a fraction, so the sign is required.
-fn parse_tolerance(text: &str) -> Result<f64, String> {
+fn parse_tolerance(text: &str) -> Result<f64, &'static str> {
     let percent = text.trim().strip_suffix('%').and_then(|number| number.trim().parse().ok());
     let percent = percent.filter(|percent: &f64| percent.is_finite() && *percent >= 0.0);
-    percent.map(|percent| percent / 100.0).ok_or_else(|| "expected a percentage such as 10%".into())
+    percent.map(|percent| percent / 100.0).ok_or("expected a percentage such as 10%")
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {

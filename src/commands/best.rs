@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use tune_driver::logs::{Record, export_best};
-use tune_driver::{Error, Result, check_not_among, write_output};
+use tune_files::{Error, Record, Result, check_not_among, export_best, write_output};
 use tune_target::Target;
 
 use super::Status;
@@ -40,7 +39,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
-    let is_gpu = args.target.as_ref().is_some_and(|target| target.gpu().is_some());
+    let is_gpu = args.target.as_ref().is_some_and(Target::is_simt);
     let workload = args.input.load_if_given(&args.inputs, is_gpu, args.output.as_deref())?;
     if let Some(path) = &args.output {
         check_not_among(path, &args.logs)?;

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tune_driver::{Build, BuildReport, Error, Result};
-use tune_measure::DeviceOptions;
+use tune_driver::{Build, BuildReport};
+use tune_files::{Error, Result};
+use tune_fleet::DeviceOptions;
 
 use crate::commands::Status;
-use crate::options::{CompileWorkerFlags, InputFlags, TargetFlags};
+use crate::options::{CompileWorkerFlags, InputFlags, TargetFlags, ask_local_device};
 use crate::output::{Output, note, report_logs, warn};
 
 /// Replays the best records into a library and a C header
@@ -67,7 +68,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     build.threads = args.target.threads;
     let links = DeviceOptions { notice: Arc::new(|text| warn(text)), ..DeviceOptions::default() };
     let compilers = args.compilers.options(links);
-    (build.llvm, build.nvrtc) = (compilers.llvm, compilers.nvrtc);
+    (build.llvm, build.nvrtc) = (compilers.tools.llvm, compilers.tools.nvrtc);
     build.cross_compiler = args.cross_compiler;
     let words = shlex::split(&args.cross_compiler_options.unwrap_or_default());
     build.cross_compiler_options =
@@ -76,7 +77,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     let read = build.read()?;
     read.loaded.notes.iter().for_each(note);
     read.records.iter().for_each(|records| report_logs(&records.summary));
-    let report = read.compile(&args.output, compilers.workers)?;
+    let report = read.compile(&args.output, compilers.workers, &ask_local_device)?;
     report.warnings.iter().for_each(warn);
     output.result(&report, summary(&report))?;
     Ok(Status::Done)

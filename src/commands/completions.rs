@@ -2,7 +2,7 @@
 
 use clap::CommandFactory;
 use clap_complete::Shell;
-use tune_driver::Result;
+use tune_files::Result;
 
 use crate::Cli;
 use crate::commands::Status;

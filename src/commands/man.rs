@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use clap::CommandFactory;
-use tune_driver::{Error, InFile, Result, write_output};
+use tune_files::{Error, InFile, Result, write_output};
 use tune_toolchain::Scratch;
 
 use crate::Cli;

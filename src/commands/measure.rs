@@ -4,10 +4,10 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use tune_driver::logs::BestRecords;
-use tune_driver::{Error, MeasureOptions, Measurement, Result, measure_programs};
-use tune_measure::{DeviceOptions, Devices};
+use tune_files::{BestRecords, Error, Result};
+use tune_fleet::DeviceOptions;
 use tune_target::TargetSpec;
+use tune_tuning::{MeasureOptions, Measurement, measure_programs};
 
 use super::Status;
 use crate::options::{
@@ -60,7 +60,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     let dataset = args.dataset.options(&loaded)?;
     let (threads, timing) = (args.target.threads, args.timing.options());
     let options = DeviceOptions { threads, timing, ..args.devices.options() };
-    let devices = Devices::open(&args.devices.specs(), &spec, options).map_err(Error::failed)?;
+    let devices = args.devices.open(&spec, options)?;
 
     let style =
         ProgressStyle::with_template("{spinner} {pos} measured, {elapsed}").map_err(Error::bug)?;

@@ -18,7 +18,7 @@ mod verify;
 mod worker;
 
 use clap::Subcommand;
-use tune_driver::Result;
+use tune_files::Result;
 
 use crate::output::Output;
 

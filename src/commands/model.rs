@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
 use serde::Serialize;
-use tune_driver::{Error, Result, check_not_among, read_series, write_output};
+use tune_files::{Error, Result, check_not_among, write_output};
 use tune_search::{Accuracy, Model, Provenance, Series, accuracy, adapt, cross_validate, train};
+use tune_tuning::read_series;
 
 use super::Status;
 use crate::options::{InputFlags, ModelChoice};

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use serde_json::json;
-use tune_driver::{Result, check_not_among, report, write_output};
+use tune_files::{Result, check_not_among, write_output};
+use tune_report::report;
 
 use super::Status;
 use crate::options::InputFlags;

@@ -4,10 +4,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use tune_driver::{
-    Expected, InputFiles, LibraryCall, OutputError, Ran, Result, check_not_among, run_library,
-    write_arrays,
-};
+use tune_bench::{Expected, InputFiles, LibraryCall, OutputError, Ran, run_library, write_arrays};
+use tune_files::{Result, check_not_among};
 use tune_ir::Array;
 
 use crate::commands::Status;
@@ -81,12 +79,10 @@ impl LibraryFlags {
     }
 }
 
-fn parse_tolerance(text: &str) -> Result<f64, String> {
+fn parse_tolerance(text: &str) -> Result<f64, &'static str> {
     let (number, unit) = text.trim().strip_suffix('%').map_or((text, 1.0), |number| (number, 0.01));
     let number = number.trim().parse().ok().filter(|it: &f64| it.is_finite() && *it >= 0.0);
-    number
-        .map(|number| number * unit)
-        .ok_or_else(|| "expected a number such as 1e-3, or 0.1%".into())
+    number.map(|number| number * unit).ok_or("expected a number such as 1e-3, or 0.1%")
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {

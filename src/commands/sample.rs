@@ -1,9 +1,9 @@
 //! `tune sample`
 
-use tune_driver::logs::LogFormat;
-use tune_driver::{Error, Result, SampleOptions, sample_programs};
+use tune_files::{Error, LogFormat, Result};
 use tune_sketch::SpaceKind;
 use tune_target::TargetSpec;
+use tune_tuning::{SampleOptions, sample_programs};
 
 use super::Status;
 use crate::options::{DatasetFlags, InputFlags, SpaceFlag, TargetFlags};

@@ -5,19 +5,15 @@ use std::path::PathBuf;
 
 use clap::ValueEnum;
 use serde_json::json;
-use tune_driver::logs::BestRecords;
-use tune_driver::{Compiler, Error, Refusal, Result, check_task_index, conditions, print_source};
+use tune_driver::{Compiler, TRIAL_PREFIX, conditions};
+use tune_files::{BestRecords, Error, Result, check_task_index};
 use tune_schedule::lower;
 use tune_search::{default_schedule, default_schedules};
 use tune_sketch::{Space, SpaceKind};
-use tune_target::Target;
-use tune_toolchain::disassemble;
 
 use super::Status;
-use crate::options::{CompilerFlags, InputFlags, TargetFlags};
+use crate::options::{CompilerFlags, InputFlags, TargetFlags, ask_local_device};
 use crate::output::{Output, note, warn};
-
-const PREFIX: &str = "kernel";
 
 /// Prints a task's best program, or its default one
 #[derive(clap::Args)]
@@ -80,8 +76,17 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
 
     let records = BestRecords::read(&args.logs, Some(&loaded.workload))?;
     records.summary.warnings.iter().for_each(warn);
-    let target = request.for_replay(Some(&records))?;
-    args.emit.check(&target)?;
+    let target = request.for_replay(Some(&records), &ask_local_device)?;
+    let (printer, form) = (Compiler::printer(&target), args.emit.to_possible_value());
+    let (form, capabilities) =
+        (form.as_ref().map_or("", |it| it.get_name()), printer.backend().capabilities());
+    let forms = [&["loops", capabilities.language], capabilities.listings].concat();
+    if !forms.contains(&form) {
+        return Err(Error::usage(format!(
+            "the target `{target}` has no `{form}`; use --emit {}, or choose another --target",
+            forms.join(", ")
+        )));
+    }
     let driver = records.oldest_driver(&target);
     let compiler =
         LazyCell::new(|| Compiler::for_driver(&target, &args.compilers.options(), driver));
@@ -101,30 +106,24 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
             }
             let space = Space::new(task.clone(), &target, SpaceKind::Full);
             let conditions = conditions(&loaded, 1);
-            // A build passes over a GPU's default schedule that its compiler finds fault with.
-            let sound = target.gpu().and_then(|_| compiler.as_ref().ok()).and_then(|compiler| {
-                compiler.first_sound(default_schedules(&space, conditions), PREFIX).ok()
+            // A build passes over a default schedule that its compiler finds fault with.
+            let judge = capabilities.reports_resources.then(|| compiler.as_ref().ok()).flatten();
+            let sound = judge.and_then(|compiler| {
+                compiler.first_sound(default_schedules(&space, conditions), TRIAL_PREFIX).ok()
             });
             (None, sound.map_or_else(|| default_schedule(&space, conditions), |it| it.state))
         }
     };
 
-    let refused = |refusal: Refusal| refusal.into_error(&task.name);
-    let source = || print_source(&state, &target, PREFIX).map_err(refused);
+    let refused = |failure| Error::of_task(&task.name, failure);
+    let source = || printer.print(&state).map_err(refused);
     let text = match args.emit {
         Emit::Loops => lower(&state, &target).map_err(|it| refused(it.into()))?.to_string(),
-        Emit::Llvm | Emit::Cuda => source()?.text,
-        Emit::Asm | Emit::Ptx | Emit::Sass => {
-            let compiler = compiler.as_ref().map_err(Error::failed)?;
+        _ if form == capabilities.language => source()?.text,
+        _ => {
+            let compiler = compiler.as_ref().map_err(Clone::clone)?;
             compiler.warning().into_iter().for_each(warn);
-            match (args.emit, target.gpu()) {
-                (Emit::Sass, Some(gpu)) => {
-                    let cubin = compiler.compile_source(&source()?).map_err(refused)?.program.code;
-                    let kernels = disassemble(&cubin, gpu.arch).map_err(Error::failed)?;
-                    kernels.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
-                }
-                _ => compiler.assembly(&source()?).map_err(refused)?,
-            }
+            compiler.backend().listing(&source()?, form).map_err(refused)?
         }
     };
     let described = json!({
@@ -137,18 +136,4 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     });
     output.result(&described, &text)?;
     Ok(Status::Done)
-}
-
-impl Emit {
-    fn check(self, target: &Target) -> Result<()> {
-        match (self, target) {
-            (Emit::Llvm | Emit::Asm, Target::Cuda(_)) => {
-                Err(Error::usage(format!("{target} is a GPU; use --emit cuda, ptx or sass")))
-            }
-            (Emit::Cuda | Emit::Ptx | Emit::Sass, Target::Cpu(_)) => Err(Error::usage(
-                "CUDA needs a GPU target, such as --target nvidia/nvidia-v100 (see `tune targets`)",
-            )),
-            _ => Ok(()),
-        }
-    }
 }

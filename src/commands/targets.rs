@@ -2,22 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 use std::process::Command;
 use std::sync::Arc;
 
 use serde::Serialize;
-use tune_driver::{Error, Result};
-use tune_measure::{DeviceOptions, Devices};
-use tune_target::{Architecture, Target, cpu_names, tags};
-use tune_toolchain::{Llvm, Nvrtc};
+use tune_backend::{Tools, backend_for};
+use tune_files::{Error, Result};
+use tune_fleet::{DeviceOptions, Devices};
+use tune_target::{Architecture, Execution, Target, cpu_names, tags};
 
 use crate::commands::Status;
 use crate::options::{CompilerFlags, DeviceFlags};
 use crate::output::{Output, table};
 
-/// NVRTC is looked for as if for a V100, where no GPU says otherwise.
-const USUAL_ARCH: u32 = 70;
+/// Its compiler is looked for where no GPU is found.
+const USUAL_GPU: &str = "nvidia/nvidia-v100";
 const NAMES_PER_LINE: usize = 6;
 
 /// Lists known targets, and what this machine can compile and run
@@ -53,11 +53,11 @@ struct Ability {
     detail: String,
 }
 
-impl<E: ToString> From<Result<String, E>> for Ability {
+impl<E: Display> From<Result<String, E>> for Ability {
     fn from(found: Result<String, E>) -> Ability {
         Ability {
             available: found.is_ok(),
-            detail: found.unwrap_or_else(|cause| cause.to_string()),
+            detail: found.unwrap_or_else(|cause| format!("{cause:#}")),
         }
     }
 }
@@ -68,28 +68,29 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
             .map_err(Error::failed)
     };
     let describe = |devices: Devices| format!("{}: {}", devices.identity().name, devices.target());
-    let cpu = open("llvm", args.device.options()).map(describe)?;
+    let cpu = open("llvm", args.device.options())?;
     let no_notices = DeviceOptions { notice: Arc::new(|_| {}), ..args.device.options() };
     let gpu = open("cuda", DeviceOptions { copy_worker: None, ..no_notices });
-    let arch =
-        gpu.as_ref().ok().and_then(|gpu| gpu.target().gpu()).map_or(USUAL_ARCH, |gpu| gpu.arch);
-    let driver = gpu.as_ref().ok().and_then(|gpu| gpu.identity().driver_version);
-    let nvrtc = match &args.compilers.nvrtc {
-        Some(path) => Nvrtc::find_in(std::slice::from_ref(path), arch, driver),
-        None => Nvrtc::find(arch, driver),
+    let compiler = |target: &Target, driver| -> Ability {
+        let found =
+            backend_for(target, Tools { driver, ..args.compilers.options().tools }).compiler();
+        found.map(|it| format!("{}, {}", it.release, it.library.display())).into()
     };
-    let llvm = Llvm::load(args.compilers.llvm.as_deref());
+    let nvrtc = match &gpu {
+        Ok(gpu) => compiler(gpu.target(), gpu.identity().driver_version),
+        Err(_) => compiler(&USUAL_GPU.parse().map_err(Error::bug)?, None),
+    };
     let cxx = std::env::var_os("CXX").unwrap_or("c++".into());
     let with_target = |tag: String| Ok((tag.clone(), tag.parse().map_err(Error::bug)?));
     let with_names = |it: Architecture| (it.name(), cpu_names(it).collect());
     let report = Report {
         tags: tags().map(with_target).collect::<Result<_>>()?,
         processors: [Architecture::X86_64, Architecture::Aarch64].map(with_names).into(),
-        llvm: llvm.map(|it| format!("LLVM {}, {}", it.version(), it.path().display())).into(),
-        nvrtc: nvrtc.map(|it| format!("NVRTC {}, {}", it.version(), it.path().display())).into(),
+        llvm: compiler(cpu.target(), None),
+        nvrtc,
         linker: compiler_version("cc".as_ref(), "install gcc, or name one with --cross-compiler"),
         emulator: compiler_version(&cxx, "install g++, or name one in CXX"),
-        cpu: Ability { available: true, detail: cpu },
+        cpu: Ability { available: true, detail: describe(cpu) },
         gpu: gpu.map(describe).into(),
     };
     output.result(&report, text(&report))?;
@@ -106,12 +107,14 @@ fn compiler_version(program: &OsStr, remedy: &str) -> Ability {
 }
 
 fn text(report: &Report) -> String {
-    let row = |(tag, target): (&String, &Target)| match target {
-        Target::Cpu(cpu) => vec![tag.clone(), format!("{}, {} core(s)", cpu.name, cpu.threads)],
-        Target::Cuda(gpu) => {
+    let row = |(tag, target): (&String, &Target)| match target.execution() {
+        Execution::Threads(cpu) => {
+            vec![tag.clone(), format!("{}, {} core(s)", cpu.name, cpu.threads)]
+        }
+        Execution::Simt(gpu) => {
             let host = gpu.host.as_ref().map(|host| format!(", {} host", host.name));
-            let (arch, count) = (gpu.arch, gpu.multiprocessors);
-            vec![tag.clone(), format!("sm_{arch}, {count} SM(s){}", host.unwrap_or_default())]
+            let (instructions, count) = (target.instruction_set(), gpu.multiprocessors);
+            vec![tag.clone(), format!("{instructions}, {count} SM(s){}", host.unwrap_or_default())]
         }
     };
     let mut text = table(&report.tags.iter().map(row).collect::<Vec<_>>(), &[0, 1]);

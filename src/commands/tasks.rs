@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use tune_driver::{InputOptions, Loaded, Result, check_not_among, write_output};
+use tune_files::{InputOptions, Loaded, Result, check_not_among, write_output};
 use tune_ir::{Source, Task, TensorId, WeightedTask, print_tasks};
 use tune_target::TargetSpec;
 

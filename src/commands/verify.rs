@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
-use tune_driver::logs::BestRecords;
-use tune_driver::{
-    BuildOptions, Error, NetworkCheck, Result, Verification, verify, verify_network,
-};
-use tune_measure::{DeviceOptions, Devices, TimingOptions};
+use tune_bench::{NetworkCheck, verify_network};
+use tune_driver::BuildOptions;
+use tune_files::{BestRecords, Result};
+use tune_fleet::DeviceOptions;
+use tune_measure::TimingOptions;
+use tune_tuning::{Verification, verify};
 
 use super::Status;
 use crate::options::{
@@ -65,7 +66,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     let spec = args.target.spec(records.sole_target().unwrap_or_default())?;
     let timing = TimingOptions { timeout: args.timeout, ..TimingOptions::default() };
     let options = DeviceOptions { threads: args.target.threads, timing, ..args.devices.options() };
-    let devices = Devices::open(&args.devices.specs(), &spec, options).map_err(Error::failed)?;
+    let devices = args.devices.open(&spec, options)?;
 
     let compilers = args.compilers.options(args.devices.options());
     let verification = verify(&loaded.workload, &tasks, &args.logs, &devices, &compilers)?;

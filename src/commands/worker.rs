@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use tune_driver::{Error, Result};
+use tune_files::{Error, Result};
 
 use crate::commands::Status;
 

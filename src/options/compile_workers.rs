@@ -1,7 +1,10 @@
 //! Flags that say which processes compile.
 
-use tune_driver::{CompileWorkers, CompilerOptions};
-use tune_measure::{DeviceOptions, DeviceSpec};
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use tune_driver::CompilerOptions;
+use tune_fleet::{Compilers, DeviceOptions, DeviceSpec};
 
 use super::CompilerFlags;
 
@@ -25,11 +28,11 @@ pub struct CompileWorkerFlags {
     local_compile_workers: Option<u16>,
 }
 
-fn elsewhere(text: &str) -> Result<DeviceSpec, String> {
+fn elsewhere(text: &str) -> Result<DeviceSpec> {
     let expected = "expected exec:COMMAND, ssh://[USER@]HOST[:PORT] or slurm:[SRUN ARGS]";
     match text.parse() {
-        Ok(DeviceSpec::Local | DeviceSpec::Emulate) => Err(expected.into()),
-        Err(_) if !text.contains(':') => Err(expected.into()),
+        Ok(DeviceSpec::Local | DeviceSpec::Emulate) => bail!(expected),
+        Err(_) if !text.contains(':') => bail!(expected),
         other => other,
     }
 }
@@ -41,7 +44,7 @@ impl CompileWorkerFlags {
         let others = self.compile_on.iter().flat_map(copies).collect();
         let local = self.local_compile_workers.map(usize::from);
         CompilerOptions {
-            workers: Some(CompileWorkers { local, others, links }),
+            workers: Some(Arc::new(Compilers { local, others, links })),
             ..self.libraries.options()
         }
     }

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use tune_driver::logs::LogFormat;
-use tune_driver::{DatasetOptions, Loaded, Result, Shard, check_not_among};
+use tune_files::{Loaded, LogFormat, Result, check_not_among};
+use tune_tuning::{DatasetOptions, Shard};
 
 use super::{TaskList, selected_tasks};
 

@@ -5,8 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tune_cost::Conditions;
-use tune_driver::{Loaded, conditions};
-use tune_measure::{DeviceOptions, DeviceSpec, TimingOptions};
+use tune_driver::conditions;
+use tune_files::{Error, Hint, Loaded, Result};
+use tune_fleet::{DeviceOptions, DeviceSpec, Devices, MeasureError};
+use tune_measure::TimingOptions;
+use tune_target::{Target, TargetSpec};
 
 use super::parse_duration;
 
@@ -18,7 +21,7 @@ pub struct DeviceFlags {
     #[arg(long = "device", value_name = "DEVICE")]
     pub devices: Vec<DeviceSpec>,
 
-    /// Where `tune` is on the far side
+    /// Where `tune` is on the other machine
     #[arg(long, value_name = "PATH")]
     pub worker_path: Option<String>,
 
@@ -45,6 +48,17 @@ impl DeviceFlags {
         self.devices.iter().flat_map(copies).collect()
     }
 
+    pub fn open(&self, target: &TargetSpec, options: DeviceOptions) -> Result<Devices> {
+        Devices::open(&self.specs(), target, options).map_err(|error| match error {
+MeasureError::NoDevice(_) if self.devices.is_empty() && target.is_gpu() => Error::failed(format_args!(
+                "{error}\nhelp: name a machine that has a GPU with --device, check answers on the CPU \
+                 with --device emulate, or search without measuring with --estimate"
+)),
+MeasureError::Emulator(_) => Error::failed(error).hint(Hint::Device),
+_ => Error::failed(error),
+})
+    }
+
     /// The options that these flags set. Notices go to stderr.
     pub fn options(&self) -> DeviceOptions {
         let defaults = DeviceOptions::default();
@@ -57,6 +71,11 @@ impl DeviceFlags {
             ..defaults
         }
     }
+}
+
+/// The target with what it leaves open taken from this machine's device, if it has one.
+pub fn ask_local_device(target: &TargetSpec) -> Option<Target> {
+    Some(Devices::open(&[], target, DeviceOptions::default()).ok()?.target().clone())
 }
 
 /// How a program is timed. Each is adaptive when absent.

@@ -5,9 +5,8 @@ use std::time::Duration;
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Reads `90`, `90s`, `500ms`, `1.5m`, `2h` or `1h30m`. A bare number is seconds.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let hint =
-        || "expected a time above zero and under a year, such as 90s, 5m or 1h30m".to_owned();
+pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    let hint = "expected a time above zero and under a year, such as 90s, 5m or 1h30m";
     let lowercase = text.to_ascii_lowercase();
     let (mut rest, mut seconds) = (lowercase.trim(), 0.0);
     while !rest.is_empty() {
@@ -20,14 +19,14 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
             "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
             "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
             "h" | "hr" | "hour" | "hours" => 3600.0,
-            _ => return Err(hint()),
+            _ => return Err(hint),
         };
         let number = number.trim().parse::<f64>().ok().filter(|number| *number >= 0.0);
-        seconds += number.ok_or_else(hint)? * scale;
+        seconds += number.ok_or(hint)? * scale;
         rest = tail.trim_start();
     }
     let duration = Duration::try_from_secs_f64(seconds).ok();
-    duration.filter(|duration| !duration.is_zero() && *duration <= MAX_DURATION).ok_or_else(hint)
+    duration.filter(|duration| !duration.is_zero() && *duration <= MAX_DURATION).ok_or(hint)
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use tune_driver::{InputOptions, Loaded, Result, check_not_among, load_inputs};
+use tune_files::{InputOptions, Loaded, Result, check_not_among, load_inputs};
 use tune_ir::Workload;
 
 use crate::output::note;

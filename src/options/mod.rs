@@ -11,7 +11,7 @@ mod task_list;
 
 pub use compile_workers::CompileWorkerFlags;
 pub use dataset::{DatasetFlags, Format};
-pub use devices::{DeviceFlags, TimingFlags};
+pub use devices::{DeviceFlags, TimingFlags, ask_local_device};
 pub use duration::parse_duration;
 pub use input::InputFlags;
 pub use search::{ModelChoice, SpaceFlag};

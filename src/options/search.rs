@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use tune_driver::{Result, read_model};
+use tune_files::Result;
 use tune_search::Model;
 use tune_sketch::SpaceKind;
+use tune_tuning::read_model;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum SpaceFlag {

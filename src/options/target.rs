@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use clap::builder::RangedU64ValueParser;
-use tune_driver::{CompilerOptions, MAX_THREADS, Result, TargetRequest};
+use tune_backend::Tools;
+use tune_driver::CompilerOptions;
+use tune_files::{MAX_THREADS, Result, TargetRequest};
 use tune_target::{Target, TargetSpec};
 
 pub fn thread_count() -> RangedU64ValueParser<usize> {
@@ -57,6 +59,7 @@ pub struct CompilerFlags {
 
 impl CompilerFlags {
     pub fn options(&self) -> CompilerOptions {
-        CompilerOptions { llvm: self.llvm.clone(), nvrtc: self.nvrtc.clone(), workers: None }
+        let tools = Tools { llvm: self.llvm.clone(), nvrtc: self.nvrtc.clone(), driver: None };
+        CompilerOptions { tools, workers: None }
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use tune_driver::{Result, check_task_index};
+use tune_files::{Result, check_task_index};
 use tune_ir::Workload;
 
 /// Task numbers such as `0,3-5`.
@@ -21,16 +21,16 @@ impl TaskList {
 }
 
 impl FromStr for TaskList {
-    type Err = String;
+    type Err = &'static str;
 
-    fn from_str(text: &str) -> Result<TaskList, String> {
+    fn from_str(text: &str) -> Result<TaskList, Self::Err> {
         let range = |part: &str| {
             let (first, last) = part.split_once('-').unwrap_or((part, part));
             let (first, last) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
             (first <= last).then_some(first..=last)
         };
         let ranges = text.split(',').map(range).collect::<Option<_>>();
-        ranges.map(TaskList).ok_or_else(|| "expected task numbers such as 0,3-5".to_owned())
+        ranges.map(TaskList).ok_or("expected task numbers such as 0,3-5")
     }
 }
 

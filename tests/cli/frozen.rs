@@ -5,8 +5,8 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use tune_driver::logs::for_each_record;
-use tune_driver::write_arrays;
+use tune_bench::write_arrays;
+use tune_files::for_each_record;
 use tune_ir::{Array, DType, parse_tasks};
 use tune_testing::repository;
 

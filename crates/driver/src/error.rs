@@ -1,7 +1,8 @@
-//! Why a run or a build could not be done.
+//! Why a build could not be done, as the stable interface says it.
 
-use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+
+use tune_files::{ErrorKind, Hint};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -27,41 +28,30 @@ pub enum Error {
 }
 
 #[doc(hidden)]
-impl Error {
-    pub fn usage(message: impl Display) -> Error {
-        Error::Usage(message.to_string())
-    }
-
-    pub fn file(path: impl AsRef<Path>, cause: impl Display) -> Error {
-        Error::File { path: path.as_ref().to_owned(), cause: cause.to_string() }
-    }
-
-    pub fn failed(message: impl Display) -> Error {
-        Error::Failed(message.to_string())
-    }
-
-    pub fn bug(message: impl Display) -> Error {
-        Error::Bug(message.to_string())
+impl From<tune_files::Error> for Error {
+    fn from(tune_files::Error { kind, mut message, hint }: tune_files::Error) -> Error {
+        message.extend(hint.and_then(advice).map(|advice| format!("\nhelp: {advice}")));
+        match kind {
+            ErrorKind::Usage => Error::Usage(message),
+            ErrorKind::File(path) => Error::File { path, cause: message },
+            ErrorKind::Failed => Error::Failed(message),
+            ErrorKind::Bug => Error::Bug(message),
+        }
     }
 }
 
-/// Refuses a task number that an input of `count` tasks does not have.
-pub fn check_task_index(index: usize, count: usize) -> Result<()> {
-    match index < count {
-        true => Ok(()),
-        false => Err(Error::usage(format!(
-            "there is no task {index}: the input has {count}, numbered from 0 (see `tune tasks`)"
-        ))),
-    }
-}
-
-/// Names the file that a failure is about.
-pub trait InFile<T> {
-    fn in_file(self, path: impl AsRef<Path>) -> Result<T>;
-}
-
-impl<T, E: Display> InFile<T> for Result<T, E> {
-    fn in_file(self, path: impl AsRef<Path>) -> Result<T> {
-        self.map_err(|cause| Error::file(path, cause))
-    }
+fn advice(hint: Hint) -> Option<String> {
+    let field = match hint {
+        Hint::InputShapes(Some(example)) => {
+            return Some(format!("set `Build::input_shapes`, as in \"{example}\""));
+        }
+        Hint::InputShapes(None) => "input_shapes",
+        Hint::Target => "target",
+        Hint::Weights => "weights",
+        Hint::Strict => "strict",
+        Hint::CompilerLibrary => "llvm` or `Build::nvrtc",
+        Hint::CrossCompiler => "cross_compiler",
+        _ => return None,
+    };
+    Some(format!("see `Build::{field}`"))
 }

@@ -15,55 +15,28 @@
 //! # }
 //! ```
 //!
-//! What is documented here is stable. The hidden items, with which the `tune` command tunes,
-//! verifies and times, change in any release, and so do the other `tune-*` crates.
+//! What is documented here is stable. The hidden items, which the `tune` command shares, change in
+//! any release, and so do the other `tune-*` crates.
 
-mod build;
+mod choose;
 mod compile;
-mod dataset;
 mod error;
-mod exam;
-mod input;
+mod layout;
 mod library;
-#[doc(hidden)]
-pub mod logs;
-mod memory;
-mod model;
-mod output;
+mod options;
 mod report;
-mod target;
-mod tuning;
-mod verify;
+mod request;
+mod routines;
+mod weights;
 
-pub use build::{Build, BuildReport};
 pub use error::{Error, Result};
+pub use report::BuildReport;
+pub use request::Build;
 
 #[doc(hidden)]
 pub use {
-    build::{BuildOptions, NetworkCheck, verify_network},
-    compile::{
-        CompileWorkers, Compiler, CompilerOptions, HARMLESS_SPILL_BYTES, Refusal, Scheduled,
-        print_source,
-    },
-    dataset::{
-        DatasetOptions, MeasureOptions, Measurement, SampleOptions, Sampling, Shard,
-        measure_programs, sample_programs,
-    },
-    error::{InFile, check_task_index},
-    input::{InputOptions, Loaded, default_folder, load_inputs},
-    library::{
-        BenchReport, BenchSettings, Comparison, Expected, InputFiles, LayerTime, LibraryCall,
-        OutputError, Ran, Signature, TaskTime, bench_library, compare_with_baseline, run_library,
-        write_arrays,
-    },
-    memory::{blame_memory_limit, out_of_memory},
-    model::{read_model, read_series},
-    output::{check_distinct, check_not_among, write_output},
-    report::{Report, report},
-    target::{MAX_THREADS, TargetRequest},
-    tuning::{
-        Judge, Observer, Standing, Summary, TaskStanding, TuneOptions, conditions, is_ansor_log,
-        tune,
-    },
-    verify::{Verification, verify},
+    choose::conditions,
+    compile::{Code, Compiler, CompilerOptions, HARMLESS_SPILL_BYTES, Scheduled, TRIAL_PREFIX},
+    library::build_library,
+    options::BuildOptions,
 };

@@ -11,8 +11,9 @@ use bytes::Bytes;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use tune_ir::{Array, DType, Sample, Sampler, Task, TensorId};
+use tune_records::{Failure, FailureKind};
 
-use crate::{Failure, POISON};
+use crate::{Outcome, POISON};
 
 const MOST_SAMPLES: usize = 64;
 /// One element of a fused or Winograd task can take a million evaluations, so they get fewer.
@@ -73,7 +74,7 @@ impl Expected {
     }
 
     /// Holds the values to the evaluator, and sets the tolerance.
-    pub fn confirm(&mut self, problem: &mut Problem) -> Result<(), Failure> {
+    pub fn confirm(&mut self, problem: &mut Problem) -> Result<(), Outcome> {
         let count = self.values.len();
         let mut random = SmallRng::seed_from_u64(count as u64);
         let mut anywhere = |points: usize| -> Vec<usize> {
@@ -93,7 +94,7 @@ impl Expected {
             }
         }
         for index in self.samples.keys() {
-            self.judge(problem.task, *index, &self.values.data).map_err(Failure::Wrong)?;
+            self.judge(problem.task, *index, &self.values.data)?;
         }
         if self.values.dtype.is_float() {
             let bounded =
@@ -106,11 +107,11 @@ impl Expected {
     }
 
     /// Says where `data` is wrong, if it is.
-    pub fn compare(&mut self, problem: &mut Problem, data: &[u8]) -> Result<(), Failure> {
+    pub fn compare(&mut self, problem: &mut Problem, data: &[u8]) -> Result<(), Outcome> {
         let name = &problem.task.tensor(self.tensor).name;
         if data.len() != self.bytes() {
             let mismatch = format!("`{name}` has {} bytes, not {}", data.len(), self.bytes());
-            return Err(Failure::Wrong(mismatch));
+            return Err(FailureKind::Wrong.because(mismatch).into());
         }
         let suspects = self.suspects(data);
         let by_distance = |a: &&(usize, f64), b: &&(usize, f64)| a.1.total_cmp(&b.1);
@@ -125,7 +126,7 @@ impl Expected {
             self.evaluate(problem, &[*index])?;
             self.judge(problem.task, *index, data).map_err(|mismatch| {
                 let (count, all) = (suspects.len(), self.values.len());
-                Failure::Wrong(format!("{mismatch} ({count} of {all} elements differ)"))
+                FailureKind::Wrong.because(format!("{mismatch} ({count} of {all} elements differ)"))
             })?;
         }
         Ok(())
@@ -172,16 +173,16 @@ impl Expected {
         are_close
     }
 
-    fn evaluate(&mut self, problem: &mut Problem, indices: &[usize]) -> Result<(), Failure> {
+    fn evaluate(&mut self, problem: &mut Problem, indices: &[usize]) -> Result<(), Outcome> {
         let start = Instant::now();
         let samples = problem.sampler.samples(self.tensor, indices, problem.time_left);
         problem.time_left = problem.time_left.saturating_sub(start.elapsed());
-        self.samples.extend(indices.iter().copied().zip(samples.ok_or(Failure::Unchecked)?));
+        self.samples.extend(indices.iter().copied().zip(samples.ok_or(Outcome::Unchecked)?));
         Ok(())
     }
 
     /// Holds one element of `data` to its sample.
-    fn judge(&self, task: &Task, index: usize, data: &[u8]) -> Result<(), String> {
+    fn judge(&self, task: &Task, index: usize, data: &[u8]) -> Result<(), Failure> {
         let (dtype, sample) = (self.values.dtype, self.samples[&index]);
         let element = flat(dtype, &data[index * dtype.bytes()..][..dtype.bytes()]);
         let found = match element.f64_at(0) {
@@ -194,7 +195,8 @@ impl Expected {
             (*extent, rest) = (rest % *extent, rest / *extent);
         }
         let (name, Sample { value, error }) = (&task.tensor(self.tensor).name, sample);
-        Err(format!("{name}{point:?} {found}, and should be {value} within {error:.1e}"))
+        let mismatch = format!("{name}{point:?} {found}, and should be {value} within {error:.1e}");
+        Err(FailureKind::Wrong.because(mismatch))
     }
 }
 

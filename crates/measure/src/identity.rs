@@ -71,7 +71,7 @@ fn runs_under_emulator() -> bool {
 }
 
 /// Reads the start of an ELF file.
-pub(crate) fn architecture_of_program(header: &[u8]) -> Option<Architecture> {
+pub fn architecture_of_program(header: &[u8]) -> Option<Architecture> {
     let machine = header.strip_prefix(b"\x7fELF")?.get(14..)?.first_chunk()?;
     match u16::from_le_bytes(*machine) {
         libc::EM_X86_64 => Some(Architecture::X86_64),
@@ -80,6 +80,7 @@ pub(crate) fn architecture_of_program(header: &[u8]) -> Option<Architecture> {
     }
 }
 
-pub(crate) fn boot() -> String {
+/// This machine's [`Identity::boot`].
+pub fn boot() -> String {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }

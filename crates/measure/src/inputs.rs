@@ -4,9 +4,10 @@ use bytes::Bytes;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use tune_ir::{Array, DType, Source, Task, Tensor};
+use tune_records::Failure;
 
+use crate::Argument;
 use crate::cpu::Region;
-use crate::{Argument, Failure};
 
 /// Ranges for floats, tried in order until the task's outputs are finite. Signs matter most,
 /// since they show a misplaced ReLU, so that range is also the last resort. The others are for

@@ -1,26 +1,25 @@
-//! The worker and its devices, which check and time kernels, and the workers that compile them.
+//! The worker, which checks and times kernels and libraries on the machine that it runs on.
 
-mod backend;
 #[allow(unsafe_code)]
 mod cpu;
 mod cuda;
-mod devices;
+mod executor;
 mod expected;
 mod identity;
 mod inputs;
 #[allow(unsafe_code)]
 mod library;
 mod outcome;
-mod protocol;
+pub mod protocol;
 mod timing;
 mod worker;
 
-use backend::POISON;
-pub use backend::{Argument, Backend, BackendKind, Caches, Compiled, Failure, Loaded, Setup};
-pub use devices::{Compilers, DeviceOptions, DeviceSpec, Devices, MeasureError, SshHost, Subject};
-pub use identity::Identity;
+use executor::POISON;
+pub use executor::{Argument, Caches, Executor, ExecutorKind, Loaded, Setup};
+pub use identity::{Identity, architecture_of_program, boot};
+pub use inputs::output_arrays;
 pub use library::{
-    Bench, BenchOptions, EntryTimes, LibraryJob, LibraryReport, Times, example_data,
+    Bench, BenchOptions, EntryTimes, LibraryJob, LibraryReport, Times, Unloadable, example_data,
 };
 pub use outcome::{Outcome, Timing};
 pub use protocol::Goal;

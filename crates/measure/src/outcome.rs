@@ -1,5 +1,7 @@
 //! What became of a program on a device.
 
+use tune_records::{Failure, FailureKind};
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -12,12 +14,7 @@ pub enum Outcome {
     Checked,
     /// The evaluator's turn ended before it could judge the answer. Asking again gives it another.
     Unchecked,
-    /// It needs more of something than the device has.
-    OverLimit(String),
-    TimedOut,
-    /// Says where the answer differs, or what the program did that it must not.
-    Wrong(String),
-    Crashed(String),
+    Failed(Failure),
 }
 
 impl Outcome {
@@ -28,8 +25,35 @@ impl Outcome {
         }
     }
 
+    pub fn failure_kind(&self) -> Option<FailureKind> {
+        match self {
+            Outcome::Failed(failure) => Some(failure.kind),
+            _ => None,
+        }
+    }
+
     pub fn is_right(&self) -> bool {
         matches!(self, Outcome::Timed(_) | Outcome::Checked)
+    }
+}
+
+impl From<Failure> for Outcome {
+    fn from(failure: Failure) -> Outcome {
+        Outcome::Failed(failure)
+    }
+}
+
+/// As the log keeps it.
+impl From<Outcome> for tune_records::Outcome {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Timed(timing) => {
+                Self::Timed { seconds: timing.seconds(), samples: timing.samples }
+            }
+            Outcome::Checked => Self::Checked,
+            Outcome::Unchecked => Self::Unmeasured,
+            Outcome::Failed(failure) => Self::Failed(failure),
+        }
     }
 }
 
@@ -39,10 +63,14 @@ impl fmt::Display for Outcome {
             Outcome::Timed(timing) => write!(f, "took {:.4} ms", timing.seconds() * 1e3),
             Outcome::Checked => f.write_str("gave the right answer"),
             Outcome::Unchecked => f.write_str("is not yet checked"),
-            Outcome::OverLimit(limit) => write!(f, "is over a limit: {limit}"),
-            Outcome::TimedOut => f.write_str("timed out"),
-            Outcome::Wrong(mismatch) => write!(f, "gave a wrong answer: {mismatch}"),
-            Outcome::Crashed(cause) => write!(f, "crashed: {cause}"),
+            Outcome::Failed(Failure { kind, reason }) => match kind {
+                FailureKind::Refused => write!(f, "is refused: {reason}"),
+                FailureKind::NotCompiled => write!(f, "did not compile: {reason}"),
+                FailureKind::OverLimit => write!(f, "is over a limit: {reason}"),
+                FailureKind::TimedOut => f.write_str("timed out"),
+                FailureKind::Wrong => write!(f, "gave a wrong answer: {reason}"),
+                FailureKind::Crashed => write!(f, "crashed: {reason}"),
+            },
         }
     }
 }

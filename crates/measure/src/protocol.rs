@@ -10,17 +10,16 @@ use std::io::{self, BufRead, Read};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tune_backend::{Compiled, MachineCode};
 use tune_codegen::Source;
 use tune_ir::Task;
+use tune_records::Failure;
 use tune_target::Target;
-use tune_toolchain::{CompileError, MachineCode};
 
-use crate::{
-    BackendKind, Compiled, Identity, LibraryJob, LibraryReport, Outcome, Timing, TimingOptions,
-};
+use crate::{ExecutorKind, Identity, LibraryJob, LibraryReport, Outcome, Timing, TimingOptions};
 
 /// The number rises whenever a message changes within a release.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "-3");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "-4");
 pub const GREETING: &str = "tune-worker-protocol ";
 const LONGEST_BANNER: u64 = 64 << 10;
 const LONGEST_FRAME: usize = 2 << 30;
@@ -64,7 +63,7 @@ pub struct CompilerSetup {
 pub enum Request {
     OpenCompiler(CompilerSetup),
     Compile(Source),
-    Open(BackendKind),
+    Open(ExecutorKind),
     Configure(Settings),
     Define(Definition),
     Measure { key: u64, program: Compiled, goal: Goal },
@@ -85,10 +84,20 @@ pub enum Reply {
     Timings([Timing; 2]),
     Outputs(Vec<Bytes>),
     Library(LibraryReport, Vec<Bytes>),
-    Compiled(Result<MachineCode, CompileError>),
+    Compiled(Result<MachineCode, Failure>),
     Refused(String),
     /// The worker is starting afresh, and will greet again.
     Fatal(Outcome),
+}
+
+impl Reply {
+    pub(crate) fn refused(cause: anyhow::Error) -> Reply {
+        Reply::Refused(format!("{cause:#}"))
+    }
+
+    pub fn failed(failure: Failure) -> Reply {
+        Reply::Outcome(failure.into())
+    }
 }
 
 fn invalid(cause: impl Into<String>) -> io::Error {

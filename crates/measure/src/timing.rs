@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, Timing};
+use tune_records::Failure;
+
+use crate::Timing;
 
 /// A shorter sample shows the clock and the thread pool more than the kernel.
 const SHORTEST_SAMPLE: f64 = 1e-4;

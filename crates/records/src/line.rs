@@ -9,7 +9,7 @@ use tune_ir::{Group, Task, TaskHash, WeightedTask, Workload};
 use tune_schedule::Step;
 use tune_target::Target;
 
-use crate::{Decision, Device, DeviceId, Failure, Outcome, Trial};
+use crate::{Decision, Device, DeviceId, Failure, FailureKind, Outcome, Trial};
 
 const VERSION: u64 = 1;
 
@@ -207,8 +207,8 @@ fn trial<'a>(fields: Fields<'a, &'a RawValue, &'a RawValue>) -> Result<TrialLine
         "estimated" => Outcome::Estimated { seconds: seconds()? },
         "checked" => Outcome::Checked,
         "unmeasured" => Outcome::Unmeasured,
-        name => match Failure::ALL.into_iter().find(|kind| kind.name() == name) {
-            Some(kind) => Outcome::Failed { kind, reason: fields.reason.into_owned() },
+        name => match FailureKind::ALL.into_iter().find(|kind| kind.name() == name) {
+            Some(kind) => Outcome::Failed(Failure { kind, reason: fields.reason.into_owned() }),
             None => return Err(malformed(format!("unknown outcome {name:?}"))),
         },
     };
@@ -298,7 +298,7 @@ pub(crate) fn print_trial(
     };
     match &trial.outcome {
         Outcome::Timed { samples, .. } => fields.samples = samples.into(),
-        Outcome::Failed { reason, .. } => fields.reason = reason.into(),
+        Outcome::Failed(Failure { reason, .. }) => fields.reason = reason.into(),
         _ => {}
     }
     fields.print()

@@ -1,9 +1,10 @@
 //! One schedule, and what became of it.
 
 use std::cmp::Ordering;
+use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
-use tune_schedule::Step;
+use tune_schedule::{LowerError, Step};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Trial {
@@ -46,10 +47,7 @@ pub enum Outcome {
     Checked,
     #[default]
     Unmeasured,
-    Failed {
-        kind: Failure,
-        reason: String,
-    },
+    Failed(Failure),
 }
 
 impl Outcome {
@@ -70,7 +68,7 @@ impl Outcome {
     }
 
     pub fn is_failure(&self) -> bool {
-        matches!(self, Outcome::Failed { .. })
+        matches!(self, Outcome::Failed(_))
     }
 
     /// Whether it comes from trying the program on a device.
@@ -85,7 +83,7 @@ impl Outcome {
             Outcome::Estimated { .. } => 1,
             Outcome::Checked => 2,
             Outcome::Unmeasured => 3,
-            Outcome::Failed { .. } => 4,
+            Outcome::Failed(_) => 4,
         };
         let seconds = |outcome: &Outcome| outcome.seconds().unwrap_or_default();
         class(self).cmp(&class(other)).then(seconds(self).total_cmp(&seconds(other)))
@@ -98,13 +96,31 @@ impl Outcome {
             Outcome::Estimated { .. } => "estimated",
             Outcome::Checked => "checked",
             Outcome::Unmeasured => "unmeasured",
-            Outcome::Failed { kind, .. } => kind.name(),
+            Outcome::Failed(Failure { kind, .. }) => kind.name(),
         }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Failure {
+/// Why a schedule has no time, at whichever step from lowering to running it failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+#[error("{reason}")]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub reason: String,
+}
+
+impl From<LowerError> for Failure {
+    fn from(error: LowerError) -> Failure {
+        match error {
+            LowerError::Bug(cause) => FailureKind::NotCompiled
+                .because(format_args!("lowering made an invalid program: {cause}")),
+            refused => FailureKind::Refused.because(refused),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum FailureKind {
     /// The steps do not apply, or do not lower.
     Refused,
     NotCompiled,
@@ -115,20 +131,29 @@ pub enum Failure {
     Crashed,
 }
 
-impl Failure {
-    pub(crate) const ALL: [Failure; 6] = {
-        use Failure::*;
+impl FailureKind {
+    pub fn because(self, reason: impl Display) -> Failure {
+        Failure { kind: self, reason: format!("{reason:#}") }
+    }
+
+    /// Whether it is our mistake, and not the schedule's or the device's.
+    pub fn is_bug(self) -> bool {
+        matches!(self, FailureKind::Wrong | FailureKind::Crashed | FailureKind::NotCompiled)
+    }
+
+    pub(crate) const ALL: [FailureKind; 6] = {
+        use FailureKind::*;
         [Refused, NotCompiled, OverLimit, TimedOut, Wrong, Crashed]
     };
 
     pub fn name(self) -> &'static str {
         match self {
-            Failure::Refused => "refused",
-            Failure::NotCompiled => "not_compiled",
-            Failure::OverLimit => "over_limit",
-            Failure::TimedOut => "timed_out",
-            Failure::Wrong => "wrong",
-            Failure::Crashed => "crashed",
+            FailureKind::Refused => "refused",
+            FailureKind::NotCompiled => "not_compiled",
+            FailureKind::OverLimit => "over_limit",
+            FailureKind::TimedOut => "timed_out",
+            FailureKind::Wrong => "wrong",
+            FailureKind::Crashed => "crashed",
         }
     }
 }

@@ -3,7 +3,8 @@ use std::time::Duration;
 
 use tune_ir::{WeightedTask, Workload};
 use tune_records::{
-    Decision, Device, Failure, Line, LineError, Lines, LogWriter, MAX_LINE_BYTES, Outcome, Trial,
+    Decision, Device, Failure, FailureKind, Line, LineError, Lines, LogWriter, MAX_LINE_BYTES,
+    Outcome, Trial,
 };
 use tune_schedule::Step;
 use tune_testing::random_task;
@@ -56,7 +57,10 @@ fn every_outcome_reads_back() {
         Outcome::Estimated { seconds: 1e-7 },
         Outcome::Checked,
         Outcome::Unmeasured,
-        Outcome::Failed { kind: Failure::OverLimit, reason: "a \"quoted\"\nreason".into() },
+        Outcome::Failed(Failure {
+            kind: FailureKind::OverLimit,
+            reason: "a \"quoted\"\nreason".into(),
+        }),
     ];
     assert!(outcomes.is_sorted_by(|a, b| a.rank(b).is_lt()));
     for outcome in outcomes {
@@ -96,7 +100,8 @@ fn runs_that_share_a_log_lose_nothing() {
     let log = tempfile::NamedTempFile::new().unwrap();
     let run = || {
         let (mut writer, task, device) = (LogWriter::open(log.path()).unwrap(), task(), device());
-        let outcome = Outcome::Failed { kind: Failure::Crashed, reason: "long ".repeat(2000) };
+        let outcome =
+            Outcome::Failed(Failure { kind: FailureKind::Crashed, reason: "long ".repeat(2000) });
         for _ in 0..100 {
             writer.write(&task, &device, Trial::new(Vec::new(), outcome.clone())).unwrap();
         }

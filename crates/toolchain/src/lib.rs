@@ -1,6 +1,5 @@
 //! libLLVM, NVRTC, the linker, the CUDA emulator and the runtime.
 
-mod compiler;
 mod cuda;
 #[allow(unsafe_code)]
 mod image;
@@ -13,15 +12,14 @@ mod process;
 mod runtime;
 mod scratch;
 
-pub use compiler::{CompileError, MachineCode, Toolchain};
 pub use cuda::{
     Cubin, EmulatedModule, Emulator, EmulatorError, Fault, KernelSass, KernelUsage, Nvrtc,
     NvrtcError, NvrtcVersion, disassemble,
 };
 pub use image::{Image, ImageError};
 pub use library::{
-    Backend, CudaModule, Description, Entry, Interface, Layer, LinkError, Linker, Place, Plan,
-    PlannedCall, Port, Upload, Workshop, Written, cpu_backend, cuda_backend, cuda_sources,
+    Description, Entry, EntryError, Interface, Layer, LinkError, Linker, Place, Plan, PlannedCall,
+    Port, Runtime, Upload, Workshop, Written, cpu_runtime, cuda_runtime, cuda_sources,
     relink_for_this_machine, run_prepare_calls,
 };
 pub use llvm::{Llvm, LlvmError};

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use tune_driver::{Error, Result, Standing, Summary};
+use tune_files::{Error, Result};
 use tune_search::Stop;
 use tune_toolchain::prepare_to_exit;
+use tune_tuning::{Standing, Summary};
 
 use super::summary;
 use crate::output::{self, Output};

@@ -11,12 +11,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use tune_driver::logs::BestRecords;
-use tune_driver::{
-    Error, Judge, Observer, Result, TuneOptions, check_not_among, is_ansor_log, tune,
-};
-use tune_measure::{DeviceOptions, Devices, TimingOptions};
+use tune_files::{BestRecords, Error, Result, check_not_among};
+use tune_fleet::DeviceOptions;
+use tune_measure::TimingOptions;
 use tune_target::TargetSpec;
+use tune_tuning::{Judge, Observer, TuneOptions, is_ansor_log, tune};
 
 use self::deadline::Deadline;
 pub use self::flags::Args;
@@ -69,7 +68,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
         target = args.target.on_this_machine(&spec)?;
         Judge::Estimate(&target)
     } else {
-        devices = Devices::open(&args.devices.specs(), &spec, links).map_err(Error::failed)?;
+        devices = args.devices.open(&spec, links)?;
         if args.search.estimate {
             Judge::CheckedEstimate(&devices)
         } else {

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use tune_driver::{TuneOptions, default_folder};
+use tune_files::default_folder;
+use tune_tuning::TuneOptions;
 
 use super::Args;
 

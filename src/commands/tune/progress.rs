@@ -5,8 +5,8 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use tune_driver::{Observer, Standing, TaskStanding};
 use tune_search::Budget;
+use tune_tuning::{Observer, Standing, TaskStanding};
 
 use super::deadline::Deadline;
 use crate::output::{self, milliseconds};

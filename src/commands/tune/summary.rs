@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
-use tune_driver::{Summary, TaskStanding};
-use tune_records::Failure;
+use tune_records::FailureKind;
 use tune_search::Stop;
+use tune_tuning::{Summary, TaskStanding};
 
 use super::progress::{table, total};
 use crate::output::milliseconds;
@@ -39,7 +39,7 @@ pub fn json(Summary { standing, stop, failures }: &Summary, log: &Path) -> Value
     json!({
         "trials": standing.trials,
         "failed": failures.values().map(|(count, _)| count).sum::<usize>(),
-        "wrong": failures.get(&Failure::Wrong).map_or(0, |(count, _)| *count),
+        "wrong": failures.get(&FailureKind::Wrong).map_or(0, |(count, _)| *count),
         "failures": Value::Object(counts.collect()),
         "seconds": standing.elapsed.as_secs_f64(),
         "search_seconds": standing.thinking.as_secs_f64(),

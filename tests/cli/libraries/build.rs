@@ -1,6 +1,7 @@
 //! `tune build` and `tune run` on tasks.
 
-use tune_driver::{Build, Error, InputFiles, LibraryCall, run_library, write_arrays};
+use tune_bench::{InputFiles, LibraryCall, run_library, write_arrays};
+use tune_driver::{Build, Error};
 use tune_ir::{Array, DType, Task, parse_tasks};
 use tune_testing::{assert_matches, random_inputs};
 

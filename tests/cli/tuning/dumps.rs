@@ -9,7 +9,7 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use tune_cost::Conditions;
 use tune_driver::{Compiler, CompilerOptions};
-use tune_measure::{BackendKind, run_here};
+use tune_measure::{ExecutorKind, run_here};
 use tune_schedule::State;
 use tune_search::default_schedule;
 use tune_sketch::{Space, SpaceKind};
@@ -54,7 +54,7 @@ fn default_and_sampled_schedules_give_what_tvm_computed() {
         let inputs = expected[key].inputs(task);
         let check = |state: &State| {
             let code = compiler.compile(state).map_err(|refusal| refusal.to_string())?;
-            let outputs = run_here(BackendKind::Cpu, 2, task, &code, &inputs);
+            let outputs = run_here(ExecutorKind::Cpu, 2, task, &code, &inputs);
             expected[key].check(&outputs.map_err(|outcome| outcome.to_string())?)
         };
         let space = |kind| Space::new(task.clone(), &target, kind);

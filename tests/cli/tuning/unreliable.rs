@@ -3,7 +3,9 @@
 use std::cell::Cell;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use tune_measure::{Backend, Compiled, Failure, Identity, Loaded, Setup};
+use tune_backend::Compiled;
+use tune_measure::{Executor, Identity, Loaded, Setup};
+use tune_records::Failure;
 
 use super::{folder, trials};
 
@@ -12,7 +14,7 @@ const SLOWDOWN: f64 = 4.0;
 const SPELL: usize = 37;
 
 struct Unreliable {
-    real: Box<dyn Backend>,
+    real: Box<dyn Executor>,
     loads: Cell<usize>,
 }
 
@@ -24,7 +26,7 @@ struct Program<'a> {
     zeros: Option<Vec<u8>>,
 }
 
-impl Backend for Unreliable {
+impl Executor for Unreliable {
     fn identity(&self) -> Identity {
         self.real.identity()
     }

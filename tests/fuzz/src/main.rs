@@ -8,20 +8,14 @@ mod checks;
 mod mutate;
 mod parsers;
 
-// These are private to their crates. The protocol takes the names below from its crate's root.
+// These are private to their crates. 
 #[allow(dead_code)]
-#[path = "../../../crates/driver/src/library/numpy.rs"]
+#[path = "../../../crates/bench/src/numpy.rs"]
 mod numpy;
 #[path = "../../../crates/import/src/onnx/proto.rs"]
 mod proto;
-#[allow(dead_code)]
-#[path = "../../../crates/measure/src/protocol.rs"]
-mod protocol;
-#[path = "../../../crates/driver/src/input/shapes.rs"]
+#[path = "../../../crates/files/src/input/shapes.rs"]
 mod shapes;
-use tune_measure::{
-    BackendKind, Compiled, Identity, LibraryJob, LibraryReport, Outcome, Timing, TimingOptions,
-};
 
 use std::panic::{self, PanicHookInfo};
 use std::path::Path;

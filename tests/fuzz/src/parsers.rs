@@ -4,17 +4,18 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use tempfile::TempDir;
-use tune_cost::Conditions;
-use tune_driver::logs::{LogFormat, export_best, for_each_record};
+use tune_cost::{Conditions};
+use tune_files::{LogFormat, export_best, for_each_record};
 use tune_import::{ImportOptions, import_model};
 use tune_ir::{DType, Workload, parse_tasks};
+use tune_measure::protocol;
 use tune_search::{Model, Scorer};
 use tune_sketch::{Space, SpaceKind};
-use tune_target::Target;
-use tune_toolchain::Port;
+use tune_target::{Target};
+use tune_toolchain::{Port};
 
 use crate::mutate::{self, Mutation};
-use crate::{checks, numpy, protocol, shapes};
+use crate::{checks, numpy, shapes};
 
 pub struct Parser {
     pub name: &'static str,
@@ -96,7 +97,7 @@ fn read_log(data: &[u8], workload: Option<&Workload>) {
     for format in [LogFormat::Tune, LogFormat::Ansor] {
         drop(export_best(&logs, workload, Some(format), None));
     }
-    drop(tune_driver::report(&logs, workload));
+    drop(tune_report::report(&logs, workload));
     drop(for_each_record(&logs, workload, |record| {
         if let (Ok(state), Some(it)) = (record.replay(), &record.task.definition) {
             let space = Space::new(it.task.clone(), &record.device.target, SpaceKind::Full);

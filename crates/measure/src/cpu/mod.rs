@@ -8,26 +8,28 @@ use std::cell::{RefCell, RefMut};
 use std::ffi::c_void;
 use std::time::{Duration, Instant};
 
+use tune_backend::Compiled;
 use tune_codegen::{Call, Launch, Manifest, Role};
+use tune_records::{Failure, FailureKind};
 use tune_target::Cpu;
 use tune_toolchain::{BoundCall, Image, Pool};
 
 pub use self::limits::with_memory_limits;
 pub use self::region::Region;
 use self::region::Spares;
-use crate::backend::used_in_run;
-use crate::{Backend, Compiled, Failure, Identity, Loaded, POISON, Setup};
+use crate::executor::used_in_run;
+use crate::{Executor, Identity, Loaded, POISON, Setup};
 
 const LINE_BYTES: usize = 64;
 
 #[derive(Default)]
-pub struct CpuBackend {
+pub struct CpuExecutor {
     /// With its thread count.
     pool: RefCell<Option<(usize, Pool)>>,
     spares: RefCell<Spares>,
 }
 
-impl CpuBackend {
+impl CpuExecutor {
     fn pool(&self, threads: usize) -> Result<RefMut<'_, Pool>, Failure> {
         let mut slot = self.pool.borrow_mut();
         let pool = match slot.take() {
@@ -39,10 +41,10 @@ impl CpuBackend {
 }
 
 fn over_limit(error: std::io::Error) -> Failure {
-    Failure::OverLimit(with_memory_limits(&error.to_string()))
+    FailureKind::OverLimit.because(with_memory_limits(&error.to_string()))
 }
 
-impl Backend for CpuBackend {
+impl Executor for CpuExecutor {
     fn identity(&self) -> Identity {
         Identity::host()
     }
@@ -63,9 +65,9 @@ impl Backend for CpuBackend {
             Ok(Buffer::Written(region))
         });
         let mut loaded = Program {
-            backend: self,
+            executor: self,
             manifest,
-            image: Image::load(&program.code).map_err(|error| Failure::Wrong(error.to_string()))?,
+            image: Image::load(&program.code).map_err(|error| FailureKind::Wrong.because(error))?,
             buffers: buffers.collect::<Result<_, Failure>>()?,
             threads: setup.threads,
             cold: Cold::choose(manifest, setup),
@@ -143,7 +145,7 @@ fn activations(manifest: &Manifest, setup: &Setup) -> Vec<usize> {
 }
 
 struct Program<'a> {
-    backend: &'a CpuBackend,
+    executor: &'a CpuExecutor,
     manifest: &'a Manifest,
     image: Image,
     buffers: Vec<Buffer<'a>>,
@@ -168,7 +170,7 @@ impl Program<'_> {
         let mut bound = Bound { calls: Vec::new(), tables: Vec::new() };
         for call in calls {
             let kernel = self.image.kernel(&call.symbol);
-            let kernel = kernel.map_err(|error| Failure::Wrong(error.to_string()))?;
+            let kernel = kernel.map_err(|error| FailureKind::Wrong.because(error))?;
             let table: Vec<_> = call.buffers.iter().map(|buffer| addresses[*buffer]).collect();
             bound.calls.push(BoundCall { kernel, buffers: table.as_ptr(), items: sizes(call)?.0 });
             bound.tables.push(table);
@@ -178,7 +180,7 @@ impl Program<'_> {
 
     fn run_watched(&mut self, calls: &[Call]) -> Result<f64, Failure> {
         let bound = self.bind(calls, &self.addresses())?;
-        let mut pool = self.backend.pool(self.threads)?;
+        let mut pool = self.executor.pool(self.threads)?;
         let mut elapsed = Duration::ZERO;
         for (call, bound) in calls.iter().zip(&bound.calls) {
             let scratch_bytes = sizes(call)?.1;
@@ -197,7 +199,7 @@ impl Program<'_> {
                 None if kept_within => continue,
                 None => "past its scratch".into(),
             };
-            return Err(Failure::Wrong(format!("`{}` wrote {strayed}", call.symbol)));
+            return Err(FailureKind::Wrong.because(format!("`{}` wrote {strayed}", call.symbol)));
         }
         Ok(elapsed.as_secs_f64())
     }
@@ -206,7 +208,7 @@ impl Program<'_> {
     fn own_activations(&mut self) -> Result<(), Failure> {
         for &at in &self.activations {
             if let Buffer::Given(data) = self.buffers[at] {
-                let mut copy = self.backend.spares.borrow_mut().take(data.len(), LINE_BYTES)?;
+                let mut copy = self.executor.spares.borrow_mut().take(data.len(), LINE_BYTES)?;
                 copy.as_mut().copy_from_slice(data);
                 self.buffers[at] = Buffer::Written(copy);
             }
@@ -231,7 +233,7 @@ impl Program<'_> {
             Some(region) => region,
             None => {
                 let mut region =
-                    self.backend.spares.borrow_mut().take(count * stride, LINE_BYTES)?;
+                    self.executor.spares.borrow_mut().take(count * stride, LINE_BYTES)?;
                 let mut offset = 0;
                 for original in (0..count).flat_map(|_| originals()) {
                     region.as_mut()[offset..][..original.len()].copy_from_slice(original);
@@ -254,7 +256,7 @@ impl Program<'_> {
 fn sizes(call: &Call) -> Result<(i64, usize), Failure> {
     match call.launch {
         Launch::Cpu { items, scratch_bytes } => Ok((items as i64, scratch_bytes)),
-        Launch::Gpu { .. } => Err(Failure::Wrong("a GPU program was sent to a CPU".into())),
+        Launch::Gpu { .. } => Err(FailureKind::Wrong.because("a GPU program was sent to a CPU")),
     }
 }
 
@@ -277,7 +279,7 @@ impl Loaded for Program<'_> {
         for _ in 0..stretches {
             let addresses = self.next_turn()?;
             let bound = self.bind(&self.manifest.run, &addresses)?;
-            let mut pool = self.backend.pool(self.threads)?;
+            let mut pool = self.executor.pool(self.threads)?;
             if let Cold::Evicted(buffers) = &self.cold {
                 buffers.iter().for_each(|at| helpers::evict(&mut pool, self.buffers[*at].bytes()));
             }
@@ -308,6 +310,6 @@ impl Drop for Program<'_> {
             Buffer::Given(_) => None,
             Buffer::Written(region) => Some(region),
         });
-        self.backend.spares.borrow_mut().give(written.chain(copies));
+        self.executor.spares.borrow_mut().give(written.chain(copies));
     }
 }

@@ -3,8 +3,9 @@
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
+use tune_records::{Failure, FailureKind};
+
 use super::with_memory_limits;
-use crate::Failure;
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// At least one page on every system.
@@ -40,9 +41,8 @@ impl Region {
         let page = if capacity >= HUGE_PAGE_BYTES { HUGE_PAGE_BYTES } else { GUARD_BYTES };
         let mapped_bytes = capacity.saturating_add(page + 2 * GUARD_BYTES);
         let refused = || {
-            Failure::OverLimit(with_memory_limits(&format!(
-                "no memory for a buffer of {bytes} bytes"
-            )))
+            FailureKind::OverLimit
+                .because(with_memory_limits(&format!("no memory for a buffer of {bytes} bytes")))
         };
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         // SAFETY: this makes a new mapping, and changes only a part of it.

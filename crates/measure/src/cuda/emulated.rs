@@ -1,23 +1,25 @@
 //! Checks CUDA C on the CPU.
 
+use tune_backend::Compiled;
 use tune_codegen::{Call, Role};
+use tune_records::{Failure, FailureKind};
 use tune_toolchain::{EmulatedModule, Emulator, Memory};
 
 use super::grid_and_block;
-use crate::{Backend, Compiled, Failure, Identity, Loaded, POISON, Setup};
+use crate::{Executor, Identity, Loaded, POISON, Setup};
 
 /// Keeps one buffer from starting where another ends, which would hide an overrun.
 const SLACK_BYTES: usize = 4096;
 
-pub struct EmulatedBackend(Emulator);
+pub struct EmulatedExecutor(Emulator);
 
-impl EmulatedBackend {
-    pub fn open() -> Result<EmulatedBackend, String> {
-        Emulator::new().map(EmulatedBackend).map_err(|error| error.to_string())
+impl EmulatedExecutor {
+    pub fn open() -> anyhow::Result<EmulatedExecutor> {
+        Ok(EmulatedExecutor(Emulator::new()?))
     }
 }
 
-impl Backend for EmulatedBackend {
+impl Executor for EmulatedExecutor {
     fn identity(&self) -> Identity {
         Identity { name: "CUDA emulator".into(), emulated: true, ..Identity::host() }
     }
@@ -28,11 +30,11 @@ impl Backend for EmulatedBackend {
         setup: &Setup<'a>,
     ) -> Result<Box<dyn Loaded + 'a>, Failure> {
         let module = self.0.compile(&String::from_utf8_lossy(&program.code));
-        let module = module.map_err(|error| Failure::Wrong(error.to_string()))?;
+        let module = module.map_err(|error| FailureKind::Wrong.because(error))?;
         let mut buffers = Vec::new();
         for storage in &program.manifest.buffers {
             let memory = Memory::new(storage.bytes + SLACK_BYTES);
-            let mut memory = memory.map_err(|error| Failure::OverLimit(error.to_string()))?;
+            let mut memory = memory.map_err(|error| FailureKind::OverLimit.because(error))?;
             memory.fill(POISON);
             if let Some(data) = setup.given(storage.role) {
                 memory[..data.len()].copy_from_slice(data);
@@ -61,7 +63,7 @@ impl Emulation<'_> {
             let mut used: Vec<_> =
                 call.buffers.iter().map(|buffer| std::mem::take(&mut all[*buffer])).collect();
             let launched = self.module.launch(&call.symbol, grid, block, &mut used);
-            launched.map_err(|fault| Failure::Wrong(fault.to_string()))?;
+            launched.map_err(|fault| FailureKind::Wrong.because(fault))?;
         }
         Ok(())
     }
@@ -79,6 +81,6 @@ impl Loaded for Emulation<'_> {
     }
 
     fn time(&mut self, _: u32) -> Result<f64, Failure> {
-        Err(Failure::Wrong("the emulator gives no times".into()))
+        Err(FailureKind::Wrong.because("the emulator gives no times"))
     }
 }

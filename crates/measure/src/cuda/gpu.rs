@@ -6,13 +6,16 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use anyhow::Context as _;
+use tune_backend::Compiled;
 use tune_codegen::{Call, Manifest, Role};
+use tune_records::{Failure, FailureKind};
 use tune_target::Machine;
 
 use super::driver::{Allocation, Context, Device, DriverError, Graph, Kernel, Module};
 use super::grid_and_block;
 use super::identity::{JetsonClocks, describe};
-use crate::{Argument, Backend, Caches, Compiled, Failure, Identity, Loaded, POISON, Setup};
+use crate::{Argument, Caches, Executor, Identity, Loaded, POISON, Setup};
 
 /// Poison on both sides of what a program writes, which shows a write past either end.
 const GUARD_BYTES: usize = 1024;
@@ -29,14 +32,14 @@ const WARM_UP: Duration = Duration::from_millis(10);
 impl From<DriverError> for Failure {
     fn from(error: DriverError) -> Failure {
         match error.is_over_limit() {
-            true => Failure::OverLimit(error.to_string()),
+            true => FailureKind::OverLimit.because(error),
             // A kernel's fault spoils the context for as long as the process lives.
-            false => Failure::Crashed(error.to_string()),
+            false => FailureKind::Crashed.because(error),
         }
     }
 }
 
-pub struct GpuBackend {
+pub struct GpuExecutor {
     identity: Identity,
     l2_bytes: usize,
     /// Allocating waits for the device, so blocks are kept for the next program.
@@ -54,12 +57,11 @@ struct Block {
     bytes: usize,
 }
 
-impl GpuBackend {
-    pub fn open() -> Result<GpuBackend, String> {
-        let text = |error: DriverError| error.to_string();
-        let device = Device::open().map_err(text)?;
-        let name = device.name().map_err(text)?;
-        let gpu = describe(&device).map_err(text)?.ok_or(format!("the {name} is too old"))?;
+impl GpuExecutor {
+    pub fn open() -> anyhow::Result<GpuExecutor> {
+        let device = Device::open()?;
+        let name = device.name()?;
+        let gpu = describe(&device)?.with_context(|| format!("the {name} is too old"))?;
         let l2_bytes = gpu.l2_bytes;
         let mut identity = Identity {
             name,
@@ -70,13 +72,13 @@ impl GpuBackend {
         if let Some(clocks) = JetsonClocks::read(Path::new("/")) {
             clocks.add_to(&mut identity);
         }
-        Ok(GpuBackend {
+        Ok(GpuExecutor {
             identity,
             l2_bytes,
             spare: RefCell::default(),
             inputs: RefCell::default(),
             last_timing: Cell::default(),
-            context: Context::new(&device).map_err(text)?,
+            context: Context::new(&device)?,
         })
     }
 
@@ -125,7 +127,7 @@ impl GpuBackend {
     }
 }
 
-impl Backend for GpuBackend {
+impl Executor for GpuExecutor {
     fn identity(&self) -> Identity {
         self.identity.clone()
     }
@@ -159,7 +161,7 @@ impl Backend for GpuBackend {
             addresses[*buffer] = start + *offset as u64;
         }
         let loaded = Program {
-            backend: self,
+            executor: self,
             manifest,
             caches: setup.caches,
             are_constants_cold: self.are_constants_cold(setup),
@@ -178,7 +180,7 @@ impl Backend for GpuBackend {
 }
 
 struct Program<'a> {
-    backend: &'a GpuBackend,
+    executor: &'a GpuExecutor,
     manifest: &'a Manifest,
     caches: Caches,
     are_constants_cold: bool,
@@ -197,7 +199,7 @@ struct Program<'a> {
 
 impl Drop for Program<'_> {
     fn drop(&mut self) {
-        self.backend.spare.borrow_mut().append(&mut self.blocks);
+        self.executor.spare.borrow_mut().append(&mut self.blocks);
     }
 }
 
@@ -213,19 +215,21 @@ impl Program<'_> {
     }
 
     fn launch(&self, kernels: &[Kernel]) -> Result<(), DriverError> {
-        kernels.iter().try_for_each(|kernel| self.backend.context.launch(kernel))
+        kernels.iter().try_for_each(|kernel| self.executor.context.launch(kernel))
     }
 
     /// Copies the outputs to the host, and checks the poison around all that was written.
     fn collect_outputs(&mut self) -> Result<(), Failure> {
-        let context = &self.backend.context;
+        let context = &self.executor.context;
         for buffer in &self.written {
             let (storage, start) = (self.manifest.buffers[*buffer], self.rotation[0][*buffer]);
             let mut guard = [0; GUARD_BYTES];
             for side in [start - GUARD_BYTES as u64, start + storage.bytes as u64] {
                 context.download(&mut guard, side)?;
                 if guard != [POISON; GUARD_BYTES] {
-                    return Err(Failure::Wrong(format!("it wrote outside buffer {buffer}")));
+                    return Err(
+                        FailureKind::Wrong.because(format!("it wrote outside buffer {buffer}"))
+                    );
                 }
             }
             if let Role::Argument(position) = storage.role {
@@ -241,18 +245,18 @@ impl Program<'_> {
         let size =
             |buffer: &usize| self.manifest.buffers[*buffer].bytes.next_multiple_of(ALIGNMENT);
         let set_bytes: usize = self.constants.iter().map(size).sum();
-        let wanted = self.backend.bytes_beyond_l2().div_ceil(set_bytes.max(1)).min(MOST_COPIES);
+        let wanted = self.executor.bytes_beyond_l2().div_ceil(set_bytes.max(1)).min(MOST_COPIES);
         if !self.are_constants_cold || self.rotation.len() > 1 || wanted < 2 || set_bytes == 0 {
             return Ok(());
         }
-        let block = self.backend.take_block((wanted - 1) * set_bytes)?;
+        let block = self.executor.take_block((wanted - 1) * set_bytes)?;
         let mut next = block.memory.address();
         self.blocks.push(block);
         for _ in 1..wanted {
             let mut addresses = self.rotation[0].clone();
             for buffer in &self.constants {
                 let bytes = self.manifest.buffers[*buffer].bytes;
-                self.backend.context.copy(next, addresses[*buffer], bytes)?;
+                self.executor.context.copy(next, addresses[*buffer], bytes)?;
                 addresses[*buffer] = next;
                 next += size(buffer) as u64;
             }
@@ -275,20 +279,21 @@ impl Program<'_> {
         let turns = (0..runs).map(|turn| self.bind(&self.manifest.run, turn));
         let turns = turns.collect::<Result<Vec<_>, _>>()?;
         let launch_all = || turns.iter().try_for_each(|kernels| self.launch(kernels));
-        self.graph = Some((runs, self.backend.context.capture(launch_all)?));
+        self.graph = Some((runs, self.executor.context.capture(launch_all)?));
         Ok(())
     }
 
     /// Overwrites L2 before each run. The overwriting also hides the cost of launching.
     fn time_flushed(&mut self, runs: u32) -> Result<f64, Failure> {
-        let (context, bytes) = (&self.backend.context, 2 * self.backend.l2_bytes);
-        let (kernels, block) = (self.bind(&self.manifest.run, 0)?, self.backend.take_block(bytes)?);
+        let (context, bytes) = (&self.executor.context, 2 * self.executor.l2_bytes);
+        let (kernels, block) =
+            (self.bind(&self.manifest.run, 0)?, self.executor.take_block(bytes)?);
         let time_one = |_| {
             context.fill(block.memory.address(), 0, bytes)?;
             context.time(|| self.launch(&kernels))
         };
         let seconds = (0..runs).map(time_one).sum::<Result<f64, _>>()?;
-        self.backend.spare.borrow_mut().push(block);
+        self.executor.spare.borrow_mut().push(block);
         Ok(seconds)
     }
 }
@@ -296,7 +301,7 @@ impl Program<'_> {
 impl Loaded for Program<'_> {
     fn run(&mut self) -> Result<f64, Failure> {
         let kernels = self.bind(&self.manifest.run, 0)?;
-        let seconds = self.backend.context.time(|| self.launch(&kernels))?;
+        let seconds = self.executor.context.time(|| self.launch(&kernels))?;
         self.collect_outputs()?;
         Ok(seconds)
     }
@@ -312,8 +317,8 @@ impl Loaded for Program<'_> {
         }
         self.capture(runs as usize)?;
         let (held, graph) = self.graph.as_ref().expect("a graph was just captured");
-        let context = &self.backend.context;
-        if self.backend.last_timing.get().is_none_or(|last| last.elapsed() > IDLE) {
+        let context = &self.executor.context;
+        if self.executor.last_timing.get().is_none_or(|last| last.elapsed() > IDLE) {
             let start = Instant::now();
             while start.elapsed() < WARM_UP {
                 context.replay(graph).and_then(|()| context.wait())?;
@@ -323,7 +328,7 @@ impl Loaded for Program<'_> {
         context.replay(graph)?;
         let replays = (runs as usize).div_ceil(*held);
         let seconds = context.time(|| (0..replays).try_for_each(|_| context.replay(graph)))?;
-        self.backend.last_timing.set(Some(Instant::now()));
+        self.executor.last_timing.set(Some(Instant::now()));
         Ok(seconds * f64::from(runs) / (replays * held) as f64)
     }
 }

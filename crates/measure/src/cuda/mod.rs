@@ -1,4 +1,4 @@
-//! The worker's CUDA back ends: a real GPU, and the emulator.
+//! The worker's CUDA executors: a real GPU, and the emulator.
 
 mod api;
 mod driver;
@@ -8,33 +8,30 @@ mod identity;
 #[cfg(test)]
 mod tests;
 
+use anyhow::{Result, anyhow};
 use tune_codegen::{Call, Launch};
+use tune_records::{Failure, FailureKind};
 
-use crate::{Backend, BackendKind, Failure};
+use crate::{Executor, ExecutorKind};
 
-/// Opens [`BackendKind::Emulate`], or else the GPU.
-pub fn open(kind: BackendKind) -> Result<Box<dyn Backend>, String> {
-    if kind == BackendKind::Emulate {
-        return Ok(Box::new(emulated::EmulatedBackend::open()?));
+/// Opens [`ExecutorKind::Emulate`], or else the GPU.
+pub fn open(kind: ExecutorKind) -> Result<Box<dyn Executor>> {
+    if kind == ExecutorKind::Emulate {
+        return Ok(Box::new(emulated::EmulatedExecutor::open()?));
     }
-    let backend = gpu::GpuBackend::open().map_err(|cause| {
-        format!(
-            "there is no CUDA GPU to measure on ({cause}); name a machine that has one with \
-             --device, check answers on the CPU with --device emulate, or search without \
-             measuring with --estimate"
-        )
-    })?;
-    Ok(Box::new(backend))
+    let executor = gpu::GpuExecutor::open()
+        .map_err(|cause| anyhow!("there is no CUDA GPU to measure on ({cause:#})"))?;
+    Ok(Box::new(executor))
 }
 
 /// The name of the GPU that libraries run on.
-pub fn gpu_name() -> Result<String, String> {
-    driver::Device::open().and_then(|device| device.name()).map_err(|error| error.to_string())
+pub fn gpu_name() -> Result<String> {
+    Ok(driver::Device::open()?.name()?)
 }
 
 fn grid_and_block(call: &Call) -> Result<([u32; 3], [u32; 3]), Failure> {
     match call.launch {
         Launch::Gpu { grid, block, .. } => Ok((grid, block)),
-        Launch::Cpu { .. } => Err(Failure::Wrong("CPU code was sent to a GPU".into())),
+        Launch::Cpu { .. } => Err(FailureKind::Wrong.because("CPU code was sent to a GPU")),
     }
 }

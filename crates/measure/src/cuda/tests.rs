@@ -1,11 +1,13 @@
 //! The real GPU's back end, against the emulator's stand-in for the driver.
 
+use tune_backend::Compiled;
 use tune_codegen::{Call, Launch, Manifest, Role, Storage};
+use tune_records::FailureKind;
 use tune_toolchain::Emulator;
 
 use super::driver::{Context, Device, DriverError};
-use super::gpu::GpuBackend;
-use crate::{Argument, Backend, Caches, Compiled, Failure, Setup};
+use super::gpu::GpuExecutor;
+use crate::{Argument, Caches, Executor, Setup};
 
 const KERNELS: &str = r#"
 extern "C" __global__ void twice(const int *x, int *y) { y[threadIdx.x] = 2 * x[threadIdx.x]; }
@@ -62,9 +64,9 @@ fn the_gpu_back_end_checks_times_and_reports_faults() {
     }
     let _driver =
         Emulator::new().unwrap().stand_in_for_driver(&[KERNELS, MORE_OF_THE_DRIVER]).unwrap();
-    let backend = GpuBackend::open().unwrap();
-    assert_eq!(super::gpu_name().as_deref(), Ok("X"));
-    let gpu = backend.identity().machine.gpu.unwrap();
+    let executor = GpuExecutor::open().unwrap();
+    assert_eq!(super::gpu_name().unwrap(), "X");
+    let gpu = executor.identity().machine.gpu.unwrap();
     assert_eq!((gpu.arch, gpu.multiprocessors, gpu.lanes_per_multiprocessor), (72, 6, 64));
     assert_eq!(gpu.memory_gigabytes_per_second, 59.7);
     let unknown = Context::new(&Device::open().unwrap()).unwrap().fill(0, 0, 0).unwrap_err();
@@ -89,17 +91,17 @@ fn the_gpu_back_end_checks_times_and_reports_faults() {
         (Caches { network_constant_bytes: 1 << 20, ..warm }, 0.8),
         (Caches { flush: true, ..warm }, 4.0),
     ] {
-        let mut loaded = backend.load(&add, &setup(caches)).unwrap();
+        let mut loaded = executor.load(&add, &setup(caches)).unwrap();
         assert!((loaded.time(4).unwrap() * 1e3 - milliseconds).abs() < 1e-9, "{caches:?}");
         loaded.run().unwrap();
         assert_eq!(loaded.output(2), times(21));
     }
     let cold = setup(Caches { network_constant_bytes: 1 << 20, ..warm });
-    let seconds = |program| backend.load(program, &cold).unwrap().time(4).unwrap();
+    let seconds = |program| executor.load(program, &cold).unwrap().time(4).unwrap();
     assert_eq!(seconds(&many_kernels), seconds(&add));
     let failure = |program| {
-        backend.load(program, &setup(warm)).and_then(|mut loaded| loaded.run()).unwrap_err()
+        executor.load(program, &setup(warm)).and_then(|mut loaded| loaded.run()).unwrap_err()
     };
-    assert_eq!(failure(&overrun), Failure::Wrong("it wrote outside buffer 3".into()));
-    assert!(matches!(failure(&wild), Failure::Crashed(_)));
+    assert_eq!(failure(&overrun), FailureKind::Wrong.because("it wrote outside buffer 3"));
+    assert_eq!(failure(&wild).kind, FailureKind::Crashed);
 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tune_ir::{Array, DType};
 use tune_toolchain::{Description, Interface, Port};
@@ -22,8 +23,8 @@ const SHORTEST_SAMPLE_SECONDS: f64 = 10e-6;
 pub struct BenchOptions {
     /// The entry points to time, one after another.
     pub tasks: Vec<Option<usize>>,
-    /// With 0, those that the first library was built for.
-    pub threads: usize,
+    /// Without a number, those that the first library was built for.
+    pub threads: Option<usize>,
     /// For each library, over all its entry points.
     pub seconds: f64,
     /// Also times the first library's layers.
@@ -52,8 +53,8 @@ pub struct EntryTimes {
 pub struct Bench {
     /// The processor's model.
     pub machine: String,
-    /// 0 on a GPU.
-    pub threads: usize,
+    /// The host's threads that the kernels ran on, if they ran on the host.
+    pub threads: Option<usize>,
     /// The speed of bare multiply-adds on those threads, sampled between the turns.
     pub peak_gflops: Option<f64>,
     /// The best of those samples, where `peak_gflops` is their median.
@@ -65,16 +66,10 @@ pub struct Bench {
 /// Where a library's memory lands, and what runs just before it, can each change a short run by
 /// tens of percent. So libraries that are compared are timed twice, the second time loaded and run
 /// in the opposite order.
-pub(super) fn bench(
-    paths: &[PathBuf],
-    data: &[Vec<u8>],
-    options: &BenchOptions,
-) -> Result<Bench, String> {
+pub(super) fn bench(paths: &[PathBuf], data: &[Vec<u8>], options: &BenchOptions) -> Result<Bench> {
     let built_for = Description::read(&paths[0])?.threads;
-    let on_cpu = built_for > 0;
-    let threads = if on_cpu && options.threads > 0 { options.threads } else { built_for };
-    let mut gauge =
-        Gauge { peak: on_cpu.then(|| Peak::new(threads)).transpose()?, samples: Vec::new() };
+    let threads = built_for.map(|built_for| options.threads.unwrap_or(built_for));
+    let mut gauge = Gauge { peak: threads.map(Peak::new).transpose()?, samples: Vec::new() };
     let orders =
         if paths.len() > 1 { &[Order::Given, Order::Reversed][..] } else { &[Order::Given] };
     let seconds_of_entry = options.seconds / options.tasks.len() as f64;
@@ -99,8 +94,8 @@ pub(super) fn bench(
         layer_ms,
     });
     let [peak_gflops, best_peak_gflops] =
-        [0.5, 1.0].map(|share| on_cpu.then(|| quantile(&mut gauge.samples, share)));
-    let machine = if on_cpu { Identity::host().name } else { crate::cuda::gpu_name()? };
+        [0.5, 1.0].map(|share| threads.map(|_| quantile(&mut gauge.samples, share)));
+    let machine = if threads.is_some() { Identity::host().name } else { crate::cuda::gpu_name()? };
     Ok(Bench { machine, threads, peak_gflops, best_peak_gflops, entries: entries.collect() })
 }
 
@@ -115,12 +110,12 @@ impl Order {
     fn try_map<T, U>(
         self,
         items: impl IntoIterator<Item = T, IntoIter: DoubleEndedIterator>,
-        work: impl FnMut(T) -> Result<U, String>,
-    ) -> Result<Vec<U>, String> {
+        work: impl FnMut(T) -> Result<U>,
+    ) -> Result<Vec<U>> {
         if self == Order::Given {
             return items.into_iter().map(work).collect();
         }
-        let results = items.into_iter().rev().map(work).collect::<Result<Vec<U>, String>>()?;
+        let results = items.into_iter().rev().map(work).collect::<Result<Vec<U>>>()?;
         Ok(results.into_iter().rev().collect())
     }
 }
@@ -157,10 +152,10 @@ fn bind<'a>(
     library: &'a mut LoadedLibrary,
     task: Option<usize>,
     data: &[Vec<u8>],
-) -> Result<BoundEntry<'a>, String> {
+) -> Result<BoundEntry<'a>> {
     let description = library.description();
     match data {
-        [] => library.bind(task, &example_data(&description.entries[description.entry(task)?])),
+        [] => library.bind(task, &example_data(description.entry(task)?)),
         given => library.bind(task, given),
     }
 }
@@ -172,7 +167,7 @@ fn take_turns(
     pace: Pace,
     gauge: &mut Gauge,
     turns: &mut [Vec<Turn>],
-) -> Result<(), String> {
+) -> Result<()> {
     let turn_seconds = TURN_SECONDS.min(pace.seconds / pace.fewest_turns as f64);
     let (mut rounds, mut seconds) = (0, 0.0);
     while rounds < pace.fewest_turns || seconds < pace.seconds {
@@ -193,11 +188,7 @@ struct Turn {
     seconds: f64,
 }
 
-fn take_turn(
-    entry: &mut BoundEntry<'_>,
-    seconds: f64,
-    last: Option<&Turn>,
-) -> Result<Turn, String> {
+fn take_turn(entry: &mut BoundEntry<'_>, seconds: f64, last: Option<&Turn>) -> Result<Turn> {
     let (start, mut warm_runs) = (Instant::now(), 0.0);
     // A long run warms the caches for itself, once its pages have been touched.
     let is_long = last.is_some_and(|turn| turn.samples_ms[0] / 1e3 > 10.0 * TURN_SECONDS);
@@ -229,7 +220,7 @@ fn summarise(mut turns: Vec<Turn>) -> Times {
     }
 }
 
-fn profile(entry: &mut BoundEntry<'_>, seconds: f64) -> Result<Vec<f64>, String> {
+fn profile(entry: &mut BoundEntry<'_>, seconds: f64) -> Result<Vec<f64>> {
     const MOST_RUNS: usize = 1000;
     let (start, mut runs) = (Instant::now(), Vec::new());
     while runs.len() < FEWEST_TURNS

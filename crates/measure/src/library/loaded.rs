@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::ptr::null_mut;
 
+use anyhow::{Result, anyhow, ensure};
 use libloading::Library;
 use tune_toolchain::{Description, Memory, Port};
 
@@ -22,6 +23,13 @@ type SetConstants = unsafe extern "C" fn(Handle, Buffers) -> c_int;
 type Run = unsafe extern "C" fn(Handle, Buffers, Buffers) -> c_int;
 type Profile = unsafe extern "C" fn(Handle, Buffers, Buffers, *mut f64) -> c_int;
 
+#[derive(Debug, thiserror::Error)]
+#[error("a library for `{target}` does not load on this machine ({cause})")]
+pub struct Unloadable {
+    target: String,
+    cause: String,
+}
+
 /// A library with one handle. Loading runs its code, so it is trusted as any program is.
 pub struct LoadedLibrary {
     description: Description,
@@ -32,18 +40,18 @@ pub struct LoadedLibrary {
 }
 
 /// The type `F` must be the one that the header gives the function.
-unsafe fn function<F: Copy>(library: &Library, prefix: &str, name: &str) -> Result<F, String> {
+unsafe fn function<F: Copy>(library: &Library, prefix: &str, name: &str) -> Result<F> {
     // SAFETY: the caller names the right type.
     let symbol = unsafe { library.get::<F>(format!("{prefix}_{name}").as_str()) };
-    symbol.map(|symbol| *symbol).map_err(|_| format!("the library lacks {prefix}_{name}"))
+    symbol.map(|symbol| *symbol).map_err(|_| anyhow!("the library lacks {prefix}_{name}"))
 }
 
 impl LoadedLibrary {
-    /// With 0 threads, it uses those that it was built for.
-    pub fn open(path: &Path, threads: usize) -> Result<LoadedLibrary, String> {
+    /// Without `threads`, it uses those that it was built for.
+    pub fn open(path: &Path, threads: Option<usize>) -> Result<LoadedLibrary> {
         let description = Description::read(path)?;
         // A bare file name would be looked for in the system's folders.
-        let path = std::path::absolute(path).map_err(|error| error.to_string())?;
+        let path = std::path::absolute(path)?;
         // SAFETY: the description shows that `tune build` made it, with these functions.
         let loaded = unsafe {
             let library = Library::new(&path).map_err(|error| {
@@ -53,17 +61,13 @@ impl LoadedLibrary {
                     &format!("{}: {absent}", path.display()),
                     "it is for another architecture",
                 );
-                format!(
-                    "a library for `{}` does not load on this machine ({cause}); name a device \
-                     that suits it with --device",
-                    description.target
-                )
+                Unloadable { target: description.target.clone(), cause }
             })?;
             let create: Create = function(&library, &description.name, "create")?;
             LoadedLibrary {
                 destroy: function(&library, &description.name, "destroy")?,
                 last_error: function(&library, &description.name, "error")?,
-                handle: create(c_int::try_from(threads).unwrap_or(-1)),
+                handle: create(c_int::try_from(threads.unwrap_or(0)).unwrap_or(-1)),
                 description,
                 library,
             }
@@ -81,12 +85,13 @@ impl LoadedLibrary {
         &mut self,
         task: Option<usize>,
         data: &[impl AsRef<[u8]>],
-    ) -> Result<BoundEntry<'_>, String> {
-        let entry = &self.description.entries[self.description.entry(task)?];
+    ) -> Result<BoundEntry<'_>> {
+        let entry = self.description.entry(task)?;
         let sizes = entry.inputs.iter().chain(&entry.constants).map(Port::bytes);
-        if !sizes.eq(data.iter().map(|bytes| bytes.as_ref().len())) {
-            return Err("the data does not fit the library's inputs and constants".into());
-        }
+        ensure!(
+            sizes.eq(data.iter().map(|bytes| bytes.as_ref().len())),
+            "the data does not fit the library's inputs and constants"
+        );
         let (inputs, constants) = data.split_at(entry.inputs.len());
         let constants = Arguments::holding(constants)?;
         // SAFETY: the types are the header's, and the constants have the sizes that it lists.
@@ -104,13 +109,14 @@ impl LoadedLibrary {
         }
     }
 
-    fn check(&self, status: c_int) -> Result<(), String> {
+    fn check(&self, status: c_int) -> Result<()> {
         match status {
             0 => Ok(()),
             // SAFETY: it returns a C string for any handle, and for null.
-            _ => Err(unsafe { CStr::from_ptr((self.last_error)(self.handle)) }
-                .to_string_lossy()
-                .into_owned()),
+            _ => Err(anyhow!(
+                "{}",
+                unsafe { CStr::from_ptr((self.last_error)(self.handle)) }.to_string_lossy()
+            )),
         }
     }
 }
@@ -132,7 +138,7 @@ struct Arguments {
 impl Arguments {
     /// Small buffers share pages, as a program's would. With a page for each, thousands of them
     /// would compete for a few sets of the cache.
-    fn zeroed(sizes: impl Iterator<Item = usize>) -> Result<Arguments, String> {
+    fn zeroed(sizes: impl Iterator<Item = usize>) -> Result<Arguments> {
         let mut end = 0usize;
         let place = |bytes: usize| {
             let alignment = if bytes < PAGE_BYTES { LINE_BYTES } else { PAGE_BYTES };
@@ -141,12 +147,12 @@ impl Arguments {
             start..end
         };
         let buffers: Vec<_> = sizes.map(place).collect();
-        let memory = Memory::new(end).map_err(|error| error.to_string())?;
+        let memory = Memory::new(end)?;
         let address = |buffer: &Range<usize>| memory.address().wrapping_byte_add(buffer.start);
         Ok(Arguments { addresses: buffers.iter().map(address).collect(), memory, buffers })
     }
 
-    fn holding(data: &[impl AsRef<[u8]>]) -> Result<Arguments, String> {
+    fn holding(data: &[impl AsRef<[u8]>]) -> Result<Arguments> {
         let mut arguments = Arguments::zeroed(data.iter().map(|bytes| bytes.as_ref().len()))?;
         for (buffer, bytes) in arguments.buffers.iter().zip(data) {
             arguments.memory[buffer.clone()].copy_from_slice(bytes.as_ref());
@@ -166,14 +172,14 @@ pub struct BoundEntry<'a> {
 }
 
 impl BoundEntry<'_> {
-    pub fn run(&mut self) -> Result<(), String> {
+    pub fn run(&mut self) -> Result<()> {
         let (inputs, outputs) = (self.inputs.addresses.as_ptr(), self.outputs.addresses.as_ptr());
         // SAFETY: the buffers have the sizes that the library describes.
         self.library.check(unsafe { (self.run)(self.library.handle, inputs, outputs) })
     }
 
     /// Runs, and returns the seconds that each layer took.
-    pub fn profile(&mut self) -> Result<Vec<f64>, String> {
+    pub fn profile(&mut self) -> Result<Vec<f64>> {
         let (inputs, outputs) = (self.inputs.addresses.as_ptr(), self.outputs.addresses.as_ptr());
         let mut seconds = vec![0.0; self.layers];
         // SAFETY: as in `run`, with a slot for each layer.
@@ -184,14 +190,15 @@ impl BoundEntry<'_> {
     }
 
     /// In the last run. The first release's libraries cannot tell.
-    pub fn clamped_indices(&self) -> Result<Option<u64>, String> {
+    pub fn clamped_indices(&self) -> Result<Option<u64>> {
         let LoadedLibrary { library, description, handle, .. } = self.library;
         // SAFETY: the type is the header's.
         let count = unsafe {
             function::<Count>(library, &description.name, "clamped_indices").map(|it| it(*handle))
-        };
-        self.library.check(c_int::from(count == Ok(-1)))?;
-        Ok(count.ok().map(|count| count as u64))
+        }
+        .ok();
+        self.library.check(c_int::from(count == Some(-1)))?;
+        Ok(count.map(|count| count as u64))
     }
 
     pub fn outputs(&self) -> Vec<Vec<u8>> {

@@ -6,16 +6,18 @@ mod peak;
 
 use std::path::PathBuf;
 
+use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 pub use bench::{Bench, BenchOptions, EntryTimes, Times, example_data};
 use loaded::LoadedLibrary;
+pub use loaded::Unloadable;
 
 /// Work on built libraries. A `task` is `None` for a library's only entry point.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum LibraryJob {
-    /// Runs one library once. With 0 threads, it uses those that it was built for.
-    Run { task: Option<usize>, threads: usize },
+    /// Runs one library once. Without `threads`, it uses those that it was built for.
+    Run { task: Option<usize>, threads: Option<usize> },
     /// Times the libraries in turn.
     Bench(BenchOptions),
 }
@@ -35,7 +37,7 @@ impl LibraryJob {
         &self,
         libraries: &[PathBuf],
         data: &[Vec<u8>],
-    ) -> Result<(LibraryReport, Vec<Vec<u8>>), String> {
+    ) -> Result<(LibraryReport, Vec<Vec<u8>>)> {
         match (self, libraries) {
             (LibraryJob::Run { task, threads }, [path]) => {
                 let mut library = LoadedLibrary::open(path, *threads)?;
@@ -47,7 +49,7 @@ impl LibraryJob {
             (LibraryJob::Bench(options), [_, ..]) => {
                 Ok((LibraryReport::Timed(bench::bench(libraries, data, options)?), Vec::new()))
             }
-            _ => Err(format!("the job cannot be done on {} libraries", libraries.len())),
+            _ => bail!("the job cannot be done on {} libraries", libraries.len()),
         }
     }
 }

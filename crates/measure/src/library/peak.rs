@@ -6,6 +6,7 @@ use std::arch::asm;
 use std::ffi::c_void;
 use std::time::Instant;
 
+use anyhow::Result;
 use tune_target::{Cpu, Isa};
 use tune_toolchain::{BoundCall, Kernel, Pool};
 
@@ -92,11 +93,11 @@ pub(super) struct Peak {
 }
 
 impl Peak {
-    pub(super) fn new(threads: usize) -> Result<Peak, String> {
+    pub(super) fn new(threads: usize) -> Result<Peak> {
         let (kernel, flops_per_pass) = widest_loop(Cpu::host().isa);
         let items = threads as i64 * ITEMS_PER_THREAD;
         Ok(Peak {
-            pool: Pool::new(threads).map_err(|error| error.to_string())?,
+            pool: Pool::new(threads)?,
             call: BoundCall { kernel, buffers: std::ptr::null(), items },
             flops: (items * PASSES * flops_per_pass) as f64,
         })

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use tune_target::Architecture;
 use tune_toolchain::{Emulator, cuda_sources, relink_for_this_machine};
@@ -16,16 +17,16 @@ pub fn perform(
     job: &LibraryJob,
     libraries: Vec<Bytes>,
     data: Vec<Bytes>,
-) -> Result<Reply, String> {
+) -> Result<Reply> {
     if device.emulated && matches!(job, LibraryJob::Bench(_)) {
-        return Err(format!("the device is {}, which gives no times", device.name));
+        bail!("the device is {}, which gives no times", device.name);
     }
-    let unwritable = |error| format!("cannot write the library on the device: {error}");
-    let folder = tune_toolchain::Scratch::new().map_err(unwritable)?;
+    const UNWRITABLE: &str = "cannot write the library on the device";
+    let folder = tune_toolchain::Scratch::new().context(UNWRITABLE)?;
     let mut paths = Vec::new();
     for (position, library) in libraries.into_iter().enumerate() {
         paths.push(folder.path().join(format!("lib{position}.so")));
-        fs::write(&paths[position], &library).map_err(unwritable)?;
+        fs::write(&paths[position], &library).context(UNWRITABLE)?;
         if emulates_cuda && architecture_of_program(&library) != Some(Architecture::HOST) {
             relink_for_this_machine(&paths[position])?;
         }
@@ -34,8 +35,7 @@ pub fn perform(
         Some(path) => {
             let sources = cuda_sources(path)?;
             let texts: Vec<&str> = sources.iter().map(String::as_str).collect();
-            let driver = Emulator::new().and_then(|emulator| emulator.stand_in_for_driver(&texts));
-            Some(driver.map_err(|error| error.to_string())?)
+            Some(Emulator::new()?.stand_in_for_driver(&texts)?)
         }
         None => None,
     };

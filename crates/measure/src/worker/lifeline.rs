@@ -14,7 +14,8 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use crate::Outcome;
+use tune_records::FailureKind;
+
 use crate::cpu::with_memory_limits;
 use crate::protocol::{self, GREETING, Reply, VERSION};
 
@@ -56,13 +57,14 @@ static TICKS_LEFT: AtomicU64 = AtomicU64::new(0);
 /// Greets the host, and starts to watch for crashes and hangs.
 pub fn start() -> io::Result<()> {
     let report = |(signal, cause): &(c_int, &str)| {
-        Ok((*signal, protocol::encode(&Reply::Fatal(Outcome::Crashed(cause.to_string())))?))
+        Ok((*signal, protocol::encode(&Reply::Fatal(FailureKind::Crashed.because(cause).into()))?))
     };
     let arguments =
         std::env::args_os().filter_map(|argument| CString::new(argument.into_vec()).ok());
-    let out_of_memory = Outcome::OverLimit(with_memory_limits("the worker ran out of memory"));
+    let out_of_memory =
+        FailureKind::OverLimit.because(with_memory_limits("the worker ran out of memory"));
     let lifeline = Lifeline {
-        out_of_memory: protocol::encode(&Reply::Fatal(out_of_memory))?,
+        out_of_memory: protocol::encode(&Reply::Fatal(out_of_memory.into()))?,
         output: io::stdout().as_fd().try_clone_to_owned()?.into(),
         reports: FAULTS.iter().map(report).collect::<io::Result<_>>()?,
         arguments: Arguments(
@@ -87,7 +89,7 @@ pub fn start() -> io::Result<()> {
         libc::pthread_sigmask(libc::SIG_SETMASK, &none, null_mut());
     }
     send(format!("{GREETING}{VERSION}\n").as_bytes())?;
-    let (busy, timed_out) = (Reply::Busy, Reply::Fatal(Outcome::TimedOut));
+    let (busy, timed_out) = (Reply::Busy, Reply::Fatal(FailureKind::TimedOut.because("").into()));
     let (busy, timed_out) = (protocol::encode(&busy)?, protocol::encode(&timed_out)?);
     thread::Builder::new().name("watchdog".into()).spawn(move || watch(&busy, &timed_out))?;
     Ok(())

@@ -5,16 +5,15 @@ use std::fs;
 use std::time::Duration;
 
 use bytes::Bytes;
+use tune_backend::Compiled;
 use tune_ir::{Array, Sampler, Task};
+use tune_records::{Failure, FailureKind};
 
 use super::{library, lifeline};
 use crate::cpu::Region;
 use crate::expected::{Expected, Problem};
 use crate::protocol::{Definition, Goal, Reply, Request, Settings};
-use crate::{
-    Backend, BackendKind, Caches, Compiled, Failure, LibraryJob, Loaded, Outcome, Setup, Timing,
-    inputs,
-};
+use crate::{Caches, Executor, ExecutorKind, LibraryJob, Loaded, Outcome, Setup, Timing, inputs};
 
 /// Tasks are kept up to this size or an eighth of the memory, and the last one at any size.
 const MOST_KEPT_BYTES: usize = 512 << 20;
@@ -47,8 +46,8 @@ impl Case {
 }
 
 pub struct Session {
-    backend: Box<dyn Backend>,
-    kind: BackendKind,
+    executor: Box<dyn Executor>,
+    kind: ExecutorKind,
     is_emulated: bool,
     settings: Settings,
     memory_bytes: usize,
@@ -58,11 +57,11 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(kind: BackendKind, backend: Box<dyn Backend>) -> Session {
+    pub fn new(kind: ExecutorKind, executor: Box<dyn Executor>) -> Session {
         Session {
             kind,
-            is_emulated: backend.identity().emulated,
-            backend,
+            is_emulated: executor.identity().emulated,
+            executor,
             settings: Settings::default(),
             memory_bytes: memory_bytes().unwrap_or(usize::MAX),
             setups_made: Cell::new(0),
@@ -71,7 +70,7 @@ impl Session {
     }
 
     pub fn opened(&self) -> Reply {
-        Reply::Opened(Box::new(self.backend.identity()))
+        Reply::Opened(Box::new(self.executor.identity()))
     }
 
     pub fn answer(&mut self, request: Request) -> Reply {
@@ -91,21 +90,21 @@ impl Session {
                 session.measure(case, &program, goal).map(Reply::Outcome)
             }),
             Request::Duel { key, programs } => self
-                .with_case(key, |session, case| session.duel(case, &programs).map(Reply::Timings)),
+                .with_case(key, |session, case| Ok(Reply::Timings(session.duel(case, &programs)?))),
             Request::Run { task, program, inputs } => {
-                self.run(&task, &program, &inputs).map(Reply::Outputs)
+                self.run(&task, &program, &inputs).map(Reply::Outputs).map_err(Outcome::from)
             }
             Request::Library { job, libraries, data } => {
                 if let LibraryJob::Bench(options) = &job {
                     self.allow(super::LONGEST_STEP.as_secs_f64() + 10.0 * options.seconds);
                 }
                 let (device, emulates_cuda) =
-                    (self.backend.identity(), self.kind == BackendKind::Emulate);
+                    (self.executor.identity(), self.kind == ExecutorKind::Emulate);
                 let reply = library::perform(&device, emulates_cuda, &job, libraries, data);
-                Ok(reply.unwrap_or_else(Reply::Refused))
+                Ok(reply.unwrap_or_else(Reply::refused))
             }
         };
-        answer.unwrap_or_else(|failure| Reply::Outcome(failure.into()))
+        answer.unwrap_or_else(Reply::Outcome)
     }
 
     pub fn run(
@@ -116,7 +115,7 @@ impl Session {
     ) -> Result<Vec<Bytes>, Failure> {
         let tensors = || task.inputs().map(|id| task.tensor(id));
         if !tensors().map(|tensor| tensor.bytes()).eq(data.iter().map(Bytes::len)) {
-            return Err(Failure::Wrong("the inputs do not have the task's sizes".into()));
+            return Err(FailureKind::Wrong.because("the inputs do not have the task's sizes"));
         }
         let guarded = tensors().zip(data).map(|(tensor, data)| inputs::guarded(tensor, data));
         let inputs = guarded.collect::<Result<Vec<_>, _>>()?;
@@ -129,8 +128,8 @@ impl Session {
     fn with_case(
         &mut self,
         key: u64,
-        work: impl FnOnce(&Session, &mut Case) -> Result<Reply, Failure>,
-    ) -> Result<Reply, Failure> {
+        work: impl FnOnce(&Session, &mut Case) -> Result<Reply, Outcome>,
+    ) -> Result<Reply, Outcome> {
         let Some(position) = self.cases.iter().position(|case| case.key == key) else {
             return Ok(Reply::Undefined);
         };
@@ -140,7 +139,7 @@ impl Session {
         answer
     }
 
-    fn define(&mut self, definition: Definition) -> Result<(), Failure> {
+    fn define(&mut self, definition: Definition) -> Result<(), Outcome> {
         let Definition { key, task, reference, network_constant_bytes } = definition;
         // The reference's outputs, or a new input, are held twice.
         let needed = argument_bytes(&task).saturating_mul(2);
@@ -151,7 +150,7 @@ impl Session {
         }
         self.cases.push(self.new_case(key, task, (reference, 0), network_constant_bytes)?);
         match self.with_case(key, |session, case| session.confirm(case).map(|()| Reply::Done)) {
-            Ok(_) | Err(Failure::Unchecked) => Ok(()),
+            Ok(_) | Err(Outcome::Unchecked) => Ok(()),
             Err(failure) => {
                 self.cases.pop();
                 Err(failure)
@@ -190,7 +189,7 @@ impl Session {
 
     /// Holds the reference's answer to the evaluator, on the first inputs that make a telling check.
     /// Where no range gives finite outputs, infinities and NaNs are part of the answer.
-    fn confirm(&self, case: &mut Case) -> Result<(), Failure> {
+    fn confirm(&self, case: &mut Case) -> Result<(), Outcome> {
         let mut time_left = self.checking_turn();
         while let Some((reference, range)) = &case.unconfirmed {
             let is_last = range + 1 == inputs::FLOAT_RANGES.len();
@@ -217,7 +216,7 @@ impl Session {
         self.settings.timing.checking_turn.unwrap_or(Duration::MAX)
     }
 
-    fn measure(&self, case: &mut Case, program: &Compiled, goal: Goal) -> Result<Outcome, Failure> {
+    fn measure(&self, case: &mut Case, program: &Compiled, goal: Goal) -> Result<Outcome, Outcome> {
         self.confirm(case)?;
         let Case { task, inputs, expected, sampler, .. } = case;
         let setup = self.setup(task, inputs, case.setup_key, case.network_constant_bytes);
@@ -232,13 +231,13 @@ impl Session {
             return Ok(Outcome::Checked);
         }
         let mut stopwatch = |runs| self.time(loaded.as_mut(), runs, first);
-        self.settings.timing.time(&mut stopwatch, first, best).map(Outcome::Timed)
+        Ok(Outcome::Timed(self.settings.timing.time(&mut stopwatch, first, best)?))
     }
 
     /// Both programs have been checked already.
     fn duel(&self, case: &Case, [a, b]: &[Compiled; 2]) -> Result<[Timing; 2], Failure> {
         if self.is_emulated {
-            return Err(Failure::OverLimit("an emulator gives no times".into()));
+            return Err(FailureKind::OverLimit.because("an emulator gives no times"));
         }
         let setup =
             self.setup(&case.task, &case.inputs, case.setup_key, case.network_constant_bytes);
@@ -259,7 +258,7 @@ impl Session {
         let buffers = program.manifest.buffers.iter();
         self.check_memory(buffers.fold(0, |sum, buffer| buffer.bytes.saturating_add(sum)))?;
         self.allow_work(task);
-        let mut loaded = self.backend.load(program, setup)?;
+        let mut loaded = self.executor.load(program, setup)?;
         if let Some(best) = best.filter(|_| !self.is_emulated) {
             self.allow(2.0 + WORST_SLOWDOWN * best);
         }
@@ -299,7 +298,7 @@ impl Session {
         let [needed, installed] = [needed, self.memory_bytes].map(|bytes| bytes as f64 / 1e9);
         let limit =
             format!("it needs {needed:.1} GB of memory, and the device has {installed:.1} GB");
-        Err(Failure::OverLimit(limit))
+        Err(FailureKind::OverLimit.because(limit))
     }
 
     fn allow_work(&self, task: &Task) {

@@ -7,9 +7,10 @@ mod random_steps;
 
 use std::sync::LazyLock;
 
+use tune_backend::Compiled;
 use tune_codegen::print_llvm;
 use tune_ir::{Array, Task};
-use tune_measure::{BackendKind, Compiled, run_here};
+use tune_measure::{ExecutorKind, run_here};
 use tune_schedule::{LowerError, State, lower};
 use tune_target::{Cpu, Isa, Target};
 use tune_testing::{mismatch, random_inputs};
@@ -41,7 +42,8 @@ fn compile(state: &State, cpu: &Cpu) -> Result<Compiled, LowerError> {
 
 fn run(task: &Task, state: &State, cpu: &Cpu, inputs: &[Array]) -> Result<Vec<Array>, String> {
     let compiled = compile(state, cpu).map_err(|error| error.to_string())?;
-    run_here(BackendKind::Cpu, 2, task, &compiled, inputs).map_err(|outcome| format!("{outcome:?}"))
+    run_here(ExecutorKind::Cpu, 2, task, &compiled, inputs)
+        .map_err(|outcome| format!("{outcome:?}"))
 }
 
 fn assert_right(task: &Task, state: &State, cpu: &Cpu, case: &str) {

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tune_measure::{
-    BackendKind, DeviceOptions, Goal, MeasureError, Outcome, Subject, TimingOptions, run_here,
-};
+use tune_fleet::{DeviceOptions, MeasureError, Subject};
+use tune_measure::{ExecutorKind, Goal, Outcome, TimingOptions, run_here};
+use tune_records::Failure;
+use tune_records::FailureKind::{OverLimit, TimedOut, Wrong};
 use tune_testing::{assert_matches, random_inputs};
 
 use crate::kernels::{COLUMNS, Product, RIGHT, ROWS};
@@ -46,7 +47,10 @@ fn a_hang_costs_one_candidate() {
     let programs = vec![endless.compile(), RIGHT.compile()];
     let devices = open(&[], DeviceOptions { threads: Some(1), ..options() });
     let found = outcomes(&devices, &RIGHT.subject(), programs, goal);
-    assert!(matches!(found[..], [Outcome::TimedOut, Outcome::Timed(_)]), "{found:?}");
+    assert!(
+        matches!(found[..], [Outcome::Failed(Failure { kind: TimedOut, .. }), Outcome::Timed(_)]),
+        "{found:?}"
+    );
 }
 
 #[test]
@@ -60,7 +64,7 @@ fn reordered_sums_pass_under_any_function() {
         let programs = vec![reordered.compile(), short.compile()];
         let found = outcomes(&devices, &product.subject(), programs, Goal::Check);
         assert!(
-            matches!(found[..], [Outcome::Checked, Outcome::Wrong(_)]),
+            matches!(found[..], [Outcome::Checked, Outcome::Failed(Failure { kind: Wrong, .. })]),
             "{function:?}: {found:?}"
         );
     }
@@ -71,7 +75,13 @@ fn a_wrong_reference_is_an_error_and_other_tasks_go_on() {
     let devices = open(&[], options());
     for wrong in [Product { columns: COLUMNS - 1, ..RIGHT }, Product { rows: ROWS - 1, ..RIGHT }] {
         let error = devices.measure(&wrong.subject(), vec![wrong.compile()], TIME, |_, _| panic!());
-        assert!(matches!(error, Err(MeasureError::Reference { outcome: Outcome::Wrong(_), .. })));
+        assert!(matches!(
+            error,
+            Err(MeasureError::Reference {
+                outcome: Outcome::Failed(Failure { kind: Wrong, .. }),
+                ..
+            })
+        ));
     }
     assert!(outcomes(&devices, &RIGHT.subject(), vec![RIGHT.compile()], TIME)[0].is_right());
 }
@@ -82,7 +92,9 @@ fn a_program_beyond_memory_is_over_a_limit() {
     let huge = tune_codegen::Storage { bytes: 1 << 46, role: tune_codegen::Role::Intermediate };
     program.manifest.buffers.push(huge);
     let found = outcomes(&open(&[], options()), &RIGHT.subject(), vec![program], TIME);
-    assert!(matches!(&found[0], Outcome::OverLimit(limit) if limit.contains("GB of memory")));
+    assert!(
+        matches!(&found[0], Outcome::Failed(Failure { kind: OverLimit, reason }) if reason.contains("GB of memory"))
+    );
 }
 
 #[test]
@@ -112,6 +124,6 @@ fn a_program_runs_on_the_callers_inputs() {
     let inputs = random_inputs(&task, 5);
     let outputs = open(&[], options()).run(&task, &program, &inputs).unwrap().unwrap();
     assert_matches(&task, &inputs, &outputs);
-    assert_eq!(run_here(BackendKind::Cpu, 1, &task, &program, &inputs), Ok(outputs));
-    assert!(run_here(BackendKind::Cpu, 1, &task, &program, &inputs[1..]).is_err());
+    assert_eq!(run_here(ExecutorKind::Cpu, 1, &task, &program, &inputs), Ok(outputs));
+    assert!(run_here(ExecutorKind::Cpu, 1, &task, &program, &inputs[1..]).is_err());
 }

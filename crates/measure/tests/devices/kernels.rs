@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use tune_backend::Compiled;
 use tune_codegen::{Call, Launch, Manifest, Role, Storage};
+use tune_fleet::Subject;
 use tune_ir::Task;
-use tune_measure::{Compiled, Subject};
 use tune_target::Cpu;
 use tune_toolchain::Llvm;
 

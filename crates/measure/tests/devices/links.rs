@@ -9,7 +9,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tune_measure::{DeviceOptions, DeviceSpec, Devices, Goal, MeasureError, Outcome};
+use tune_fleet::{DeviceOptions, DeviceSpec, Devices, MeasureError};
+use tune_measure::{Goal, Outcome};
+use tune_records::Failure;
+use tune_records::FailureKind::{Crashed, OverLimit};
 use tune_target::TargetSpec;
 
 use crate::kernels::{Product, RIGHT};
@@ -115,7 +118,10 @@ fn a_program_that_kills_every_worker_is_given_up_and_the_device_is_not() {
     let killer = Product { after_row: "call i32 @raise(i32 9)", ..RIGHT };
     let programs = vec![killer.compile(), RIGHT.compile()];
     let found = outcomes(&open(&[], options()), &RIGHT.subject(), programs, Goal::Check);
-    assert!(matches!(found[..], [Outcome::Crashed(_), Outcome::Checked]), "{found:?}");
+    assert!(
+        matches!(found[..], [Outcome::Failed(Failure { kind: Crashed, .. }), Outcome::Checked]),
+        "{found:?}"
+    );
 }
 
 #[test]
@@ -214,7 +220,7 @@ fn a_worker_that_runs_out_of_memory_names_its_limit() {
     let programs = [Product { after_row, ..RIGHT }, aborts].map(|it| it.compile());
     let found = outcomes(&devices, &RIGHT.subject(), programs.into(), Goal::Check);
     let limit = "the worker ran out of memory, under `ulimit -v 1000000`";
-    assert_eq!(found, [Outcome::OverLimit(limit.into()), Outcome::Crashed("SIGABRT".into())]);
+    assert_eq!(found, [OverLimit.because(limit).into(), Crashed.because("SIGABRT").into()]);
 }
 
 #[test]
@@ -247,7 +253,10 @@ fn a_crash_on_any_thread_restarts_the_worker_in_place_and_leaks_no_descriptor() 
     let descriptors_after_a_crash = || {
         let programs = vec![leaky.compile(), RIGHT.compile()];
         let found = outcomes(&devices, &RIGHT.subject(), programs, Goal::Check);
-        assert!(matches!(found[..], [Outcome::Crashed(_), Outcome::Checked]), "{found:?}");
+        assert!(
+            matches!(found[..], [Outcome::Failed(Failure { kind: Crashed, .. }), Outcome::Checked]),
+            "{found:?}"
+        );
         fs::read_dir(format!("/proc/{}/fd", pid.trim())).unwrap().count()
     };
     let first = descriptors_after_a_crash();

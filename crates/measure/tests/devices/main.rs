@@ -6,7 +6,9 @@ mod links;
 
 use std::ops::ControlFlow;
 
-use tune_measure::{Compiled, DeviceOptions, DeviceSpec, Devices, Goal, Outcome, Subject};
+use tune_backend::Compiled;
+use tune_fleet::{DeviceOptions, DeviceSpec, Devices, Subject};
+use tune_measure::{Goal, Outcome};
 use tune_target::TargetSpec;
 
 const WORKER: &str = env!("CARGO_BIN_EXE_tune-worker");

@@ -19,7 +19,7 @@ type Strings = *const *const c_char;
 /// The newest driver that JetPack ships for Xavier, as `cuDriverGetVersion` counts.
 const XAVIER_DRIVER: u32 = 11_040;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum NvrtcError {
     #[error(
         "no NVRTC that compiles for sm_{arch} was found{rejected}; install the CUDA toolkit or run \

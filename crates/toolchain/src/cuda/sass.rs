@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use anyhow::{Context, Result, ensure};
 use object::{Object, ObjectSection};
 
 use super::locate;
@@ -18,31 +19,30 @@ pub struct KernelSass {
 }
 
 /// Runs the `nvdisasm` that `TUNE_NVDISASM` names, or else one from where NVRTC is looked for.
-pub fn disassemble(cubin: &[u8], arch: u32) -> Result<Vec<KernelSass>, String> {
-    let program = locate::disassembler().ok_or(
+pub fn disassemble(cubin: &[u8], arch: u32) -> Result<Vec<KernelSass>> {
+    let program = locate::disassembler().context(
         "SASS needs nvdisasm, and none was found; install the CUDA toolkit or run \
          `pip install nvidia-cuda-nvdisasm`, or name the program in TUNE_NVDISASM",
     )?;
-    let unreadable = |error: object::Error| format!("the cubin is unreadable: {error}");
+    const UNREADABLE: &str = "the cubin is unreadable";
     let (mut code, mut symbols) = (Vec::new(), Vec::new());
-    for section in object::File::parse(cubin).map_err(unreadable)?.sections() {
-        if let Some(symbol) = section.name().map_err(unreadable)?.strip_prefix(".text.") {
+    for section in object::File::parse(cubin).context(UNREADABLE)?.sections() {
+        if let Some(symbol) = section.name().context(UNREADABLE)?.strip_prefix(".text.") {
             let start = code.len();
-            code.extend(section.data().map_err(unreadable)?);
+            code.extend(section.data().context(UNREADABLE)?);
             symbols.push((symbol.to_owned(), start..code.len()));
         }
     }
-    let failed = |cause: &dyn std::fmt::Display| format!("{}: {cause}", program.display());
-    let folder = crate::Scratch::new().map_err(|error| failed(&error))?;
+    let failed = || program.display().to_string();
+    let folder = crate::Scratch::new().with_context(failed)?;
     let file = folder.path().join("code");
-    std::fs::write(&file, &code).map_err(|error| failed(&error))?;
+    std::fs::write(&file, &code).with_context(failed)?;
     let read_as = if matches!(arch, 70 | 72) { OLDEST_IN_EVERY_VERSION } else { arch };
     let mut command = Command::new(&program);
     let output = command.arg(format!("--binary=SM{read_as}")).arg(&file).output();
-    let output = output.map_err(|error| failed(&error))?;
-    if !output.status.success() {
-        return Err(failed(&String::from_utf8_lossy(&output.stderr).trim()));
-    }
+    let output = output.with_context(failed)?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{}: {}", failed(), said.trim());
     let listing = String::from_utf8_lossy(&output.stdout);
     let instructions: Vec<(usize, String)> = listing.lines().filter_map(instruction).collect();
     symbols.sort_by(|a, b| (a.0.len(), &a.0).cmp(&(b.0.len(), &b.0)));

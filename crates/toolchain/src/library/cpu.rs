@@ -1,4 +1,4 @@
-//! The CPU back end of a library: its table of kernels, and the features that they need.
+//! The CPU's part of a library: its table of kernels, and the features that they need.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use tune_codegen::Launch;
 use tune_target::{Architecture, Cpu};
 
 use crate::library::tables::architecture_check;
-use crate::library::{Backend, Plan};
+use crate::library::{Plan, Runtime};
 
 /// A feature that LLVM may use in a kernel, with the word and the bit that report it.
 type Feature = (&'static str, u8, u8);
@@ -55,8 +55,8 @@ fn required_features(cpu: &Cpu) -> impl Iterator<Item = &'static Feature> {
     known.iter().filter(|(name, ..)| cpu.has_feature(name))
 }
 
-/// The back end that runs `objects`, the plan's modules, on the runtime's thread pool.
-pub fn cpu_backend(plan: &Plan, cpu: &Cpu, objects: Vec<Vec<u8>>) -> Backend {
+/// Runs `objects`, the plan's modules, on the runtime's thread pool.
+pub fn cpu_runtime(plan: &Plan, cpu: &Cpu, objects: Vec<Vec<u8>>) -> Runtime {
     let symbols: BTreeSet<&str> = plan.calls().map(|call| call.symbol.as_str()).collect();
     let kernels: String =
         symbols.iter().map(|symbol| format!("TUNE_HIDDEN tune_kernel {symbol};\n")).collect();
@@ -90,7 +90,7 @@ pub fn cpu_backend(plan: &Plan, cpu: &Cpu, objects: Vec<Vec<u8>>) -> Backend {
          {}",
         include_str!("../../runtime/cpu.c"),
         check = architecture_check("target", cpu),
-        threads = plan.threads,
+        threads = cpu.threads,
     );
     let runtime = [
         ("runtime.h".to_owned(), include_bytes!("../../runtime/runtime.h").to_vec()),
@@ -98,7 +98,7 @@ pub fn cpu_backend(plan: &Plan, cpu: &Cpu, objects: Vec<Vec<u8>>) -> Backend {
     ];
     let name = |(module, object)| (format!("module{module}.o"), object);
     let files = objects.into_iter().enumerate().map(name).chain(runtime).collect();
-    Backend { source, files, link_flags: vec!["-lm".into()], ..Backend::default() }
+    Runtime { source, files, link_flags: vec!["-lm".into()], ..Runtime::default() }
 }
 
 #[cfg(test)]

@@ -1,10 +1,10 @@
-//! The CUDA back end of a library: its machine code, and its table of launches.
+//! The CUDA part of a library: its machine code, and its table of launches.
 
 use tune_codegen::Launch;
 use tune_target::Gpu;
 
 use crate::library::tables::{SOURCE_FILE, architecture_check, export, place};
-use crate::library::{Backend, Plan, Upload};
+use crate::library::{Plan, Runtime, Upload};
 
 /// Holds each module's CUDA C, ended by a zero byte, so that a library can run under emulation.
 pub(super) const KERNELS_SECTION: &str = ".tune_cuda";
@@ -16,18 +16,11 @@ pub(super) fn cubin_file(module: usize) -> String {
     format!("module{module}.cubin")
 }
 
-/// One piece of a library's code.
-#[derive(Clone, Debug)]
-pub struct CudaModule {
-    pub text: String,
-    pub cubin: Vec<u8>,
-}
-
-/// The back end that runs the plan's modules through the CUDA driver.
-pub fn cuda_backend(plan: &Plan, gpu: &Gpu, modules: Vec<CudaModule>) -> Backend {
+/// Runs the plan's modules, each a text and its cubin, through the CUDA driver.
+pub fn cuda_runtime(plan: &Plan, gpu: &Gpu, texts: Vec<String>, cubins: Vec<Vec<u8>>) -> Runtime {
     let name = &plan.name;
     let (mut images, mut image_list) = (String::new(), String::new());
-    for module in 0..modules.len() {
+    for module in 0..cubins.len() {
         let file = cubin_file(module);
         images += &format!(
             "__asm__(\".pushsection .rodata\\n.balign 64\\n{name}_image{module}:\\n\"\n        \
@@ -62,17 +55,16 @@ pub fn cuda_backend(plan: &Plan, gpu: &Gpu, modules: Vec<CudaModule>) -> Backend
         uploads = upload_rows(plan),
         host_check = host_check.unwrap_or_default(),
         arch = gpu.arch,
-        module_count = modules.len(),
+        module_count = cubins.len(),
         arguments = plan.calls().map(|call| call.buffers.len()).max().unwrap_or(0),
         launches = launch_rows(plan),
         runtime = include_str!("../../runtime/cuda.c"),
     );
-    let texts: String = modules.iter().flat_map(|module| [&module.text, "\0"]).collect();
-    let cubins = modules.into_iter().enumerate();
-    let cubins = cubins.map(|(number, module)| (cubin_file(number), module.cubin));
+    let texts: String = texts.iter().flat_map(|text| [text, "\0"]).collect();
+    let cubins = cubins.into_iter().enumerate().map(|(number, cubin)| (cubin_file(number), cubin));
     let files = cubins.chain([(KERNELS_FILE.to_owned(), texts.into_bytes())]).collect();
     let (exports, declarations) = device_entry_points(plan);
-    Backend { source, exports, declarations, files, link_flags: Vec::new() }
+    Runtime { source, exports, declarations, files, link_flags: Vec::new() }
 }
 
 fn embedded(section: &str, file: &str) -> String {

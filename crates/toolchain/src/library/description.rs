@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 
+use anyhow::{Context, Result, anyhow, ensure};
 use object::{Object, ObjectSection, ReadCache};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tune_ir::DType;
@@ -30,6 +31,15 @@ fn read_dtype<'de, D: Deserializer<'de>>(deserializer: D) -> Result<DType, D::Er
     let name = String::deserialize(deserializer)?;
     DType::from_name(&name)
         .ok_or_else(|| serde::de::Error::custom(format!("unknown dtype {name:?}")))
+}
+
+/// The format has 0 for none.
+fn write_threads<S: Serializer>(threads: &Option<usize>, to: S) -> Result<S::Ok, S::Error> {
+    threads.unwrap_or(0).serialize(to)
+}
+
+fn read_threads<'de, D: Deserializer<'de>>(from: D) -> Result<Option<usize>, D::Error> {
+    Ok(Some(usize::deserialize(from)?).filter(|threads| *threads > 0))
 }
 
 impl Port {
@@ -70,45 +80,55 @@ pub struct Description {
     pub format: u32,
     pub name: String,
     pub target: String,
-    pub threads: usize,
+    /// How many of the host's threads the kernels run on, if they run on the host.
+    #[serde(serialize_with = "write_threads", deserialize_with = "read_threads")]
+    pub threads: Option<usize>,
     pub entries: Vec<Interface>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum EntryError {
+    #[error("the library is a whole network, and has no separate tasks")]
+    WholeNetwork,
+    #[error("the library has no task {0}")]
+    NoSuchTask(usize),
+    #[error("the library has {0} tasks")]
+    Several(usize),
 }
 
 impl Description {
     /// Reads a shared library's description without loading it, whatever machine it is for.
-    pub fn read(path: &Path) -> Result<Description, String> {
+    pub fn read(path: &Path) -> Result<Description> {
         #[derive(Deserialize)]
         struct Version {
             format: u32,
         }
+        const DAMAGED: &str = "the library is damaged";
 
-        let file = ReadCache::new(File::open(path).map_err(|error| error.to_string())?);
+        let file = ReadCache::new(File::open(path)?);
         let library = object::File::parse(&file).map_err(|_| {
-            "this is not a whole shared library; make one with `tune build INPUT -o libNAME.so`"
+            anyhow!(
+                "this is not a whole shared library; make one with `tune build INPUT -o libNAME.so`"
+            )
         })?;
-        let section =
-            library.section_by_name(SECTION).ok_or("this library was not made by `tune build`")?;
-        let damaged = |error: &dyn std::fmt::Display| format!("the library is damaged: {error}");
-        let json = section.data().map_err(|error| damaged(&error))?;
-        let Version { format } = serde_json::from_slice(json).map_err(|error| damaged(&error))?;
-        if format > FORMAT {
-            return Err(format!("a newer tune made this library (format {format}, not {FORMAT})"));
-        }
-        serde_json::from_slice(json).map_err(|error| damaged(&error))
+        let section = library
+            .section_by_name(SECTION)
+            .context("this library was not made by `tune build`")?;
+        let json = section.data().context(DAMAGED)?;
+        let Version { format } = serde_json::from_slice(json).context(DAMAGED)?;
+        ensure!(format <= FORMAT, "a newer tune made this library (format {format}, not {FORMAT})");
+        serde_json::from_slice(json).context(DAMAGED)
     }
 
     /// The entry point for a task, or the only one.
-    pub fn entry(&self, task: Option<usize>) -> Result<usize, String> {
-        let found = match task {
-            None => (self.entries.len() == 1).then_some(0),
-            Some(_) => self.entries.iter().position(|entry| entry.task == task),
-        };
-        found.ok_or_else(|| match (self.entries.as_slice(), task) {
-            ([Interface { task: None, .. }], _) => {
-                "the library is a whole network, so --task does not apply".to_owned()
+    pub fn entry(&self, task: Option<usize>) -> Result<&Interface, EntryError> {
+        match (self.entries.as_slice(), task) {
+            ([only], None) => Ok(only),
+            (all, None) => Err(EntryError::Several(all.len())),
+            ([Interface { task: None, .. }], _) => Err(EntryError::WholeNetwork),
+            (all, Some(number)) => {
+                all.iter().find(|entry| entry.task == task).ok_or(EntryError::NoSuchTask(number))
             }
-            (_, Some(task)) => format!("the library has no task {task}"),
-            (all, None) => format!("the library has {} tasks: choose one with --task", all.len()),
-        })
+        }
     }
 }

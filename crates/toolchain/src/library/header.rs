@@ -1,6 +1,6 @@
 //! A library's header, and the names in it.
 
-use crate::library::{Backend, Interface, Plan, Port};
+use crate::library::{Interface, Plan, Port, Runtime};
 
 /// Words of C and C++, and names that their usual headers define, which cannot name a type.
 const RESERVED: &str = "alignas alignof and and_eq asm auto bitand bitor bool break case catch \
@@ -74,8 +74,9 @@ int {prefix}_profile({name} *, const void *const *inputs, void *const *outputs, 
     )
 }
 
-pub(super) fn print_header(plan: &Plan, backend: &Backend) -> String {
+pub(super) fn print_header(plan: &Plan, runtime: &Runtime) -> String {
     let Plan { name, target, threads, entries } = plan;
+    let threads = threads.unwrap_or(0);
     let entry_points: String =
         entries.iter().map(|entry| entry_point(name, &entry.interface)).collect();
     format!(
@@ -109,7 +110,7 @@ long {name}_clamped_indices({name} *);
 #endif
 "#,
         target = quoted(target),
-        declarations = backend.declarations,
+        declarations = runtime.declarations,
     )
 }
 

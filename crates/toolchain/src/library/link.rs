@@ -11,7 +11,7 @@ use crate::library::description::FORMAT;
 use crate::library::glibc::{self, LateImport, OLDEST_MINOR_VERSION};
 use crate::library::header::{identifier, print_header};
 use crate::library::tables::{DESCRIPTION_FILE, SOURCE_FILE, WEIGHTS_FILE, print_source};
-use crate::library::{Backend, Description, Plan};
+use crate::library::{Description, Plan, Runtime};
 use crate::{Scratch, uninterrupted};
 
 /// How much of a failed tool's output goes into the error.
@@ -29,8 +29,7 @@ pub enum LinkError {
     #[error("{}: cannot write the library: {cause}", path.display())]
     Write { path: PathBuf, cause: io::Error },
     #[error(
-        "cannot run `{}`: {cause}. Building needs a C compiler: install gcc, or name one with \
-         --cross-compiler", program.display()
+        "cannot run `{}`: {cause}. Building needs a C compiler: install gcc", program.display()
     )]
     Missing { program: PathBuf, cause: io::Error },
     #[error("`{}` failed:\n{said}", program.display())]
@@ -106,16 +105,16 @@ impl Workshop {
         self.weights.write_all_at(bytes, offset as u64).map_err(|cause| self.unwritable(cause))
     }
 
-    pub fn link(self, plan: &Plan, backend: &Backend) -> Result<Written, LinkError> {
-        self.write_sources(plan, backend).map_err(|cause| self.unwritable(cause))?;
+    pub fn link(self, plan: &Plan, runtime: &Runtime) -> Result<Written, LinkError> {
+        self.write_sources(plan, runtime).map_err(|cause| self.unwritable(cause))?;
         let mut compile = self.compiler();
         compile.args(["-std=gnu11", "-O2", "-fPIC", "-fvisibility=hidden", "-c", SOURCE_FILE]);
         self.run(compile.args(self.shared.then_some("-DTUNE_SHARED")))?;
 
-        let names = backend.files.iter().map(|(name, _)| name.as_str());
+        let names = runtime.files.iter().map(|(name, _)| name.as_str());
         let objects = ["library.o"].into_iter().chain(names.filter(|name| name.ends_with(".o")));
         let warning = if self.shared {
-            self.link_shared(&objects.collect::<Vec<_>>(), backend)?
+            self.link_shared(&objects.collect::<Vec<_>>(), runtime)?
         } else {
             let archiver = self.run(self.compiler().arg("-print-prog-name=ar"))?;
             self.run(Command::new(archiver.trim()).args(["rcsD", "linked"]).args(objects))?;
@@ -132,9 +131,9 @@ impl Workshop {
     fn link_shared(
         &self,
         objects: &[&str],
-        backend: &Backend,
+        runtime: &Runtime,
     ) -> Result<Option<String>, LinkError> {
-        let flags = self.shared_flags(backend);
+        let flags = self.shared_flags(runtime);
         let link = |file| self.run(self.compiler().args(objects).args(&flags).args(["-o", file]));
         let late_imports = || glibc::late_imports(&self.folder.path().join("linked"));
         link("linked")?;
@@ -184,7 +183,7 @@ impl Workshop {
         uninterrupted(|| each(&|made, path| fs::rename(made, path)))
     }
 
-    fn write_sources(&self, plan: &Plan, backend: &Backend) -> io::Result<()> {
+    fn write_sources(&self, plan: &Plan, runtime: &Runtime) -> io::Result<()> {
         let write = |name: &str, bytes: &[u8]| fs::write(self.folder.path().join(name), bytes);
         let description = Description {
             format: FORMAT,
@@ -195,18 +194,18 @@ impl Workshop {
         };
         let weight_bytes = self.weights.metadata()?.len() as usize;
         write(DESCRIPTION_FILE, &serde_json::to_vec(&description)?)?;
-        write(SOURCE_FILE, print_source(plan, backend, weight_bytes).as_bytes())?;
-        write("header.h", print_header(plan, backend).as_bytes())?;
-        backend.files.iter().try_for_each(|(name, bytes)| write(name, bytes))
+        write(SOURCE_FILE, print_source(plan, runtime, weight_bytes).as_bytes())?;
+        write("header.h", print_header(plan, runtime).as_bytes())?;
+        runtime.files.iter().try_for_each(|(name, bytes)| write(name, bytes))
     }
 
-    fn shared_flags(&self, backend: &Backend) -> Vec<OsString> {
+    fn shared_flags(&self, runtime: &Runtime) -> Vec<OsString> {
         let mut soname = OsString::from("-soname=");
         soname.push(self.output.file_name().unwrap_or_default());
         let mut flags = vec!["-Xlinker".into(), soname];
         let fixed = "-shared -Wl,-z,defs,-z,noexecstack,--build-id=none,--as-needed";
         flags.extend(fixed.split(' ').map(OsString::from));
-        flags.extend(backend.link_flags.iter().map(OsString::from));
+        flags.extend(runtime.link_flags.iter().map(OsString::from));
         // Before 2.34, glibc keeps threads and dlopen in these. Later ones keep the files, empty.
         for library in ["libpthread.so.0", "libdl.so.2"] {
             let found = self.run(self.compiler().arg(format!("-print-file-name={library}")));

@@ -12,10 +12,10 @@ mod plan;
 mod relink;
 mod tables;
 
-pub use cpu::cpu_backend;
-pub use cuda::{CudaModule, cuda_backend};
-pub use description::{Description, Interface, Layer, Port};
+pub use cpu::cpu_runtime;
+pub use cuda::cuda_runtime;
+pub use description::{Description, EntryError, Interface, Layer, Port};
 pub use link::{LinkError, Linker, Workshop, Written};
 pub use pack::run_prepare_calls;
-pub use plan::{Backend, Entry, Place, Plan, PlannedCall, Upload};
+pub use plan::{Entry, Place, Plan, PlannedCall, Runtime, Upload};
 pub use relink::{cuda_sources, relink_for_this_machine};

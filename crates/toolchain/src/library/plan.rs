@@ -67,8 +67,8 @@ pub struct Plan {
     pub name: String,
     /// The target, as the user would write it.
     pub target: String,
-    /// How many threads `create(0)` uses; 0 on a GPU.
-    pub threads: usize,
+    /// How many threads `create(0)` uses, if the kernels run on the host's.
+    pub threads: Option<usize>,
     pub entries: Vec<Entry>,
 }
 
@@ -86,7 +86,7 @@ impl Plan {
 
 /// The part of a library that depends on the kind of device.
 #[derive(Clone, Debug, Default)]
-pub struct Backend {
+pub struct Runtime {
     /// C that defines the functions which `runtime/library.h` declares.
     pub source: String,
     /// More exported functions, in C. They come last, and may use `runtime/library.c`.

@@ -4,36 +4,32 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
 
+use anyhow::{Context, Result, ensure};
 use object::{Object, ObjectSection, ReadCache};
 
 use super::cuda::{HOST_SECTION, KERNELS_FILE, KERNELS_SECTION, cubin_file};
 use super::description::SECTION as DESCRIPTION_SECTION;
 use super::tables::{ANY_HOST, DESCRIPTION_FILE, SOURCE_FILE, WEIGHTS_FILE, WEIGHTS_SECTION};
 
-fn section(library: &Path, name: &str) -> Result<Option<Vec<u8>>, String> {
-    let file = ReadCache::new(File::open(library).map_err(|error| error.to_string())?);
-    let read = || {
-        object::File::parse(&file)?
-            .section_by_name(name)
-            .map(|it| it.data().map(Vec::from))
-            .transpose()
-    };
-    read().map_err(|error| error.to_string())
+fn section(library: &Path, name: &str) -> Result<Option<Vec<u8>>> {
+    let file = ReadCache::new(File::open(library)?);
+    let section = object::File::parse(&file)?.section_by_name(name).map(|it| it.data());
+    Ok(section.transpose()?.map(Vec::from))
 }
 
 /// The CUDA C of each module of a built library.
-pub fn cuda_sources(library: &Path) -> Result<Vec<String>, String> {
-    let texts = section(library, KERNELS_SECTION)?.ok_or("it is not a CUDA library")?;
+pub fn cuda_sources(library: &Path) -> Result<Vec<String>> {
+    let texts = section(library, KERNELS_SECTION)?.context("it is not a CUDA library")?;
     Ok(String::from_utf8_lossy(&texts).split_terminator('\0').map(str::to_owned).collect())
 }
 
 /// Replaces a CUDA library for another architecture with the same C, compiled by `cc` for this one.
 /// It has no machine code for a GPU, so only the emulator can run it.
-pub fn relink_for_this_machine(library: &Path) -> Result<(), String> {
-    let failed = |error: std::io::Error| format!("cannot link it again for this machine: {error}");
-    let folder = crate::Scratch::new().map_err(failed)?;
+pub fn relink_for_this_machine(library: &Path) -> Result<()> {
+    const FAILED: &str = "cannot link it again for this machine";
+    let folder = crate::Scratch::new().context(FAILED)?;
     let write =
-        |name: &str, bytes: &[u8]| fs::write(folder.path().join(name), bytes).map_err(failed);
+        |name: &str, bytes: &[u8]| fs::write(folder.path().join(name), bytes).context(FAILED);
     for (name, file) in [
         (HOST_SECTION, SOURCE_FILE),
         (KERNELS_SECTION, KERNELS_FILE),
@@ -42,7 +38,7 @@ pub fn relink_for_this_machine(library: &Path) -> Result<(), String> {
     ] {
         let lacking =
             "it is for another architecture, and an earlier tune built it; build it again";
-        write(file, &section(library, name)?.ok_or(lacking)?)?;
+        write(file, &section(library, name)?.context(lacking)?)?;
     }
     (0..cuda_sources(library)?.len()).try_for_each(|module| write(&cubin_file(module), &[0]))?;
     let mut link = Command::new("cc");
@@ -57,9 +53,7 @@ pub fn relink_for_this_machine(library: &Path) -> Result<(), String> {
         "-ldl",
         "-o",
     ]);
-    let output = link.arg(library).current_dir(&folder).output().map_err(failed)?;
-    match output.status.success() {
-        true => Ok(()),
-        false => Err(failed(std::io::Error::other(String::from_utf8_lossy(&output.stderr)))),
-    }
+    let output = link.arg(library).current_dir(&folder).output().context(FAILED)?;
+    ensure!(output.status.success(), "{FAILED}: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use tune_target::Cpu;
 
 use crate::library::description::SECTION;
-use crate::library::{Backend, Entry, Place, Plan, Port};
+use crate::library::{Entry, Place, Plan, Port, Runtime};
 
 pub(super) const WEIGHTS_FILE: &str = "weights.bin";
 pub(super) const DESCRIPTION_FILE: &str = "description.json";
@@ -14,16 +14,16 @@ pub(super) const WEIGHTS_SECTION: &str = ".lrodata";
 /// Defined when a library is linked again only to be emulated.
 pub(super) const ANY_HOST: &str = "TUNE_ANY_HOST";
 
-pub(super) fn print_source(plan: &Plan, backend: &Backend, weight_bytes: usize) -> String {
+pub(super) fn print_source(plan: &Plan, runtime: &Runtime, weight_bytes: usize) -> String {
     [
         include_str!("../../runtime/library.h"),
         include_str!("../../runtime/spans.c"),
         &data(&plan.name),
         &tables(plan, weight_bytes),
-        &backend.source,
+        &runtime.source,
         include_str!("../../runtime/library.c"),
         &exports(plan),
-        &backend.exports,
+        &runtime.exports,
     ]
     .join("\n")
 }
@@ -104,7 +104,7 @@ pub(super) fn architecture_check(role: &str, cpu: &Cpu) -> String {
     let architecture = cpu.architecture().name();
     format!(
         "#if !defined(__{architecture}__) && !defined({ANY_HOST})\n\
-         #error \"the {role} is {architecture}: name a C compiler for it with --cross-compiler\"\n\
+         #error \"the {role} is {architecture}: it needs a C compiler for that architecture\"\n\
          #endif\n"
     )
 }

@@ -6,6 +6,7 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
+use anyhow::{Result, anyhow, ensure};
 use libloading::Library;
 
 use super::OLDEST_VERSION;
@@ -68,21 +69,19 @@ api! {
 
 impl Api {
     /// LLVM's start-up is not thread-safe and it cannot be unloaded, so each file loads once.
-    pub fn load(path: &Path) -> Result<&'static Api, String> {
+    pub fn load(path: &Path) -> Result<&'static Api> {
         static LOADED: Mutex<BTreeMap<PathBuf, &'static Api>> = Mutex::new(BTreeMap::new());
-        let path = path.canonicalize().map_err(|error| error.to_string())?;
+        let path = path.canonicalize()?;
         let mut loaded = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(api) = loaded.get(&path) {
             return Ok(api);
         }
-        let describe = |error: libloading::Error| error.source().unwrap_or(&error).to_string();
+        let describe = |error: libloading::Error| anyhow!("{}", error.source().unwrap_or(&error));
         // SAFETY: the user vouches for the file, or it has libLLVM's name in a system folder.
         let library = unsafe { Library::new(path.as_os_str()) }.map_err(describe)?;
         let version = version(&library);
         let api = Api::bind(library, version).map_err(describe)?;
-        if version < OLDEST_VERSION {
-            return Err(format!("it is older than version {OLDEST_VERSION}"));
-        }
+        ensure!(version >= OLDEST_VERSION, "it is older than version {OLDEST_VERSION}");
         api.initialize();
         Ok(loaded.entry(path).or_insert(Box::leak(Box::new(api))))
     }

@@ -10,6 +10,7 @@ use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 
+use anyhow::{Context, Result, anyhow};
 use tune_target::{Architecture, Cpu};
 
 use super::api::{Api, Handle, Text};
@@ -24,7 +25,7 @@ const VERIFIER_RETURNS_STATUS: c_int = 2;
 const SEVERITY_ERROR: c_int = 0;
 const STACK_BYTES: usize = 16 << 20;
 
-type Answer = Result<Vec<u8>, String>;
+type Answer = Result<Vec<u8>>;
 
 thread_local! {
     static REPLY: RefCell<Option<Sender<Answer>>> = const { RefCell::new(None) };
@@ -72,9 +73,8 @@ impl Job {
             reply(self.compile());
         };
         let builder = thread::Builder::new().name("llvm".into()).stack_size(STACK_BYTES);
-        let thread =
-            builder.spawn(work).map_err(|error| format!("cannot start a thread: {error}"))?;
-        let answer = receiver.recv().map_err(|_| "its thread ended early".to_string())?;
+        let thread = builder.spawn(work).context("cannot start a thread")?;
+        let answer = receiver.recv().ok().context("its thread ended early")?;
         // After an error the thread may be stuck for good.
         if answer.is_ok() {
             thread.join().ok();
@@ -100,7 +100,7 @@ impl Job {
         answer
     }
 
-    fn machine_names(&self) -> Result<[CString; 3], String> {
+    fn machine_names(&self) -> Result<[CString; 3]> {
         // The features are listed in full, so an older relative loses only its scheduling model.
         let processor = match (self.cpu.name.as_str(), self.api.version) {
             ("x86-64", _) => "generic",
@@ -109,12 +109,15 @@ impl Job {
             ("neoverse-v2", ..16) => "neoverse-n2",
             (name, _) => name,
         };
-        let c = |text: &str| CString::new(text).map_err(|error| error.to_string());
         let triple = self.cpu.architecture().triple().replacen('-', "-unknown-", 1);
-        Ok([c(&triple)?, c(processor)?, c(&self.cpu.features.join(","))?])
+        Ok([
+            CString::new(triple)?,
+            CString::new(processor)?,
+            CString::new(self.cpu.features.join(","))?,
+        ])
     }
 
-    fn create_machine(&self, names: [CString; 3]) -> Result<Machine, String> {
+    fn create_machine(&self, names: [CString; 3]) -> Result<Machine> {
         let api = self.api;
         let [triple, _, features] = names.each_ref().map(|name| name.as_ptr());
         // A processor's name would turn on all its instruction sets, such as SSE4A. The code may use
@@ -131,7 +134,7 @@ impl Job {
             (api.create_machine)(target, triple, processor, features, level, RELOCATION_PIC, model)
         };
         match handle.is_null() {
-            true => Err(format!("it cannot make code for {}", self.cpu.triple)),
+            true => Err(anyhow!("it cannot make code for {}", self.cpu.triple)),
             false => Ok(Machine { api, handle, names }),
         }
     }
@@ -167,7 +170,7 @@ impl Job {
             (api.dispose_pass_options)(options);
             if !error.is_null() {
                 (api.consume_error)(error);
-                return Err(format!("it lacks the passes {PASSES:?}"));
+                return Err(anyhow!("it lacks the passes {PASSES:?}"));
             }
 
             let kind = self.file_type as c_int;
@@ -185,12 +188,12 @@ impl Job {
 /// # Safety
 ///
 /// `call` stores nothing in its argument but a message of LLVM's.
-unsafe fn checked(api: &Api, call: impl FnOnce(&mut *mut c_char) -> c_int) -> Result<(), String> {
+unsafe fn checked(api: &Api, call: impl FnOnce(&mut *mut c_char) -> c_int) -> Result<()> {
     let mut message = null_mut();
     let failed = call(&mut message) != 0;
     // SAFETY: the caller vouches for the message.
     let text = unsafe { take_message(api, message) };
-    if failed { Err(text) } else { Ok(()) }
+    if failed { Err(anyhow!(text)) } else { Ok(()) }
 }
 
 /// # Safety
@@ -220,14 +223,14 @@ unsafe extern "C" fn on_diagnostic(diagnostic: Handle, api: Handle) {
     unsafe {
         let api = &*api.cast::<Api>();
         if (api.diagnostic_severity)(diagnostic) == SEVERITY_ERROR {
-            reply(Err(take_message(api, (api.diagnostic_description)(diagnostic))));
+            reply(Err(anyhow!(take_message(api, (api.diagnostic_description)(diagnostic)))));
         }
     }
 }
 
 pub unsafe extern "C" fn on_fatal_error(reason: Text) {
     // SAFETY: LLVM passes a C string.
-    reply(Err(unsafe { CStr::from_ptr(reason) }.to_string_lossy().into_owned()));
+    reply(Err(anyhow!("{}", unsafe { CStr::from_ptr(reason) }.to_string_lossy())));
     loop {
         thread::park();
     }

@@ -21,7 +21,7 @@ const OLDEST_VERSION: u32 = 15;
 pub enum LlvmError {
     #[error(
         "CPU targets need libLLVM {OLDEST_VERSION} or newer, and none was found; rustup's \
-         toolchains and Debian's libllvm packages each have one, and `--llvm PATH` names another"
+         toolchains and Debian's libllvm packages each have one"
     )]
     NotFound,
     #[error("{}: not a usable libLLVM: {cause}", path.display())]
@@ -52,7 +52,8 @@ impl Llvm {
         for path in candidates {
             match Api::load(&path) {
                 Ok(api) => return Ok(Llvm { path, api, machines: Arc::default() }),
-                Err(cause) => first_failure.get_or_insert(LlvmError::Unusable { path, cause }),
+                Err(cause) => first_failure
+                    .get_or_insert(LlvmError::Unusable { path, cause: format!("{cause:#}") }),
             };
         }
         Err(first_failure.unwrap_or_else(|| match path {
@@ -84,6 +85,6 @@ impl Llvm {
     fn emit(&self, text: &str, cpu: &Cpu, file_type: FileType) -> Result<Vec<u8>, LlvmError> {
         let (api, machines) = (self.api, self.machines.clone());
         let job = Job { api, machines, text: text.into(), cpu: cpu.clone(), file_type };
-        job.run().map_err(|message| LlvmError::Refused(message.trim().into()))
+        job.run().map_err(|message| LlvmError::Refused(format!("{message:#}").trim().into()))
     }
 }

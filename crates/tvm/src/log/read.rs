@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use tune_records::{Failure, Outcome, Trial, json_cause};
+use tune_records::{Failure, FailureKind, Outcome, Trial, json_cause};
 use tune_schedule::Step;
 
 /// How Ansor starts every record. It occurs nowhere else in one.
@@ -15,15 +15,15 @@ const TLM_TAGS: [&str; 7] = ["SPC", "PPT", "SPS", "CLS", "PRS", "VECS", "TBS"];
 const TLM_UNFILLED_LENGTH: i64 = -100;
 
 /// Ansor's error codes, from 1.
-pub(super) const ERRORS: [(Failure, &str); 8] = [
-    (Failure::Refused, "TVM could not instantiate it"),
-    (Failure::NotCompiled, "TVM could not compile it for the host"),
-    (Failure::NotCompiled, "TVM could not compile it for the device"),
-    (Failure::Crashed, "it failed to run under TVM"),
-    (Failure::Wrong, "it gave a wrong answer under TVM"),
-    (Failure::NotCompiled, "TVM's build timed out"),
-    (Failure::TimedOut, "its run timed out under TVM"),
-    (Failure::Crashed, "TVM met an unknown error"),
+pub(super) const ERRORS: [(FailureKind, &str); 8] = [
+    (FailureKind::Refused, "TVM could not instantiate it"),
+    (FailureKind::NotCompiled, "TVM could not compile it for the host"),
+    (FailureKind::NotCompiled, "TVM could not compile it for the device"),
+    (FailureKind::Crashed, "it failed to run under TVM"),
+    (FailureKind::Wrong, "it gave a wrong answer under TVM"),
+    (FailureKind::NotCompiled, "TVM's build timed out"),
+    (FailureKind::TimedOut, "its run timed out under TVM"),
+    (FailureKind::Crashed, "TVM met an unknown error"),
 ];
 
 /// The cost that Ansor gives a failure.
@@ -80,7 +80,7 @@ fn as_any_json(line: &str) -> serde_json::Result<(&str, &str, Measured)> {
 fn outcome(samples: Vec<f64>, error: usize) -> Result<Outcome, String> {
     let failed = |code: usize| {
         let (kind, reason) = ERRORS[code.min(ERRORS.len()) - 1];
-        Outcome::Failed { kind, reason: reason.into() }
+        Outcome::Failed(Failure { kind, reason: reason.into() })
     };
     match samples.iter().sum::<f64>() / samples.len().max(1) as f64 {
         _ if error != 0 => Ok(failed(error)),

@@ -1,7 +1,7 @@
 //! Writes records that TVM reads.
 
 use serde::Serialize;
-use tune_records::{Failure, Outcome, Trial};
+use tune_records::{Failure, FailureKind, Outcome, Trial};
 use tune_schedule::Step;
 
 use super::AnsorHead;
@@ -21,7 +21,9 @@ pub fn print_record(head: &AnsorHead, trial: &Trial) -> String {
             let mean = samples.iter().sum::<f64>() / samples.len() as f64;
             (if mean == *seconds { samples.clone() } else { vec![*seconds] }, 0)
         }
-        Outcome::Failed { kind, reason } => (vec![FAILURE_COST], error_code(*kind, reason)),
+        Outcome::Failed(Failure { kind, reason }) => {
+            (vec![FAILURE_COST], error_code(*kind, reason))
+        }
         Outcome::Estimated { .. } | Outcome::Checked | Outcome::Unmeasured => (vec![0.0], 0),
     };
     let result = (costs, error, 0, trial.timestamp.unwrap_or_default() as u64);
@@ -30,7 +32,7 @@ pub fn print_record(head: &AnsorHead, trial: &Trial) -> String {
 }
 
 /// A failure that came from Ansor keeps its code. Ansor refuses what is over a limit as it instantiates.
-fn error_code(kind: Failure, reason: &str) -> usize {
+fn error_code(kind: FailureKind, reason: &str) -> usize {
     let same_reason = ERRORS.iter().position(|(_, own)| *own == reason);
     1 + same_reason.or(ERRORS.iter().position(|(own, _)| *own == kind)).unwrap_or(0)
 }

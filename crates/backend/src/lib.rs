@@ -1,0 +1,19 @@
+//! The back ends. Each prints programs in its language, compiles them, and packages them as a library.
+
+mod contract;
+mod cuda;
+mod llvm;
+mod workers;
+
+use tune_target::Target;
+
+pub use contract::{Backend, Capabilities, Compiled, CompilerInfo, MachineCode, Module, Tools};
+pub use workers::{CompilePool, CompileWorkers};
+
+/// It is cheap to make, and loads its compiler only when that is first needed.
+pub fn backend_for(target: &Target, tools: Tools) -> Box<dyn Backend> {
+    match target {
+        Target::Cpu(cpu) => Box::new(llvm::LlvmBackend::new(cpu, tools)),
+        Target::Cuda(gpu) => Box::new(cuda::CudaBackend::new(gpu, tools)),
+    }
+}

@@ -1,0 +1,94 @@
+//! Holds a whole built network to the reference evaluator.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use tune_driver::{BuildOptions, build_library};
+use tune_files::{BestRecords, Error, Loaded, Result};
+use tune_fleet::Devices;
+use tune_graph::evaluate_network;
+use tune_ir::{Array, DType};
+use tune_measure::{LibraryJob, example_data};
+
+use crate::call::LibraryCall;
+
+/// The output that is furthest from the evaluator's, for what it is allowed.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct NetworkCheck {
+    pub ok: bool,
+    pub output: String,
+    /// The largest difference of an element.
+    pub error: f64,
+    pub allowed: f64,
+}
+
+/// Builds the model as `tune build` would, runs it on made-up inputs, and compares its outputs
+/// with those of the plainest alternatives under the evaluator. `None` if the input is no model.
+pub fn verify_network(
+    loaded: &Loaded,
+    records: Option<&BestRecords>,
+    options: &BuildOptions,
+    device: Option<Arc<Devices>>,
+) -> Result<Option<NetworkCheck>> {
+    let Some(network) = loaded.network.as_ref().filter(|_| options.task.is_none()) else {
+        return Ok(None);
+    };
+    let folder = tune_toolchain::Scratch::new().map_err(Error::failed)?;
+    let built = build_library(loaded, records, options, &folder.path().join("libnetwork.so"))?;
+    let data = example_data(&built.entries[0]);
+    let call = LibraryCall { path: built.library, device, ..LibraryCall::default() };
+    let (_, outputs) = call.perform(&LibraryJob::Run { task: None, threads: None }, &[], &data)?;
+
+    let inputs = network.inputs.iter().zip(data).map(|(port, data)| Array {
+        dtype: port.dtype,
+        shape: port.shape.clone(),
+        data: data.into(),
+    });
+    let plainest = vec![0; network.pieces.len()];
+    let expected = evaluate_network(network, &plainest, &inputs.collect::<Vec<_>>());
+    let checks = network.outputs.iter().zip(expected).zip(outputs).map(|((port, right), data)| {
+        compare(&port.name, &Array { data: data.into(), ..right.clone() }, &right)
+    });
+    let excess = |check: &NetworkCheck| check.error / check.allowed;
+    Ok(checks.max_by(|a, b| excess(a).total_cmp(&excess(b))))
+}
+
+/// Rounding builds up through the layers, so floats get a share of the largest value.
+fn compare(name: &str, ours: &Array, right: &Array) -> NetworkCheck {
+    let pairs = || (0..right.len()).map(|index| (ours.f64_at(index), right.f64_at(index)));
+    let sizes = pairs().map(|(_, right)| right.abs()).filter(|size| size.is_finite());
+    let largest = sizes.fold(f64::from(f32::MIN_POSITIVE), f64::max);
+    let allowed = match right.dtype {
+        DType::F16 => 2e-2 * largest,
+        DType::F32 | DType::F64 => 1e-3 * largest,
+        DType::I8 | DType::U8 | DType::I16 => 1.0,
+        _ => 0.5,
+    };
+    let difference = |(ours, right): (f64, f64)| match ours == right {
+        false if ours.is_nan() != right.is_nan() => f64::INFINITY,
+        false if !ours.is_nan() => (ours - right).abs(),
+        _ => 0.0,
+    };
+    let error = pairs().map(difference).fold(0.0, f64::max);
+    NetworkCheck { ok: error <= allowed, output: name.to_owned(), error, allowed }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_rounding_is_forgiven() {
+        let agrees = |dtype, ours: [f64; 2], right: [f64; 2]| {
+            let array = |values| Array::from_f64(dtype, &[2], values);
+            compare("y", &array(ours), &array(right)).ok
+        };
+        assert!(agrees(DType::F32, [100.0, 0.01], [100.0, 0.0]));
+        assert!(!agrees(DType::F32, [100.0, 1.0], [100.0, 0.0]));
+        assert!(!agrees(DType::F32, [1.0, f64::NAN], [1.0, 0.0]));
+        assert!(!agrees(DType::F32, [f64::INFINITY, 5.0], [f64::INFINITY, 1.0]));
+        assert!(agrees(DType::F32, [f64::INFINITY, f64::NAN], [f64::INFINITY, f64::NAN]));
+        assert!(agrees(DType::I8, [3.0, -4.0], [4.0, -4.0]));
+        assert!(!agrees(DType::I64, [3.0, 0.0], [4.0, 0.0]));
+    }
+}

@@ -1,0 +1,189 @@
+//! A library's times, as a whole, by task and by layer.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Serialize;
+use tune_files::{Error, Result};
+use tune_measure::{Bench, BenchOptions, EntryTimes, LibraryJob, LibraryReport, Times};
+use tune_toolchain::{Interface, Layer};
+
+use crate::call::LibraryCall;
+use crate::signature::Signature;
+
+/// The version of a [`BenchReport`] as JSON.
+pub(crate) const FORMAT: u32 = 1;
+
+#[derive(Clone, Copy, Debug)]
+pub struct BenchSettings {
+    /// How long to run the library for.
+    pub time: Duration,
+    pub profile: bool,
+}
+
+/// For a library of several tasks, each time is their weighted sum.
+#[derive(Clone, Debug, Serialize)]
+pub struct BenchReport {
+    pub format: u32,
+    pub median_ms: f64,
+    pub min_ms: f64,
+    pub p90_ms: f64,
+    pub runs: usize,
+    pub machine: String,
+    pub target: String,
+    /// 0 on a GPU.
+    pub threads: usize,
+    /// The operations of the chosen tasks over the median time.
+    pub gflops: f64,
+    /// The CPU's speed at bare multiply-adds, measured between the runs.
+    pub peak_gflops: Option<f64>,
+    /// The same at its best moment, to go with `min_ms`.
+    pub best_peak_gflops: Option<f64>,
+    /// The sum of what tuning measured, if it measured every layer.
+    pub tuned_ms: Option<f64>,
+    /// One for each entry point that was timed.
+    pub signatures: Vec<Signature>,
+    /// Empty unless several tasks were timed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tasks: Vec<TaskTime>,
+    /// Empty without a profile.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub layers: Vec<LayerTime>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<Comparison>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct TaskTime {
+    pub weight: u64,
+    #[serde(flatten)]
+    pub time: LayerTime,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct LayerTime {
+    #[serde(flatten)]
+    pub layer: Layer,
+    pub median_ms: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Comparison {
+    /// The baseline's time.
+    pub median_ms: f64,
+    /// How many times slower the machine is than when a report was saved.
+    pub drift: Option<f64>,
+    /// 0.25 means that the library takes a quarter longer, with drift allowed for.
+    pub slowdown: f64,
+    pub tolerance: f64,
+    /// How often the library was timed.
+    pub timings: usize,
+    pub regression: bool,
+    /// False for a report from before they recorded their types and shapes.
+    pub shapes_checked: bool,
+}
+
+/// A library's entry points with their times.
+pub(crate) struct Timed {
+    target: String,
+    interfaces: Vec<Interface>,
+    bench: Bench,
+}
+
+pub fn bench_library(call: &LibraryCall, settings: &BenchSettings) -> Result<BenchReport> {
+    Ok(Timed::measure(call, settings, &[])?.report())
+}
+
+impl Timed {
+    /// Times the library in turn with any `others`.
+    pub(crate) fn measure(
+        call: &LibraryCall,
+        settings: &BenchSettings,
+        others: &[PathBuf],
+    ) -> Result<Timed> {
+        let description = call.describe()?;
+        let interfaces = match call.task.is_none() && call.inputs.is_empty() {
+            true => description.entries,
+            false => vec![call.interface()?],
+        };
+        let data = match call.inputs.is_empty() {
+            true => Vec::new(),
+            false => call.inputs.read(&interfaces[0])?,
+        };
+        let job = LibraryJob::Bench(BenchOptions {
+            tasks: match interfaces.as_slice() {
+                [_] => vec![call.task],
+                several => several.iter().map(|interface| interface.task).collect(),
+            },
+            threads: call.threads,
+            seconds: settings.time.as_secs_f64(),
+            profile: settings.profile && interfaces.len() == 1,
+        });
+        match call.perform(&job, others, &data)?.0 {
+            LibraryReport::Timed(bench) => {
+                Ok(Timed { target: description.target, interfaces, bench })
+            }
+            LibraryReport::Ran { .. } => Err(Error::bug("a timing job gave no times")),
+        }
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (&Interface, &EntryTimes)> {
+        self.interfaces.iter().zip(&self.bench.entries)
+    }
+
+    /// A task that is timed alone counts once.
+    fn weight(&self, interface: &Interface) -> u64 {
+        if self.interfaces.len() == 1 { 1 } else { interface.weight }
+    }
+
+    /// The weighted sum of `value` over the entry points, given each library's times.
+    pub(crate) fn total(&self, value: impl Fn(&[Times]) -> f64) -> f64 {
+        self.entries()
+            .map(|(entry, times)| self.weight(entry) as f64 * value(&times.libraries))
+            .sum()
+    }
+
+    fn total_of_layers(&self, value: impl Fn(&Layer) -> Option<f64>) -> Option<f64> {
+        let of_entry = |entry: &Interface| {
+            Some(self.weight(entry) as f64 * entry.layers.iter().map(&value).sum::<Option<f64>>()?)
+        };
+        self.interfaces.iter().map(of_entry).sum()
+    }
+
+    pub(crate) fn report(&self) -> BenchReport {
+        let median_ms = self.total(|times| times[0].median_ms);
+        let flops = self.total_of_layers(|layer| Some(layer.flops)).unwrap_or(0.0);
+        let (mut tasks, mut layers) = (Vec::new(), Vec::new());
+        for (interface, times) in self.entries() {
+            let timed =
+                |(layer, ms): (&Layer, &f64)| LayerTime { layer: layer.clone(), median_ms: *ms };
+            layers.extend(interface.layers.iter().zip(&times.layer_ms).map(timed));
+            if let ([layer], 2..) = (interface.layers.as_slice(), self.interfaces.len()) {
+                let time = timed((layer, &times.libraries[0].median_ms));
+                tasks.push(TaskTime { weight: interface.weight, time });
+            }
+        }
+        BenchReport {
+            format: FORMAT,
+            median_ms,
+            min_ms: self.total(|times| times[0].min_ms),
+            p90_ms: self.total(|times| times[0].p90_ms),
+            runs: self.entries().map(|(_, times)| times.libraries[0].runs).min().unwrap_or(0),
+            machine: self.bench.machine.clone(),
+            target: self.target.clone(),
+            threads: self.bench.threads.unwrap_or(0),
+            gflops: flops / median_ms / 1e6,
+            peak_gflops: self.bench.peak_gflops,
+            best_peak_gflops: self.bench.best_peak_gflops,
+            tuned_ms: self.total_of_layers(|layer| layer.tuned_ms),
+            signatures: self
+                .interfaces
+                .iter()
+                .map(|it| Signature::of(it, self.weight(it)))
+                .collect(),
+            tasks,
+            layers,
+            baseline: None,
+        }
+    }
+}

@@ -1,0 +1,322 @@
+//! Gives each buffer of a task or a network its place in a library.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use tune_backend::Compiled;
+use tune_codegen::{Call, Manifest, Role, TALLIES_ARGUMENT};
+use tune_graph::{Callee, Network, Value, ValueId, plan_arena};
+use tune_ir::{Source, Task, TensorId};
+use tune_toolchain::{Entry, Interface, Layer, Place, PlannedCall, Port, Upload};
+
+/// A cache line, and the widest vector.
+const ALIGNMENT: usize = 64;
+
+/// The code of a task or a routine in a library.
+pub(crate) struct Module {
+    pub callee: Callee,
+    /// What a profile says of each of its runs, but for the layer's name.
+    pub layer: Layer,
+    pub text: String,
+    pub compiled: Compiled,
+    /// The prepare kernels as an object for this machine, if they are to run during the build.
+    pub packer: Option<Vec<u8>>,
+}
+
+impl Module {
+    /// How many `u32` it counts clamped indices in.
+    fn tallies(&self) -> usize {
+        let buffers = &self.compiled.manifest.buffers;
+        let tallies = buffers.iter().find(|it| it.role == Role::Argument(TALLIES_ARGUMENT));
+        match (self.callee, tallies) {
+            (Callee::Routine(_), Some(tallies)) => tallies.bytes / size_of::<u32>(),
+            _ => 0,
+        }
+    }
+}
+
+/// What must be written among a library's weights.
+pub(crate) enum Weights<'a> {
+    Plain {
+        offset: usize,
+        bytes: &'a [u8],
+    },
+    /// A module's prepare kernels run on a call's `values`. Each pair is a buffer and its offset.
+    Packed {
+        module: usize,
+        object: &'a [u8],
+        values: &'a [ValueId],
+        offsets: Vec<(usize, usize)>,
+    },
+}
+
+/// Takes room at the end of a region, and returns its offset.
+fn append(region_bytes: &mut usize, bytes: usize) -> usize {
+    let offset = *region_bytes;
+    *region_bytes += bytes.next_multiple_of(ALIGNMENT);
+    offset
+}
+
+fn uses(calls: &[Call], buffer: usize) -> bool {
+    calls.iter().any(|call| call.buffers.contains(&buffer))
+}
+
+/// `places` has an entry for each buffer that the calls use.
+fn plan_calls(
+    calls: &[Call],
+    places: &BTreeMap<usize, Place>,
+    module: usize,
+    layer: usize,
+) -> Vec<PlannedCall> {
+    let plan = |call: &Call| PlannedCall {
+        module,
+        symbol: call.symbol.clone(),
+        buffers: call.buffers.iter().map(|buffer| places[buffer]).collect(),
+        launch: call.launch,
+        layer,
+    };
+    calls.iter().map(plan).collect()
+}
+
+/// Room for what the prepare calls read or write, which outlives them only if `run` uses it.
+fn prepared_place(entry: &mut Entry, manifest: &Manifest, buffer: usize) -> Place {
+    let bytes = manifest.buffers[buffer].bytes;
+    match uses(&manifest.run, buffer) {
+        true => Place::Kept(append(&mut entry.kept_bytes, bytes)),
+        false => Place::Setup(append(&mut entry.setup_bytes, bytes)),
+    }
+}
+
+/// An entry point for the task of `modules[position]`, whose caller brings the constants.
+pub(crate) fn task_entry(task: &Task, modules: &[Module], position: usize) -> Entry {
+    let (module, mut entry) = (&modules[position], Entry::default());
+    let manifest = &module.compiled.manifest;
+    let port = |id: &TensorId| {
+        let tensor = task.tensor(*id);
+        let (name, shape) = (tensor.name.clone(), tensor.shape.clone());
+        Port { name, dtype: tensor.dtype, shape, quantization: None }
+    };
+    let mut places = BTreeMap::new();
+    for (argument, id) in task.arguments().iter().enumerate() {
+        let buffer = manifest.buffers.iter().position(|b| b.role == Role::Argument(argument));
+        let interface = &mut entry.interface;
+        let place = match task.tensor(*id).source {
+            Source::Input => {
+                interface.inputs.push(port(id));
+                Place::Input(interface.inputs.len() - 1)
+            }
+            Source::Compute(_) => {
+                interface.outputs.push(port(id));
+                Place::Output(interface.outputs.len() - 1)
+            }
+            Source::Constant => {
+                interface.constants.push(port(id));
+                let place = match buffer {
+                    Some(buffer) => prepared_place(&mut entry, manifest, buffer),
+                    None => Place::Setup(append(&mut entry.setup_bytes, task.tensor(*id).bytes())),
+                };
+                entry.constants.push(place);
+                place
+            }
+        };
+        places.extend(buffer.map(|buffer| (buffer, place)));
+    }
+    for (buffer, storage) in manifest.buffers.iter().enumerate() {
+        let place = match storage.role {
+            Role::Argument(_) => continue,
+            Role::Prepared => prepared_place(&mut entry, manifest, buffer),
+            Role::Intermediate => Place::Arena(append(&mut entry.arena_bytes, storage.bytes)),
+        };
+        places.insert(buffer, place);
+    }
+    entry.prepare = plan_calls(&manifest.prepare, &places, position, 0);
+    entry.run = plan_calls(&manifest.run, &places, position, 0);
+    entry.interface.task = Some(module.layer.task);
+    entry.interface.layers = vec![module.layer.clone()];
+    entry
+}
+
+/// The entry point of a network under the chosen alternatives, and the weights that it needs.
+/// With `has_own_memory`, kernels cannot read the library's data where it lies.
+pub(crate) fn network_entry<'a>(
+    network: &'a Network,
+    choices: &'a [usize],
+    modules: &'a [Module],
+    has_own_memory: bool,
+) -> (Entry, Vec<Weights<'a>>) {
+    let port = |port: &tune_graph::Port| Port {
+        name: port.name.clone(),
+        dtype: port.dtype,
+        shape: port.shape.clone(),
+        quantization: port.quantization.map(|q| (q.scale, q.zero_point)),
+    };
+    let interface = Interface {
+        weight: 1,
+        inputs: network.inputs.iter().map(port).collect(),
+        outputs: network.outputs.iter().map(port).collect(),
+        ..Interface::default()
+    };
+    let arena = plan_arena(network, choices);
+    let positions: BTreeMap<Callee, usize> =
+        modules.iter().enumerate().map(|(position, module)| (module.callee, position)).collect();
+    let mut entry = Entry { interface, arena_bytes: arena.bytes, ..Entry::default() };
+    let called = network.calls(choices).map(|call| &modules[positions[&call.callee]]);
+    append(&mut entry.kept_bytes, called.map(Module::tallies).sum::<usize>() * size_of::<u32>());
+    let mut layout = NetworkLayout {
+        network,
+        modules,
+        entry,
+        activation_bytes: arena.bytes,
+        places: arena.offsets.into_iter().map(|(id, offset)| (id, Place::Arena(offset))).collect(),
+        has_own_memory,
+        stored: BTreeMap::new(),
+        prepared: BTreeMap::new(),
+        weights: Vec::new(),
+        weight_bytes: 0,
+    };
+    for (piece, choice) in network.pieces.iter().zip(choices) {
+        for call in &piece.alternatives[*choice] {
+            layout.add_layer(&piece.name, positions[&call.callee], &call.values);
+        }
+    }
+    (layout.entry, layout.weights)
+}
+
+/// Weights lie in the order of their first use, so a run reads them as one stream.
+struct NetworkLayout<'a> {
+    network: &'a Network,
+    modules: &'a [Module],
+    entry: Entry,
+    /// Buffers that last for one task share the arena past this offset.
+    activation_bytes: usize,
+    places: BTreeMap<ValueId, Place>,
+    has_own_memory: bool,
+    /// Where each constant lies in the library's data.
+    stored: BTreeMap<ValueId, usize>,
+    /// The prepared buffers of a module on some constants, which a recurrent layer's steps share.
+    prepared: BTreeMap<(usize, Vec<ValueId>), BTreeMap<usize, Place>>,
+    weights: Vec<Weights<'a>>,
+    weight_bytes: usize,
+}
+
+impl<'a> NetworkLayout<'a> {
+    fn add_layer(&mut self, name: &str, position: usize, values: &'a [ValueId]) {
+        let module = &self.modules[position];
+        let manifest = &module.compiled.manifest;
+        let (mut places, mut arena_bytes) = (self.prepare(position, values), self.activation_bytes);
+        for (buffer, storage) in manifest.buffers.iter().enumerate() {
+            let place = match storage.role {
+                Role::Argument(TALLIES_ARGUMENT) if module.tallies() > 0 => {
+                    Place::Kept(self.entry.tallies * size_of::<u32>())
+                }
+                Role::Argument(at) if uses(&manifest.run, buffer) => self.place_of(values[at]),
+                Role::Intermediate => Place::Arena(append(&mut arena_bytes, storage.bytes)),
+                Role::Argument(_) | Role::Prepared => continue,
+            };
+            places.insert(buffer, place);
+        }
+        let entry = &mut self.entry;
+        entry.arena_bytes = entry.arena_bytes.max(arena_bytes);
+        entry.run.extend(plan_calls(
+            &manifest.run,
+            &places,
+            position,
+            entry.interface.layers.len(),
+        ));
+        entry.tallies += module.tallies();
+        // Checking indices is no layer of the model, so its time counts to the next one.
+        if module.tallies() == 0 {
+            entry.interface.layers.push(Layer { name: name.to_owned(), ..module.layer.clone() });
+        }
+    }
+
+    fn place_of(&mut self, id: ValueId) -> Place {
+        if let Some(place) = self.places.get(&id) {
+            return *place;
+        }
+        let place = match &self.network.values[id.0] {
+            Value::Input(position) => Place::Input(*position),
+            Value::Output(position) => Place::Output(*position),
+            Value::Constant(array) if self.has_own_memory => {
+                let kept = Place::Kept(append(&mut self.entry.kept_bytes, array.data.len()));
+                self.upload(id, kept)
+            }
+            Value::Constant(_) => Place::Weights(self.store(id).start),
+            Value::Activation { .. } => unreachable!("the arena holds every activation"),
+        };
+        self.places.insert(id, place);
+        place
+    }
+
+    /// Puts a constant in the library's data, once.
+    fn store(&mut self, id: ValueId) -> Range<usize> {
+        let Value::Constant(array) = &self.network.values[id.0] else {
+            unreachable!("only constants are stored, and prepare kernels read nothing else")
+        };
+        let offset = *self.stored.entry(id).or_insert_with(|| {
+            let offset = append(&mut self.weight_bytes, array.data.len());
+            self.weights.push(Weights::Plain { offset, bytes: &array.data });
+            offset
+        });
+        offset..offset + array.data.len()
+    }
+
+    /// Has a constant copied to the device before the next prepare call.
+    fn upload(&mut self, id: ValueId, to: Place) -> Place {
+        let from = self.store(id);
+        self.entry.uploads.push(Upload { from, to, before_call: self.entry.prepare.len() });
+        to
+    }
+
+    /// Arranges for the module's prepared buffers to be filled, and returns their places.
+    fn prepare(&mut self, position: usize, values: &'a [ValueId]) -> BTreeMap<usize, Place> {
+        let module = &self.modules[position];
+        let manifest = &module.compiled.manifest;
+        let used = (0..manifest.buffers.len()).filter(|buffer| uses(&manifest.prepare, *buffer));
+        let (mut constants, mut filled) = (Vec::new(), Vec::new());
+        for buffer in used {
+            match manifest.buffers[buffer].role {
+                Role::Argument(at) => constants.push((buffer, values[at])),
+                Role::Prepared | Role::Intermediate => filled.push(buffer),
+            }
+        }
+        let key = (position, constants.iter().map(|(_, id)| *id).collect());
+        if let Some(places) = self.prepared.get(&key) {
+            return places.clone();
+        }
+        let mut places = BTreeMap::new();
+        if let Some(object) = &module.packer {
+            let mut offsets = Vec::new();
+            for buffer in filled.into_iter().filter(|buffer| uses(&manifest.run, *buffer)) {
+                let offset = append(&mut self.weight_bytes, manifest.buffers[buffer].bytes);
+                offsets.push((buffer, offset));
+                places.insert(buffer, Place::Weights(offset));
+            }
+            self.weights.push(Weights::Packed { module: position, object, values, offsets });
+        } else {
+            // What only these calls use is overwritten by the next layer's, so the device never
+            // holds a whole network's weights twice.
+            let mut setup_bytes = 0;
+            let mut briefly = |buffer: usize| {
+                Place::Setup(append(&mut setup_bytes, manifest.buffers[buffer].bytes))
+            };
+            for (buffer, id) in constants {
+                let is_kept = uses(&manifest.run, buffer) || self.places.contains_key(&id);
+                let place =
+                    if is_kept { self.place_of(id) } else { self.upload(id, briefly(buffer)) };
+                places.insert(buffer, place);
+            }
+            for buffer in filled {
+                let place = match uses(&manifest.run, buffer) {
+                    true => prepared_place(&mut self.entry, manifest, buffer),
+                    false => briefly(buffer),
+                };
+                places.insert(buffer, place);
+            }
+            self.entry.setup_bytes = self.entry.setup_bytes.max(setup_bytes);
+            self.entry.prepare.extend(plan_calls(&manifest.prepare, &places, position, 0));
+        }
+        self.prepared.insert(key, places.clone());
+        places
+    }
+}

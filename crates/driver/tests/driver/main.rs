@@ -1,4 +1,0 @@
-mod inputs;
-mod logs;
-mod replay;
-mod spills;

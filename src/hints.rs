@@ -1,0 +1,24 @@
+//! The flags that mend the libraries' errors.
+
+use tune_files::Hint;
+
+pub fn advice(hint: Hint) -> String {
+    match hint {
+        Hint::InputShapes(Some(example)) => {
+            return format!("fix it with --input-shapes \"{example}\"");
+        }
+        Hint::InputShapes(None) => "check --input-shapes",
+        Hint::Target => "choose with --target; `tune targets` lists them",
+        Hint::Device => "name a device that suits it with --device",
+        Hint::Estimate => "add --estimate to rank by the cost model, or tune on a real device",
+        Hint::Task => "--task chooses one task of a library that has several",
+        Hint::Dumps => "pass the dumps that define the tasks with --input",
+        Hint::Arrays => "pass --inputs FILE.npz or --input NAME=FILE.npy",
+        Hint::Weights => "check --weights",
+        Hint::Strict => "tune those tasks, or build without --strict to use default schedules",
+        Hint::LogFormat => "choose the format with --format",
+        Hint::CompilerLibrary => "--llvm PATH and --nvrtc PATH name the compilers' libraries",
+        Hint::CrossCompiler => "--cross-compiler names another C compiler",
+    }
+    .to_owned()
+}
