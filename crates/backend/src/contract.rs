@@ -10,6 +10,8 @@ use tune_records::Failure;
 use tune_schedule::Program;
 use tune_toolchain::{Plan, Runtime};
 
+use crate::operation::Operation;
+
 /// Any number of threads may use one at once.
 pub trait Backend: Send + Sync {
     fn capabilities(&self) -> Capabilities;
@@ -18,6 +20,9 @@ pub trait Backend: Send + Sync {
     fn print(&self, program: &Program, prefix: &str) -> Source;
 
     fn print_routine(&self, routine: &Routine, prefix: &str) -> Source;
+
+    /// The one instruction that does a multiply-add or a dot product, where the target has it.
+    fn instruction(&self, operation: Operation) -> Option<&'static str>;
 
     /// Loads the compiler, unless it is loaded.
     fn compiler(&self) -> Result<CompilerInfo>;

@@ -12,6 +12,9 @@ use tune_target::Gpu;
 use tune_toolchain::{Cubin, Nvrtc, NvrtcError, Plan, Runtime, cuda_runtime, disassemble};
 
 use crate::contract::{Backend, Capabilities, CompilerInfo, MachineCode, Module, Tools};
+use crate::operation::{Operation, OperationKind};
+
+const FIRST_WITH_DP4A: u32 = 61;
 
 pub struct CudaBackend {
     gpu: Gpu,
@@ -59,6 +62,14 @@ impl Backend for CudaBackend {
 
     fn print_routine(&self, routine: &Routine, prefix: &str) -> Source {
         print_cuda_routine(routine, prefix)
+    }
+
+    fn instruction(&self, Operation { kind, dtype, .. }: Operation) -> Option<&'static str> {
+        match kind {
+            OperationKind::DotProduct if self.gpu.arch >= FIRST_WITH_DP4A => Some("dp4a"),
+            OperationKind::MultiplyAdd => Some(if dtype.is_float() { "fma" } else { "mad" }),
+            _ => None,
+        }
     }
 
     fn compiler(&self) -> Result<CompilerInfo> {

@@ -3,11 +3,16 @@
 mod contract;
 mod cuda;
 mod llvm;
+mod operation;
+mod summary;
 mod workers;
 
 use tune_target::Target;
 
 pub use contract::{Backend, Capabilities, Compiled, CompilerInfo, MachineCode, Module, Tools};
+pub use operation::{Operation, OperationKind};
+pub use summary::{summarise, summarise_routine};
+pub use tune_toolchain::TaskSummary;
 pub use workers::{CompilePool, CompileWorkers};
 
 /// It is cheap to make, and loads its compiler only when that is first needed.

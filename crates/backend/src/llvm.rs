@@ -3,15 +3,16 @@
 use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
-use tune_codegen::{Source, print_c_routine, print_llvm};
+use tune_codegen::{Source, dot_instruction_name, print_c_routine, print_llvm};
 use tune_ir::Routine;
 use tune_records::Failure;
 use tune_records::FailureKind::NotCompiled;
 use tune_schedule::Program;
-use tune_target::{Cpu, Machine, Target};
+use tune_target::{Cpu, Isa, Machine, Target};
 use tune_toolchain::{Llvm, LlvmError, Plan, Runtime, cpu_runtime};
 
 use crate::contract::{Backend, Capabilities, Compiled, CompilerInfo, MachineCode, Module, Tools};
+use crate::operation::{Operation, OperationKind};
 
 pub struct LlvmBackend {
     cpu: Cpu,
@@ -50,6 +51,18 @@ impl Backend for LlvmBackend {
 
     fn print_routine(&self, routine: &Routine, prefix: &str) -> Source {
         print_c_routine(routine, prefix)
+    }
+
+    fn instruction(&self, Operation { kind, dtype, lanes }: Operation) -> Option<&'static str> {
+        match (kind, self.cpu.isa) {
+            (OperationKind::DotProduct, _) => dot_instruction_name(&self.cpu, lanes),
+            (OperationKind::MultiplyAdd, _) if !dtype.is_float() => None,
+            (OperationKind::MultiplyAdd, Isa::Neon) => {
+                Some(if lanes > 1 { "fmla" } else { "fmadd" })
+            }
+            (OperationKind::MultiplyAdd, Isa::Avx2 | Isa::Avx512) => Some("vfmadd"),
+            _ => None,
+        }
     }
 
     fn compiler(&self) -> Result<CompilerInfo> {

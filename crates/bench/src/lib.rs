@@ -6,6 +6,7 @@ mod data;
 mod expect;
 mod network_check;
 mod numpy;
+mod profile;
 mod signature;
 mod times;
 
@@ -14,5 +15,6 @@ pub use call::{LibraryCall, Ran, run_library};
 pub use data::{InputFiles, write_arrays};
 pub use expect::{Expected, OutputError};
 pub use network_check::{NetworkCheck, verify_network};
+pub use profile::TaskProfile;
 pub use signature::Signature;
 pub use times::{BenchReport, BenchSettings, Comparison, LayerTime, TaskTime, bench_library};

@@ -6,9 +6,11 @@ use std::time::Duration;
 use serde::Serialize;
 use tune_files::{Error, Result};
 use tune_measure::{Bench, BenchOptions, EntryTimes, LibraryJob, LibraryReport, Times};
+use tune_target::Target;
 use tune_toolchain::{Interface, Layer};
 
 use crate::call::LibraryCall;
+use crate::profile::{TaskProfile, by_task};
 use crate::signature::Signature;
 
 /// The version of a [`BenchReport`] as JSON.
@@ -43,6 +45,9 @@ pub struct BenchReport {
     pub tuned_ms: Option<f64>,
     /// One for each entry point that was timed.
     pub signatures: Vec<Signature>,
+    /// The costliest task first. Empty without a profile.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub profile: Vec<TaskProfile>,
     /// Empty unless several tasks were timed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tasks: Vec<TaskTime>,
@@ -88,6 +93,7 @@ pub(crate) struct Timed {
     target: String,
     interfaces: Vec<Interface>,
     bench: Bench,
+    is_profiled: bool,
 }
 
 pub fn bench_library(call: &LibraryCall, settings: &BenchSettings) -> Result<BenchReport> {
@@ -120,9 +126,12 @@ impl Timed {
             profile: settings.profile && interfaces.len() == 1,
         });
         match call.perform(&job, others, &data)?.0 {
-            LibraryReport::Timed(bench) => {
-                Ok(Timed { target: description.target, interfaces, bench })
-            }
+            LibraryReport::Timed(bench) => Ok(Timed {
+                target: description.target,
+                interfaces,
+                bench,
+                is_profiled: settings.profile,
+            }),
             LibraryReport::Ran { .. } => Err(Error::bug("a timing job gave no times")),
         }
     }
@@ -148,6 +157,18 @@ impl Timed {
             Some(self.weight(entry) as f64 * entry.layers.iter().map(&value).sum::<Option<f64>>()?)
         };
         self.interfaces.iter().map(of_entry).sum()
+    }
+
+    fn profile(&self, tasks: &[TaskTime], layers: &[LayerTime]) -> Vec<TaskProfile> {
+        let timed =
+            tasks.iter().map(|it| (it.weight, &it.time)).chain(layers.iter().map(|it| (1, it)));
+        let roof = self.target.parse().ok().map(|target: Target| {
+            let target = self.bench.threads.into_iter().fold(target, Target::with_threads);
+            let peak = self.bench.peak_gflops.unwrap_or(target.peak_gigaflops());
+            (target, peak)
+        });
+        let summaries = self.interfaces.iter().flat_map(|it| &it.summaries);
+        by_task(summaries, timed.map(|(count, it)| (count, &it.layer, it.median_ms)), roof)
     }
 
     pub(crate) fn report(&self) -> BenchReport {
@@ -181,6 +202,7 @@ impl Timed {
                 .iter()
                 .map(|it| Signature::of(it, self.weight(it)))
                 .collect(),
+            profile: if self.is_profiled { self.profile(&tasks, &layers) } else { Vec::new() },
             tasks,
             layers,
             baseline: None,

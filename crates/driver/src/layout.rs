@@ -7,7 +7,7 @@ use tune_backend::Compiled;
 use tune_codegen::{Call, Manifest, Role, TALLIES_ARGUMENT};
 use tune_graph::{Callee, Network, Value, ValueId, plan_arena};
 use tune_ir::{Source, Task, TensorId};
-use tune_toolchain::{Entry, Interface, Layer, Place, PlannedCall, Port, Upload};
+use tune_toolchain::{Entry, Interface, Layer, Place, PlannedCall, Port, TaskSummary, Upload};
 
 /// A cache line, and the widest vector.
 const ALIGNMENT: usize = 64;
@@ -17,6 +17,7 @@ pub(crate) struct Module {
     pub callee: Callee,
     /// What a profile says of each of its runs, but for the layer's name.
     pub layer: Layer,
+    pub summary: TaskSummary,
     pub text: String,
     pub compiled: Compiled,
     /// The prepare kernels as an object for this machine, if they are to run during the build.
@@ -133,6 +134,7 @@ pub(crate) fn task_entry(task: &Task, modules: &[Module], position: usize) -> En
     entry.run = plan_calls(&manifest.run, &places, position, 0);
     entry.interface.task = Some(module.layer.task);
     entry.interface.layers = vec![module.layer.clone()];
+    entry.interface.summaries = vec![module.summary.clone()];
     entry
 }
 
@@ -152,6 +154,11 @@ pub(crate) fn network_entry<'a>(
     };
     let interface = Interface {
         weight: 1,
+        summaries: modules
+            .iter()
+            .filter(|it| it.tallies() == 0)
+            .map(|it| it.summary.clone())
+            .collect(),
         inputs: network.inputs.iter().map(port).collect(),
         outputs: network.outputs.iter().map(port).collect(),
         ..Interface::default()

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
-use tune_backend::Backend;
+use tune_backend::{Backend, summarise};
 use tune_files::{BestRecords, Error, Hint, Loaded, Result, check_not_among, check_task_index};
 use tune_graph::{Callee, Network, Piece};
 use tune_ir::Workload;
@@ -71,6 +71,7 @@ pub fn build_library(
         let module = Module {
             callee: Callee::Task(*task),
             layer,
+            summary: summarise(*task, definition, loops, backend),
             text: source.text.clone(),
             compiled: code.program.clone(),
             packer: packer.transpose().map_err(Error::bug)?.flatten(),

@@ -1,7 +1,7 @@
 //! The code of a network's routines.
 
 use rayon::prelude::*;
-use tune_backend::Compiled;
+use tune_backend::{Compiled, summarise_routine};
 use tune_files::{Error, Result};
 use tune_graph::{Callee, Network};
 use tune_ir::Routine;
@@ -33,6 +33,7 @@ pub(crate) fn compile(
         };
         Ok(Module {
             callee: Callee::Routine(position),
+            summary: summarise_routine(layer.task, routine),
             layer,
             text: source.text,
             compiled,

@@ -3,13 +3,18 @@
 use crate::{Expr, Tensor};
 
 pub(crate) fn count(tensors: &[Tensor]) -> f64 {
-    let of_stage = |tensor: &Tensor| {
-        let compute = tensor.compute()?;
-        let points: f64 = tensor.axis_extents().iter().map(|extent| *extent as f64).product();
-        let combiner = usize::from(compute.reduction.is_some());
-        Some(points * (combiner + cost(&compute.body, tensor.dtype.is_float(), tensors)) as f64)
-    };
-    tensors.iter().filter_map(of_stage).sum()
+    tensors.iter().map(|tensor| of_tensor(tensor, tensors)).sum()
+}
+
+pub(crate) fn of_tensor(tensor: &Tensor, tensors: &[Tensor]) -> f64 {
+    let Some(compute) = tensor.compute() else { return 0.0 };
+    let combiner = usize::from(compute.reduction.is_some());
+    points(tensor) * (combiner + cost(&compute.body, tensor.dtype.is_float(), tensors)) as f64
+}
+
+/// How often the tensor's formula is evaluated.
+pub(crate) fn points(tensor: &Tensor) -> f64 {
+    tensor.axis_extents().iter().map(|extent| *extent as f64).product()
 }
 
 /// Only operations on the stage's own kind of number count, so index arithmetic is mostly free.

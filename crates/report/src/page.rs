@@ -13,7 +13,7 @@ pub(crate) fn page(all: &[Series]) -> String {
          <meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
          <meta name=viewport content='width=device-width, initial-scale=1'>\n\
          <title>Tuning report</title>\n<style>\n{}</style>\n<h1>Tuning report</h1>\n\
-         {}<div class=charts>\n{charts}</div>\n{}{}</html>\n",
+         {}{}<div class=charts>\n{charts}</div>\n{}</html>\n",
         include_str!("style.css"),
         overview(all),
         tasks::section_of(all),

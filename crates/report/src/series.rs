@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use tune_backend::{TaskSummary, Tools, backend_for, summarise};
 use tune_files::{Entry, Leaders, LogSummary, LoggedTask, Record, Result, TaskId, read_entries};
 use tune_ir::{Group, Workload};
 use tune_records::{Device, DeviceId, Failure, FailureKind, Outcome, Run};
+use tune_schedule::lower;
 
 const MAX_CURVE_POINTS: usize = 400;
 const MAX_PREDICTIONS: usize = 1500;
@@ -39,6 +41,8 @@ pub(crate) struct TaskResult {
     pub best: Option<Record>,
     pub default_seconds: Option<f64>,
     pub shows_program: bool,
+    /// Of a program that is shown, if it lowers.
+    pub summary: Option<TaskSummary>,
     /// Its seconds in one run of the network: none for an alternative that is not chosen.
     pub network_seconds: f64,
 }
@@ -62,12 +66,27 @@ impl TaskResult {
         Some(flops / self.outcome()?.measured_seconds()? / 1e9)
     }
 
+    /// Its roofline's time over its own, if it was measured on a device whose numbers are known.
+    pub fn roofline_share(&self) -> Option<f64> {
+        let (summary, device) = (self.summary.as_ref()?, &self.best.as_ref()?.device);
+        let target = Some(&device.target).filter(|_| !device.is_guess)?;
+        let least =
+            target.roofline_seconds(summary.peak_flops, summary.bytes, target.peak_gigaflops());
+        Some(least / self.outcome()?.measured_seconds()?)
+    }
+
     /// Operations for each byte of the arguments.
     pub fn intensity(&self) -> Option<f64> {
         let task = &self.task.definition.as_ref()?.task;
         let bytes: usize = task.arguments().iter().map(|id| task.tensor(*id).bytes()).sum();
         Some(task.flops() / bytes as f64)
     }
+}
+
+fn summary_of(record: &Record) -> Option<TaskSummary> {
+    let (task, target) = (&record.task.definition.as_ref()?.task, &record.device.target);
+    let program = lower(&record.replay().ok()?, target).ok()?;
+    Some(summarise(record.task.number, task, &program, &*backend_for(target, Tools::default())))
 }
 
 impl Series {
@@ -106,6 +125,7 @@ pub(crate) fn read(log: &Path, workload: Option<&Workload>) -> Result<(Vec<Serie
                 best: rankings.best(&task.id, id).cloned(),
                 default_seconds: tally.defaults.get(&task.number).copied(),
                 shows_program: false,
+                summary: None,
                 network_seconds: 0.0,
             })
             .collect();
@@ -238,7 +258,10 @@ impl Tally {
         }
         let mut with_programs: Vec<_> = tasks.iter_mut().filter(|it| it.best.is_some()).collect();
         with_programs.sort_by(|a, b| b.network_seconds.total_cmp(&a.network_seconds));
-        with_programs.into_iter().take(MAX_PROGRAMS).for_each(|it| it.shows_program = true);
+        for result in with_programs.into_iter().take(MAX_PROGRAMS) {
+            (result.shows_program, result.summary) =
+                (true, result.best.as_ref().and_then(summary_of));
+        }
         let (mut seconds, mut curve) = (BTreeMap::new(), Vec::new());
         for changes in self.changes.chunks(self.changes.len().div_ceil(MAX_CURVE_POINTS).max(1)) {
             seconds.extend(changes.iter().map(|(_, task, best)| (*task, *best)));

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use tune_files::{LoggedTask, TaskId};
+use tune_ir::Synopsis;
 
 use crate::markup::{
     ABSENT, Text, colour, heading, key, milliseconds, row, section, short, table, times,
@@ -10,10 +11,12 @@ use crate::markup::{
 use crate::programs;
 use crate::series::{Series, TaskResult};
 
-const TASK_COLUMNS: [&str; 2] = ["Task", "Output"];
-const COLUMNS: [&str; 5] = ["Records", "ms", "GFLOPS", "Over default", "Share"];
+const TASK_COLUMNS: [&str; 4] = ["Task", "Computes", "Output", "Types"];
+const COLUMNS: [&str; 7] =
+    ["Instruction", "Records", "ms", "GFLOPS", "Over default", "Share", "Of roofline"];
 /// Later series are compared with the first.
-const LATER_COLUMNS: [&str; COLUMNS.len()] = ["Records", "ms", "GFLOPS", "Over first", "Share"];
+const LATER_COLUMNS: [&str; COLUMNS.len()] =
+    ["Instruction", "Records", "ms", "GFLOPS", "Over first", "Share", "Of roofline"];
 /// Of the largest share's bar.
 const BAR_PIXELS: f64 = 48.0;
 
@@ -28,7 +31,10 @@ pub(crate) fn section_of(all: &[Series]) -> String {
     let rows = rows(all);
     let full_bar = rows.first().map_or(0.0, |row| row.largest_share);
     let of_row = |Row { task, results, .. }: &Row| {
-        let mut cells = vec![format!("{} {}", task.number, Text(task.name())), outputs(task)];
+        let synopsis = task.definition.as_ref().map(|it| Synopsis::of(&it.task));
+        let (computes, types) = synopsis.map(|it| (it.computes, it.types)).unwrap_or_default();
+        let name = format!("{} {}", task.number, Text(task.name()));
+        let mut cells = vec![name, computes, outputs(task), Text(types).to_string()];
         for (number, (series, result)) in all.iter().zip(results).enumerate() {
             cells.extend(result.map_or_else(Default::default, |result| {
                 series_cells(number, series, result, results[0], full_bar)
@@ -118,5 +124,18 @@ fn series_cells(
         ),
     };
     let rate = result.gigaflops().map_or(ABSENT.into(), short);
-    [result.trials.to_string(), time, rate, times(rival, result.seconds()), share]
+    let instruction = result.summary.as_ref().map_or(ABSENT.into(), |it| {
+        Text(format_args!("{} {}", it.arithmetic, it.instruction)).to_string()
+    });
+    let of_roofline =
+        result.roofline_share().map_or(ABSENT.into(), |share| format!("{:.0}%", 100.0 * share));
+    [
+        instruction,
+        result.trials.to_string(),
+        time,
+        rate,
+        times(rival, result.seconds()),
+        share,
+        of_roofline,
+    ]
 }

@@ -6,6 +6,11 @@
 use crate::hardware::{Cpu, Execution, Gpu, Target};
 
 impl Target {
+    /// The time of the arithmetic at `peak_gigaflops` or of the traffic, whichever is longer.
+    pub fn roofline_seconds(&self, flops: f64, bytes: f64, peak_gigaflops: f64) -> f64 {
+        (flops / peak_gigaflops).max(bytes / self.memory_gigabytes_per_second()) * 1e-9
+    }
+
     /// The most that kernels draw from beyond their nearest cache: from a GPU's memory, by the
     /// card's nominal rate, or from a CPU's second-level caches.
     pub fn memory_gigabytes_per_second(&self) -> f64 {

@@ -19,7 +19,7 @@ pub use cuda::{
 pub use image::{Image, ImageError};
 pub use library::{
     Description, Entry, EntryError, Interface, Layer, LinkError, Linker, Place, Plan, PlannedCall,
-    Port, Runtime, Upload, Workshop, Written, cpu_runtime, cuda_runtime, cuda_sources,
+    Port, Runtime, TaskSummary, Upload, Workshop, Written, cpu_runtime, cuda_runtime, cuda_sources,
     relink_for_this_machine, run_prepare_calls,
 };
 pub use llvm::{Llvm, LlvmError};

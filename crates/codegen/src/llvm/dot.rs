@@ -2,7 +2,7 @@
 
 use tune_ir::{BinaryOp, DType};
 use tune_schedule::{Access, Value};
-use tune_target::Isa;
+use tune_target::{Cpu, Isa};
 
 use super::{Name, Printer, listed};
 
@@ -15,13 +15,19 @@ struct Quads {
 /// The top bit of each byte: flipping it adds 128 to a signed byte, and takes it from an unsigned.
 const SIGN_BITS: i64 = 0x8080_8080;
 
+/// The instruction that makes `lanes` dot products of bytes, if the CPU has one.
+pub fn dot_instruction_name(cpu: &Cpu, lanes: usize) -> Option<&'static str> {
+    let name = match cpu.isa {
+        Isa::Neon => (lanes == 4).then_some("sdot"),
+        _ => (lanes >= 4).then_some("vpdpbusd"),
+    };
+    name.filter(|_| cpu.dot_product)
+}
+
 impl Printer<'_> {
     pub(super) fn dot(&mut self, addend: &str, a: &[Value; 4], b: &[Value; 4]) -> Name {
         let (a, b) = (self.quads(a), self.quads(b));
-        let is_neon = self.cpu.isa == Isa::Neon;
-        let has_instruction =
-            self.cpu.dot_product && if is_neon { self.lanes == 4 } else { self.lanes >= 4 };
-        if !has_instruction {
+        if dot_instruction_name(self.cpu, self.lanes).is_none() {
             return self.widening_dot(addend, &a, &b);
         }
         if self.cpu.dot_product_takes(a.is_signed, b.is_signed) {

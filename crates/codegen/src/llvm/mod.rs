@@ -22,6 +22,7 @@ use tune_ir::DType;
 use tune_schedule::{BufferId, Kernel, LoopKind, Program, Ranges, Stmt, Var};
 use tune_target::Cpu;
 
+pub use self::dot::dot_instruction_name;
 use crate::{Launch, Manifest, Source};
 use function::{Function, Name};
 use registers::Registers;

@@ -60,6 +60,27 @@ pub struct Layer {
     pub tuned_ms: Option<f64>,
 }
 
+/// What a profile says of a task or a routine, beside its time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskSummary {
+    /// As [`Layer::task`].
+    pub task: usize,
+    /// Such as `convolution + sigmoid`.
+    pub computes: String,
+    /// The shape of its first output.
+    pub shape: Vec<i64>,
+    /// Such as `uint8, int8 -> uint8`.
+    pub types: String,
+    /// The type that most of its operations work on.
+    pub arithmetic: String,
+    /// The commonest of those operations, with its lanes, as in `vfmadd x16`.
+    pub instruction: String,
+    /// Its operations, scaled to the float32 ones that would take as long at the peak.
+    pub peak_flops: f64,
+    /// The least that it reads and writes.
+    pub bytes: f64,
+}
+
 /// How to call one entry point.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Interface {
@@ -73,6 +94,9 @@ pub struct Interface {
     pub constants: Vec<Port>,
     pub outputs: Vec<Port>,
     pub layers: Vec<Layer>,
+    /// One for each task and routine among the layers. Libraries of the first release have none.
+    #[serde(default)]
+    pub summaries: Vec<TaskSummary>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -14,7 +14,7 @@ mod tables;
 
 pub use cpu::cpu_runtime;
 pub use cuda::cuda_runtime;
-pub use description::{Description, EntryError, Interface, Layer, Port};
+pub use description::{Description, EntryError, Interface, Layer, Port, TaskSummary};
 pub use link::{LinkError, Linker, Workshop, Written};
 pub use pack::run_prepare_calls;
 pub use plan::{Entry, Place, Plan, PlannedCall, Runtime, Upload};

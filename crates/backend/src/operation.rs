@@ -1,0 +1,115 @@
+//! The operation that a program spends most of its work on.
+
+use std::collections::BTreeMap;
+
+use tune_ir::{BinaryOp, DType, MathFn};
+use tune_schedule::{LoopKind, Program, Stmt, Value};
+
+/// About how many simple operations a function such as `exp` takes.
+const OPERATIONS_PER_FUNCTION: f64 = 8.0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Operation {
+    pub kind: OperationKind,
+    /// The type that its operands are computed in.
+    pub dtype: DType,
+    pub lanes: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum OperationKind {
+    Copy,
+    Binary(BinaryOp),
+    Function(MathFn),
+    MultiplyAdd,
+    /// The sum of four products of bytes, in each lane.
+    DotProduct,
+}
+
+impl Operation {
+    pub fn main(program: &Program) -> Option<Operation> {
+        let mut tally = Tally { program, work: BTreeMap::new() };
+        program.kernels.iter().for_each(|kernel| tally.statement(&kernel.body, 1.0, 1));
+        tally.work.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(operation, _)| operation)
+    }
+}
+
+impl OperationKind {
+    /// For an operation that is not one instruction, or whose instruction does not matter.
+    pub fn name(self) -> &'static str {
+        match self {
+            OperationKind::Copy => "copy",
+            OperationKind::Binary(BinaryOp::Add | BinaryOp::Sub) => "add",
+            OperationKind::Binary(BinaryOp::Mul) => "multiply",
+            OperationKind::Binary(BinaryOp::Div | BinaryOp::FloorDiv) => "divide",
+            OperationKind::Binary(BinaryOp::ShiftLeft | BinaryOp::ShiftRight) => "shift",
+            OperationKind::Binary(other) => other.symbol(),
+            OperationKind::Function(function) => function.name(),
+            OperationKind::MultiplyAdd => "multiply, add",
+            OperationKind::DotProduct => "widen, multiply, add",
+        }
+    }
+}
+
+struct Tally<'a> {
+    program: &'a Program,
+    work: BTreeMap<Operation, f64>,
+}
+
+impl Tally<'_> {
+    /// `runs` counts each lane.
+    fn statement(&mut self, statement: &Stmt, runs: f64, lanes: usize) {
+        match statement {
+            Stmt::For(header, body) => {
+                let extent = self.program.extent(header.var);
+                let lanes = if header.kind == LoopKind::Vector { extent as usize } else { lanes };
+                self.statement(body, runs * extent as f64, lanes);
+            }
+            // The branch with less work has the edges, which also run less often.
+            Stmt::If { then, otherwise, .. } => {
+                let [then, otherwise] = [then, otherwise].map(|branch| {
+                    let mut tally = Tally { program: self.program, work: BTreeMap::new() };
+                    tally.statement(branch, runs, lanes);
+                    tally.work
+                });
+                let is_inner = then.values().sum::<f64>() >= otherwise.values().sum();
+                for (Operation { kind, dtype, lanes }, work) in
+                    if is_inner { then } else { otherwise }
+                {
+                    self.add(kind, dtype, lanes, work);
+                }
+            }
+            Stmt::Store(access, value) => {
+                // Moving data is the main work only where there is next to no other.
+                self.add(OperationKind::Copy, access.dtype, lanes, runs / 4.0);
+                self.value(value, runs, lanes);
+            }
+            _ => statement.children().for_each(|child| self.statement(child, runs, lanes)),
+        }
+    }
+
+    fn value(&mut self, value: &Value, runs: f64, lanes: usize) {
+        let is_product = |it: &Value| matches!(it, Value::Binary(BinaryOp::Mul, ..));
+        let counted = match value {
+            Value::Dot(..) => Some((OperationKind::DotProduct, DType::I8, 8.0)),
+            Value::Binary(BinaryOp::Add, a, b) if is_product(a) || is_product(b) => {
+                Some((OperationKind::MultiplyAdd, value.dtype(), 2.0))
+            }
+            Value::Binary(op, ..) => Some((OperationKind::Binary(*op), value.dtype(), 1.0)),
+            Value::Call(function, _) => {
+                Some((OperationKind::Function(*function), value.dtype(), OPERATIONS_PER_FUNCTION))
+            }
+            _ => None,
+        };
+        if let Some((kind, dtype, operations)) = counted {
+            // Both printers widen half precision before they compute.
+            let dtype = if dtype == DType::F16 { DType::F32 } else { dtype };
+            self.add(kind, dtype, lanes, runs * operations);
+        }
+        value.children().for_each(|child| self.value(child, runs, lanes));
+    }
+
+    fn add(&mut self, kind: OperationKind, dtype: DType, lanes: usize, work: f64) {
+        *self.work.entry(Operation { kind, dtype, lanes }).or_default() += work;
+    }
+}

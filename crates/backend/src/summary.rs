@@ -1,0 +1,47 @@
+//! What a profile says of a task, beside its time.
+
+use tune_ir::{DType, Routine, Synopsis, Task};
+use tune_schedule::Program;
+use tune_toolchain::TaskSummary;
+
+use crate::contract::Backend;
+use crate::operation::{Operation, OperationKind};
+
+pub fn summarise(
+    number: usize,
+    task: &Task,
+    program: &Program,
+    backend: &dyn Backend,
+) -> TaskSummary {
+    let Synopsis { computes, types, flops, bytes } = Synopsis::of(task);
+    let nothing = Operation { kind: OperationKind::Copy, dtype: DType::U8, lanes: 1 };
+    let main = Operation::main(program).unwrap_or(nothing);
+    let native = backend.instruction(main);
+    let name = native.unwrap_or(main.kind.name());
+    // A narrower type has more lanes, if an instruction works on it.
+    let width = if native.is_some() { main.dtype.bytes() as f64 / 4.0 } else { 1.0 };
+    TaskSummary {
+        task: number,
+        computes,
+        shape: task.outputs().next().map(|id| task.tensor(id).shape.clone()).unwrap_or_default(),
+        types,
+        arithmetic: main.dtype.to_string(),
+        instruction: if main.lanes > 1 { format!("{name} x{}", main.lanes) } else { name.into() },
+        peak_flops: flops * width,
+        bytes,
+    }
+}
+
+/// A routine is held to one reading of its input.
+pub fn summarise_routine(number: usize, routine: &Routine) -> TaskSummary {
+    TaskSummary {
+        task: number,
+        computes: routine.name().into(),
+        shape: routine.shape.to_vec(),
+        types: routine.dtype.to_string(),
+        arithmetic: routine.dtype.to_string(),
+        instruction: "routine".into(),
+        peak_flops: 0.0,
+        bytes: routine.shape.iter().product::<i64>() as f64 * routine.dtype.bytes() as f64,
+    }
+}
