@@ -5,12 +5,11 @@
 
 use std::collections::BTreeSet;
 
-use tune_ir::{Expr, TensorId};
+use tune_ir::{AxisVar, Expr, TensorId};
 
 use crate::Index;
 use crate::draft::Draft;
 use crate::graph::Role;
-use crate::index::Atom;
 use crate::rewrite::loads_in;
 
 /// A tensor, and the first of two neighbouring axes of it. Reduction axes follow the spatial ones.
@@ -37,10 +36,9 @@ impl Draft {
                 return None;
             }
             let index = Index::parse(&indices[axis], &reader.tensor.axis_extents());
-            let as_axis = |(atom, _): &(Atom, i64)| Index::from(atom.clone());
-            let axes: Vec<Index> = index.terms.iter().map(as_axis).collect();
-            let digits: Vec<i64> =
-                axes.iter().map(|axis| Some(axis.as_axis()?.1)).collect::<Option<_>>()?;
+            let axes: Vec<AxisVar> = index.terms().map(|(axis, _)| axis).collect::<Option<_>>()?;
+            let (axes, digits): (Vec<_>, Vec<_>) =
+                axes.iter().map(|axis| (Index::axis(axis.id, axis.extent), axis.extent)).unzip();
             let is_whole = Index::flatten(&axes, &digits) == index
                 && digits.iter().product::<i64>() == tensor.shape[axis];
             (digits.len() > 1 && is_whole).then_some(digits)
@@ -164,7 +162,6 @@ impl Together<'_> {
             index.coefficient(self.axis)
                 == index.coefficient(self.axis + 1) * self.extents[self.axis + 1]
         };
-        moves_as_one(index)
-            && index.divisions().into_iter().all(|(dividend, _)| moves_as_one(dividend))
+        moves_as_one(index) && index.divisions().iter().all(|(dividend, _)| moves_as_one(dividend))
     }
 }

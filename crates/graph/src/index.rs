@@ -1,68 +1,24 @@
-//! Indices as sums of terms, which cancel the divisions that reshapes bring.
+//! Positions in tensors, as operators write them. The divisions that reshapes bring cancel.
 
-use std::cmp::Reverse;
 use std::ops;
 
-use tune_ir::{BinaryOp, CompareOp, DType, Expr};
+use tune_ir::{
+    Atom, AxisIndex, AxisVar, BinaryOp, CompareOp, DType, Expr, IndexOp, Interval, Simplifier,
+};
 
+/// A position along one dimension, which every operation simplifies. Division rounds down.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Atom {
-    Axis {
-        id: usize,
-        extent: i64,
-    },
-    Div(Index, i64),
-    Mod(Index, i64),
-    /// Anything else, such as an index that comes from data.
-    Opaque(Expr),
-}
-
-impl Atom {
-    fn range(&self) -> (i64, i64) {
-        match self {
-            Atom::Axis { extent, .. } => (0, extent - 1),
-            Atom::Div(dividend, divisor) => {
-                let (low, high) = dividend.range();
-                (low.div_euclid(*divisor), high.div_euclid(*divisor))
-            }
-            Atom::Mod(_, divisor) => (0, divisor - 1),
-            Atom::Opaque(_) => (i32::MIN.into(), i32::MAX.into()),
-        }
-    }
-
-    fn expr(&self) -> Expr {
-        match self {
-            Atom::Axis { id, .. } => Expr::Axis(*id),
-            Atom::Div(index, by) => index.expr().binary(BinaryOp::FloorDiv, Expr::index(*by)),
-            Atom::Mod(index, by) => index.expr().binary(BinaryOp::FloorMod, Expr::index(*by)),
-            Atom::Opaque(expr) => expr.clone(),
-        }
-    }
-}
-
-/// A position along one dimension. Division rounds down.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Index {
-    /// Atoms with their coefficients, largest first.
-    pub(crate) terms: Vec<(Atom, i64)>,
-    pub(crate) offset: i64,
-}
+pub struct Index(AxisIndex);
 
 impl From<i64> for Index {
-    fn from(offset: i64) -> Index {
-        Index { terms: Vec::new(), offset }
-    }
-}
-
-impl From<Atom> for Index {
-    fn from(atom: Atom) -> Index {
-        Index { terms: vec![(atom, 1)], offset: 0 }
+    fn from(constant: i64) -> Index {
+        Index(constant.into())
     }
 }
 
 impl Index {
     pub(crate) fn axis(id: usize, extent: i64) -> Index {
-        if extent == 1 { 0.into() } else { Atom::Axis { id, extent }.into() }
+        Index(AxisIndex::axis(id, extent))
     }
 
     /// One index for each axis of a loop nest.
@@ -73,7 +29,7 @@ impl Index {
     /// An integer that comes from data, clamped into `0..extent`.
     pub fn clamped(value: Expr, extent: i64) -> Index {
         let above = value.cast(DType::I32).binary(BinaryOp::Max, Expr::index(0));
-        Atom::Opaque(above.binary(BinaryOp::Min, Expr::index(extent - 1))).into()
+        Index(IndexOp::Data(above.binary(BinaryOp::Min, Expr::index(extent - 1))).into())
     }
 
     /// The position of an element in a dense tensor.
@@ -93,20 +49,7 @@ impl Index {
 
     /// Reads an `I32` expression over axes of these extents.
     pub(crate) fn parse(expr: &Expr, extents: &[i64]) -> Index {
-        let parse = |expr| Index::parse(expr, extents);
-        match expr {
-            Expr::Int(value, DType::I32) => (*value).into(),
-            Expr::Axis(id) => Index::axis(*id, extents[*id]),
-            Expr::Binary(op, left, right) => match (op, &**right) {
-                (BinaryOp::Add, _) => parse(left) + parse(right),
-                (BinaryOp::Sub, _) => parse(left) - parse(right),
-                (BinaryOp::Mul, Expr::Int(by, DType::I32)) => parse(left) * *by,
-                (BinaryOp::FloorDiv, Expr::Int(by @ 1.., DType::I32)) => parse(left) / *by,
-                (BinaryOp::FloorMod, Expr::Int(by @ 1.., DType::I32)) => parse(left) % *by,
-                _ => Atom::Opaque(expr.clone()).into(),
-            },
-            _ => Atom::Opaque(expr.clone()).into(),
-        }
+        Index(AxisIndex::parse(expr, extents))
     }
 
     pub(crate) fn parse_all(exprs: &[Expr], extents: &[i64]) -> Vec<Index> {
@@ -115,19 +58,7 @@ impl Index {
 
     /// The index as an `I32`.
     pub fn expr(&self) -> Expr {
-        let scaled = |atom: &Atom, by: i64| match by {
-            1 => atom.expr(),
-            _ => atom.expr() * Expr::index(by),
-        };
-        let added = self.terms.iter().filter(|(_, by)| *by > 0);
-        let sum = match added.map(|(atom, by)| scaled(atom, *by)).reduce(ops::Add::add) {
-            None => Expr::index(self.offset),
-            Some(sum) if self.offset > 0 => sum + Expr::index(self.offset),
-            Some(sum) if self.offset < 0 => sum - Expr::index(-self.offset),
-            Some(sum) => sum,
-        };
-        let subtracted = self.terms.iter().filter(|(_, by)| *by < 0);
-        subtracted.fold(sum, |sum, (atom, by)| sum - scaled(atom, -by))
+        self.0.expr()
     }
 
     /// Whether the index is less than `bound`.
@@ -142,7 +73,7 @@ impl Index {
 
     /// Compares with a number, giving a literal where the range decides.
     pub fn compare(&self, op: CompareOp, bound: i64) -> Expr {
-        let (low, high) = self.range();
+        let (Interval { low, high }, constant) = (self.range(), self.0.constant);
         let decided = match op {
             CompareOp::Lt | CompareOp::Ge if high < bound || low >= bound => {
                 Some((high < bound) == (op == CompareOp::Lt))
@@ -152,123 +83,47 @@ impl Index {
         };
         match decided {
             Some(holds) => Expr::Int(holds.into(), DType::Bool),
-            None => (self - self.offset).expr().compare(op, Expr::index(bound - self.offset)),
+            None => (self - constant).expr().compare(op, Expr::index(bound - constant)),
         }
     }
 
-    /// The lowest and highest values.
-    pub(crate) fn range(&self) -> (i64, i64) {
-        self.terms.iter().fold((self.offset, self.offset), |(low, high), (atom, by)| {
-            let (first, last) = atom.range();
-            let (first, last) = (first.saturating_mul(*by), last.saturating_mul(*by));
-            (low.saturating_add(first.min(last)), high.saturating_add(first.max(last)))
+    pub(crate) fn range(&self) -> Interval {
+        Simplifier::default().bounds(&self.0)
+    }
+
+    /// The axis of each term, if it is one, and its coefficient. The largest comes first.
+    pub(crate) fn terms(&self) -> impl Iterator<Item = (Option<AxisVar>, i64)> {
+        self.0.terms().iter().map(|(atom, by)| match atom {
+            Atom::Var(axis) => (Some(*axis), *by),
+            Atom::Op(_) => (None, *by),
         })
     }
 
     /// The axis and its extent, if the index is nothing else.
     pub(crate) fn as_axis(&self) -> Option<(usize, i64)> {
-        match (self.terms.as_slice(), self.offset) {
-            ([(Atom::Axis { id, extent }, 1)], 0) => Some((*id, *extent)),
-            _ => None,
-        }
+        let Atom::Var(axis) = self.0.as_atom()? else { return None };
+        Some((axis.id, axis.extent))
     }
 
     /// The coefficient of an axis outside any division.
-    pub(crate) fn coefficient(&self, axis: usize) -> i64 {
-        let is_axis = |atom: &Atom| matches!(atom, Atom::Axis { id, .. } if *id == axis);
-        self.terms.iter().find(|(atom, _)| is_axis(atom)).map_or(0, |(_, by)| *by)
+    pub(crate) fn coefficient(&self, id: usize) -> i64 {
+        self.terms().find(|(axis, _)| axis.is_some_and(|it| it.id == id)).map_or(0, |(_, by)| by)
     }
 
     /// Every dividend and divisor, innermost first.
-    pub(crate) fn divisions(&self) -> Vec<(&Index, i64)> {
+    pub(crate) fn divisions(&self) -> Vec<(Index, i64)> {
         let mut found = Vec::new();
-        for (atom, _) in &self.terms {
-            if let Atom::Div(dividend, divisor) | Atom::Mod(dividend, divisor) = atom {
-                found.extend(dividend.divisions());
-                found.push((dividend, *divisor));
+        self.0.visit_ops(&mut |op| {
+            if let IndexOp::Div(dividend, divisor) | IndexOp::Mod(dividend, divisor) = op {
+                found.push((Index(dividend.clone()), *divisor));
             }
-        }
+        });
         found
     }
 
     /// Whether it is arithmetic on axes alone.
     pub(crate) fn is_static(&self) -> bool {
-        self.terms.iter().all(|(atom, _)| match atom {
-            Atom::Axis { .. } => true,
-            Atom::Div(dividend, _) | Atom::Mod(dividend, _) => dividend.is_static(),
-            Atom::Opaque(_) => false,
-        })
-    }
-
-    fn plus(&self, other: &Index) -> Index {
-        let mut sum = Index { terms: self.terms.clone(), offset: self.offset + other.offset };
-        for (atom, by) in &other.terms {
-            match sum.terms.iter_mut().find(|(known, _)| known == atom) {
-                Some((_, known)) => *known += by,
-                None => sum.terms.push((atom.clone(), *by)),
-            }
-        }
-        sum.terms.retain(|(_, by)| *by != 0);
-        sum.terms.sort_by_key(|(atom, by)| match atom {
-            Atom::Axis { id, .. } => (Reverse(by.abs()), *id),
-            _ => (Reverse(by.abs()), usize::MAX),
-        });
-        sum.rejoined()
-    }
-
-    /// Turns `x / n * n + x % n` into `x`.
-    fn rejoined(mut self) -> Index {
-        for (remainder, (atom, by)) in self.terms.iter().enumerate() {
-            let Atom::Mod(dividend, divisor) = atom else { continue };
-            let wanted = (dividend / *divisor * (divisor * by)).terms;
-            let quotient = self.terms.iter().position(|term| wanted == [term.clone()]);
-            if let Some(quotient) = quotient {
-                let whole = dividend * *by;
-                self.terms.remove(remainder.max(quotient));
-                self.terms.remove(remainder.min(quotient));
-                return self + whole;
-            }
-        }
-        self
-    }
-
-    fn times(&self, factor: i64) -> Index {
-        let terms = self.terms.iter().filter(|_| factor != 0);
-        let terms = terms.map(|(atom, by)| (atom.clone(), by * factor)).collect();
-        Index { terms, offset: self.offset * factor }
-    }
-
-    /// `whole` and `rest` such that the index is `whole * unit + rest`.
-    fn separate(&self, unit: i64) -> (Index, Index) {
-        let (whole, rest): (Vec<_>, _) =
-            self.terms.iter().cloned().partition(|(_, by)| by % unit == 0);
-        let whole = whole.into_iter().map(|(atom, by)| (atom, by / unit)).collect();
-        (
-            Index { terms: whole, offset: self.offset.div_euclid(unit) },
-            Index { terms: rest, offset: self.offset.rem_euclid(unit) },
-        )
-    }
-
-    /// The quotient and remainder.
-    fn divide(&self, divisor: i64) -> (Index, Index) {
-        let (whole, rest) = self.separate(divisor);
-        let (low, high) = rest.range();
-        let lowest = low.div_euclid(divisor);
-        if lowest == high.div_euclid(divisor) {
-            return (whole + lowest, rest - lowest * divisor);
-        }
-        for unit in rest.terms.iter().map(|(_, by)| *by).filter(|by| *by > 1 && divisor % by == 0) {
-            let (units, small) = rest.separate(unit);
-            if matches!(small.range(), (0.., high) if high < unit) {
-                let (quotient, remainder) = units.divide(divisor / unit);
-                return (whole + quotient, remainder * unit + small);
-            }
-        }
-        let quotient = match (rest.terms.as_slice(), rest.offset) {
-            ([(Atom::Div(inner, first), 1)], 0) => Atom::Div(inner.clone(), first * divisor),
-            _ => Atom::Div(rest.clone(), divisor),
-        };
-        (whole + Index::from(quotient), Atom::Mod(rest, divisor).into())
+        !self.0.reads_data()
     }
 }
 
@@ -278,8 +133,8 @@ macro_rules! arithmetic {
             type Output = Index;
 
             fn $method(self, $right: $type) -> Index {
-                let $left = self;
-                $body
+                let $left = &self.0;
+                Index($body)
             }
         }
 
@@ -294,30 +149,20 @@ macro_rules! arithmetic {
 }
 
 arithmetic! {
-    Add add |left, right: &Index| left.plus(right);
-    Add add |left, right: Index| left.plus(&right);
-    Add add |left, right: i64| left.plus(&right.into());
-    Sub sub |left, right: &Index| left.plus(&right.times(-1));
-    Sub sub |left, right: Index| left.plus(&right.times(-1));
-    Sub sub |left, right: i64| left.plus(&Index::from(right).times(-1));
-    Mul mul |left, right: i64| left.times(right);
-    Div div |left, right: i64| left.divide(right).0;
-    Rem rem |left, right: i64| left.divide(right).1;
+    Add add |left, right: &Index| Simplifier::default().recombine(left.clone() + &right.0);
+    Add add |left, right: Index| Simplifier::default().recombine(left.clone() + &right.0);
+    Add add |left, right: i64| left.clone() + right;
+    Sub sub |left, right: &Index| Simplifier::default().recombine(left.clone() - &right.0);
+    Sub sub |left, right: Index| Simplifier::default().recombine(left.clone() - &right.0);
+    Sub sub |left, right: i64| left.clone() + -right;
+    Mul mul |left, right: i64| left.clone() * right;
+    Div div |left, right: i64| Simplifier::default().div(left, right);
+    Rem rem |left, right: i64| Simplifier::default().modulo(left, right);
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn value(index: &Index, point: &[i64]) -> i64 {
-        let term = |(atom, by): &(Atom, i64)| match atom {
-            Atom::Axis { id, .. } => by * point[*id],
-            Atom::Div(dividend, divisor) => by * value(dividend, point).div_euclid(*divisor),
-            Atom::Mod(dividend, divisor) => by * value(dividend, point).rem_euclid(*divisor),
-            Atom::Opaque(_) => unreachable!(),
-        };
-        index.offset + index.terms.iter().map(term).sum::<i64>()
-    }
 
     #[test]
     fn a_reshape_and_its_reverse_cancel() {
@@ -325,35 +170,5 @@ mod tests {
         assert_eq!(Index::flatten(&flat.unflatten(&[3, 4, 5]), &[3, 4, 5]), flat);
         let axes = Index::axes(&[3, 4, 5]);
         assert_eq!(Index::flatten(&axes, &[3, 4, 5]).unflatten(&[3, 4, 5]), axes);
-    }
-
-    #[test]
-    fn simplified_arithmetic_keeps_its_value_and_range() {
-        let mut seed = 1u64;
-        let mut below = |bound: i64| {
-            seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-            (seed >> 33) as i64 % bound
-        };
-        for _ in 0..20_000 {
-            let extents = [below(8) + 1, below(8) + 1, below(8) + 1];
-            let point = extents.map(&mut below);
-            let mut made: Vec<_> = Index::axes(&extents).into_iter().zip(point).collect();
-            for _ in 0..8 {
-                let (a, x) = made[below(made.len() as i64) as usize].clone();
-                let (b, y) = made[below(made.len() as i64) as usize].clone();
-                let n = below(8) + 1;
-                let (index, expected) = match below(5) {
-                    0 => (a * n + b, x * n + y),
-                    1 => (a - b + n, x - y + n),
-                    2 => (a / n, x.div_euclid(n)),
-                    3 => (a % n, x.rem_euclid(n)),
-                    _ => (&a / n * n + &a % n, x),
-                };
-                let (low, high) = index.range();
-                assert_eq!(value(&Index::parse(&index.expr(), &extents), &point), expected);
-                assert!((low..=high).contains(&expected), "{index:?}");
-                made.push((index, expected));
-            }
-        }
     }
 }

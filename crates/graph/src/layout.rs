@@ -5,9 +5,8 @@
 
 use std::cmp::Reverse;
 
-use tune_ir::{Expr, Source, TensorId};
+use tune_ir::{AxisVar, Expr, Interval, Source, TensorId};
 
-use crate::index::Atom;
 use crate::rewrite::{axes_in, exprs, loads_in, simplify, substitute};
 use crate::{Graph, Index};
 
@@ -104,12 +103,14 @@ fn extents_of(parts: &[Part]) -> Vec<i64> {
 
 /// An axis and the inner extent to split it by, so that a division in some index cancels.
 fn helpful_split(body: &Expr, extents: &[i64]) -> Option<(usize, i64)> {
-    let cancel = |(dividend, divisor): (&Index, i64)| {
-        let (Atom::Axis { id, extent }, by @ 1..) = *dividend.terms.first()? else { return None };
-        let (low, high) = (dividend - Index::axis(id, extent) * by).range();
+    let cancel = |(dividend, divisor): (Index, i64)| {
+        let (Some(AxisVar { id, extent }), by @ 1..) = dividend.terms().next()? else {
+            return None;
+        };
+        let rest = (&dividend - Index::axis(id, extent) * by).range();
         let inner = divisor / by;
         let divides = divisor % by == 0 && inner > 1 && inner < extent && extent % inner == 0;
-        (divides && low >= 0 && high < by).then_some((id, inner))
+        (divides && rest.is_within(Interval::extent(by))).then_some((id, inner))
     };
     let indices = loads_in(body).into_iter().flat_map(|(_, indices)| indices);
     indices

@@ -1,4 +1,4 @@
-//! Tensor expressions, tasks, their text format and the reference evaluator.
+//! Tensor expressions, tasks, their text format, the index algebra and the reference evaluator.
 //!
 //! ```
 //! use tune_ir::{Array, DType, Task, evaluate};
@@ -16,6 +16,7 @@ mod evaluate;
 mod expr;
 mod flops;
 mod identity;
+mod index;
 pub mod limits;
 mod routine;
 mod synopsis;
@@ -28,6 +29,10 @@ pub use dtype::DType;
 pub use evaluate::{Sample, Sampler, evaluate, evaluate_at};
 pub use expr::{BinaryOp, CompareOp, Expr, MathFn};
 pub use identity::{StableHasher, TaskHash};
+pub use index::{
+    Atom, AxisIndex, AxisVar, Bound, Index, IndexOp, Interval, Simplifier, Term, UsesVariables,
+    Variable,
+};
 pub use routine::{Algorithm, Routine};
 pub use synopsis::Synopsis;
 pub use task::{Axis, Compute, ReduceOp, Reduction, Source, Task, TaskError, Tensor, TensorId};

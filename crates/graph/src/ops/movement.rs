@@ -1,6 +1,6 @@
 //! Operators that move elements and that no view can express.
 
-use tune_ir::{Array, BinaryOp, CompareOp, DType, Expr};
+use tune_ir::{Array, BinaryOp, CompareOp, DType, Expr, Interval};
 
 use crate::graph::Loops;
 use crate::layout::Order;
@@ -209,7 +209,7 @@ fn fold_back(at: &Index, extent: i64, padding: &Padding) -> Index {
         )
     };
     match padding {
-        _ if matches!(at.range(), (0.., high) if high < extent) => at.clone(),
+        _ if at.range().is_within(Interval::extent(extent)) => at.clone(),
         _ if extent <= 1 => 0.into(),
         Padding::Reflect => mirror(2 * extent - 2, 2 * extent - 2),
         Padding::Symmetric => mirror(2 * extent, 2 * extent - 1),

@@ -1,6 +1,7 @@
 //! What makes tensors a task: sizes within the limits, matching types, and reads in bounds.
 
-mod linear;
+mod facts;
+mod range;
 mod reads;
 mod types;
 

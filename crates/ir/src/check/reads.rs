@@ -3,14 +3,13 @@
 //! Intervals decide nearly every read. The rest are tried at each value of their axes, which
 //! either clears them or finds the point to report.
 
-use super::linear::{Fact, Interval, Linear};
+use super::facts::{Fact, Knowledge, Linear, MAX_FACTS, plus};
+use super::range::Range;
 use crate::evaluate::next_point;
 use crate::{BinaryOp, CompareOp, Compute, DType, Expr, StableHasher, Tensor};
 
 /// The expression nodes that one task may spend on trying indices.
 pub(super) const TRIAL_BUDGET: i64 = 50_000_000;
-/// Only the innermost facts are used, which keeps the analysis linear in the expression's size.
-const MAX_FACTS: usize = 48;
 
 pub(super) fn check(
     tensor: &Tensor,
@@ -19,8 +18,8 @@ pub(super) fn check(
     trial_budget: &mut i64,
 ) -> Result<(), String> {
     let extents = tensor.axis_extents();
-    let (facts, guards) = (Vec::new(), Vec::new());
-    Reads { tensors, compute, extents, facts, guards, trial_budget }.value(&compute.body).map(drop)
+    let (known, guards) = (Knowledge::default(), Vec::new());
+    Reads { tensors, compute, extents, known, guards, trial_budget }.value(&compute.body).map(drop)
 }
 
 /// What is known of an expression. Only an integer has a meaningful range.
@@ -28,7 +27,7 @@ struct Value {
     dtype: DType,
     hash: u64,
     linear: Linear,
-    range: Interval,
+    range: Range,
     /// What follows if a condition is false, and if it is true.
     implies: [Vec<Fact>; 2],
 }
@@ -37,7 +36,7 @@ struct Reads<'a> {
     tensors: &'a [Tensor],
     compute: &'a Compute,
     extents: Vec<i64>,
-    facts: Vec<Fact>,
+    known: Knowledge,
     /// The conditions around the current node, each with the outcome that leads to it.
     guards: Vec<(&'a Expr, bool)>,
     trial_budget: &'a mut i64,
@@ -68,13 +67,13 @@ impl<'a> Reads<'a> {
     ) -> Result<Value, String> {
         let condition = self.value(test)?;
         let mut hash = StableHasher::default().node(expr).number(condition.hash as i64);
-        let mut range = Interval::new(i128::MAX, -i128::MAX);
+        let mut range = Range::new(i128::MAX, -i128::MAX);
         for (outcome, facts) in condition.implies.into_iter().enumerate() {
-            let known = self.facts.len();
-            let mut is_reached = Interval::point(outcome as i128).is_within(condition.range);
+            let outer = self.known.facts.len();
+            let mut is_reached = Range::point(outcome as i128).is_within(condition.range);
             for fact in facts {
-                is_reached &= !self.range(&fact.linear).intersection(fact.range).is_empty();
-                self.facts.push(fact);
+                is_reached &= !self.known.range(&fact.linear).intersection(fact.range).is_empty();
+                self.known.facts.push(fact);
             }
             if is_reached {
                 self.guards.push((test, outcome == 1));
@@ -83,12 +82,12 @@ impl<'a> Reads<'a> {
                 hash = hash.number(outcome as i64).number(branch.hash as i64);
                 range = range.hull(branch.range);
             }
-            self.facts.truncate(known);
+            self.known.facts.truncate(outer);
         }
         Ok(self.finish(expr.dtype(self.tensors), hash.finish(), None, range))
     }
 
-    fn combine(&self, expr: &Expr, operands: Vec<Value>) -> Value {
+    fn combine(&mut self, expr: &Expr, operands: Vec<Value>) -> Value {
         let add = |hash: StableHasher, operand: &Value| hash.number(operand.hash as i64);
         let hash = operands.iter().fold(StableHasher::default().node(expr), add).finish();
         let dtype = match expr {
@@ -96,14 +95,14 @@ impl<'a> Reads<'a> {
             _ => expr.dtype(self.tensors),
         };
         let (linear, range) = match (expr, &operands[..]) {
-            (_, [first, ..]) if first.dtype.is_float() => (None, Interval::ALL),
-            (Expr::Int(value, dtype), _) => (None, Interval::point(dtype.widen(*value))),
-            (Expr::Axis(axis), _) => (None, Interval::new(0, i128::from(self.extents[*axis]) - 1)),
+            (_, [first, ..]) if first.dtype.is_float() => (None, Range::ANY),
+            (Expr::Int(value, dtype), _) => (None, Range::point(dtype.widen(*value))),
+            (Expr::Axis(axis), _) => (None, Range::extent(self.extents[*axis])),
             (Expr::Cast(..), [value]) => (Some(value.linear.clone()), value.range),
             (Expr::Binary(op, ..), [a, b]) => {
                 (linear(*op, &a.linear, &b.linear), a.range.apply(*op, b.range, dtype))
             }
-            _ => (None, Interval::ALL),
+            _ => (None, Range::ANY),
         };
         let mut value = self.finish(dtype, hash, linear, range);
         if dtype == DType::Bool {
@@ -112,22 +111,20 @@ impl<'a> Reads<'a> {
         value
     }
 
-    fn finish(&self, dtype: DType, hash: u64, linear: Option<Linear>, range: Interval) -> Value {
-        let whole = Interval::of_type(dtype);
-        let range = linear.as_ref().map_or(range, |linear| self.range(linear).intersection(range));
+    fn finish(&mut self, dtype: DType, hash: u64, linear: Option<Linear>, range: Range) -> Value {
+        let whole = Range::of_type(dtype);
+        let range =
+            linear.as_ref().map_or(range, |linear| self.known.range(linear).intersection(range));
         // A value that may wrap is unrelated to its operands.
         let (linear, range) = match !dtype.is_float() && !range.is_empty() && range.is_within(whole)
         {
             true => (linear, range),
             false => (None, whole),
         };
-        let linear = linear.unwrap_or_else(|| Linear::atom(hash, range));
-        let narrowed = Some(self.range(&linear).intersection(range)).filter(|r| !r.is_empty());
+        let linear = linear.unwrap_or_else(|| self.known.declare(hash, range));
+        let narrowed =
+            Some(self.known.range(&linear).intersection(range)).filter(|r| !r.is_empty());
         Value { dtype, hash, linear, range: narrowed.unwrap_or(range), implies: Default::default() }
-    }
-
-    fn range(&self, linear: &Linear) -> Interval {
-        linear.range(&self.facts[self.facts.len().saturating_sub(MAX_FACTS)..])
     }
 
     fn index(
@@ -135,10 +132,10 @@ impl<'a> Reads<'a> {
         read: &Tensor,
         dim: usize,
         index: &Expr,
-        range: Interval,
+        range: Range,
     ) -> Result<(), String> {
         let (name, extent) = (&read.name, read.shape[dim]);
-        if range.is_within(Interval::new(0, i128::from(extent) - 1)) {
+        if range.is_within(Range::extent(extent)) {
             return Ok(());
         }
         let place = format!("dimension {dim} of `{name}`, whose extent is {extent}");
@@ -159,7 +156,7 @@ impl<'a> Reads<'a> {
         loop {
             *self.trial_budget -= used.nodes;
             if *self.trial_budget < 0 {
-                let Interval { low, high } = range;
+                let Range { low, high } = range;
                 return Err(format!("an index from {low} to {high} may leave {place}"));
             }
             let allows = |(guard, outcome): &(&Expr, bool)| {
@@ -238,10 +235,10 @@ fn conjuncts(condition: &Expr, outcome: bool) -> Vec<(&Expr, bool)> {
 
 fn linear(op: BinaryOp, a: &Linear, b: &Linear) -> Option<Linear> {
     match (op, a.as_constant(), b.as_constant()) {
-        (BinaryOp::Add, ..) => a.plus(1, b),
-        (BinaryOp::Sub, ..) => a.plus(-1, b),
-        (BinaryOp::Mul, Some(factor), _) => Linear::default().plus(factor, b),
-        (BinaryOp::Mul, _, Some(factor)) => Linear::default().plus(factor, a),
+        (BinaryOp::Add, ..) => plus(a, 1, b),
+        (BinaryOp::Sub, ..) => plus(a, -1, b),
+        (BinaryOp::Mul, Some(factor), _) => plus(&Linear::default(), factor, b),
+        (BinaryOp::Mul, _, Some(factor)) => plus(&Linear::default(), factor, a),
         _ => None,
     }
 }
@@ -264,13 +261,10 @@ fn implications(condition: &Expr, mut operands: Vec<Value>) -> [Vec<Fact>; 2] {
 
 /// Where `a - b` lies when `a op b` has this outcome.
 fn compared(op: CompareOp, outcome: bool, a: &Value, b: &Value) -> Option<Fact> {
-    let Interval { low, high } = a.range.plus(b.range.times(-1));
+    let Range { low, high } = a.range.plus_multiple(b.range, -1);
     let parts = [(-1, low, high.min(-1)), (0, low.max(0), high.min(0)), (1, low.max(1), high)];
     let possible =
         parts.into_iter().filter(|(sign, low, high)| low <= high && op.holds(*sign, 0) == outcome);
-    let range = possible.map(|(_, low, high)| Interval::new(low, high)).reduce(Interval::hull);
-    Some(Fact {
-        linear: a.linear.plus(-1, &b.linear)?,
-        range: range.unwrap_or(Interval::new(1, 0)),
-    })
+    let range = possible.map(|(_, low, high)| Range::new(low, high)).reduce(Range::hull);
+    Some(Fact { linear: plus(&a.linear, -1, &b.linear)?, range: range.unwrap_or(Range::new(1, 0)) })
 }

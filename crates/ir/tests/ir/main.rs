@@ -1,3 +1,4 @@
 mod checks;
 mod evaluator;
+mod index;
 mod text;

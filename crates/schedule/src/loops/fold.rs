@@ -54,25 +54,7 @@ impl Ranges {
     }
 
     fn index_arithmetic(&self, op: BinaryOp, a: &Value, b: &Value) -> Option<Value> {
-        let (x, y) = (a.as_index()?, b.as_index()?);
-        let divisor = y.as_constant().filter(|divisor| *divisor > 0);
-        let rounds_down = || self.decide(&x) == Some(true);
-        let result = match op {
-            BinaryOp::Add => x + &y,
-            BinaryOp::Sub => x - &y,
-            BinaryOp::Mul => match (x.as_constant(), y.as_constant()) {
-                (Some(factor), _) => y * factor,
-                (_, factor) => x * factor?,
-            },
-            BinaryOp::FloorDiv => self.div(&x, divisor?),
-            BinaryOp::FloorMod => self.modulo(&x, divisor?),
-            BinaryOp::Div if rounds_down() => self.div(&x, divisor?),
-            BinaryOp::Rem if rounds_down() => self.modulo(&x, divisor?),
-            BinaryOp::Min => self.min(x, y),
-            BinaryOp::Max => self.max(x, y),
-            _ => return None,
-        };
-        self.index_value(result, a.dtype())
+        self.index_value(self.arithmetic(op, a.as_index()?, b.as_index()?)?, a.dtype())
     }
 
     pub(crate) fn compare(&self, op: CompareOp, a: Value, b: Value) -> Value {
@@ -138,6 +120,12 @@ impl Ranges {
             }
             _ => Value::Call(function, arguments),
         }
+    }
+
+    /// Rebuilds an index with what is known here. A variable with one value becomes that value.
+    pub fn simplify_index(&self, index: &Index) -> Index {
+        let data = |value: &Value| self.simplify(value).into_index();
+        self.known.rebuild(index, self.replacement.as_ref(), &data)
     }
 
     pub(crate) fn simplify_access(&self, access: &Access) -> Access {

@@ -8,8 +8,8 @@ mod program;
 mod ranges;
 mod value;
 
-pub use index::{Atom, Index, IndexOp, Var};
+pub use index::{Atom, Index, IndexOp, Interval, Var};
 pub use launch::GpuLaunch;
 pub use program::{Buffer, BufferId, Kernel, Loop, LoopKind, Memory, Program, Stmt, Variable};
-pub use ranges::{Interval, Ranges};
+pub use ranges::Ranges;
 pub use value::{Access, Real, Value};

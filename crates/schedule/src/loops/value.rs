@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tune_ir::{BinaryOp, CompareOp, DType, MathFn, ReduceOp};
 
-use super::{Atom, BufferId, Index, IndexOp, Var};
+use super::{BufferId, Index, IndexOp, Var};
 
 /// A float that can be ordered and hashed, by its bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -118,7 +118,11 @@ impl Value {
     pub fn visit<'a>(&'a self, visitor: &mut dyn FnMut(&'a Value)) {
         visitor(self);
         if let Some(index) = self.index() {
-            visit_data(index, visitor);
+            index.visit_ops(&mut |op| {
+                if let IndexOp::Data(value) = op {
+                    value.visit(visitor);
+                }
+            });
         }
         self.children().for_each(|child| child.visit(visitor));
     }
@@ -153,20 +157,6 @@ impl Value {
             Value::Int(value, _) => value.into(),
             Value::Index(index, _) => index,
             other => IndexOp::Data(other).into(),
-        }
-    }
-}
-
-fn visit_data<'a>(index: &'a Index, visitor: &mut dyn FnMut(&'a Value)) {
-    for (atom, _) in index.terms() {
-        let Atom::Op(op) = atom else { continue };
-        match &**op {
-            IndexOp::Div(a, _) | IndexOp::Mod(a, _) => visit_data(a, visitor),
-            IndexOp::Min(a, b) | IndexOp::Max(a, b) => {
-                visit_data(a, visitor);
-                visit_data(b, visitor);
-            }
-            IndexOp::Data(value) => value.visit(visitor),
         }
     }
 }

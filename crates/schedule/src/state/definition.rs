@@ -1,7 +1,9 @@
 //! What a stage computes, with a summary of it for rules and cost models.
 
 use smallvec::SmallVec;
-use tune_ir::{Axis, BinaryOp, DType, Expr, MathFn, ReduceOp, Tensor, TensorId};
+use tune_ir::{
+    Atom, Axis, AxisIndex, BinaryOp, DType, Expr, IndexOp, MathFn, ReduceOp, Tensor, TensorId,
+};
 
 use super::StageKey;
 
@@ -98,43 +100,36 @@ impl Read {
         spans
     }
 
-    fn add(&mut self, index: &Expr, term: DimensionTerm) {
-        let constant = |expr: &Expr| match expr {
-            Expr::Int(value, _) => Some(*value),
-            _ => None,
-        };
-        let scaled =
-            |factor: i64| DimensionTerm { factor: term.factor.saturating_mul(factor), ..term };
-        match index {
-            Expr::Axis(axis) => self.terms.push(DimensionTerm { axis: *axis, ..term }),
-            Expr::Int(value, _) => self.is_linear &= *value == 0,
-            Expr::Binary(op, a, b) => match (op, constant(a), constant(b)) {
-                (BinaryOp::Add | BinaryOp::Sub, ..) => {
-                    self.add(a, term);
-                    self.add(b, scaled(if *op == BinaryOp::Add { 1 } else { -1 }));
+    /// Adds a term for each use of an axis in `index`, which is itself used as `outer` says.
+    fn add(&mut self, index: &AxisIndex, outer: DimensionTerm, extents: &[i64]) {
+        self.is_linear &= index.constant == 0;
+        for (atom, factor) in index.terms() {
+            let factor = outer.factor.saturating_mul(*factor).max(-i64::MAX);
+            let mut term = DimensionTerm { factor, ..outer };
+            let op = match atom {
+                Atom::Var(axis) => {
+                    self.terms.push(DimensionTerm { axis: axis.id, ..term });
+                    continue;
                 }
-                (BinaryOp::Mul, Some(factor), _) => self.add(b, scaled(factor)),
-                (BinaryOp::Mul, _, Some(factor)) => self.add(a, scaled(factor)),
-                (BinaryOp::Div | BinaryOp::FloorDiv, _, Some(divisor @ 1..)) => {
-                    self.is_linear = false;
-                    self.add(
-                        a,
-                        DimensionTerm { divisor: term.divisor.saturating_mul(divisor), ..term },
-                    );
+                Atom::Op(op) => &**op,
+            };
+            self.is_linear = false;
+            match op {
+                IndexOp::Div(a, by) => {
+                    term.divisor = term.divisor.saturating_mul(*by);
+                    self.add(a, term, extents);
                 }
-                (BinaryOp::Rem | BinaryOp::FloorMod, _, Some(modulus @ 1..)) => {
-                    self.is_linear = false;
-                    self.add(a, DimensionTerm { modulus: term.modulus.or(Some(modulus)), ..term });
+                IndexOp::Mod(a, by) => {
+                    term.modulus.get_or_insert(*by);
+                    self.add(a, term, extents);
                 }
-                _ => self.add_operands(index, term),
-            },
-            _ => self.add_operands(index, term),
+                IndexOp::Min(a, b) | IndexOp::Max(a, b) => {
+                    [a, b].into_iter().for_each(|each| self.add(each, term, extents));
+                }
+                IndexOp::Data(expr) => (expr.children())
+                    .for_each(|each| self.add(&AxisIndex::outline(each, extents), term, extents)),
+            }
         }
-    }
-
-    fn add_operands(&mut self, index: &Expr, term: DimensionTerm) {
-        self.is_linear = false;
-        index.children().for_each(|operand| self.add(operand, term));
     }
 }
 
@@ -188,17 +183,16 @@ impl Work {
 
 impl Formula {
     pub(crate) fn new(axes: Vec<Axis>, reduction: Option<ReduceOp>, body: Expr) -> Formula {
+        let extents: Spans = axes.iter().map(|axis| axis.extent).collect();
         let mut reads: Vec<Read> = Vec::new();
         body.visit(&mut |expr| {
             let Expr::Load(input, indices) = expr else { return };
             let mut read = Read { input: input.0, terms: SmallVec::new(), is_linear: true };
             for (dimension, index) in indices.iter().enumerate() {
-                read.add(
-                    index,
-                    DimensionTerm { dimension, axis: 0, factor: 1, divisor: 1, modulus: None },
-                );
+                let whole =
+                    DimensionTerm { dimension, axis: 0, factor: 1, divisor: 1, modulus: None };
+                read.add(&AxisIndex::outline(index, &extents), whole, &extents);
             }
-            read.terms.retain(|term| axes[term.axis].extent > 1);
             if !reads.contains(&read) {
                 reads.push(read);
             }
