@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 use tune_ir::{AxisVar, Expr, TensorId};
 
 use crate::Index;
+use crate::dag::Role;
 use crate::draft::Draft;
-use crate::graph::Role;
 use crate::rewrite::loads_in;
 
 /// A tensor, and the first of two neighbouring axes of it. Reduction axes follow the spatial ones.

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use tune_ir::limits::{MAX_DEPTH, MAX_TENSORS};
 use tune_ir::{Expr, Source, Task, Tensor, TensorId};
 
-use crate::graph::{Role, stage};
+use crate::dag::{Dag, Role, stage};
 use crate::rewrite::{axes_in, exprs, loads, replace_loads, simplify, substitute};
-use crate::{Graph, Index, Result, ensure};
+use crate::{Index, Result, ensure};
 
 /// Inlining stops at these, since each stage can deepen its reader and double its indices.
 const MAX_INLINED_NODES: usize = 2048;
@@ -33,7 +33,7 @@ impl Draft {
     /// Takes `root` and what it reads, as far back as the nodes that are arguments. With a
     /// `variant`, its second node is computed in place of its first.
     pub fn gather(
-        graph: &Graph,
+        dag: &Dag,
         root: TensorId,
         is_argument: &dyn Fn(TensorId) -> bool,
         variant: Option<(TensorId, TensorId)>,
@@ -48,8 +48,7 @@ impl Draft {
                 entries.len() + pending.len() <= MAX_TENSORS,
                 "with the constant expressions that it reads, it has over {MAX_TENSORS} tensors"
             );
-            let (mut tensor, note) =
-                (graph.tensors[chosen(node).0].clone(), graph.note(chosen(node)));
+            let (mut tensor, note) = (dag.tensors[chosen(node).0].clone(), dag.note(chosen(node)));
             if node != root && is_argument(node) {
                 tensor.source = if note.data.is_some() { Source::Constant } else { Source::Input };
             }

@@ -8,8 +8,7 @@ use std::collections::BTreeSet;
 
 use tune_ir::TensorId;
 
-use crate::Graph;
-use crate::graph::Role;
+use crate::dag::{Dag, Role};
 use crate::rewrite::{is_aligned, loads};
 
 /// Keeps the schedules of long elementwise chains small.
@@ -26,27 +25,27 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    pub fn is_routine(&self, graph: &Graph) -> bool {
-        graph.note(self.root).role == Role::Routine
+    pub fn is_routine(&self, dag: &Dag) -> bool {
+        dag.note(self.root).role == Role::Routine
     }
 
     /// The nodes that it reads from outside.
-    pub fn reads(&self, graph: &Graph) -> impl Iterator<Item = TensorId> {
-        let all = self.members.iter().flat_map(|member| graph.operands(*member));
+    pub fn reads(&self, dag: &Dag) -> impl Iterator<Item = TensorId> {
+        let all = self.members.iter().flat_map(|member| dag.operands(*member));
         all.filter(|read| !self.members.contains(read))
     }
 
-    pub fn has_variants(&self, graph: &Graph) -> bool {
-        self.anchor.is_some_and(|anchor| !graph.note(anchor).variants.is_empty())
+    pub fn has_variants(&self, dag: &Dag) -> bool {
+        self.anchor.is_some_and(|anchor| !dag.note(anchor).variants.is_empty())
     }
 }
 
 /// The tasks that the outputs need, each after those that it reads.
-pub(crate) fn partition(graph: &Graph) -> Vec<Cluster> {
-    let mut fusion = Fusion::new(graph);
+pub(crate) fn partition(dag: &Dag) -> Vec<Cluster> {
+    let mut fusion = Fusion::new(dag);
     let nodes: Vec<TensorId> =
-        (0..graph.tensors.len()).map(TensorId).filter(|node| fusion.runs(*node)).collect();
-    for node in nodes.iter().rev().filter(|node| graph.note(**node).role == Role::Anchor) {
+        (0..dag.tensors.len()).map(TensorId).filter(|node| fusion.runs(*node)).collect();
+    for node in nodes.iter().rev().filter(|node| dag.note(**node).role == Role::Anchor) {
         fusion.claim_epilogue(*node);
     }
     let finishers = fusion.row_finishers(&nodes);
@@ -60,7 +59,7 @@ pub(crate) fn partition(graph: &Graph) -> Vec<Cluster> {
 }
 
 struct Fusion<'a> {
-    graph: &'a Graph,
+    dag: &'a Dag,
     /// Each node's readers among those that the outputs need.
     readers: Vec<BTreeSet<TensorId>>,
     load_counts: Vec<usize>,
@@ -70,14 +69,14 @@ struct Fusion<'a> {
 }
 
 impl<'a> Fusion<'a> {
-    fn new(graph: &'a Graph) -> Fusion<'a> {
-        let count = graph.tensors.len();
+    fn new(dag: &'a Dag) -> Fusion<'a> {
+        let count = dag.tensors.len();
         let (readers, owners) = (vec![BTreeSet::new(); count], vec![None; count]);
-        let load_counts = graph.tensors.iter().map(|tensor| loads(tensor).len()).collect();
-        let mut fusion = Fusion { graph, readers, load_counts, owners, clusters: Vec::new() };
+        let load_counts = dag.tensors.iter().map(|tensor| loads(tensor).len()).collect();
+        let mut fusion = Fusion { dag, readers, load_counts, owners, clusters: Vec::new() };
         for node in (0..count).rev().map(TensorId) {
             if fusion.is_output(node) || !fusion.readers[node.0].is_empty() {
-                for read in graph.operands(node) {
+                for read in dag.operands(node) {
                     fusion.readers[read.0].insert(node);
                 }
             }
@@ -86,13 +85,13 @@ impl<'a> Fusion<'a> {
     }
 
     fn is_output(&self, node: TensorId) -> bool {
-        self.graph.note(node).is_output
+        self.dag.note(node).is_output
     }
 
     /// Whether the node is needed, and computed on every run.
     fn runs(&self, node: TensorId) -> bool {
-        let is_variable = !self.readers[node.0].is_empty() && !self.graph.note(node).is_constant;
-        self.graph.is_computed(node) && (is_variable || self.is_output(node))
+        let is_variable = !self.readers[node.0].is_empty() && !self.dag.note(node).is_constant;
+        self.dag.is_computed(node) && (is_variable || self.is_output(node))
     }
 
     /// Takes the longest run of elementwise readers of which only the last is read elsewhere.
@@ -127,9 +126,9 @@ impl<'a> Fusion<'a> {
 
     /// Whether `node` is free, and reads the nodes of `run` element for element.
     fn continues(&self, node: TensorId, run: &[TensorId]) -> bool {
-        let tensors = &self.graph.tensors;
+        let tensors = &self.dag.tensors;
         self.owners[node.0].is_none()
-            && self.graph.note(node).role == Role::Map
+            && self.dag.note(node).role == Role::Map
             && loads(&tensors[node.0]).iter().all(|(read, indices)| {
                 !run.contains(read) || is_aligned(indices, &tensors[read.0], &tensors[node.0].shape)
             })
@@ -138,7 +137,7 @@ impl<'a> Fusion<'a> {
     /// Row reductions and the work that finishes them, such as LayerNorm's scaling. These stay
     /// together instead of becoming the prologue of an anchor.
     fn row_finishers(&self, nodes: &[TensorId]) -> BTreeSet<TensorId> {
-        let tensors = &self.graph.tensors;
+        let tensors = &self.dag.tensors;
         let mut finishers = BTreeSet::new();
         for node in nodes.iter().filter(|node| self.owners[node.0].is_none()) {
             let reads = loads(&tensors[node.0]);
@@ -146,10 +145,9 @@ impl<'a> Fusion<'a> {
                 |(read, _): &(TensorId, _)| tensors[read.0].elements() < tensors[node.0].elements();
             let finishes = reads.iter().any(|(read, _)| {
                 finishers.contains(read)
-                    && (self.graph.note(*read).role == Role::Rows
-                        || self.readers[read.0].len() == 1)
+                    && (self.dag.note(*read).role == Role::Rows || self.readers[read.0].len() == 1)
             });
-            if self.graph.note(*node).role == Role::Rows || finishes && !reads.iter().all(grows) {
+            if self.dag.note(*node).role == Role::Rows || finishes && !reads.iter().all(grows) {
                 finishers.insert(*node);
             }
         }
@@ -162,7 +160,7 @@ impl<'a> Fusion<'a> {
             && !self.is_output(node)
             && [node, self.clusters[owner].root]
                 .iter()
-                .all(|it| self.graph.note(*it).role != Role::Routine)
+                .all(|it| self.dag.note(*it).role != Role::Routine)
             && self.has_room(&self.clusters[owner].members, node)
             && !(is_finisher && self.clusters[owner].anchor.is_some())
         {

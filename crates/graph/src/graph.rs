@@ -2,56 +2,16 @@
 
 use std::sync::Arc;
 
-use tune_ir::{
-    Array, Axis, BinaryOp, Compute, DType, Expr, ReduceOp, Reduction, Routine, Source, Tensor,
-    TensorId,
-};
+use tune_ir::{Array, BinaryOp, DType, Expr, ReduceOp, Routine, Source, Tensor, TensorId};
 
-use crate::fold::Work;
+use crate::dag::{Dag, Layer, Note, Role, stage};
+use crate::fold::Folder;
 use crate::layout::{Order, lay_out};
 use crate::rewrite::{exprs, is_aligned, loads, loads_in};
 use crate::{Index, Port, Result, View, check_shape, ensure};
 
 /// Bounds the time that an unrolled or crafted model takes to import.
 const MAX_EXPRESSIONS: usize = 500_000;
-
-/// What fusion may do with a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
-    /// No reduction: elementwise work, padding, concatenation, gathering.
-    Map,
-    /// A reduction that reads each element once, as in softmax.
-    Rows,
-    /// The one heavy reduction of a task: a product of matrices or a sliding window.
-    Anchor,
-    /// The result of a routine, which fuses with nothing.
-    Routine,
-}
-
-/// What the graph knows of a node beyond its tensor.
-#[derive(Clone, Debug)]
-pub(crate) struct Note {
-    pub role: Role,
-    /// It depends on no input.
-    pub is_constant: bool,
-    pub is_output: bool,
-    pub data: Option<Array>,
-    /// Other nodes with the same elements in the same order, computed another way.
-    pub variants: Vec<TensorId>,
-    pub layer: Arc<Layer>,
-    /// The routine that fills it, and that routine's operand.
-    pub routine: Option<(Routine, TensorId)>,
-    /// See [`Graph::mark_revised`].
-    pub is_revised: bool,
-}
-
-/// The node of the model's file that some of the graph's nodes come from.
-#[derive(Debug, Default)]
-pub(crate) struct Layer {
-    pub name: String,
-    /// In lower-case letters and digits.
-    pub operator: String,
-}
 
 /// The loops of a node to be added.
 pub(crate) struct Loops<'a> {
@@ -74,11 +34,10 @@ impl<'a> Loops<'a> {
 /// Inputs, constants and what operators compute from them. [`Graph::finish`] makes the network.
 #[derive(Debug, Default)]
 pub struct Graph {
-    pub(crate) tensors: Vec<Tensor>,
-    pub(crate) notes: Vec<Note>,
+    pub(crate) dag: Dag,
     pub(crate) inputs: Vec<(Port, TensorId)>,
     pub(crate) outputs: Vec<(Port, TensorId)>,
-    pub(crate) work: Work,
+    pub(crate) folder: Folder,
     layer: Arc<Layer>,
     is_layer_revised: bool,
 }
@@ -103,28 +62,30 @@ impl Graph {
         if is_empty {
             view.element = Expr::constant(0.0, port.dtype);
         }
-        self.inputs.push((port, TensorId(self.tensors.len() - 1)));
+        self.inputs.push((port, TensorId(self.dag.tensors.len() - 1)));
         Ok(view)
     }
 
     /// Makes `view` the next output, stored densely as its shape says.
     pub fn output(&mut self, name: &str, view: &View) -> Result<&mut Port> {
         let is_free = |id: &TensorId| {
-            self.is_computed(*id) && !self.note(*id).is_constant && !self.note(*id).is_output
+            self.dag.is_computed(*id)
+                && !self.dag.note(*id).is_constant
+                && !self.dag.note(*id).is_output
         };
         let node = match self.dense_node(view).filter(is_free) {
             Some(node) => node,
             // Nothing computes an output with no elements.
             None if view.elements() == 0 => {
                 self.dense(view.dtype, &view.shape, None);
-                TensorId(self.tensors.len() - 1)
+                TensorId(self.dag.tensors.len() - 1)
             }
             None => {
                 self.begin_layer(name, "output");
                 self.dense_copy(view)?
             }
         };
-        self.notes[node.0].is_output = true;
+        self.dag.notes[node.0].is_output = true;
         self.outputs.push((Port::new(name, view.dtype, &view.shape), node));
         let last = self.outputs.len() - 1;
         Ok(&mut self.outputs[last].0)
@@ -177,7 +138,7 @@ impl Graph {
     pub fn untangle(&mut self, view: View) -> Result<View> {
         // A revised layer may be a mere view, and then it is the readers of its node that differ.
         if let Expr::Load(node, _) = view.element {
-            self.notes[node.0].is_revised |= self.is_layer_revised;
+            self.dag.notes[node.0].is_revised |= self.is_layer_revised;
         }
         if !view.is_tangled() {
             return Ok(view);
@@ -188,7 +149,7 @@ impl Graph {
 
     /// Whether the view depends on no input.
     pub fn is_constant(&self, view: &View) -> bool {
-        loads_in(&view.element).iter().all(|(tensor, _)| self.note(*tensor).is_constant)
+        loads_in(&view.element).iter().all(|(tensor, _)| self.dag.note(*tensor).is_constant)
     }
 
     /// Adds a node whose `body` takes the spatial indices, then the reduction's.
@@ -199,20 +160,20 @@ impl Graph {
     ) -> Result<View> {
         let may_fold = loops.order != Order::Verbatim;
         let view = self.add_unfolded(loops, body)?;
-        if may_fold { self.fold_if_small(view) } else { Ok(view) }
+        if may_fold { self.folder.fold_if_small(&mut self.dag, view) } else { Ok(view) }
     }
 
     fn add_unfolded(&mut self, loops: Loops, body: impl FnOnce(&[Index]) -> Expr) -> Result<View> {
         ensure!(
-            self.tensors.len() < MAX_EXPRESSIONS,
+            self.dag.tensors.len() < MAX_EXPRESSIONS,
             "the model needs over {MAX_EXPRESSIONS} tensor expressions"
         );
         let reduced = loops.reduction.map_or(&[][..], |(_, reduced)| reduced);
         let (elements, steps) = (check_shape(loops.shape)?, check_shape(reduced)?);
         let extents: Vec<i64> = loops.shape.iter().chain(reduced).map(|n| *n.max(&1)).collect();
         let body = self.newest_first(body(&Index::axes(&extents)));
-        check_types(&body, &self.tensors)?;
-        let (dtype, shape) = (body.dtype(&self.tensors), loops.shape.to_vec());
+        check_types(&body, &self.dag.tensors)?;
+        let (dtype, shape) = (body.dtype(&self.dag.tensors), loops.shape.to_vec());
         match loops.reduction {
             _ if elements == 0 => return Ok(View { shape, ..View::scalar(0.0, dtype) }),
             Some((op, _)) if steps == 0 => {
@@ -220,10 +181,10 @@ impl Graph {
             }
             _ => {}
         }
-        let nest = lay_out(self, &body, &extents, shape.len(), &loops.order);
+        let nest = lay_out(&self.dag, &body, &extents, shape.len(), &loops.order);
         let op = loops.reduction.map(|(op, _)| op).filter(|_| steps > 1);
         let tensor = stage(dtype, nest.shape, op, &nest.reduced, nest.body);
-        let is_constant = loads(&tensor).iter().all(|(read, _)| self.note(*read).is_constant);
+        let is_constant = loads(&tensor).iter().all(|(read, _)| self.dag.note(*read).is_constant);
         let role = if op.is_some() { loops.role } else { Role::Map };
         let node = self.push(tensor, role, is_constant, None);
         Ok(View { dtype, shape, element: Expr::Load(node, nest.position) })
@@ -232,7 +193,7 @@ impl Graph {
     /// Orders the operands of a sum or product, so that tasks which differ only in that are equal.
     fn newest_first(&self, body: Expr) -> Expr {
         let age = |operand: &Expr| match operand {
-            Expr::Load(node, _) => Some((!self.note(*node).is_constant, *node)),
+            Expr::Load(node, _) => Some((!self.dag.note(*node).is_constant, *node)),
             _ => None,
         };
         match body {
@@ -245,25 +206,10 @@ impl Graph {
         }
     }
 
-    pub(crate) fn note(&self, node: TensorId) -> &Note {
-        &self.notes[node.0]
-    }
-
-    /// Whether a task or a routine fills the node.
-    pub(crate) fn is_computed(&self, node: TensorId) -> bool {
-        self.tensors[node.0].compute().is_some() || self.note(node).routine.is_some()
-    }
-
-    /// The nodes that a node is computed from, once for each load.
-    pub(crate) fn operands(&self, node: TensorId) -> impl Iterator<Item = TensorId> {
-        let loaded = loads(&self.tensors[node.0]).into_iter().map(|(read, _)| read);
-        loaded.chain(self.note(node).routine.as_ref().map(|(_, operand)| *operand))
-    }
-
     /// The result of a routine, as a dense tensor of `shape`.
     pub(crate) fn call(&mut self, routine: Routine, operand: TensorId, shape: &[i64]) -> View {
         let result = self.dense(routine.result().0, shape, None);
-        let note = self.notes.last_mut().expect("the result has a note");
+        let note = self.dag.notes.last_mut().expect("the result has a note");
         (note.role, note.routine, note.is_revised) =
             (Role::Routine, Some((routine, operand)), true);
         result
@@ -277,13 +223,13 @@ impl Graph {
     /// The node whose bytes are exactly the view's elements in order.
     pub(crate) fn dense_node(&self, view: &View) -> Option<TensorId> {
         let Expr::Load(node, indices) = &view.element else { return None };
-        is_aligned(indices, &self.tensors[node.0], &view.shape).then_some(*node)
+        is_aligned(indices, &self.dag.tensors[node.0], &view.shape).then_some(*node)
     }
 
     /// Adds a node that holds the view's elements, of which there are some, in order.
     fn dense_copy(&mut self, view: &View) -> Result<TensorId> {
         self.add_unfolded(Loops::map(&view.shape, Order::Logical), |at| view.at(at))?;
-        Ok(TensorId(self.tensors.len() - 1))
+        Ok(TensorId(self.dag.tensors.len() - 1))
     }
 
     /// Adds an input, or a constant if there is data.
@@ -305,8 +251,8 @@ impl Graph {
         data: Option<Array>,
     ) -> TensorId {
         let layer = self.layer.clone();
-        self.tensors.push(tensor);
-        self.notes.push(Note {
+        self.dag.tensors.push(tensor);
+        self.dag.notes.push(Note {
             role,
             is_constant,
             is_output: false,
@@ -316,25 +262,8 @@ impl Graph {
             routine: None,
             is_revised: self.is_layer_revised,
         });
-        TensorId(self.tensors.len() - 1)
+        TensorId(self.dag.tensors.len() - 1)
     }
-}
-
-/// An unnamed computed tensor.
-pub(crate) fn stage(
-    dtype: DType,
-    shape: Vec<i64>,
-    op: Option<ReduceOp>,
-    reduced: &[i64],
-    body: Expr,
-) -> Tensor {
-    let axis =
-        |(number, extent): (usize, &i64)| Axis { name: format!("r{number}"), extent: *extent };
-    let reduction =
-        op.map(|op| Reduction { op, axes: reduced.iter().enumerate().map(axis).collect() });
-    let axis_names = (0..shape.len()).map(|number| format!("i{number}")).collect();
-    let source = Source::Compute(Compute { axis_names, reduction, body });
-    Tensor { name: String::new(), dtype, shape, source }
 }
 
 /// Finds a file's mismatched operands while the node at fault is still known.

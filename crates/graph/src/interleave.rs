@@ -7,31 +7,29 @@ use std::collections::BTreeMap;
 
 use tune_ir::TensorId;
 
+use crate::Index;
 use crate::chains::sole_readers;
+use crate::dag::Dag;
 use crate::draft::Draft;
 use crate::fusion::Cluster;
 use crate::rewrite::loads;
-use crate::{Graph, Index};
 
 /// The nodes whose last axis is to be stored interleaved, each with the size of its groups.
-pub(crate) fn interleavings(graph: &Graph, clusters: &[Cluster]) -> BTreeMap<TensorId, i64> {
+pub(crate) fn interleavings(dag: &Dag, clusters: &[Cluster]) -> BTreeMap<TensorId, i64> {
     let by_root: BTreeMap<TensorId, &Cluster> =
         clusters.iter().map(|each| (each.root, each)).collect();
-    let sole_readers = sole_readers(graph, clusters);
+    let sole_readers = sole_readers(dag, clusters);
     let mut found = BTreeMap::new();
-    for cluster in clusters.iter().filter(|cluster| !cluster.has_variants(graph)) {
+    for cluster in clusters.iter().filter(|cluster| !cluster.has_variants(dag)) {
         let (Some(anchor), Some(Some(reader))) = (cluster.anchor, sole_readers.get(&cluster.root))
         else {
             continue;
         };
-        let shape = &graph.tensors[cluster.root.0].shape;
-        let is_internal = !graph.note(cluster.root).is_output;
-        if let Some(size) = group_size(graph, cluster.root, by_root[reader]).filter(|_| is_internal)
-        {
-            let epilogue = cluster
-                .members
-                .range(anchor..)
-                .filter(|node| graph.tensors[node.0].shape == *shape);
+        let shape = &dag.tensors[cluster.root.0].shape;
+        let is_internal = !dag.note(cluster.root).is_output;
+        if let Some(size) = group_size(dag, cluster.root, by_root[reader]).filter(|_| is_internal) {
+            let epilogue =
+                cluster.members.range(anchor..).filter(|node| dag.tensors[node.0].shape == *shape);
             found.extend(epilogue.map(|node| (*node, size)));
         }
     }
@@ -40,15 +38,15 @@ pub(crate) fn interleavings(graph: &Graph, clusters: &[Cluster]) -> BTreeMap<Ten
 
 /// The size of the groups, if `reader` loads `node` once, as `[.., group * size + member]` from
 /// loops that end with `member, group`.
-fn group_size(graph: &Graph, node: TensorId, reader: &Cluster) -> Option<i64> {
-    let stages = reader.members.iter().map(|member| &graph.tensors[member.0]);
+fn group_size(dag: &Dag, node: TensorId, reader: &Cluster) -> Option<i64> {
+    let stages = reader.members.iter().map(|member| &dag.tensors[member.0]);
     let all = stages.flat_map(|stage| loads(stage).into_iter().map(move |load| (stage, load)));
     let matching: Vec<_> = all.filter(|(_, (read, _))| *read == node).collect();
     let &[(stage, (_, indices))] = matching.as_slice() else { return None };
     let (outer, &[size, groups]) = stage.shape.split_last_chunk()?;
     let wanted = Index::axis(outer.len() + 1, groups) * size + Index::axis(outer.len(), size);
     let fits = Index::parse(indices.last()?, &stage.axis_extents()) == wanted
-        && graph.tensors[node.0].shape.last() == Some(&(groups * size));
+        && dag.tensors[node.0].shape.last() == Some(&(groups * size));
     fits.then_some(size)
 }
 

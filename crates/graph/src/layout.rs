@@ -7,8 +7,9 @@ use std::cmp::Reverse;
 
 use tune_ir::{AxisVar, Expr, Interval, Source, TensorId};
 
+use crate::Index;
+use crate::dag::Dag;
 use crate::rewrite::{axes_in, exprs, loads_in, simplify, substitute};
-use crate::{Graph, Index};
 
 /// The order in which a node's logical axes are stored.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,13 +42,7 @@ pub(crate) struct Nest {
 }
 
 /// Lays out `body`, which is over `rank` spatial axes and then reduction axes, of these `extents`.
-pub(crate) fn lay_out(
-    graph: &Graph,
-    body: &Expr,
-    extents: &[i64],
-    rank: usize,
-    order: &Order,
-) -> Nest {
+pub(crate) fn lay_out(dag: &Dag, body: &Expr, extents: &[i64], rank: usize, order: &Order) -> Nest {
     let whole = |(logical, extent): (usize, &i64)| Part { logical, extent: *extent, stride: 1 };
     let mut parts: Vec<Part> = extents.iter().enumerate().map(whole).collect();
     let mut body = simplify(body, extents);
@@ -68,7 +63,7 @@ pub(crate) fn lay_out(
         let count = loops.partition_point(|id| parts[*id].logical < rank);
         loops.split_at_mut(count)
     };
-    let operand = main_operand(graph, &body, &extents_of(&parts));
+    let operand = main_operand(dag, &body, &extents_of(&parts));
     match order {
         Order::Follow => follow(spatial, &operand),
         Order::Given(axes) => {
@@ -119,14 +114,13 @@ fn helpful_split(body: &Expr, extents: &[i64]) -> Option<(usize, i64)> {
 }
 
 /// The indices of the load that spans the most axes, preferring what the network last computed.
-fn main_operand(graph: &Graph, body: &Expr, extents: &[i64]) -> Vec<Index> {
+fn main_operand(dag: &Dag, body: &Expr, extents: &[i64]) -> Vec<Index> {
     let importance = |(tensor, indices): &(TensorId, &[Expr])| {
         let spanned = axes_in(indices).into_iter().map(|axis| extents[axis] as f64);
-        let is_computed = graph.tensors[tensor.0].source != Source::Input;
+        let is_computed = dag.tensors[tensor.0].source != Source::Input;
         (spanned.product::<f64>() as u64, is_computed, *tensor)
     };
-    let variable =
-        loads_in(body).into_iter().filter(|(tensor, _)| !graph.note(*tensor).is_constant);
+    let variable = loads_in(body).into_iter().filter(|(tensor, _)| !dag.note(*tensor).is_constant);
     let main = variable.max_by_key(importance);
     main.map_or_else(Vec::new, |(_, indices)| Index::parse_all(indices, extents))
 }

@@ -20,6 +20,7 @@
 mod arena;
 mod axes;
 mod chains;
+mod dag;
 mod draft;
 mod error;
 mod evaluate;
@@ -34,6 +35,7 @@ mod network;
 mod ops;
 mod rewrite;
 mod scalar;
+mod values;
 mod view;
 
 pub use arena::{Arena, plan_arena};

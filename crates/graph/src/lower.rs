@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tune_ir::{Routine, TaskHash, TensorId};
 
 use crate::chains::chains;
+use crate::dag::Dag;
 use crate::draft::Draft;
 use crate::fusion::{Cluster, partition};
 use crate::interleave::interleavings;
@@ -23,10 +24,10 @@ impl Graph {
     /// Fuses the nodes that the outputs need into tasks.
     pub fn finish(self) -> Result<Network> {
         ensure!(!self.outputs.is_empty(), "the model has no outputs");
-        let clusters = partition(&self);
-        let mut lowering = Lowering::new(&self, interleavings(&self, &clusters));
-        for chain in chains(&self, &clusters) {
-            let name = self.note(chain[0].anchor.unwrap_or(chain[0].root)).layer.name.clone();
+        let clusters = partition(&self.dag);
+        let mut lowering = Lowering::new(&self, interleavings(&self.dag, &clusters));
+        for chain in chains(&self.dag, &clusters) {
+            let name = self.dag.note(chain[0].anchor.unwrap_or(chain[0].root)).layer.name.clone();
             let alternatives = lowering.alternatives(&chain);
             let alternatives = alternatives.map_err(|error| error.at(format!("node `{name}`")))?;
             lowering.network.pieces.push(Piece { name, alternatives });
@@ -39,7 +40,7 @@ impl Graph {
 type Variant = Option<(TensorId, TensorId)>;
 
 struct Lowering<'a> {
-    graph: &'a Graph,
+    dag: &'a Dag,
     interleavings: BTreeMap<TensorId, i64>,
     network: Network,
     values: BTreeMap<TensorId, ValueId>,
@@ -62,15 +63,16 @@ impl<'a> Lowering<'a> {
             network.values.push(Value::Output(position));
             network.outputs.push(port.clone());
         }
-        let revised = (0..graph.notes.len()).map(TensorId).filter(|it| graph.note(*it).is_revised);
-        let near_revisions = revised.flat_map(|node| graph.operands(node).chain([node])).collect();
+        let dag = &graph.dag;
+        let revised = (0..dag.notes.len()).map(TensorId).filter(|it| dag.note(*it).is_revised);
+        let near_revisions = revised.flat_map(|node| dag.operands(node).chain([node])).collect();
         let (tasks, routines) = Default::default();
-        Lowering { graph, interleavings, network, values, tasks, routines, near_revisions }
+        Lowering { dag, interleavings, network, values, tasks, routines, near_revisions }
     }
 
     /// The clusters apart, then with more and more of the last ones fused, then any variants.
     fn alternatives(&mut self, chain: &[&Cluster]) -> Result<Vec<Vec<Call>>> {
-        if let Some((routine, operand)) = &self.graph.note(chain[0].root).routine {
+        if let Some((routine, operand)) = &self.dag.note(chain[0].root).routine {
             return Ok(vec![vec![self.call_routine(routine, [*operand, chain[0].root])]]);
         }
         let mut alternatives = Vec::new();
@@ -79,7 +81,7 @@ impl<'a> Lowering<'a> {
             alternatives.push(tasks.map(|task| self.call(task, None)).collect::<Result<_>>()?);
         }
         if let Some(anchor) = chain[0].anchor {
-            for variant in &self.graph.note(anchor).variants {
+            for variant in &self.dag.note(anchor).variants {
                 alternatives.push(vec![self.call(chain, Some((anchor, *variant)))?]);
             }
         }
@@ -88,15 +90,15 @@ impl<'a> Lowering<'a> {
 
     /// One task for all of `clusters`.
     fn call(&mut self, clusters: &[&Cluster], variant: Variant) -> Result<Call> {
-        let graph = self.graph;
+        let dag = self.dag;
         let is_root = |node| clusters.iter().any(|cluster| cluster.root == node);
         let is_argument = |node: TensorId| {
-            let note = graph.note(node);
+            let note = dag.note(node);
             let is_stored = self.values.contains_key(&node) && !is_root(node);
             note.data.is_some() || !note.is_constant && is_stored
         };
         let root = clusters[clusters.len() - 1].root;
-        let mut draft = Draft::gather(graph, root, &is_argument, variant)?;
+        let mut draft = Draft::gather(dag, root, &is_argument, variant)?;
         for entry in &mut draft.entries {
             entry.is_kept = is_root(entry.node);
         }
@@ -112,7 +114,7 @@ impl<'a> Lowering<'a> {
         });
         let is_revised = |cluster: &&Cluster| {
             cluster.members.iter().any(|member| self.near_revisions.contains(member))
-                || cluster.reads(graph).any(|read| graph.note(read).is_revised)
+                || cluster.reads(dag).any(|read| dag.note(read).is_revised)
         };
         if clusters.iter().any(is_revised) {
             self.network.revised.insert(task);
@@ -132,9 +134,9 @@ impl<'a> Lowering<'a> {
 
     fn value(&mut self, node: TensorId) -> ValueId {
         *self.values.entry(node).or_insert_with(|| {
-            self.network.values.push(match &self.graph.note(node).data {
+            self.network.values.push(match &self.dag.note(node).data {
                 Some(array) => Value::Constant(array.clone()),
-                None => Value::Activation { bytes: self.graph.tensors[node.0].bytes() },
+                None => Value::Activation { bytes: self.dag.tensors[node.0].bytes() },
             });
             ValueId(self.network.values.len() - 1)
         })
@@ -149,7 +151,7 @@ impl<'a> Lowering<'a> {
         }
         let mut operators: Vec<&str> = Vec::new();
         for node in variant.map(|(_, variant)| variant).iter().chain(&clusters[0].members) {
-            let operator = self.graph.note(*node).layer.operator.as_str();
+            let operator = self.dag.note(*node).layer.operator.as_str();
             if !operators.contains(&operator) && operators.len() < OPERATORS_IN_NAME {
                 operators.push(operator);
             }

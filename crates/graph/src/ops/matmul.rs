@@ -67,6 +67,6 @@ impl Graph {
     pub(super) fn stride(&self, view: &View, axis: usize) -> i64 {
         let Expr::Load(node, indices) = &view.element else { return 0 };
         let indices = Index::parse_all(indices, &view.shape);
-        Index::flatten(&indices, &self.tensors[node.0].shape).coefficient(axis)
+        Index::flatten(&indices, &self.dag.tensors[node.0].shape).coefficient(axis)
     }
 }

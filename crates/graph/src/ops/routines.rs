@@ -61,7 +61,7 @@ impl Graph {
             }
             // The result is stored as the indices are, which leaves the reader's task as it was.
             (Expr::Load(node, at), [_]) if self.shows_whole_node(indices) => {
-                let shape = self.tensors[node.0].shape.clone();
+                let shape = self.dag.tensors[node.0].shape.clone();
                 let stored = self.call(clamp(shape.iter().product()), *node, &shape);
                 let Expr::Load(result, _) = stored.element else { unreachable!("it is stored") };
                 Ok(View { element: Expr::Load(result, at.clone()), ..indices.clone() })
@@ -75,7 +75,7 @@ impl Graph {
 
     /// Whether the node copies what a selection found along an axis that is no longer than this.
     fn holds_positions_in(&self, mut node: TensorId, extent: i64) -> bool {
-        while let Some(compute) = self.tensors[node.0].compute() {
+        while let Some(compute) = self.dag.tensors[node.0].compute() {
             let copied = match &compute.body {
                 Expr::Cast(DType::I32 | DType::I64, operand) => operand,
                 other => other,
@@ -83,7 +83,7 @@ impl Graph {
             let (Expr::Load(read, _), None) = (copied, &compute.reduction) else { return false };
             node = *read;
         }
-        self.note(node).routine.as_ref().is_some_and(|(routine, _)| {
+        self.dag.note(node).routine.as_ref().is_some_and(|(routine, _)| {
             matches!(routine.algorithm, Algorithm::TopPositions { .. })
                 && routine.shape[1] <= extent
         })

@@ -95,7 +95,7 @@ impl Graph {
 
         let tiles =
             |algorithm: &Algorithm| batch * algorithm.tiles(height) * algorithm.tiles(width);
-        let layer = self.note(node).layer.clone();
+        let layer = self.dag.note(node).layer.clone();
         for algorithm in [&SMALL, &LARGE] {
             let is_outdone = algorithm.side < LARGE.side && tiles(&LARGE) >= AMPLE_TILES;
             if tiles(algorithm) < MIN_TILES || is_outdone {
@@ -104,10 +104,10 @@ impl Graph {
             self.begin_layer(&layer.name, &format!("winograd{}", algorithm.side));
             let variant = self.winograd(algorithm, x, weights, windows, &stored.shape)?;
             let same_shape = |other: &tune_ir::TensorId| {
-                self.tensors[other.0].shape == self.tensors[node.0].shape
+                self.dag.tensors[other.0].shape == self.dag.tensors[node.0].shape
             };
             let variant = self.dense_node(&variant).filter(same_shape);
-            self.notes[node.0].variants.extend(variant);
+            self.dag.notes[node.0].variants.extend(variant);
         }
         self.begin_layer(&layer.name, &layer.operator);
         Ok(())
