@@ -1,7 +1,7 @@
 //! Each step beside its refusals, and what lowering makes of tiles and padding.
 
 use tune_ir::Task;
-use tune_schedule::{LowerError, State, Step, infer_bounds, lower};
+use tune_schedule::{LowerError, State, Step, StepError, infer_bounds, lower};
 use tune_target::Target;
 
 /// Stages: 0 `a`, 1 `padded`, 2 `w`, 3 `product`, 4 `c`.
@@ -12,9 +12,9 @@ const TASK: &str = "task example
     product[i: 12, j: 20] = sum(k: 12; padded[i, k] * w[k, j])
     output c[i: 12, j: 20] = max(product[i, j], 0)";
 
-fn replay(steps: &str) -> Result<State, String> {
+fn replay(steps: &str) -> Result<State, StepError> {
     let steps: Vec<Step> = serde_json::from_str(&format!("[{steps}]")).unwrap();
-    State::replay(&TASK.parse::<Task>().unwrap(), &steps).map_err(|error| error.to_string())
+    State::replay(&TASK.parse::<Task>().unwrap(), &steps)
 }
 
 /// Each computed stage as `name extent extent ..`.
@@ -102,7 +102,7 @@ fn a_step_that_cannot_apply_says_why() {
         (r#"["FS",1,3]"#, "sum of 8-bit products"),
     ];
     for (steps, cause) in cases {
-        let error = replay(steps).unwrap_err();
+        let error = replay(steps).unwrap_err().to_string();
         assert!(error.contains(cause), "{steps}: {error}");
     }
 }
@@ -176,7 +176,7 @@ fn a_loop_that_computes_another_stage_stays_a_loop() {
 #[test]
 fn no_step_adds_loops_without_end() {
     for step in [r#"["FU",4,[]]"#, r#"["SP",4,0,1,[1],1]"#] {
-        let error = replay(&vec![step; 1000].join(",")).unwrap_err();
+        let error = replay(&vec![step; 1000].join(",")).unwrap_err().to_string();
         assert!(error.contains("iterators"), "{step}: {error}");
     }
 }

@@ -7,6 +7,8 @@ mod types;
 
 pub(crate) use types::node_type;
 
+use anyhow::{Context, Result, bail, ensure};
+
 use crate::limits::{
     MAX_CHAINED_DEPTH, MAX_DEPTH, MAX_ELEMENTS, MAX_NODES, MAX_POINTS, MAX_RANK, MAX_TENSORS,
 };
@@ -32,13 +34,17 @@ pub(crate) fn check(tensors: &[Tensor], arguments: &[TensorId]) -> Result<(), Ta
     let mut checker = Checker { tensors, chained_depths: Vec::new(), nodes: 0 };
     let mut trial_budget = reads::TRIAL_BUDGET;
     for (position, tensor) in tensors.iter().enumerate() {
-        checker.tensor(tensor).map_err(|cause| blame(position, cause))?;
+        let blame_it = |cause: anyhow::Error| blame(position, cause.to_string());
+        checker.tensor(tensor).map_err(blame_it)?;
         match tensor.compute() {
-            Some(compute) => reads::check(tensor, compute, tensors, &mut trial_budget),
-            None if listed[position] => Ok(()),
-            None => Err("is an input, but is not among the arguments".into()),
+            Some(compute) => {
+                reads::check(tensor, compute, tensors, &mut trial_budget).map_err(blame_it)?
+            }
+            None if listed[position] => {}
+            None => {
+                return Err(blame(position, "is an input, but is not among the arguments".into()));
+            }
         }
-        .map_err(|cause| blame(position, cause))?;
     }
     if arguments.iter().all(|id| tensors[id.0].compute().is_none()) {
         return Err(blame(tensors.len().saturating_sub(1), "the task has no output".into()));
@@ -54,7 +60,7 @@ struct Checker<'a> {
 }
 
 impl Checker<'_> {
-    fn tensor(&mut self, tensor: &Tensor) -> Result<(), String> {
+    fn tensor(&mut self, tensor: &Tensor) -> Result<()> {
         let elements = count(&tensor.shape, "elements")?;
         let depth = match tensor.compute() {
             Some(compute) => self.compute(tensor, compute, elements)?,
@@ -64,50 +70,40 @@ impl Checker<'_> {
         Ok(())
     }
 
-    fn compute(
-        &mut self,
-        tensor: &Tensor,
-        compute: &Compute,
-        elements: i64,
-    ) -> Result<usize, String> {
+    fn compute(&mut self, tensor: &Tensor, compute: &Compute, elements: i64) -> Result<usize> {
         let rank = tensor.shape.len();
-        if compute.axis_names.len() != rank {
-            return Err(format!("has {rank} dimensions but {} axes", compute.axis_names.len()));
-        }
+        ensure!(
+            compute.axis_names.len() == rank,
+            "has {rank} dimensions but {} axes",
+            compute.axis_names.len()
+        );
         let extents = tensor.axis_extents();
         if elements * count(&extents[rank..], "terms in its reduction")? > MAX_POINTS {
-            return Err(format!("takes more than {MAX_POINTS} steps to compute"));
+            bail!("takes more than {MAX_POINTS} steps to compute");
         }
         let (dtype, depth) = self.expr(&compute.body, extents.len(), 1)?;
-        if dtype != tensor.dtype {
-            return Err(format!("is {} but its expression is {dtype}", tensor.dtype));
-        }
+        ensure!(dtype == tensor.dtype, "is {} but its expression is {dtype}", tensor.dtype);
         if let Some(reduction) = &compute.reduction
             && !reduction.op.combiner().accepts(dtype)
         {
-            return Err(format!("`{}` is not defined on {dtype}", reduction.op.name()));
+            bail!("`{}` is not defined on {dtype}", reduction.op.name());
         }
-        if depth > MAX_CHAINED_DEPTH {
-            return Err(format!(
-                "with the tensors that it reads, it nests more than {MAX_CHAINED_DEPTH} deep"
-            ));
-        }
+        ensure!(
+            depth <= MAX_CHAINED_DEPTH,
+            "with the tensors that it reads, it nests more than {MAX_CHAINED_DEPTH} deep"
+        );
         Ok(depth)
     }
 
     /// The expression's type, and its depth through the computes that it reads.
-    fn expr(&mut self, expr: &Expr, axes: usize, level: usize) -> Result<(DType, usize), String> {
+    fn expr(&mut self, expr: &Expr, axes: usize, level: usize) -> Result<(DType, usize)> {
         self.nodes += 1;
-        if level > MAX_DEPTH {
-            return Err(format!("its expression nests more than {MAX_DEPTH} deep"));
-        }
-        if self.nodes > MAX_NODES {
-            return Err(format!("the task's expressions have more than {MAX_NODES} nodes"));
-        }
+        ensure!(level <= MAX_DEPTH, "its expression nests more than {MAX_DEPTH} deep");
+        ensure!(self.nodes <= MAX_NODES, "the task's expressions have more than {MAX_NODES} nodes");
         let mut depth = match expr {
-            Expr::Axis(axis) if *axis >= axes => return Err(format!("has no axis {axis}")),
+            Expr::Axis(axis) if *axis >= axes => bail!("has no axis {axis}"),
             Expr::Load(read, _) => {
-                *self.chained_depths.get(read.0).ok_or("reads a tensor that is not before it")?
+                *self.chained_depths.get(read.0).context("reads a tensor that is not before it")?
             }
             _ => 0,
         };
@@ -121,15 +117,13 @@ impl Checker<'_> {
     }
 }
 
-fn count(extents: &[i64], what: &str) -> Result<i64, String> {
-    if extents.len() > MAX_RANK {
-        return Err(format!("has {} axes, and the limit is {MAX_RANK}", extents.len()));
-    }
+fn count(extents: &[i64], what: &str) -> Result<i64> {
+    ensure!(extents.len() <= MAX_RANK, "has {} axes, and the limit is {MAX_RANK}", extents.len());
     if let Some(extent) = extents.iter().find(|extent| **extent < 1) {
-        return Err(format!("has an extent of {extent}, and extents must be at least 1"));
+        bail!("has an extent of {extent}, and extents must be at least 1");
     }
     match extents.iter().fold(1_i64, |product, extent| product.saturating_mul(*extent)) {
-        count if count > MAX_ELEMENTS => Err(format!("has more than {MAX_ELEMENTS} {what}")),
+        count if count > MAX_ELEMENTS => bail!("has more than {MAX_ELEMENTS} {what}"),
         count => Ok(count),
     }
 }

@@ -3,6 +3,8 @@
 //! Intervals decide nearly every read. The rest are tried at each value of their axes, which
 //! either clears them or finds the point to report.
 
+use anyhow::{Result, bail};
+
 use super::facts::{Fact, Knowledge, Linear, MAX_FACTS, plus};
 use super::range::Range;
 use crate::evaluate::next_point;
@@ -16,7 +18,7 @@ pub(super) fn check(
     compute: &Compute,
     tensors: &[Tensor],
     trial_budget: &mut i64,
-) -> Result<(), String> {
+) -> Result<()> {
     let extents = tensor.axis_extents();
     let (known, guards) = (Knowledge::default(), Vec::new());
     Reads { tensors, compute, extents, known, guards, trial_budget }.value(&compute.body).map(drop)
@@ -43,7 +45,7 @@ struct Reads<'a> {
 }
 
 impl<'a> Reads<'a> {
-    fn value(&mut self, expr: &'a Expr) -> Result<Value, String> {
+    fn value(&mut self, expr: &'a Expr) -> Result<Value> {
         if let Expr::Select(condition, then, otherwise) = expr {
             return self.select(expr, condition, [otherwise, then]);
         }
@@ -59,12 +61,7 @@ impl<'a> Reads<'a> {
         Ok(self.combine(expr, operands))
     }
 
-    fn select(
-        &mut self,
-        expr: &Expr,
-        test: &'a Expr,
-        branches: [&'a Expr; 2],
-    ) -> Result<Value, String> {
+    fn select(&mut self, expr: &Expr, test: &'a Expr, branches: [&'a Expr; 2]) -> Result<Value> {
         let condition = self.value(test)?;
         let mut hash = StableHasher::default().node(expr).number(condition.hash as i64);
         let mut range = Range::new(i128::MAX, -i128::MAX);
@@ -127,22 +124,14 @@ impl<'a> Reads<'a> {
         Value { dtype, hash, linear, range: narrowed.unwrap_or(range), implies: Default::default() }
     }
 
-    fn index(
-        &mut self,
-        read: &Tensor,
-        dim: usize,
-        index: &Expr,
-        range: Range,
-    ) -> Result<(), String> {
+    fn index(&mut self, read: &Tensor, dim: usize, index: &Expr, range: Range) -> Result<()> {
         let (name, extent) = (&read.name, read.shape[dim]);
         if range.is_within(Range::extent(extent)) {
             return Ok(());
         }
         let place = format!("dimension {dim} of `{name}`, whose extent is {extent}");
         let Some(used) = IndexUse::of(index, &self.extents) else {
-            return Err(format!(
-                "an index that depends on data may leave {place}; clamp it with min and max"
-            ));
+            bail!("an index that depends on data may leave {place}; clamp it with min and max");
         };
         let guards = self.guards.iter().flat_map(|(guard, outcome)| conjuncts(guard, *outcome));
         let (used, guards) = used.with_related(guards, &self.extents);
@@ -157,14 +146,14 @@ impl<'a> Reads<'a> {
             *self.trial_budget -= used.nodes;
             if *self.trial_budget < 0 {
                 let Range { low, high } = range;
-                return Err(format!("an index from {low} to {high} may leave {place}"));
+                bail!("an index from {low} to {high} may leave {place}");
             }
             let allows = |(guard, outcome): &(&Expr, bool)| {
                 guard.integer_at(&point).is_none_or(|value| (value != 0) == *outcome)
             };
             let value = index.integer_at(&point).unwrap_or(-1);
             if !(0..extent).contains(&value) && guards.iter().all(allows) {
-                return Err(format!("reads index {value} in {place}{}", self.when(&used, &point)));
+                bail!("reads index {value} in {place}{}", self.when(&used, &point));
             }
             if !next_point(&mut point, &extents) {
                 return Ok(());

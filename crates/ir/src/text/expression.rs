@@ -65,7 +65,7 @@ impl ExpressionParser<'_, '_> {
             if self.comparison_operator().is_some() {
                 if self.repeats > repeats {
                     let cause = "the middle of `a < b < c` holds another such chain; use `and`";
-                    return Err(self.lexer.error(at, cause));
+                    return Err(self.lexer.error(at, cause.to_string()));
                 }
                 self.repeats += 1;
             }
@@ -187,7 +187,7 @@ impl ExpressionParser<'_, '_> {
             self.binary(at, op, arguments)
         } else if let Some(&function) = MathFn::ALL.iter().find(|f| f.name() == name) {
             let floats = arguments.iter_mut().try_for_each(|argument| argument.adopt(DType::F32));
-            floats.map_err(|cause| self.lexer.error(at, cause))?;
+            floats.map_err(|cause| self.lexer.error(at, cause.to_string()))?;
             self.node(at, arguments, 0, |arguments| Expr::Call(function, arguments))
         } else if let Some(dtype) = DType::from_name(&name) {
             self.cast(at, dtype, arguments)
@@ -235,6 +235,6 @@ impl ExpressionParser<'_, '_> {
         make: impl FnOnce(Operands) -> Expr,
     ) -> Parsed {
         Operand::combine(operands, first_alike, self.tensors, make)
-            .map_err(|cause| self.lexer.error(at, cause))
+            .map_err(|cause| self.lexer.error(at, cause.to_string()))
     }
 }

@@ -1,5 +1,7 @@
 //! Parsed expressions, whose plain numbers take their type from what they are combined with.
 
+use anyhow::{Context, Result, bail, ensure};
+
 use crate::check::node_type;
 use crate::limits::{MAX_DEPTH, MAX_NODES};
 use crate::{DType, Expr, Tensor};
@@ -33,7 +35,7 @@ impl Operand {
     }
 
     /// Gives plain numbers this type. A typed operand stays as it is.
-    pub fn adopt(&mut self, dtype: DType) -> Result<(), String> {
+    pub fn adopt(&mut self, dtype: DType) -> Result<()> {
         if self.is_untyped && self.dtype != dtype {
             retype(&mut self.expr, dtype)?;
             self.dtype = dtype;
@@ -48,7 +50,7 @@ impl Operand {
         first_alike: usize,
         tensors: &[Tensor],
         make: impl FnOnce(Operands) -> Expr,
-    ) -> Result<Operand, String> {
+    ) -> Result<Operand> {
         let count = operands.len();
         let alike = &mut operands[first_alike.min(count)..];
         let leader = alike.iter().max_by_key(|operand| (!operand.is_untyped, operand.dtype));
@@ -58,16 +60,12 @@ impl Operand {
         }
         let depth = 1 + operands.iter().map(|operand| operand.depth).max().unwrap_or(0);
         let nodes = 1 + operands.iter().map(|operand| operand.nodes).sum::<usize>();
-        if depth > MAX_DEPTH {
-            return Err(format!("the expression nests more than {MAX_DEPTH} deep"));
-        }
-        if nodes > MAX_NODES {
-            return Err(format!("the expression has more than {MAX_NODES} nodes"));
-        }
+        ensure!(depth <= MAX_DEPTH, "the expression nests more than {MAX_DEPTH} deep");
+        ensure!(nodes <= MAX_NODES, "the expression has more than {MAX_NODES} nodes");
         let dtypes: Vec<DType> = operands.iter().map(|operand| operand.dtype).collect();
         let exprs: Vec<Expr> = operands.into_iter().map(|operand| operand.expr).collect();
-        let wrong_count = |_| format!("this function does not take {count} argument(s)");
-        let expr = make(exprs.try_into().map_err(wrong_count)?);
+        let wrong_count = || format!("this function does not take {count} argument(s)");
+        let expr = make(exprs.try_into().ok().with_context(wrong_count)?);
         let dtype = node_type(&expr, &dtypes, tensors)?;
         Ok(Operand { expr, dtype, is_untyped: is_untyped && dtype != DType::Bool, depth, nodes })
     }
@@ -78,16 +76,16 @@ fn fits(value: i128, dtype: DType) -> bool {
     (low..=high).contains(&value)
 }
 
-fn retype(expr: &mut Expr, to: DType) -> Result<(), String> {
+fn retype(expr: &mut Expr, to: DType) -> Result<()> {
     match expr {
         Expr::Int(value, from) if to.is_float() => {
             *expr = Expr::Float(from.widen(*value) as f64, to)
         }
         Expr::Int(value, from) if fits(from.widen(*value), to) => *from = to,
-        Expr::Int(value, from) => return Err(format!("{} does not fit {to}", from.widen(*value))),
+        Expr::Int(value, from) => bail!("{} does not fit {to}", from.widen(*value)),
         Expr::Float(_, from) if to.is_float() => *from = to,
         Expr::Float(value, _) => {
-            return Err(format!("{value:?} is not {to}; cast the integer, as in float32(...)"));
+            bail!("{value:?} is not {to}; cast the integer, as in float32(...)");
         }
         Expr::Binary(_, a, b) | Expr::Select(_, a, b) => retype(a, to).and(retype(b, to))?,
         Expr::Not(a) => retype(a, to)?,

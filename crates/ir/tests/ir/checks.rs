@@ -1,10 +1,9 @@
-use tune_ir::{Compute, DType, Expr, Source, Task, Tensor, TensorId};
+use tune_ir::{Compute, DType, Expr, ParseError, Source, Task, Tensor, TensorId};
 
 /// A stage `y[i: 8, j: 3]` that may read `x`, of 8 floats, and `at`, of 8 integers.
-fn with_body(body: &str) -> Result<Task, String> {
+fn with_body(body: &str) -> Result<Task, ParseError> {
     format!("task t\ninput x: float32[8]\ninput at: int32[8]\noutput y[i: 8, j: 3] = {body}")
         .parse::<Task>()
-        .map_err(|error| error.to_string())
 }
 
 #[test]
@@ -41,7 +40,7 @@ fn stray_reads_are_refused_with_a_point() {
         ("x[min(at[i], 7)]", "depends on data"),
         ("if at[i] + 1 < 8 and at[i] >= 0 then x[at[i]] else 0", "depends on data"),
     ] {
-        let error = with_body(body).unwrap_err();
+        let error = with_body(body).unwrap_err().to_string();
         assert!(error.starts_with("line 4,") && error.contains(cause), "{error}");
     }
 }
@@ -49,15 +48,15 @@ fn stray_reads_are_refused_with_a_point() {
 #[test]
 fn limits_are_refused() {
     let deep = format!("{}x[i]{}", "exp(".repeat(100_000), ")".repeat(100_000));
-    assert!(with_body(&deep).unwrap_err().contains("nests more than 256"));
-    assert!(with_body(&vec!["x[i]"; 100_000].join(" + ")).unwrap_err().contains("nests"));
+    assert!(with_body(&deep).unwrap_err().cause.contains("nests more than 256"));
+    assert!(with_body(&vec!["x[i]"; 100_000].join(" + ")).unwrap_err().cause.contains("nests"));
     let doubling = (0..40).fold("true".to_owned(), |inner, _| format!("(true == {inner} == true)"));
-    assert!(with_body(&doubling).unwrap_err().contains("holds another such chain"));
+    assert!(with_body(&doubling).unwrap_err().cause.contains("holds another such chain"));
     let wide = (0..17).fold("1".to_owned(), |half, _| format!("({half} + {half})"));
-    assert!(with_body(&wide).unwrap_err().contains("100000 nodes"));
-    assert!(with_body("sum(a: 65536, b: 65536; x[i])").unwrap_err().contains("terms"));
+    assert!(with_body(&wide).unwrap_err().cause.contains("100000 nodes"));
+    assert!(with_body("sum(a: 65536, b: 65536; x[i])").unwrap_err().cause.contains("terms"));
     let slow = "sum(k: 2000000000; x[k - k // 8 * 8])";
-    assert!(with_body(slow).unwrap_err().contains("may leave"));
+    assert!(with_body(slow).unwrap_err().cause.contains("may leave"));
     let huge = "task t input x: int8[65536, 65536] output y[] = 1".parse::<Task>();
     assert!(huge.unwrap_err().cause.contains("more than 2147483647 elements"));
 }

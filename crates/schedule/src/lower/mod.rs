@@ -48,16 +48,17 @@ pub fn lower(state: &State, target: &Target) -> Result<Program, LowerError> {
             &[]
         }
     };
+    let bug = |fault: anyhow::Error| LowerError::Bug(fault.to_string());
     let mut ranges = program.ranges();
     for pass in passes {
         if cfg!(debug_assertions) {
-            verify::verify(&program).map_err(LowerError::Bug)?;
+            verify::verify(&program).map_err(bug)?;
         }
         for Kernel { body } in program.prepare.iter_mut().chain(&mut program.kernels) {
             *body = pass(body, &mut ranges);
         }
     }
-    verify::verify(&program).map_err(LowerError::Bug)?;
+    verify::verify(&program).map_err(bug)?;
     Ok(program)
 }
 

@@ -1,10 +1,10 @@
 //! Checks what code generators rely on, so that a fault in a pass is named instead of compiled.
 
+use anyhow::{Result, bail, ensure};
+
 use crate::loops::{Access, BufferId, Index, LoopKind, Memory, Program, Stmt, Value, Var};
 
-type Checked = Result<(), String>;
-
-pub(super) fn verify(program: &Program) -> Checked {
+pub(super) fn verify(program: &Program) -> Result<()> {
     let mut scope = Scope { program, variables: Vec::new(), buffers: Vec::new(), is_prepare: true };
     program.prepare.iter().try_for_each(|kernel| scope.statement(&kernel.body))?;
     scope.is_prepare = false;
@@ -18,25 +18,17 @@ struct Scope<'a> {
     is_prepare: bool,
 }
 
-fn require(holds: bool, fault: impl FnOnce() -> String) -> Checked {
-    if holds { Ok(()) } else { Err(fault()) }
-}
-
 impl Scope<'_> {
-    fn statement(&mut self, statement: &Stmt) -> Checked {
+    fn statement(&mut self, statement: &Stmt) -> Result<()> {
         let depths = (self.variables.len(), self.buffers.len());
         match statement {
             Stmt::For(header, body) => {
                 let name = &self.program.variables[header.var.0].name;
-                require(!self.variables.contains(&header.var), || {
-                    format!("loop `{name}` is inside itself")
-                })?;
+                ensure!(!self.variables.contains(&header.var), "loop `{name}` is inside itself");
                 let is_misplaced = header.kind == LoopKind::Parallel && depths != (0, 0);
-                require(!is_misplaced, || format!("parallel loop `{name}` is not outermost"))?;
+                ensure!(!is_misplaced, "parallel loop `{name}` is not outermost");
                 let is_vector_body = header.kind != LoopKind::Vector || is_one_store(body);
-                require(is_vector_body, || {
-                    format!("vector loop `{name}` holds more than a store")
-                })?;
+                ensure!(is_vector_body, "vector loop `{name}` holds more than a store");
                 self.index(&header.begin).and(self.index(&header.end))?;
                 self.variables.push(header.var);
             }
@@ -47,12 +39,10 @@ impl Scope<'_> {
             Stmt::Store(access, value) => {
                 let buffer = self.program.buffer(access.buffer);
                 let name = &buffer.name;
-                require(access.dtype == value.dtype(), || {
-                    format!("a {} is stored in `{name}`", value.dtype())
-                })?;
+                ensure!(access.dtype == value.dtype(), "a {} is stored in `{name}`", value.dtype());
                 let is_in_phase = !buffer.memory.is_global()
                     || (buffer.memory == Memory::Prepared) == self.is_prepare;
-                require(is_in_phase, || format!("`{name}` is written at the wrong time"))?;
+                ensure!(is_in_phase, "`{name}` is written at the wrong time");
                 self.access(access).and(self.value(value))?;
             }
             Stmt::Prefetch(access) | Stmt::AllReduce(_, access) => self.access(access)?,
@@ -64,35 +54,36 @@ impl Scope<'_> {
         Ok(())
     }
 
-    fn index(&self, index: &Index) -> Checked {
+    fn index(&self, index: &Index) -> Result<()> {
         let mut stray = None;
         index.any_var(&mut |var| {
             stray = (!self.variables.contains(&var)).then_some(var);
             stray.is_some()
         });
         stray.map_or(Ok(()), |var| {
-            Err(format!("`{}` is used outside its loop", self.program.variables[var.0].name))
+            bail!("`{}` is used outside its loop", self.program.variables[var.0].name)
         })
     }
 
-    fn access(&self, access: &Access) -> Checked {
+    fn access(&self, access: &Access) -> Result<()> {
         let buffer = self.program.buffer(access.buffer);
         let is_live = buffer.memory.is_global() || self.buffers.contains(&access.buffer);
-        require(is_live, || format!("`{}` is used outside its allocation", buffer.name))?;
-        require(access.dtype == buffer.dtype, || {
-            format!("`{}` is accessed as {}", buffer.name, access.dtype)
-        })?;
+        ensure!(is_live, "`{}` is used outside its allocation", buffer.name);
+        ensure!(access.dtype == buffer.dtype, "`{}` is accessed as {}", buffer.name, access.dtype);
         self.index(&access.index)
     }
 
-    fn value(&self, value: &Value) -> Checked {
+    fn value(&self, value: &Value) -> Result<()> {
         match value {
             Value::Load(access) | Value::Horizontal { first: access, .. } => self.access(access)?,
             Value::Index(index, _) | Value::Test(index) => self.index(index)?,
             Value::Binary(_, a, b) | Value::Compare(_, a, b) | Value::Select(_, a, b) => {
-                require(a.dtype() == b.dtype(), || {
-                    format!("an operator mixes {} and {}", a.dtype(), b.dtype())
-                })?;
+                ensure!(
+                    a.dtype() == b.dtype(),
+                    "an operator mixes {} and {}",
+                    a.dtype(),
+                    b.dtype()
+                );
             }
             _ => {}
         }

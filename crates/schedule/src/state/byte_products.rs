@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use anyhow::{Result, bail};
 use smallvec::smallvec;
 use tune_ir::{Axis, BinaryOp, DType, Expr, ReduceOp, TensorId};
 
 use super::definition::whole_load;
 use super::insertion::numbered_axes;
-use super::{Applied, Definition, Formula, Spans, Stage, StageKey, State};
+use super::{Definition, Formula, Spans, Stage, StageKey, State};
 use crate::{IterId, StageId};
 
 /// How many products one dot-product instruction adds to each sum.
@@ -33,7 +34,7 @@ impl State {
     }
 
     /// `for k in 0..4: c += a[k] * b[k]` becomes `c += dot(a[0..4], b[0..4])`.
-    pub(super) fn dot_product(&mut self, id: StageId, iter: IterId) -> Applied {
+    pub(super) fn dot_product(&mut self, id: StageId, iter: IterId) -> Result<()> {
         let (key, iter) = self.iter(id, iter)?;
         let stage = &mut self.stages[key.0];
         let sums_products = stage.formula().is_some_and(|formula| {
@@ -41,9 +42,9 @@ impl State {
                 && matches!(formula.body, Expr::Binary(BinaryOp::Mul, ..))
         });
         if !sums_products || stage.definition.dtype != DType::I32 {
-            return Err("a dot product needs an int32 sum of products".into());
+            bail!("a dot product needs an int32 sum of products");
         } else if !stage.iters[iter.0].is_reduction || stage.iters[iter.0].extent > DOT_TERMS {
-            return Err("a dot product needs a reduction loop of at most four passes".into());
+            bail!("a dot product needs a reduction loop of at most four passes");
         }
         stage.dot_product = Some(iter);
         Ok(())
@@ -57,16 +58,16 @@ impl State {
     /// c.flipped[i, j] = sum(a.flipped[i, k] * w[k, j])
     /// c[i, j] = c.flipped[i, j] + c.correction[0, j]
     /// ```
-    pub(super) fn flip_sign(&mut self, id: StageId, reader: StageId) -> Applied {
+    pub(super) fn flip_sign(&mut self, id: StageId, reader: StageId) -> Result<()> {
         let source = self.key(id)?;
         let key = self.reader_of(source, reader)?;
         let is_direct = |(_, indices): &ByteFactor| !indices.iter().any(Expr::reads_tensor);
         let Some([a, b]) = self.byte_factors(key).filter(|both| both.iter().all(is_direct)) else {
-            return Err("a sign is flipped only in an int32 sum of 8-bit products".into());
+            bail!("a sign is flipped only in an int32 sum of 8-bit products");
         };
         let stage = self.stage(key);
         if !stage.relations.is_empty() || self.has_attachments(key) {
-            return Err("flipping a sign must come before other steps on the reader".into());
+            bail!("flipping a sign must come before other steps on the reader");
         }
         self.check_room_for_stages(3)?;
         let ((_, own_indices), (other, other_indices)) =

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use anyhow::{Result, bail, ensure};
 use smallvec::{SmallVec, smallvec};
 use tune_ir::{Axis, BinaryOp, CompareOp, Expr, TensorId};
 
-use super::{Applied, Definition, Formula, IterKey, Relation, Spans, Stage, StageKey, State};
+use super::{Definition, Formula, IterKey, Relation, Spans, Stage, StageKey, State};
 use crate::{IterId, LayoutPart, Scope, StageId};
 
 /// Each insertion lengthens a chain that lowering follows by recursion.
@@ -13,12 +14,17 @@ const MAX_STAGES_PER_TENSOR: usize = 8;
 
 impl State {
     /// `b[i] = f(a[i])` becomes `a.shared[i] = a[i]` and `b[i] = f(a.shared[i])`.
-    pub(super) fn cache_read(&mut self, id: StageId, scope: Scope, readers: &[StageId]) -> Applied {
+    pub(super) fn cache_read(
+        &mut self,
+        id: StageId,
+        scope: Scope,
+        readers: &[StageId],
+    ) -> Result<()> {
         let source = self.key(id)?;
         let readers = readers.iter().map(|reader| self.reader_of(source, *reader));
-        let readers = readers.collect::<Applied<SmallVec<[StageKey; 2]>>>()?;
+        let readers = readers.collect::<Result<SmallVec<[StageKey; 2]>>>()?;
         if readers.is_empty() {
-            return Err("a cached copy needs a reader".into());
+            bail!("a cached copy needs a reader");
         }
         let formula = Formula::copy(numbered_axes(self.stage(source).shape()));
         let copy = self.insert(id.0 + 1, source, scope.name(), formula, smallvec![source])?;
@@ -30,11 +36,11 @@ impl State {
     }
 
     /// `c[i] = f(i)` becomes `c.local[i] = f(i)` and `c[i] = c.local[i]`.
-    pub(super) fn cache_write(&mut self, id: StageId, scope: Scope) -> Applied {
+    pub(super) fn cache_write(&mut self, id: StageId, scope: Scope) -> Result<()> {
         let key = self.computed(id)?;
         let stage = self.stage(key);
         if !stage.relations.is_empty() || self.has_attachments(key) {
-            return Err("a cache write must come before other steps on its stage".into());
+            bail!("a cache write must come before other steps on its stage");
         }
         let formula = stage.formula().expect("the stage is computed").clone();
         let copy = Formula::copy(formula.axes[..stage.shape().len()].to_vec());
@@ -51,20 +57,18 @@ impl State {
         id: StageId,
         iter: IterId,
         position: usize,
-    ) -> Applied {
+    ) -> Result<()> {
         let (key, factored) = self.iter(id, iter)?;
         let stage = self.stage(key);
         let (formula, rank) =
             (stage.formula().expect("the stage is computed"), stage.shape().len());
         let (Some(op), true) = (formula.reduction, stage.iters[factored.0].is_reduction) else {
-            return Err("only a reduction loop can be factored".into());
+            bail!("only a reduction loop can be factored");
         };
         if position > rank {
-            return Err(format!(
-                "the stage has {rank} dimensions, so a new one cannot be number {position}"
-            ));
+            bail!("the stage has {rank} dimensions, so a new one cannot be number {position}");
         } else if self.has_attachments(key) {
-            return Err("a reduction cannot be factored while a stage is attached to it".into());
+            bail!("a reduction cannot be factored while a stage is attached to it");
         }
 
         let mut iters: Vec<IterKey> = (0..rank).map(IterKey).collect();
@@ -103,7 +107,12 @@ impl State {
 
     /// With `j` in blocks of 16, `c = f(w[j, k])` becomes `w.packed[j0, k, j1] = w[j0 * 16 + j1, k]`
     /// and `c = f(w.packed[j / 16, k, j % 16])`.
-    pub(super) fn pack(&mut self, id: StageId, reader: StageId, layout: &[LayoutPart]) -> Applied {
+    pub(super) fn pack(
+        &mut self,
+        id: StageId,
+        reader: StageId,
+        layout: &[LayoutPart],
+    ) -> Result<()> {
         let source = self.key(id)?;
         let reader = self.reader_of(source, reader)?;
         let definition = &self.stage(source).definition;
@@ -175,7 +184,7 @@ impl State {
         suffix: &str,
         formula: Formula,
         inputs: SmallVec<[StageKey; 4]>,
-    ) -> Applied<StageKey> {
+    ) -> Result<StageKey> {
         let shape = self.stage(like).shape().to_vec();
         self.insert_shaped(position, like, suffix, shape, formula, inputs)
     }
@@ -188,7 +197,7 @@ impl State {
         shape: Vec<i64>,
         formula: Formula,
         inputs: SmallVec<[StageKey; 4]>,
-    ) -> Applied<StageKey> {
+    ) -> Result<StageKey> {
         self.check_room_for_stages(1)?;
         let like = self.stage(like);
         let name = [like.name(), suffix].join(".");
@@ -202,13 +211,12 @@ impl State {
         Ok(self.add_stage(position, Stage::new(Arc::new(definition), inputs, like.is_constant)))
     }
 
-    pub(super) fn check_room_for_stages(&self, added: usize) -> Applied {
-        match self.stages.len() + added - self.tensors <= self.tensors * MAX_STAGES_PER_TENSOR {
-            true => Ok(()),
-            false => Err(format!(
-                "a schedule adds at most {MAX_STAGES_PER_TENSOR} stages for each tensor"
-            )),
-        }
+    pub(super) fn check_room_for_stages(&self, added: usize) -> Result<()> {
+        ensure!(
+            self.stages.len() + added - self.tensors <= self.tensors * MAX_STAGES_PER_TENSOR,
+            "a schedule adds at most {MAX_STAGES_PER_TENSOR} stages for each tensor"
+        );
+        Ok(())
     }
 
     pub(super) fn add_stage(&mut self, position: usize, stage: Stage) -> StageKey {
@@ -288,7 +296,7 @@ fn axes_in_terms_of(stage: &Stage, iters: &[IterKey]) -> (Vec<Expr>, Vec<Expr>) 
 }
 
 /// How far a layout reaches in each dimension, if it holds every element exactly once.
-fn covered_extents(layout: &[LayoutPart], shape: &[i64]) -> Applied<Vec<i64>> {
+fn covered_extents(layout: &[LayoutPart], shape: &[i64]) -> Result<Vec<i64>> {
     let mut parts: SmallVec<[LayoutPart; 8]> = layout.into();
     parts.sort_by_key(|part| (part.stride, part.extent));
     let mut covered = vec![1; shape.len()];
@@ -296,16 +304,13 @@ fn covered_extents(layout: &[LayoutPart], shape: &[i64]) -> Applied<Vec<i64>> {
     for part in parts {
         elements = elements.saturating_mul(part.extent);
         if covered.get(part.dim) != Some(&part.stride) || !(1..1 << 31).contains(&elements) {
-            return Err(format!(
-                "the layout's parts of dimension {} do not nest, or are too large",
-                part.dim
-            ));
+            bail!("the layout's parts of dimension {} do not nest, or are too large", part.dim);
         }
         covered[part.dim] *= part.extent;
     }
     match (0..shape.len()).find(|dim| covered[*dim] < shape[*dim]) {
         Some(dim) => {
-            Err(format!("the layout covers {} of {} in dimension {dim}", covered[dim], shape[dim]))
+            bail!("the layout covers {} of {} in dimension {dim}", covered[dim], shape[dim])
         }
         None => Ok(covered),
     }

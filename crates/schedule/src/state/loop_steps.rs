@@ -1,10 +1,10 @@
 //! Steps that change one stage's loops.
 
+use anyhow::{Context, Result, bail, ensure};
 use smallvec::SmallVec;
 
 use super::{
-    Applied, Factor, IterKey, MAX_ITERS_PER_STAGE, Place, Prefetch, Relation, Stage, StageKey,
-    State,
+    Factor, IterKey, MAX_ITERS_PER_STAGE, Place, Prefetch, Relation, Stage, StageKey, State,
 };
 use crate::{Annotation, IterId, Scope, StageId, Step};
 
@@ -23,16 +23,15 @@ impl State {
         iter: IterId,
         lengths: &[i64],
         inner_to_outer: bool,
-    ) -> Applied {
+    ) -> Result<()> {
         let (key, whole) = self.iter(id, iter)?;
         if let Some(length) = lengths.iter().find(|length| **length < 1) {
-            return Err(format!(
-                "a split's length is {length}; a sketch with unfilled lengths is not a program"
-            ));
+            bail!("a split's length is {length}; a sketch with unfilled lengths is not a program");
         }
-        if product(lengths) > MAX_LENGTH {
-            return Err(format!("a split's lengths multiply to more than {MAX_LENGTH}"));
-        }
+        ensure!(
+            product(lengths) <= MAX_LENGTH,
+            "a split's lengths multiply to more than {MAX_LENGTH}"
+        );
         let stage = &mut self.stages[key.0];
         check_room_for_iters(stage, 2 * lengths.len())?;
         let mut parts = SmallVec::<[IterKey; 8]>::new();
@@ -68,14 +67,13 @@ impl State {
         iter: IterId,
         step: usize,
         inner_parts: usize,
-    ) -> Applied {
+    ) -> Result<()> {
         let followed = self.split_lengths(step)?;
-        if !(1..=followed.len() + 1).contains(&inner_parts) {
-            return Err(format!(
-                "step {step} has {} lengths, which do not make {inner_parts} parts",
-                followed.len()
-            ));
-        }
+        ensure!(
+            (1..=followed.len() + 1).contains(&inner_parts),
+            "step {step} has {} lengths, which do not make {inner_parts} parts",
+            followed.len()
+        );
         let (leading, rest) = followed.split_at(inner_parts - 1);
         let lengths: SmallVec<[i64; 4]> = leading.iter().copied().chain([product(rest)]).collect();
         self.split(id, iter, &lengths, true)
@@ -89,24 +87,24 @@ impl State {
         steps: &[usize],
         level: usize,
         inner_to_outer: bool,
-    ) -> Applied {
+    ) -> Result<()> {
         let length_at = |step: &usize| {
             let length = self.split_lengths(*step)?.get(level).copied();
-            length.ok_or_else(|| format!("step {step} has no length at level {level}"))
+            length.with_context(|| format!("step {step} has no length at level {level}"))
         };
-        let lengths = steps.iter().map(length_at).collect::<Applied<SmallVec<[i64; 8]>>>()?;
+        let lengths = steps.iter().map(length_at).collect::<Result<SmallVec<[i64; 8]>>>()?;
         self.split(id, iter, &[product(&lengths)], inner_to_outer)
     }
 
-    fn split_lengths(&self, step: usize) -> Applied<&[i64]> {
+    fn split_lengths(&self, step: usize) -> Result<&[i64]> {
         match self.steps.get(step) {
             Some(Step::Split { lengths, .. }) => Ok(lengths),
-            _ => Err(format!("step {step} is not an earlier split")),
+            _ => bail!("step {step} is not an earlier split"),
         }
     }
 
     /// `for i in 0..2, j in 0..3` becomes `for ij in 0..6`.
-    pub(super) fn fuse(&mut self, id: StageId, iters: &[IterId]) -> Applied {
+    pub(super) fn fuse(&mut self, id: StageId, iters: &[IterId]) -> Result<()> {
         let key = self.computed(id)?;
         check_room_for_iters(self.stage(key), iters.len().abs_diff(1))?;
         let Some(first) = iters.first() else {
@@ -122,13 +120,13 @@ impl State {
             let ((_, outer), (_, inner)) = (self.iter(id, pair[0])?, self.iter(id, pair[1])?);
             extent = extent.saturating_mul(self.stage(key).iters[inner.0].extent);
             if pair[1].0 != pair[0].0 + 1 {
-                return Err("fused loops must be adjacent, and listed from the outermost".into());
+                bail!("fused loops must be adjacent, and listed from the outermost");
             } else if self.stage(key).iters[inner.0].is_reduction != is_reduction {
-                return Err("a spatial loop cannot be fused with a reduction loop".into());
+                bail!("a spatial loop cannot be fused with a reduction loop");
             } else if self.attached_at(key, outer).next().is_some() {
-                return Err("only the innermost of fused loops may have a stage attached".into());
+                bail!("only the innermost of fused loops may have a stage attached");
             } else if extent > MAX_FUSED_LENGTH {
-                return Err("the fused loop is too long".into());
+                bail!("the fused loop is too long");
             }
         }
         let stage = &mut self.stages[key.0];
@@ -146,14 +144,11 @@ impl State {
     }
 
     /// `for i, j` with order `[1, 0]` becomes `for j, i`.
-    pub(super) fn reorder(&mut self, id: StageId, order: &[IterId]) -> Applied {
+    pub(super) fn reorder(&mut self, id: StageId, order: &[IterId]) -> Result<()> {
         let key = self.computed(id)?;
         let loops = &mut self.stages[key.0].loops;
         if order.len() != loops.len() || !(0..loops.len()).all(|old| order.contains(&IterId(old))) {
-            return Err(format!(
-                "the order must list each of the stage's {} loops once",
-                loops.len()
-            ));
+            bail!("the order must list each of the stage's {} loops once", loops.len());
         }
         *loops = order.iter().map(|old| loops[old.0]).collect();
         Ok(())
@@ -164,20 +159,18 @@ impl State {
         id: StageId,
         iter: IterId,
         annotation: Annotation,
-    ) -> Applied {
+    ) -> Result<()> {
         let (key, iter) = self.iter(id, iter)?;
         let iter = &mut self.stages[key.0].iters[iter.0];
         let can_reduce = annotation <= Annotation::Vectorize || annotation == Annotation::ThreadX;
         if iter.is_reduction && !can_reduce {
-            return Err(format!(
-                "a reduction loop cannot be {annotation:?}: its passes would race"
-            ));
+            bail!("a reduction loop cannot be {annotation:?}: its passes would race");
         }
         iter.annotation = annotation;
         Ok(())
     }
 
-    pub(super) fn unroll_up_to(&mut self, id: StageId, iter: IterId, limit: u32) -> Applied {
+    pub(super) fn unroll_up_to(&mut self, id: StageId, iter: IterId, limit: u32) -> Result<()> {
         let key = self.computed(id)?;
         // Ansor names loop 0 even in a scalar stage, which has none.
         if iter.0 > 0 {
@@ -194,15 +187,13 @@ impl State {
         iter: IterId,
         factor: i64,
         offset: i64,
-    ) -> Applied {
+    ) -> Result<()> {
         let (key, axis) = self.iter(id, iter)?;
         let stage = &mut self.stages[key.0];
         if axis.0 >= stage.shape().len() || stage.argument.is_some() {
-            return Err(
-                "only an unsplit spatial axis of an intermediate stage can be aligned".into()
-            );
+            bail!("only an unsplit spatial axis of an intermediate stage can be aligned");
         } else if !(1..=MAX_HINT).contains(&factor) || offset < 0 {
-            return Err(format!("cannot align a stride to {offset} modulo {factor}"));
+            bail!("cannot align a stride to {offset} modulo {factor}");
         }
         stage.alignments.push((axis.0, factor, offset));
         Ok(())
@@ -214,21 +205,20 @@ impl State {
         iter: IterId,
         source: StageId,
         distance: i64,
-    ) -> Applied {
+    ) -> Result<()> {
         let ((key, iter), source) = (self.iter(id, iter)?, self.key(source)?);
         self.reader_of(source, id)?;
-        if !(1..=MAX_HINT).contains(&distance) {
-            return Err(format!("cannot prefetch {distance} tiles ahead"));
-        }
+        ensure!((1..=MAX_HINT).contains(&distance), "cannot prefetch {distance} tiles ahead");
         self.stages[key.0].prefetch = Some(Prefetch { iter, source, distance });
         Ok(())
     }
 
-    pub(super) fn double_buffer(&mut self, id: StageId) -> Applied {
+    pub(super) fn double_buffer(&mut self, id: StageId) -> Result<()> {
         let key = self.computed(id)?;
-        if self.stage(key).scope != Some(Scope::Shared) {
-            return Err("only a shared stage can be double-buffered".into());
-        }
+        ensure!(
+            self.stage(key).scope == Some(Scope::Shared),
+            "only a shared stage can be double-buffered"
+        );
         self.stages[key.0].double_buffered = true;
         Ok(())
     }
@@ -242,11 +232,12 @@ impl State {
     }
 }
 
-fn check_room_for_iters(stage: &Stage, added: usize) -> Applied {
-    match stage.iters.len() + added <= MAX_ITERS_PER_STAGE {
-        true => Ok(()),
-        false => Err(format!("a stage has at most {MAX_ITERS_PER_STAGE} iterators")),
-    }
+fn check_room_for_iters(stage: &Stage, added: usize) -> Result<()> {
+    ensure!(
+        stage.iters.len() + added <= MAX_ITERS_PER_STAGE,
+        "a stage has at most {MAX_ITERS_PER_STAGE} iterators"
+    );
+    Ok(())
 }
 
 fn product(lengths: &[i64]) -> i64 {

@@ -11,6 +11,7 @@ mod stage;
 
 use std::sync::Arc;
 
+use anyhow::{Context, Result, bail, ensure};
 use tune_ir::Task;
 
 use crate::{IterId, StageId, Step};
@@ -26,9 +27,6 @@ pub struct StepError {
     pub step: usize,
     pub cause: String,
 }
-
-/// A step either applies, or leaves the state as it was and gives the cause.
-type Applied<T = ()> = Result<T, String>;
 
 /// Limits that keep a log from making lowering slow. Ansor's largest schedules have about a tenth.
 const MAX_STEPS: usize = 8192;
@@ -78,15 +76,15 @@ impl State {
 
     /// Gives a step its meaning. A refused step changes nothing.
     pub fn apply(&mut self, step: Step) -> Result<(), StepError> {
-        self.dispatch(&step).map_err(|cause| StepError { step: self.steps.len(), cause })?;
+        let position = self.steps.len();
+        self.dispatch(&step)
+            .map_err(|cause| StepError { step: position, cause: cause.to_string() })?;
         self.steps.push(step);
         Ok(())
     }
 
-    fn dispatch(&mut self, step: &Step) -> Applied {
-        if self.steps.len() >= MAX_STEPS {
-            return Err(format!("a schedule has at most {MAX_STEPS} steps"));
-        }
+    fn dispatch(&mut self, step: &Step) -> Result<()> {
+        ensure!(self.steps.len() < MAX_STEPS, "a schedule has at most {MAX_STEPS} steps");
         match step {
             Step::Split { stage, iter, lengths, inner_to_outer, .. } => {
                 self.split(*stage, *iter, lengths, *inner_to_outer)
@@ -163,45 +161,42 @@ impl State {
         self.stages.iter().any(|stage| matches!(stage.place, Place::At(host, _) if host == key))
     }
 
-    fn key(&self, id: StageId) -> Applied<StageKey> {
+    fn key(&self, id: StageId) -> Result<StageKey> {
         let count = self.order.len();
         self.order
             .get(id.0)
             .copied()
-            .ok_or_else(|| format!("there is no stage {}, only {count}", id.0))
+            .with_context(|| format!("there is no stage {}, only {count}", id.0))
     }
 
     /// A stage that has a formula.
-    fn computed(&self, id: StageId) -> Applied<StageKey> {
+    fn computed(&self, id: StageId) -> Result<StageKey> {
         let key = self.key(id)?;
         match self.stage(key).formula() {
             Some(_) => Ok(key),
-            None => Err(format!("stage {} (`{}`) is an input", id.0, self.stage(key).name())),
+            None => bail!("stage {} (`{}`) is an input", id.0, self.stage(key).name()),
         }
     }
 
     /// A stage that reads `source`.
-    fn reader_of(&self, source: StageKey, id: StageId) -> Applied<StageKey> {
+    fn reader_of(&self, source: StageKey, id: StageId) -> Result<StageKey> {
         let reader = self.key(id)?;
         if self.stage(reader).inputs.contains(&source) {
             return Ok(reader);
         }
         let [reader, source] = [reader, source].map(|key| self.stage(key).name());
-        Err(format!("`{reader}` does not read `{source}`"))
+        bail!("`{reader}` does not read `{source}`")
     }
 
-    fn iter(&self, id: StageId, iter: IterId) -> Applied<(StageKey, IterKey)> {
+    fn iter(&self, id: StageId, iter: IterId) -> Result<(StageKey, IterKey)> {
         let key = self.computed(id)?;
         let stage = self.stage(key);
         let count = stage.loops.len();
         match stage.loops.get(iter.0) {
             Some(found) => Ok((key, *found)),
-            None => Err(format!(
-                "stage {} (`{}`) has no loop {}, only {count}",
-                id.0,
-                stage.name(),
-                iter.0
-            )),
+            None => {
+                bail!("stage {} (`{}`) has no loop {}, only {count}", id.0, stage.name(), iter.0)
+            }
         }
     }
 }

@@ -1,49 +1,48 @@
 //! Steps that say where a stage is computed.
 
-use super::{Applied, Place, StageKey, State};
+use anyhow::{Result, bail};
+
+use super::{Place, StageKey, State};
 use crate::{IterId, StageId};
 
 impl State {
     /// `for i: a[i] = ..` then `for j: b[j] = a[j]` becomes `for j: { a[j] = ..; b[j] = a[j] }`.
     /// That every reader is inside the loop is checked with the bounds, after the last step.
-    pub(super) fn compute_at(&mut self, id: StageId, target: StageId, iter: IterId) -> Applied {
+    pub(super) fn compute_at(&mut self, id: StageId, target: StageId, iter: IterId) -> Result<()> {
         let (key, (host, iter)) = (self.intermediate(id)?, self.iter(target, iter)?);
         if target <= id {
-            return Err("a stage can be computed only inside a later stage".into());
+            bail!("a stage can be computed only inside a later stage");
         } else if self.stage(host).place == Place::Inline {
-            return Err(format!("`{}` is inlined, so it has no loops", self.stage(host).name()));
+            bail!("`{}` is inlined, so it has no loops", self.stage(host).name());
         }
         self.stages[key.0].place = Place::At(host, iter);
         Ok(())
     }
 
     /// `a[i] = f(i)` and `b[j] = a[j + 1]` become `b[j] = f(j + 1)`.
-    pub(super) fn inline(&mut self, id: StageId) -> Applied {
+    pub(super) fn inline(&mut self, id: StageId) -> Result<()> {
         let key = self.intermediate(id)?;
         let stage = self.stage(key);
         if stage.is_reduction() {
-            return Err(format!("`{}` is a reduction, which cannot be inlined", stage.name()));
+            bail!("`{}` is a reduction, which cannot be inlined", stage.name());
         } else if self.has_attachments(key) {
-            return Err(format!(
-                "`{}` cannot be inlined while a stage is attached to it",
-                stage.name()
-            ));
+            bail!("`{}` cannot be inlined while a stage is attached to it", stage.name());
         }
         self.stages[key.0].place = Place::Inline;
         Ok(())
     }
 
-    pub(super) fn compute_root(&mut self, id: StageId) -> Applied {
+    pub(super) fn compute_root(&mut self, id: StageId) -> Result<()> {
         let key = self.computed(id)?;
         self.stages[key.0].place = Place::Root;
         Ok(())
     }
 
-    fn intermediate(&self, id: StageId) -> Applied<StageKey> {
+    fn intermediate(&self, id: StageId) -> Result<StageKey> {
         let key = self.computed(id)?;
         match self.stage(key).is_output() {
             true => {
-                Err(format!("`{}` is an output, so it stays at the root", self.stage(key).name()))
+                bail!("`{}` is an output, so it stays at the root", self.stage(key).name())
             }
             false => Ok(key),
         }

@@ -2,6 +2,7 @@
 
 use tune_target::Gpu;
 
+use crate::LowerError;
 use crate::loops::{GpuLaunch, Kernel, LoopKind, Program, Stmt};
 
 /// These are the same on every CUDA GPU.
@@ -11,7 +12,7 @@ const MAX_LOCAL_BYTES: i64 = 512 * 1024;
 /// A kernel's arguments may take 4 KB.
 const MAX_PARAMETERS: i64 = 512;
 
-pub(super) fn check(kernel: &Kernel, program: &Program, gpu: &Gpu) -> Result<(), String> {
+pub(super) fn check(kernel: &Kernel, program: &Program, gpu: &Gpu) -> Result<(), LowerError> {
     let (launch, parameters) = (program.gpu_launch(&kernel.body), program.parameters(kernel).len());
     let limits = [
         ("threads in a block", launch.threads(), gpu.threads_per_block as i64),
@@ -24,15 +25,15 @@ pub(super) fn check(kernel: &Kernel, program: &Program, gpu: &Gpu) -> Result<(),
         ("buffers", parameters as i64, MAX_PARAMETERS),
     ];
     match limits.into_iter().find(|(_, needed, limit)| needed > limit) {
-        Some((what, needed, limit)) => {
-            Err(format!("a kernel needs {needed} {what}, and the device's limit is {limit}"))
-        }
+        Some((what, needed, limit)) => Err(LowerError::Refused(format!(
+            "a kernel needs {needed} {what}, and the device's limit is {limit}"
+        ))),
         None => check_meetings(&kernel.body, program, &launch),
     }
 }
 
 /// Threads past the end of a thread loop skip its body, so they must not be waited for inside.
-fn check_meetings(body: &Stmt, program: &Program, launch: &GpuLaunch) -> Result<(), String> {
+fn check_meetings(body: &Stmt, program: &Program, launch: &GpuLaunch) -> Result<(), LowerError> {
     let mut result = Ok(());
     body.visit(&mut |statement| {
         if let Stmt::For(header, inside) = statement
@@ -41,7 +42,9 @@ fn check_meetings(body: &Stmt, program: &Program, launch: &GpuLaunch) -> Result<
             && inside.synchronizes()
         {
             let (some, all) = (program.extent(header.var), launch.block[axis]);
-            result = Err(format!("only {some} of a block's {all} threads would reach a barrier"));
+            result = Err(LowerError::Refused(format!(
+                "only {some} of a block's {all} threads would reach a barrier"
+            )));
         }
     });
     result

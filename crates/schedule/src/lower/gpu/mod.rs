@@ -32,7 +32,7 @@ pub(super) fn finish(program: &mut Program, gpu: &Gpu) -> Result<(), LowerError>
         for pass in PASSES {
             kernel.body = pass(&kernel.body, program, gpu);
         }
-        limits::check(kernel, program, gpu).map_err(LowerError::Refused)?;
+        limits::check(kernel, program, gpu)?;
     }
     [program.prepare, program.kernels] = phases;
     Ok(())
