@@ -20,6 +20,7 @@ mod index;
 pub mod limits;
 mod routine;
 mod synopsis;
+mod table;
 mod task;
 mod text;
 mod workload;
@@ -35,6 +36,7 @@ pub use index::{
 };
 pub use routine::{Algorithm, Routine};
 pub use synopsis::Synopsis;
+pub use table::Table;
 pub use task::{Axis, Compute, ReduceOp, Reduction, Source, Task, TaskError, Tensor, TensorId};
 pub use text::{ParseError, parse_tasks, print_tasks};
 pub use workload::{Group, WeightedTask, Workload};

@@ -1,8 +1,9 @@
 //! Tasks: small graphs of tensors that are tuned and compiled as one.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use crate::{BinaryOp, DType, Expr, TaskHash, check, flops};
+use crate::{BinaryOp, DType, Expr, Table, TaskHash, check, flops};
 
 /// A tensor's position in its task, which is also its stage number in Ansor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -168,6 +169,8 @@ pub struct Task {
     pub name: String,
     tensors: Vec<Tensor>,
     arguments: Vec<TensorId>,
+    /// One for each tensor.
+    tables: Vec<Option<Arc<Table>>>,
     identity: TaskHash,
     counted_flops: f64,
     stated_flops: Option<f64>,
@@ -201,11 +204,13 @@ impl Task {
             order.iter().map(|old| canonical(tensors[old.0].clone(), &renumbered)).collect();
         let arguments: Vec<TensorId> = arguments.iter().map(|old| renumbered[old.0]).collect();
         let identity = TaskHash::of(&tensors, &arguments);
+        let tables = tensors.iter().map(table_in).collect();
         let counted_flops = flops::count(&tensors);
         Ok(Task {
             name: name.into(),
             tensors,
             arguments,
+            tables,
             identity,
             counted_flops,
             stated_flops: None,
@@ -237,6 +242,11 @@ impl Task {
 
     pub fn tensor(&self, id: TensorId) -> &Tensor {
         &self.tensors[id.0]
+    }
+
+    /// The tensor's entries, if it is a small constant table.
+    pub fn table(&self, id: TensorId) -> Option<&Arc<Table>> {
+        self.tables[id.0].as_ref()
     }
 
     /// Inputs, constants and outputs, in the caller's order.
@@ -289,6 +299,11 @@ fn canonical(mut tensor: Tensor, renumbered: &[TensorId]) -> Tensor {
         });
     }
     tensor
+}
+
+fn table_in(tensor: &Tensor) -> Option<Arc<Table>> {
+    let compute = tensor.compute().filter(|compute| compute.reduction.is_none())?;
+    Table::recognize(&tensor.shape, &compute.body).map(Arc::new)
 }
 
 /// Depth-first from the outputs, each tensor after those that it reads.

@@ -180,3 +180,17 @@ fn no_step_adds_loops_without_end() {
         assert!(error.contains("iterators"), "{step}: {error}");
     }
 }
+
+#[test]
+fn a_gpu_kernel_keeps_no_product_with_the_zeros_of_an_unrolled_table() {
+    let task: Task = "task transform
+        input x: float32[32, 3]
+        matrix[k: 3] = if k == 0 then 2.0 else if k == 1 then 0.0 else 3.0
+        output y[i: 32] = sum(k: 3; x[i, k] * matrix[k])"
+        .parse()
+        .unwrap();
+    let steps = r#"[["CI",1],["AN",2,0,6],["AN",2,1,1]]"#;
+    let state = State::replay(&task, &serde_json::from_str::<Vec<Step>>(steps).unwrap()).unwrap();
+    let text = lower(&state, &"nvidia/nvidia-v100".parse().unwrap()).unwrap().to_string();
+    assert_eq!(text.matches("x[").count(), 2, "{text}");
+}

@@ -2,12 +2,12 @@
 //!
 //! Each two-dimensional transform is two small sums, one along each axis of a tile.
 
-use tune_ir::{CompareOp, DType, Expr, ReduceOp};
+use tune_ir::{DType, Expr, ReduceOp, Table};
 
 use super::window::channels_last;
 use crate::graph::Loops;
 use crate::layout::Order;
-use crate::{Graph, Index, Padding, Result, View, Window, with};
+use crate::{Graph, Padding, Result, View, Window, with};
 
 /// The transforms cost in proportion to `inputs + outputs` channels, and the products that they
 /// save to `inputs * outputs`. This is the least ratio at which they may pay.
@@ -160,10 +160,9 @@ impl Graph {
     /// Multiplies by `matrix` along `first` and then along the next axis.
     fn transform(&mut self, tiles: &View, matrix: Matrix, first: usize) -> Result<View> {
         let extents = [matrix.len() as i64, matrix[0].len() as i64];
-        let table = self.add(Loops::map(&extents, Order::Verbatim), |at| {
-            let number = |value: &f64| Expr::Float(f64::from(*value as f32), DType::F32);
-            choose(&at[0], matrix.iter().map(|row| choose(&at[1], row.iter().map(number))))
-        })?;
+        let entry = |at: &[i64]| matrix[at[0] as usize][at[1] as usize] as f32;
+        let table = Table::new(&extents, |at| Expr::Float(entry(at).into(), DType::F32));
+        let table = self.add(Loops::map(&extents, Order::Verbatim), |_| table.expr())?;
         let mut result = tiles.clone();
         for axis in [first, first + 1] {
             let shape = with(&result.shape, axis, extents[0]);
@@ -176,13 +175,4 @@ impl Graph {
         }
         Ok(result)
     }
-}
-
-/// The option at position `index`.
-fn choose(index: &Index, options: impl Iterator<Item = Expr>) -> Expr {
-    let numbered: Vec<(i64, Expr)> = (0..).zip(options).collect();
-    let chain = numbered.into_iter().rev().reduce(|(_, later), (position, option)| {
-        (position, index.compare(CompareOp::Eq, position).select(option, later))
-    });
-    chain.expect("a matrix has rows and columns").1
 }

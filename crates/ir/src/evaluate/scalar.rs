@@ -159,6 +159,14 @@ impl Expr {
         (!dtype.is_float()).then_some(value.integer())
     }
 
+    /// The value of an expression of any type at a point of its axes, as a literal.
+    pub(crate) fn literal_at(&self, axes: &[i64]) -> Option<Expr> {
+        Some(match self.scalar_at(axes)? {
+            (value, dtype) if dtype.is_float() => Expr::Float(value.float(), dtype),
+            (value, dtype) => Expr::Int(value.integer(), dtype),
+        })
+    }
+
     /// Rounds every float, since these values become indices and must be the kernel's own.
     fn scalar_at(&self, axes: &[i64]) -> Option<(Scalar, DType)> {
         let (value, dtype): (Scalar, DType) = match self {

@@ -1,4 +1,5 @@
 mod checks;
 mod evaluator;
 mod index;
+mod tables;
 mod text;

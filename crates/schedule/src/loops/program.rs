@@ -81,11 +81,13 @@ pub struct Loop {
     pub kind: LoopKind,
     pub begin: Index,
     pub end: Index,
+    /// Whether the variable picks entries of a constant table that has zeros.
+    pub indexes_table: bool,
 }
 
 impl Loop {
     pub fn new(var: Var, kind: LoopKind, extent: i64) -> Loop {
-        Loop { var, kind, begin: 0.into(), end: extent.into() }
+        Loop { var, kind, begin: 0.into(), end: extent.into(), indexes_table: false }
     }
 
     pub(crate) fn around(self, body: Stmt) -> Stmt {

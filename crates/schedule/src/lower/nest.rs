@@ -5,7 +5,7 @@ use tune_target::Target;
 
 use super::bounds::{BoundLoop, Bounds, Point};
 use super::loop_plan::{LoopPlan, PlannedLoop, serial};
-use super::translate::translate;
+use super::translate::{Translation, translate};
 use super::{LowerError, gpu, hints};
 use crate::loops::{
     Access, Buffer, BufferId, Index, Kernel, Loop, LoopKind, Memory, Program, Ranges, Stmt, Value,
@@ -63,6 +63,7 @@ struct Element {
     point: Point,
     destination: Access,
     term: Value,
+    table_indices: Vec<Index>,
 }
 
 impl Builder<'_> {
@@ -157,7 +158,7 @@ impl Builder<'_> {
             let is_reduction = plan.loops.last().is_some_and(|lane| lane.is_reduction);
             if is_reduction { reduction_guards } else { spatial_guards }.push(guard.clone());
         }
-        let mut term =
+        let Translation { value: mut term, table_indices } =
             translate(self.state, key, &point.axes, &self.ranges, &mut |read, indices| {
                 let dtype = self.state.stage(read).definition.dtype;
                 self.ranges.cast(dtype, Value::Load(self.access(read, &indices)))
@@ -165,7 +166,7 @@ impl Builder<'_> {
         if let Some(var) = plan.dot_product {
             term = hints::dot_product(&term, var, &mut point.reduction_guards, &mut self.ranges);
         }
-        Ok(Element { destination: self.access(key, &point.axes), point, term })
+        Ok(Element { destination: self.access(key, &point.axes), point, term, table_indices })
     }
 
     /// Wraps `body` in some of the stage's loops, with what is attached to them.
@@ -190,6 +191,9 @@ impl Builder<'_> {
                 body = Stmt::allocate(self.layout(producer).buffer, body);
             }
             body = each.around(body);
+            if let Stmt::For(header, _) = &mut body {
+                header.indexes_table = element.table_indices.iter().any(|at| at.uses(header.var));
+            }
         }
         Ok(body)
     }

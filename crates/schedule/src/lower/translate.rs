@@ -13,6 +13,12 @@ const MAX_DEPTH: usize = 1024;
 /// Turns a load of a stage that is not inlined into a value.
 type Load<'a> = dyn FnMut(StageKey, Vec<Index>) -> Value + 'a;
 
+pub(super) struct Translation {
+    pub value: Value,
+    /// The indices at which it reads tables that have zeros.
+    pub table_indices: Vec<Index>,
+}
+
 /// The formula of `stage` where its axes have these values.
 pub(super) fn translate(
     state: &State,
@@ -20,8 +26,9 @@ pub(super) fn translate(
     axes: &[Index],
     ranges: &Ranges,
     load: &mut Load<'_>,
-) -> Result<Value, LowerError> {
-    let mut translator = Translator { state, ranges, load, nodes: 0, depth: 0 };
+) -> Result<Translation, LowerError> {
+    let mut translator =
+        Translator { state, ranges, load, nodes: 0, depth: 0, table_indices: Vec::new() };
     let value = translator.formula(state.stage(stage), axes);
     if translator.nodes > MAX_NODES {
         let name = state.stage(stage).name();
@@ -29,7 +36,7 @@ pub(super) fn translate(
             "inlining makes the formula of `{name}` too large"
         )));
     }
-    Ok(value)
+    Ok(Translation { value, table_indices: translator.table_indices })
 }
 
 struct Translator<'a, 'b> {
@@ -38,11 +45,16 @@ struct Translator<'a, 'b> {
     load: &'a mut Load<'b>,
     nodes: usize,
     depth: usize,
+    table_indices: Vec<Index>,
 }
 
 impl Translator<'_, '_> {
     fn formula(&mut self, stage: &Stage, axes: &[Index]) -> Value {
-        self.operand(&stage.formula().expect("the stage is computed").body, stage, axes)
+        let formula = stage.formula().expect("the stage is computed");
+        if formula.table.as_ref().is_some_and(|table| table.has_zeros()) {
+            self.table_indices.extend(axes.iter().filter(|index| !index.reads_data()).cloned());
+        }
+        self.operand(&formula.body, stage, axes)
     }
 
     fn operand(&mut self, expr: &Expr, stage: &Stage, axes: &[Index]) -> Value {

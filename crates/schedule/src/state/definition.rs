@@ -1,8 +1,11 @@
 //! What a stage computes, with a summary of it for rules and cost models.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 use tune_ir::{
-    Atom, Axis, AxisIndex, BinaryOp, DType, Expr, IndexOp, MathFn, ReduceOp, Tensor, TensorId,
+    Atom, Axis, AxisIndex, BinaryOp, DType, Expr, IndexOp, MathFn, ReduceOp, Table, Tensor,
+    TensorId,
 };
 
 use super::StageKey;
@@ -31,6 +34,8 @@ pub struct Formula {
     /// The distinct loads of the body.
     pub reads: Vec<Read>,
     pub work: Work,
+    /// The values of the body, if it is a small constant table.
+    pub table: Option<Arc<Table>>,
 }
 
 /// Roughly `axis / divisor % modulus * factor`.
@@ -199,7 +204,7 @@ impl Formula {
         });
         let mut work = Work::default();
         work.count(&body);
-        Formula { axes, reduction, body, reads, work }
+        Formula { axes, reduction, body, reads, work, table: None }
     }
 
     /// How often its body is evaluated.
@@ -221,7 +226,10 @@ pub(super) fn whole_load(rank: usize) -> Expr {
 
 impl Definition {
     /// Also returns the stages that the formula's loads stand for.
-    pub(crate) fn of_tensor(tensor: &Tensor) -> (Definition, SmallVec<[StageKey; 4]>) {
+    pub(crate) fn of_tensor(
+        tensor: &Tensor,
+        table: Option<&Arc<Table>>,
+    ) -> (Definition, SmallVec<[StageKey; 4]>) {
         let mut inputs = SmallVec::<[StageKey; 4]>::new();
         let formula = tensor.compute().map(|compute| {
             let body = compute.body.rewrite(&mut |expr| match expr {
@@ -240,7 +248,8 @@ impl Definition {
                 .map(|(name, extent)| Axis { name: name.clone(), extent: *extent })
                 .collect();
             axes.extend(compute.reduction.iter().flat_map(|reduction| reduction.axes.clone()));
-            Formula::new(axes, compute.reduction.as_ref().map(|reduction| reduction.op), body)
+            let reduction = compute.reduction.as_ref().map(|reduction| reduction.op);
+            Formula { table: table.cloned(), ..Formula::new(axes, reduction, body) }
         });
         let (name, shape) = (tensor.name.clone(), tensor.shape.clone());
         (Definition { name, dtype: tensor.dtype, shape, formula, slack: Spans::new() }, inputs)

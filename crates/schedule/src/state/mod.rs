@@ -12,7 +12,7 @@ mod stage;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use tune_ir::Task;
+use tune_ir::{Task, TensorId};
 
 use crate::{IterId, StageId, Step};
 pub use byte_products::{ByteFactor, DOT_TERMS};
@@ -50,7 +50,8 @@ impl State {
     pub fn new(task: &Task) -> State {
         let mut stages: Vec<Stage> = Vec::with_capacity(task.tensors().len());
         for (tensor, slack) in accuracy::accurate(task).iter().zip(slack::slacks(task)) {
-            let (definition, inputs) = Definition::of_tensor(tensor);
+            let (definition, inputs) =
+                Definition::of_tensor(tensor, task.table(TensorId(stages.len())));
             let is_constant = match tensor.compute() {
                 Some(_) => inputs.iter().all(|input| stages[input.0].is_constant),
                 None => tensor.source == tune_ir::Source::Constant,

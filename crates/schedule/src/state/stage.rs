@@ -142,8 +142,13 @@ impl Stage {
         self.argument.is_some() && self.formula().is_some()
     }
 
-    /// Whether it is computed from its indices alone, as a Winograd matrix is.
+    /// Whether it is a [`Table`](tune_ir::Table), as a Winograd matrix is.
     pub fn is_table(&self) -> bool {
+        self.formula().is_some_and(|formula| formula.table.is_some())
+    }
+
+    /// Whether it is computed from its indices alone, as a fill, a mask or a table is.
+    pub fn loads_nothing(&self) -> bool {
         self.formula().is_some() && self.inputs.is_empty()
     }
 
