@@ -11,8 +11,8 @@ const MAX_INLINED_NODES: usize = 1500;
 /// It also stops where the copies of one load's divided indices would have this many.
 const MAX_COPIED_INDEX_NODES: usize = 500;
 
-/// Winograd's F(6, 3) has the largest matrices worth unrolling.
-const MAX_MATRIX_ELEMENTS: i64 = 64;
+/// Enough for the two 8 x 8 matrices of Winograd's F(6, 3).
+const MAX_TRANSFORM_STATEMENTS: i64 = 64 * 64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Inlining {
@@ -170,11 +170,11 @@ fn worth_of_inlining(
         uses.iter().map(|(_, evaluations)| evaluations).sum::<f64>() / formula.iterations();
     let is_for_constants = uses.iter().all(|(user, _)| state.stage(*user).is_constant);
     let work = formula.work;
-    if stage.inputs.is_empty() {
-        // Ahead of time a table is as good as unrolling, and far quicker to compile.
-        let is_table = work.guards > 1
-            && (is_for_constants || formula.iterations() > MAX_MATRIX_ELEMENTS as f64);
-        return if is_table && repeats > 1.0 { Inlining::Never } else { Inlining::Always };
+    if stage.loads_nothing() {
+        // Only a table's selects fold away, by unrolling. Ahead of time, storing the table is as
+        // good, and far quicker to compile.
+        let keeps_selects = if stage.is_table() { is_for_constants } else { work.guards > 1 };
+        return if keeps_selects && repeats > 1.0 { Inlining::Never } else { Inlining::Always };
     }
     if stage.is_constant && !is_for_constants {
         let is_view = work.arithmetic + work.costly + work.guards == 0;
@@ -197,11 +197,8 @@ fn worth_of_inlining(
 fn granules_of(state: &State, key: StageKey, inlining: &[Inlining], earlier: &[Spans]) -> Spans {
     let stage = state.stage(key);
     let Some(formula) = stage.formula().filter(|_| !stage.is_constant) else { return Spans::new() };
-    let is_matrix = |input: StageKey| {
-        let matrix = state.stage(input);
-        let is_selects = matrix.formula().is_some_and(|formula| formula.work.guards > 1);
-        is_selects && matrix.inputs.is_empty() && inlining[input.0] == Inlining::Always
-    };
+    let is_matrix =
+        |input: StageKey| state.stage(input).is_table() && inlining[input.0] == Inlining::Always;
     let reads_matrix = stage.inputs.iter().any(|input| is_matrix(*input));
     if formula.reduction.is_some() && !reads_matrix {
         return Spans::new();
@@ -220,14 +217,10 @@ fn granules_of(state: &State, key: StageKey, inlining: &[Inlining], earlier: &[S
     }
     let statements =
         granules.iter().fold(1i64, |product, granule| product.saturating_mul(*granule));
-    if (2..=MAX_MATRIX_ELEMENTS * MAX_MATRIX_ELEMENTS).contains(&statements) {
-        granules
-    } else {
-        Spans::new()
-    }
+    if (2..=MAX_TRANSFORM_STATEMENTS).contains(&statements) { granules } else { Spans::new() }
 }
 
-/// Whether the axis indexes a stage that is computed from its indices alone.
+/// Whether the axis indexes a constant table.
 pub(crate) fn indexes_matrix(state: &State, key: StageKey, axis: usize) -> bool {
     let stage = state.stage(key);
     stage.formula().into_iter().flat_map(|formula| &formula.reads).any(|read| {

@@ -36,7 +36,7 @@ pub(super) fn repeats_if_packable(
     let is_reduced = read.terms.iter().any(|term| term.axis >= stage.shape().len());
     let can_pack =
         builder.kind == SpaceKind::Full && is_only_read && is_reduced && !stage.is_constant;
-    own_dimension(read, axis).filter(|_| can_pack && !source.is_table())?;
+    own_dimension(read, axis).filter(|_| can_pack && !source.loads_nothing())?;
     let repeats = match source.is_constant {
         true => f32::INFINITY,
         false => (formula.iterations() / volume(source.shape())) as f32,

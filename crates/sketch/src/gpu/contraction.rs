@@ -63,7 +63,7 @@ impl Contraction {
         let loads = direct_loads(state, key);
         let is_operand = |load: &&Footprint| {
             is_read_once(&loads, load.source)
-                && !state.stage(load.source).is_table()
+                && !state.stage(load.source).loads_nothing()
                 && load.uses(depth)
                 && load.indices.iter().all(Option::is_some)
         };

@@ -186,7 +186,7 @@ fn cache_inputs(
     for load in &loads {
         let source = state.stage(load.source);
         if is_read_once(&loads, load.source)
-            && !source.is_table()
+            && !source.loads_nothing()
             && !members.contains(&load.source)
         {
             let window = load.spans_within(&tile, source.shape());

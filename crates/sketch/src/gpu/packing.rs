@@ -27,7 +27,7 @@ pub(super) fn packable(builder: &Builder<'_>, reader: StageKey) -> Vec<Footprint
     let loads = direct_loads(&builder.state, reader);
     let may_pack = |load: &&Footprint| {
         let source = builder.stage(load.source);
-        let is_stored = source.place != Place::Inline && !source.is_table();
+        let is_stored = source.place != Place::Inline && !source.loads_nothing();
         let is_known = load.indices.iter().all(Option::is_some);
         source.is_constant && is_stored && is_known && is_read_once(&loads, load.source)
     };
