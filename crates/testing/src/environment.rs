@@ -36,12 +36,16 @@ pub fn shared(path: &str) -> Option<PathBuf> {
 
 /// The files whose names end with `suffix` in a folder of `../shared`, sorted. Skips likewise.
 pub fn shared_files(folder: &str, suffix: &str) -> Option<Vec<PathBuf>> {
-    let entries = shared(folder)?.read_dir().expect("the folder is readable");
+    Some(files_in(&shared(folder)?, suffix))
+}
+
+pub(crate) fn files_in(folder: &Path, suffix: &str) -> Vec<PathBuf> {
+    let entries = folder.read_dir().unwrap_or_else(|it| panic!("{}: {it}", folder.display()));
     let mut files: Vec<PathBuf> = entries.map(|entry| entry.expect("an entry").path()).collect();
     files.retain(|file| file.to_string_lossy().ends_with(suffix));
     files.sort();
-    assert!(!files.is_empty(), "../shared/{folder} has no *{suffix}");
-    Some(files)
+    assert!(!files.is_empty(), "{} has no *{suffix}", folder.display());
+    files
 }
 
 /// The Python that has the peers installed. Skips the test if there is none.

@@ -1,12 +1,14 @@
-//! What the tests of several crates share: skipping, reference results and random tasks.
+//! What the tests of several crates share: skipping, reference results, random tasks and kept cases.
 
 mod answers;
+mod case;
 mod environment;
 mod expected;
 mod random_task;
 mod spilling;
 
 pub use answers::{assert_matches, mismatch, random_inputs};
+pub use case::{Case, cases};
 pub use environment::{python, repository, seeds, shared, shared_files, skip};
 pub use expected::{Expected, expected};
 pub use random_task::random_task;
