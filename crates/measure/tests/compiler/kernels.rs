@@ -9,7 +9,7 @@ use tune_ir::Task;
 use tune_schedule::{Step, lower};
 use tune_sketch::{Space, SpaceKind};
 use tune_target::{Cpu, Target};
-use tune_testing::seeds;
+use tune_testing::{Case, seeds};
 
 use crate::{LLVM, assert_right, cpu, runnable_cpus};
 
@@ -72,15 +72,17 @@ fn space(text: &str, target: &Target) -> Space {
     Space::new(Arc::new(text.parse::<Task>().unwrap()), target, SpaceKind::Full)
 }
 
+fn sample(space: &Space, seed: u64) -> Case {
+    let state = space.sample_evenly(&mut SmallRng::seed_from_u64(seed)).state;
+    Case::new(format!("seed {seed}"), space.task(), space.target(), state)
+}
+
 #[test]
 fn common_operators_are_right_under_any_decisions() {
     for cpu in runnable_cpus().iter().take(2) {
         for text in [DENSE, CONVOLUTION, SOFTMAX, LONG_SUM, RESCALING] {
             let space = space(text, &Target::Cpu(cpu.clone()));
-            for seed in 0..8 {
-                let state = space.sample_evenly(&mut SmallRng::seed_from_u64(seed)).state;
-                assert_right(space.task(), &state, cpu, &format!("seed {seed}"));
-            }
+            (0..8).for_each(|seed| assert_right(&sample(&space, seed)));
         }
     }
 }
@@ -97,7 +99,7 @@ fn byte_products_are_right_for_every_signedness_and_depth() {
             let space = space(&byte_matmul(left, right, depth), &Target::Cpu(cpu.clone()));
             let state = space.likeliest().state;
             assert!(state.steps().iter().any(|step| matches!(step, Step::DotProduct { .. })));
-            assert_right(space.task(), &state, &cpu, "the likeliest schedule");
+            assert_right(&Case::new("the likeliest", space.task(), space.target(), state));
         }
     }
 }
@@ -108,9 +110,7 @@ fn byte_convolutions_are_right_under_any_decisions() {
     for seed in seeds(24) {
         let pick = seed as usize;
         let text = byte_convolution(types[pick % 2], types[pick / 2 % 2], [3, 8, 6][pick % 3]);
-        let space = space(&text, &Target::Cpu(cpu.clone()));
-        let state = space.sample_evenly(&mut SmallRng::seed_from_u64(seed)).state;
-        assert_right(space.task(), &state, &cpu, &format!("seed {seed}"));
+        assert_right(&sample(&space(&text, &Target::Cpu(cpu.clone())), seed));
     }
 }
 

@@ -5,7 +5,9 @@ mod math;
 mod properties;
 mod random_steps;
 
+use std::path::Path;
 use std::sync::LazyLock;
+use std::{fs, thread};
 
 use tune_backend::Compiled;
 use tune_codegen::print_llvm;
@@ -13,7 +15,7 @@ use tune_ir::{Array, Task};
 use tune_measure::{ExecutorKind, run_here};
 use tune_schedule::{LowerError, State, lower};
 use tune_target::{Cpu, Isa, Target};
-use tune_testing::{mismatch, random_inputs};
+use tune_testing::{Case, mismatch, random_inputs};
 use tune_toolchain::Llvm;
 
 static LLVM: LazyLock<Llvm> = LazyLock::new(|| Llvm::load(None).unwrap());
@@ -46,16 +48,26 @@ fn run(task: &Task, state: &State, cpu: &Cpu, inputs: &[Array]) -> Result<Vec<Ar
         .map_err(|outcome| format!("{outcome:?}"))
 }
 
-fn assert_right(task: &Task, state: &State, cpu: &Cpu, case: &str) {
-    let inputs = random_inputs(task, 1);
-    let fault = run(task, state, cpu, &inputs)
-        .map_or_else(Some, |outputs| mismatch(task, &inputs, &outputs));
-    if let Some(fault) = fault {
-        let steps = serde_json::to_string(state.steps()).unwrap();
-        let loops = lower(state, &Target::Cpu(cpu.clone()))
-            .map(|program| program.to_string())
-            .unwrap_or_default();
-        let loops: String = loops.chars().take(5000).collect();
-        panic!("{case} on {}: {fault}\n{task}\n{steps}\n{loops}", cpu.name);
-    }
+/// A kernel that leaves its buffers ends the process before anything is printed, so the case is
+/// kept in `target/tmp/TEST.case` until it has passed.
+fn assert_right(case: &Case) {
+    let test = thread::current().name().unwrap_or("main").replace("::", "-");
+    let file = Path::new(env!("CARGO_TARGET_TMPDIR")).join(test + ".case");
+    fs::write(&file, case.to_string()).unwrap();
+    case.check(|Case { name, task, target, state }| {
+        let inputs = random_inputs(task, 1);
+        let fault = run(task, state, target.cpu().unwrap(), &inputs)
+            .map_or_else(Some, |outputs| mismatch(task, &inputs, &outputs));
+        if let Some(fault) = fault {
+            let loops = lower(state, target).map(|program| program.to_string()).unwrap_or_default();
+            panic!("{name}: {fault}\n{loops:.5000}");
+        }
+    });
+    fs::remove_file(file).unwrap();
+}
+
+fn assert_compiles(case: &Case) {
+    case.check(|it| {
+        assert!(!compile(&it.state, it.target.cpu().unwrap()).unwrap().code.is_empty())
+    });
 }

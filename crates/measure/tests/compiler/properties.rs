@@ -1,4 +1,7 @@
 //! Random schedules of random tasks. `TUNE_TEST_SEEDS=5000..9000` tries other seeds.
+//!
+//! A seed's meaning changes with the rules, so a failure is kept as a task and its steps, in
+//! `regressions/`. A failing test prints that file. One that crashes leaves it in `target/tmp/`.
 
 use std::sync::Arc;
 
@@ -6,29 +9,38 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use tune_schedule::{LowerError, State, lower};
 use tune_sketch::{Space, SpaceKind};
-use tune_target::Target;
-use tune_testing::{random_task, seeds};
+use tune_target::{Cpu, Machine, Target};
+use tune_testing::{Case, cases, random_task, seeds};
 
 use crate::random_steps::random_step;
-use crate::{assert_right, compile, cpu, runnable_cpus};
+use crate::{assert_compiles, assert_right, cpu, runnable_cpus};
 
-fn sample(seed: u64, target: &Target) -> (Arc<tune_ir::Task>, State) {
-    let task = Arc::new(random_task(seed));
+fn sample(seed: u64, cpu: &Cpu) -> Case {
+    let (task, target) = (Arc::new(random_task(seed)), Target::Cpu(cpu.clone()));
     let kind = if seed.is_multiple_of(5) { SpaceKind::Ansor } else { SpaceKind::Full };
-    let space = Space::new(task.clone(), target, kind);
+    let space = Space::new(task.clone(), &target, kind);
     let state = space.sample_evenly(&mut SmallRng::seed_from_u64(seed)).state;
     assert!(kind == SpaceKind::Full || state.steps().iter().all(|step| step.is_ansor()));
-    (task, state)
+    Case::new(format!("seed {seed}"), &task, &target, state)
+}
+
+#[test]
+fn past_failures_and_pinned_kernels_are_right() {
+    let folders =
+        ["crates/measure/tests/compiler/regressions", "crates/codegen/tests/kernels/llvm"];
+    for case in folders.into_iter().flat_map(cases) {
+        match Machine::host().check(&case.target) {
+            Ok(()) => assert_right(&case),
+            Err(_) => assert_compiles(&case),
+        }
+    }
 }
 
 #[test]
 fn sampled_schedules_agree_with_the_evaluator() {
     let cpus = runnable_cpus();
-    // These have a masked load and a masked store that LLVM widens, if it can see their masks.
-    for seed in seeds(200).chain([373, 1530]) {
-        let cpu = &cpus[seed as usize % cpus.len()];
-        let (task, state) = sample(seed, &Target::Cpu(cpu.clone()));
-        assert_right(&task, &state, cpu, &format!("seed {seed}"));
+    for seed in seeds(200) {
+        assert_right(&sample(seed, &cpus[seed as usize % cpus.len()]));
     }
 }
 
@@ -36,8 +48,7 @@ fn sampled_schedules_agree_with_the_evaluator() {
 fn sampled_schedules_compile_for_neon() {
     let cpu = cpu("llvm -mtriple=aarch64-linux-gnu -mcpu=carmel");
     for seed in seeds(40) {
-        let (_, state) = sample(seed, &Target::Cpu(cpu.clone()));
-        assert!(!compile(&state, &cpu).unwrap().code.is_empty());
+        assert_compiles(&sample(seed, &cpu));
     }
 }
 
@@ -53,9 +64,10 @@ fn any_steps_that_apply_are_right_or_refused() {
             let step = random_step(&state, &mut rng);
             let _ = state.apply(step);
         }
-        match lower(&state, &Target::Cpu(cpu.clone())) {
+        let case = Case::new(format!("seed {seed}"), &task, &Target::Cpu(cpu.clone()), state);
+        match case.check(|it| lower(&it.state, &it.target)) {
             Err(LowerError::Refused(_)) => refused += 1,
-            _ => assert_right(&task, &state, cpu, &format!("seed {seed}")),
+            _ => assert_right(&case),
         }
     }
     assert!(refused <= seeds.count() / 2, "{refused} were refused, so too few were checked");

@@ -8,22 +8,29 @@ use tune_testing::{random_task, seeds, skip};
 use tune_toolchain::{Cubin, Nvrtc};
 
 use crate::harness::{
-    H100, Sampler, V100, XAVIER, all_cuda_tasks, cuda_tasks, nvrtc, one_of_each_kind, sample, space,
+    H100, Sampler, V100, XAVIER, all_cuda_tasks, cuda_tasks, nvrtc, one_of_each_kind, printed,
+    sample, space,
 };
 use crate::properties::AWKWARD;
 
 /// Compiles a sample, and checks that it fits and uses the shared memory that lowering counted.
 fn compile(nvrtc: &Nvrtc, space: &Space, sampler: &mut Sampler) -> Cubin {
-    let (Source { text, manifest }, gpu) = (sample(space, sampler), space.target().gpu().unwrap());
-    let cubin = nvrtc.compile(&text, gpu.arch).unwrap_or_else(|error| panic!("{error}\n{text}"));
-    assert!(cubin.image.starts_with(b"\x7fELF") && cubin.ptx.contains(&format!("sm_{}", gpu.arch)));
-    assert_eq!(cubin.exceeded_limit(&manifest, gpu), None, "{text}");
-    for call in manifest.prepare.iter().chain(&manifest.run) {
-        let usage = cubin.kernels.iter().find(|usage| usage.symbol == call.symbol).unwrap();
-        let Launch::Gpu { shared_bytes, .. } = call.launch else { panic!("a CPU launch") };
-        assert!(usage.registers > 0 && usage.shared_bytes <= shared_bytes, "{usage:?}\n{text}");
-    }
-    cubin
+    let case = sample(space, sampler);
+    let (Source { text, manifest }, gpu) = (printed(&case), space.target().gpu().unwrap());
+    case.check(|_| {
+        let cubin =
+            nvrtc.compile(&text, gpu.arch).unwrap_or_else(|error| panic!("{error}\n{text}"));
+        assert!(
+            cubin.image.starts_with(b"\x7fELF") && cubin.ptx.contains(&format!("sm_{}", gpu.arch))
+        );
+        assert_eq!(cubin.exceeded_limit(&manifest, gpu), None, "{text}");
+        for call in manifest.prepare.iter().chain(&manifest.run) {
+            let usage = cubin.kernels.iter().find(|usage| usage.symbol == call.symbol).unwrap();
+            let Launch::Gpu { shared_bytes, .. } = call.launch else { panic!("a CPU launch") };
+            assert!(usage.registers > 0 && usage.shared_bytes <= shared_bytes, "{usage:?}\n{text}");
+        }
+        cubin
+    })
 }
 
 #[test]
@@ -58,7 +65,7 @@ fn any_answers_give_a_program_within_xaviers_limits() {
     for (dumped, seed) in tasks.iter().zip(0..) {
         let (space, mut sampler) = (space(&dumped.task, XAVIER), Sampler::new(seed, 0.0));
         for _ in 0..1000usize.div_ceil(tasks.len()) {
-            assert!(!sample(&space, &mut sampler).manifest.run.is_empty());
+            assert!(!printed(&sample(&space, &mut sampler)).manifest.run.is_empty());
         }
     }
 }
@@ -79,7 +86,8 @@ fn a_thousand_samples_compile_within_xaviers_limits() {
 fn too_many_registers_for_a_block_are_refused_before_any_launch() {
     let Some(nvrtc) = nvrtc(12) else { return };
     let task: Task = AWKWARD[0].0.parse().unwrap();
-    let Source { text, mut manifest } = sample(&space(&task, XAVIER), &mut Sampler::new(0, 4.0));
+    let Source { text, mut manifest } =
+        printed(&sample(&space(&task, XAVIER), &mut Sampler::new(0, 4.0)));
     let mut cubin = nvrtc.compile(&text, 72).unwrap();
     manifest.run[0].launch = Launch::Gpu { grid: [1; 3], block: [1024, 1, 1], shared_bytes: 0 };
     let xavier: Target = XAVIER.parse().unwrap();

@@ -1,25 +1,25 @@
 use std::fs;
 
 use serde_json::Value;
-use tune_codegen::{Source, print_cuda};
+use tune_codegen::print_cuda;
 use tune_schedule::{State, lower};
 use tune_target::Target;
-use tune_testing::{expected, shared};
+use tune_testing::{Case, expected, shared};
 use tune_tvm::{AnsorLine, DumpedTask, parse_steps};
 
 use crate::harness::{
-    H100, Sampler, V100, XAVIER, all_cuda_tasks, cuda_tasks, emulate, one_of_each_kind, sample,
-    space,
+    H100, Sampler, V100, XAVIER, all_cuda_tasks, cuda_tasks, emulate, one_of_each_kind, printed,
+    sample, space,
 };
 
-fn check_against_tvm(programs: &[(&DumpedTask, Source)]) {
+fn check_against_tvm(programs: &[(&DumpedTask, Case)]) {
     let Some(expected) = expected() else { return };
-    for (DumpedTask { task, key, .. }, source) in programs {
+    for (DumpedTask { task, key, .. }, case) in programs {
+        let source = printed(case);
         let outputs =
-            emulate(task, source, &expected[key].inputs(task)).map_err(|fault| fault.to_string());
-        if let Err(wrong) = outputs.and_then(|outputs| expected[key].check(&outputs)) {
-            panic!("{wrong}\n{task}\n{}", source.text);
-        }
+            emulate(task, &source, &expected[key].inputs(task)).map_err(|fault| fault.to_string());
+        let verdict = outputs.and_then(|outputs| expected[key].check(&outputs));
+        case.check(|_| verdict.unwrap_or_else(|wrong| panic!("{wrong}\n{}", source.text)));
     }
 }
 
@@ -65,7 +65,10 @@ fn replay(most_flops: f64, stride: usize) {
             let dumped = tasks.iter().find(|dumped| *key == *dumped.key).unwrap();
             let state = State::replay(&dumped.task, &parse_steps(line.steps).unwrap()).unwrap();
             match lower(&state, &target) {
-                Ok(program) => programs.push((dumped, print_cuda(&program, "kernel"))),
+                Ok(program) => {
+                    assert!(!print_cuda(&program, "kernel").manifest.run.is_empty());
+                    programs.push((dumped, Case::new(log, &dumped.task, &target, state)));
+                }
                 Err(refusal) => {
                     assert_eq!(
                         serde_json::from_str::<Value>(loops).unwrap()["fits"],

@@ -5,10 +5,9 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use tune_codegen::{Launch, Role, Source, print_cuda};
 use tune_ir::{Array, Task};
-use tune_schedule::{State, lower};
+use tune_schedule::lower;
 use tune_sketch::{Chooser, Decision, Space, SpaceKind};
-use tune_target::Target;
-use tune_testing::{shared_files, skip};
+use tune_testing::{Case, shared_files, skip};
 use tune_toolchain::{Emulator, Fault, Memory, Nvrtc};
 use tune_tvm::{DumpedTask, read_dump};
 
@@ -18,13 +17,14 @@ pub const H100: &str = "nvidia/nvidia-h100";
 
 /// Answers by the priors raised to a power: 1 as a search samples, and 0 for all answers alike.
 pub struct Sampler {
+    seed: u64,
     random: SmallRng,
     power: f32,
 }
 
 impl Sampler {
     pub fn new(seed: u64, power: f32) -> Sampler {
-        Sampler { random: SmallRng::seed_from_u64(seed), power }
+        Sampler { seed, random: SmallRng::seed_from_u64(seed), power }
     }
 }
 
@@ -38,14 +38,13 @@ pub fn space(task: &Task, target: &str) -> Space {
     Space::new(Arc::new(task.clone()), &target.parse().unwrap(), SpaceKind::Full)
 }
 
-pub fn printed(task: &Task, state: &State, target: &Target) -> Source {
-    let program =
-        lower(state, target).unwrap_or_else(|error| panic!("{error}\n{task}\n{:?}", state.steps()));
-    print_cuda(&program, "kernel")
+pub fn sample(space: &Space, sampler: &mut Sampler) -> Case {
+    let name = format!("a sample from seed {}", sampler.seed);
+    Case::new(name, space.task(), space.target(), space.derive(sampler))
 }
 
-pub fn sample(space: &Space, sampler: &mut Sampler) -> Source {
-    printed(space.task(), &space.derive(sampler), space.target())
+pub fn printed(case: &Case) -> Source {
+    case.check(|it| print_cuda(&lower(&it.state, &it.target).unwrap(), "kernel"))
 }
 
 pub fn emulate(task: &Task, source: &Source, inputs: &[Array]) -> Result<Vec<Array>, Fault> {

@@ -4,7 +4,7 @@ use tune_codegen::Source;
 use tune_ir::Task;
 use tune_schedule::{LoopKind, Step, Stmt, lower};
 use tune_sketch::{Space, SpaceKind};
-use tune_testing::{mismatch, random_inputs, random_task, seeds};
+use tune_testing::{Case, cases, mismatch, random_inputs, random_task, seeds};
 
 use crate::harness::{H100, Sampler, V100, XAVIER, emulate, printed, sample, space};
 
@@ -82,22 +82,31 @@ pub const AWKWARD: [(&str, &[&str]); 13] = [
     ),
 ];
 
-fn check(task: &Task, source: &Source, seed: u64) {
-    let inputs = random_inputs(task, seed);
-    let wrong = match emulate(task, source, &inputs) {
-        Ok(outputs) => mismatch(task, &inputs, &outputs),
-        Err(fault) => Some(fault.to_string()),
-    };
-    if let Some(wrong) = wrong {
-        panic!("seed {seed}: {wrong}\n{task}\n{}", source.text);
-    }
+fn assert_right(case: &Case) {
+    let source = printed(case);
+    case.check(|Case { name, task, .. }| {
+        let inputs = random_inputs(task, 1);
+        let wrong = match emulate(task, &source, &inputs) {
+            Ok(outputs) => mismatch(task, &inputs, &outputs),
+            Err(fault) => Some(fault.to_string()),
+        };
+        if let Some(wrong) = wrong {
+            panic!("{name}: {wrong}\n{}", source.text);
+        }
+    });
+}
+
+#[test]
+fn past_failures_and_pinned_kernels_are_right() {
+    let folders = ["crates/toolchain/tests/cuda/regressions", "crates/codegen/tests/kernels/cuda"];
+    folders.into_iter().flat_map(cases).for_each(|case| assert_right(&case));
 }
 
 #[test]
 fn random_schedules_of_random_tasks_are_right() {
     for seed in seeds(24) {
         let (task, target) = (random_task(seed), [XAVIER, V100, H100][seed as usize % 3]);
-        check(&task, &sample(&space(&task, target), &mut Sampler::new(seed, 0.3)), seed);
+        assert_right(&sample(&space(&task, target), &mut Sampler::new(seed, 0.3)));
     }
 }
 
@@ -108,22 +117,22 @@ fn schedules_of_awkward_tasks_are_right() {
         let spaces = [space(&task, XAVIER), space(&task, H100)];
         let sampled =
             |seed: u64, power| sample(&spaces[seed as usize % 2], &mut Sampler::new(seed, power));
-        let has_words = |source: &Source| words.iter().all(|word| source.text.contains(word));
+        let has_words = |case: &Case| {
+            let text = printed(case).text;
+            words.iter().all(|word| text.contains(word))
+        };
         let typical = (0..40).map(|seed| sampled(seed, 1.0)).find(has_words);
-        check(
-            &task,
-            &typical
-                .unwrap_or_else(|| panic!("no sample has {words:?}:\n{}", sampled(0, 1.0).text)),
-            0,
-        );
-        seeds(1).for_each(|seed| check(&task, &sampled(seed, 0.2), seed));
+        assert_right(&typical.unwrap_or_else(|| {
+            panic!("no sample has {words:?}:\n{}", printed(&sampled(0, 1.0)).text)
+        }));
+        seeds(1).for_each(|seed| assert_right(&sampled(seed, 0.2)));
     }
 }
 
 #[test]
 fn the_emulator_catches_a_missing_barrier_and_a_wrong_index_in_a_printed_kernel() {
     let task: Task = AWKWARD[0].0.parse().unwrap();
-    let source = sample(&space(&task, XAVIER), &mut Sampler::new(0, 4.0));
+    let source = printed(&sample(&space(&task, XAVIER), &mut Sampler::new(0, 4.0)));
     for (right, wrong, cause) in
         [("__syncthreads();", "", "race"), ("= blockIdx.x;", "= blockIdx.x - 1;", "out of bounds")]
     {
@@ -142,11 +151,11 @@ fn rules_keep_to_lowered_limits_and_to_ansors_steps() {
     for (text, _) in AWKWARD {
         let task: Task = text.parse().unwrap();
         let (space, mut sampler) =
-            (Space::new(task.clone().into(), &target, SpaceKind::Ansor), Sampler::new(5, 0.0));
+            (Space::new(task.into(), &target, SpaceKind::Ansor), Sampler::new(5, 0.0));
         for _ in 0..20 {
-            let state = space.derive(&mut sampler);
-            assert!(state.steps().iter().all(Step::is_ansor), "{:?}", state.steps());
-            assert!(!printed(&task, &state, &target).manifest.run.is_empty());
+            let case = sample(&space, &mut sampler);
+            assert!(case.state.steps().iter().all(Step::is_ansor), "{case}");
+            assert!(!printed(&case).manifest.run.is_empty());
         }
     }
 }
@@ -161,8 +170,8 @@ fn ansors_space_binds_a_thread_axis_at_one_extent_in_a_kernel() {
     for task in written.map(|text| text.parse().unwrap()).chain(seeds(24).map(random_task)) {
         let space = Space::new(task.into(), &V100.parse().unwrap(), SpaceKind::Ansor);
         for seed in 0..40 {
-            let state = space.derive(&mut Sampler::new(seed, 0.3));
-            let program = lower(&state, space.target()).unwrap();
+            let case = sample(&space, &mut Sampler::new(seed, 0.3));
+            let program = case.check(|it| lower(&it.state, &it.target).unwrap());
             for kernel in program.prepare.iter().chain(&program.kernels) {
                 let mut bound = BTreeSet::new();
                 kernel.body.visit(&mut |statement| {
@@ -175,7 +184,7 @@ fn ansors_space_binds_a_thread_axis_at_one_extent_in_a_kernel() {
                     }
                 });
                 let axes: BTreeSet<usize> = bound.iter().map(|(axis, _)| *axis).collect();
-                assert_eq!(bound.len(), axes.len(), "{bound:?}\n{}\n{program}", space.task());
+                assert_eq!(bound.len(), axes.len(), "{bound:?}\n{program}\n{case}");
             }
         }
     }
