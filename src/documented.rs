@@ -82,11 +82,38 @@ fn spellings() -> BTreeSet<String> {
     all
 }
 
+/// The lines of the first release's list and of the additions to it.
+fn frozen(extension: &str) -> Vec<String> {
+    let read = |name| fs::read_to_string(repository(&format!("tests/frozen/{name}.{extension}")));
+    let lists = ["v1", "added"].map(|name| read(name).unwrap());
+    lists.iter().flat_map(|list| list.lines()).map(String::from).collect()
+}
+
 #[test]
 fn released_commands_and_flags_remain() {
-    let released = fs::read_to_string(repository("tests/frozen/v1.flags")).unwrap();
     let now = spellings();
-    for spelling in released.lines() {
-        assert!(now.contains(spelling), "`{spelling}` is gone");
+    for spelling in frozen("flags") {
+        assert!(now.contains(&spelling), "`{spelling}` is gone");
+    }
+}
+
+#[test]
+fn every_command_and_flag_is_frozen() {
+    let listed = frozen("flags");
+    let new: Vec<String> = spellings().into_iter().filter(|it| !listed.contains(it)).collect();
+    assert!(new.is_empty(), "add to tests/frozen/added.flags:\n{}", new.join("\n"));
+}
+
+/// `tests/cli/frozen.rs` runs those lines, and holds the JSON to them.
+#[test]
+fn every_command_that_prints_json_has_frozen_fields() {
+    let without_json = ["tune completions", "tune man", "tune model", "tune worker"];
+    let listed = frozen("fields");
+    for (words, _) in commands(&Cli::command(), "") {
+        let is_listed = listed.iter().any(|line| line.starts_with(&format!("{words} ")));
+        assert!(
+            is_listed || without_json.contains(&words.as_str()),
+            "add to tests/frozen/added.fields:\n{words} ARGUMENTS =>"
+        );
     }
 }

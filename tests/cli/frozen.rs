@@ -1,8 +1,9 @@
 //! What the first release stored still opens, and what a later one stores is refused by name.
 //!
-//! The files in `tests/frozen` never change. A new version of a format adds a file.
+//! The `v1` files in `tests/frozen` never change. A new version of a format adds a file, and a new
+//! flag or field adds to `added.flags` or `added.fields`, which only grow.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 use tune_bench::write_arrays;
@@ -142,32 +143,73 @@ fn libraries_are_run_and_timed() {
     folder.fails("tune run later.so", 1, "a newer tune made this library");
 }
 
+/// Objects whose keys are data, such as a device's name. A path has `*` for those keys.
+const MAPS: [&str; 5] = ["devices", "failures", "processors", "refusals", "tags"];
+
 /// Such as `tasks[].best_ms`.
 fn field_paths(value: &Value, path: &str, paths: &mut BTreeSet<String>) {
-    paths.insert(path.trim_start_matches('.').to_owned());
     match value {
         Value::Array(items) => {
             items.iter().for_each(|item| field_paths(item, &format!("{path}[]"), paths))
         }
+        Value::Object(entries) if MAPS.contains(&path) => {
+            entries.values().for_each(|entry| field_paths(entry, &format!("{path}.*"), paths))
+        }
         Value::Object(fields) => {
-            fields.iter().for_each(|(name, it)| field_paths(it, &format!("{path}.{name}"), paths))
+            for (name, field) in fields {
+                let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
+                field_paths(field, &path, paths);
+                paths.insert(path);
+            }
         }
         _ => {}
     }
 }
 
-/// Each line of the file is a command, and after `=>` the fields that it printed.
+/// Such as `tune model eval`, from a line that goes on with a file or a flag.
+fn command_of(line: &str) -> Vec<&str> {
+    line.split(' ').take_while(|word| word.chars().all(char::is_alphabetic)).collect()
+}
+
+/// Each line of the lists is a command line, and after `=>` fields that it prints. They run in
+/// order in one folder, `tune` with `--json`, and one that is listed again runs only once.
+///
+/// A field that only some flags or inputs bring out needs a line that has them.
 #[test]
-fn commands_keep_the_fields_of_their_json() {
+fn commands_print_the_frozen_fields_and_no_others() {
     let folder = folder();
-    let x = Array::from_f64(DType::F32, &[5001], [0.0; 5001]);
-    write_arrays(&folder.path("x.npy"), &[("X".into(), x)]).unwrap();
-    for line in text(&folder.read("v1.fields")).lines() {
-        let (command, released) = line.split_once(" =>").unwrap();
-        let mut now = BTreeSet::new();
-        field_paths(&folder.json(command), "", &mut now);
-        for field in released.split_whitespace() {
-            assert!(now.contains(field), "`{command} --json` has lost `{field}`");
+    let filled = |value| Array::from_f64(DType::F32, &[5001], [value; 5001]);
+    write_arrays(&folder.path("x.npy"), &[("X".into(), filled(0.0))]).unwrap();
+    let outputs = [("Y".into(), filled(1.0)), ("Z".into(), filled(0.0))];
+    write_arrays(&folder.path("expected.npz"), &outputs).unwrap();
+
+    let lists = ["v1.fields", "added.fields"].map(|name| text(&folder.read(name)));
+    let mut printed = BTreeMap::<&str, BTreeSet<String>>::new();
+    let mut listed = BTreeSet::new();
+    for entry in lists.iter().flat_map(|list| list.lines()) {
+        let (line, fields) = entry.split_once(" =>").unwrap();
+        let now = printed.entry(line).or_insert_with(|| {
+            let mut paths = BTreeSet::new();
+            let json = match line.starts_with("tune ") {
+                true => folder.json(line),
+                false => serde_json::from_str(&folder.ok(line)).unwrap(),
+            };
+            field_paths(&json, "", &mut paths);
+            paths
+        });
+        for field in fields.split_whitespace() {
+            assert!(now.contains(field), "`{line}` has lost `{field}`");
+            listed.insert((command_of(line), field));
         }
     }
+
+    let mut additions = String::new();
+    for (line, fields) in &printed {
+        let fields = fields.iter().map(String::as_str);
+        let new: Vec<&str> = fields.filter(|it| listed.insert((command_of(line), it))).collect();
+        if !new.is_empty() {
+            additions += &format!("{line} => {}\n", new.join(" "));
+        }
+    }
+    assert!(additions.is_empty(), "add to tests/frozen/added.fields:\n{additions}");
 }
