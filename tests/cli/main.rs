@@ -15,3 +15,4 @@ mod remote;
 mod report;
 mod stand_in;
 mod tuning;
+mod worked_example;

@@ -4,6 +4,7 @@ mod answers;
 mod case;
 mod environment;
 mod expected;
+mod pages;
 mod random_task;
 mod spilling;
 
@@ -11,5 +12,6 @@ pub use answers::{assert_matches, mismatch, random_inputs};
 pub use case::{Case, cases};
 pub use environment::{python, repository, seeds, shared, shared_files, skip};
 pub use expected::{Expected, expected};
+pub use pages::assert_page_is;
 pub use random_task::random_task;
 pub use spilling::{SPILLING_STEPS, SQUARE};
