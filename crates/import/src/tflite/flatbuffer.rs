@@ -1,4 +1,4 @@
-//! FlatBuffers tables, read by field number with every access checked.
+//! FlatBuffers tables, with every access checked.
 //!
 //! The `flatbuffers` crate needs generated code and `unsafe` for the same.
 
@@ -7,6 +7,10 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use tune_graph::{Result, ensure, invalid};
+
+/// A field's position in its table.
+#[derive(Clone, Copy)]
+pub(super) struct Field(pub usize);
 
 /// A little-endian number.
 pub(super) trait Number: Copy + Default {
@@ -25,7 +29,7 @@ macro_rules! numbers {
 
 numbers!(i8, u8, u16, i32, u32, i64, u64, f32);
 
-/// Tables may share a vector, so a small file can spell a huge model. Copying stops at this many
+/// Tables may share a vector, so a small file can describe a huge model. Copying stops at this many
 /// times the file's size, or for a small file at the floor.
 const MAX_COPIES: usize = 16;
 const COPIED_BYTES_FLOOR: usize = 16 << 20;
@@ -58,48 +62,48 @@ impl<'a> Table<'a> {
         self.start.is_some()
     }
 
-    pub fn number_or<T: Number>(self, field: usize, default: T) -> Result<T> {
+    pub fn number_or<T: Number>(self, field: Field, default: T) -> Result<T> {
         self.field(field)?.map_or(Ok(default), |place| self.read(place))
     }
 
-    pub fn number<T: Number>(self, field: usize) -> Result<T> {
+    pub fn number<T: Number>(self, field: Field) -> Result<T> {
         self.number_or(field, T::default())
     }
 
     /// An `int` field.
-    pub fn int(self, field: usize) -> Result<i64> {
+    pub fn int(self, field: Field) -> Result<i64> {
         self.number::<i32>(field).map(i64::from)
     }
 
-    pub fn flag(self, field: usize) -> Result<bool> {
+    pub fn flag(self, field: Field) -> Result<bool> {
         Ok(self.number::<u8>(field)? != 0)
     }
 
-    pub fn table(self, field: usize) -> Result<Table<'a>> {
+    pub fn table(self, field: Field) -> Result<Table<'a>> {
         let start = self.field(field)?.map(|place| self.follow(place)).transpose()?;
         Ok(Table { start, ..self })
     }
 
-    pub fn tables(self, field: usize) -> Result<Vec<Table<'a>>> {
+    pub fn tables(self, field: Field) -> Result<Vec<Table<'a>>> {
         let table = |place| Ok(Table { start: Some(self.follow(place)?), ..self });
         self.copied_vector(field, 4)?.step_by(4).map(table).collect()
     }
 
-    pub fn numbers<T: Number>(self, field: usize) -> Result<Vec<T>> {
+    pub fn numbers<T: Number>(self, field: Field) -> Result<Vec<T>> {
         let bytes = &self.file.bytes[self.copied_vector(field, size_of::<T>())?];
         Ok(bytes.chunks_exact(size_of::<T>()).map(T::read).collect())
     }
 
     /// A vector of `int`.
-    pub fn ints(self, field: usize) -> Result<Vec<i64>> {
+    pub fn ints(self, field: Field) -> Result<Vec<i64>> {
         Ok(self.numbers::<i32>(field)?.into_iter().map(i64::from).collect())
     }
 
-    pub fn bytes(self, field: usize) -> Result<Bytes> {
+    pub fn bytes(self, field: Field) -> Result<Bytes> {
         Ok(self.file.bytes.slice(self.vector(field, 1)?))
     }
 
-    pub fn text(self, field: usize) -> Result<String> {
+    pub fn text(self, field: Field) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.numbers::<u8>(field)?).into())
     }
 
@@ -126,10 +130,10 @@ impl<'a> Table<'a> {
     }
 
     /// Where a field is, if it is present.
-    fn field(self, field: usize) -> Result<Option<usize>> {
+    fn field(self, field: Field) -> Result<Option<usize>> {
         let Some(start) = self.start else { return Ok(None) };
         let directory = start.wrapping_add_signed(-(self.read::<i32>(start)? as isize));
-        let entry = 4 + 2 * field;
+        let entry = 4 + 2 * field.0;
         if entry >= self.read::<u16>(directory)?.into() {
             return Ok(None);
         }
@@ -137,7 +141,7 @@ impl<'a> Table<'a> {
         Ok((offset != 0).then_some(start + offset))
     }
 
-    fn copied_vector(self, field: usize, item_bytes: usize) -> Result<Range<usize>> {
+    fn copied_vector(self, field: Field, item_bytes: usize) -> Result<Range<usize>> {
         let (range, FlatBuffer { bytes, copied_bytes }) =
             (self.vector(field, item_bytes)?, self.file);
         copied_bytes.set(copied_bytes.get() + range.len());
@@ -150,7 +154,7 @@ impl<'a> Table<'a> {
     }
 
     /// The bytes of a vector's items, which are none if it is absent.
-    fn vector(self, field: usize, item_bytes: usize) -> Result<Range<usize>> {
+    fn vector(self, field: Field, item_bytes: usize) -> Result<Range<usize>> {
         let Some(place) = self.field(field)? else { return Ok(0..0) };
         let start = self.follow(place)?;
         self.range(start + 4, self.read::<u32>(start)? as usize * item_bytes)

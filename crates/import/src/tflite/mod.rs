@@ -1,12 +1,11 @@
 //! TFLite, from any converter version. The first subgraph is read.
-//!
-//! Field numbers are those of TFLite's `schema.fbs`.
 
 mod builtins;
 mod fixed_point;
 mod flatbuffer;
 mod node;
 mod ops;
+mod schema;
 mod tensor;
 
 use std::path::Path;
@@ -17,6 +16,7 @@ use tune_ir::Array;
 use self::flatbuffer::{FlatBuffer, Table};
 use self::node::{Node, Output};
 use self::ops::{Builder, OPERATORS};
+use self::schema::{Model, Operator, OperatorCode, SubGraph, Tensor};
 use self::tensor::{Encoding, Operand, buffer_data, densify};
 use crate::inputs::{Declaration, Dimension, declare};
 use crate::unsupported::Unsupported;
@@ -27,18 +27,21 @@ pub(crate) fn read(path: &Path, options: &ImportOptions) -> Result<Graph> {
     ensure!(file.get(4..8) == Some(b"TFL3"), "it is not a TFLite model: the mark TFL3 is missing");
     let file = FlatBuffer::new(file);
     let model = file.root()?;
-    let subgraph = *model.tables(2)?.first().ok_or_else(|| invalid!("it has no subgraph"))?;
-    let (tensors, buffers) = (subgraph.tables(0)?, model.tables(4)?);
+    let subgraph =
+        *model.tables(Model::SUBGRAPHS)?.first().ok_or_else(|| invalid!("it has no subgraph"))?;
+    let (tensors, buffers) = (subgraph.tables(SubGraph::TENSORS)?, model.tables(Model::BUFFERS)?);
     buffers.iter().try_for_each(|buffer| buffer_data(*buffer).map(drop))?;
     let values = vec![None; tensors.len()];
     let mut reader = Reader { graph: Graph::default(), tensors, buffers, values };
 
-    let names = model.tables(1)?.into_iter().map(operator_name).collect::<Result<Vec<_>>>()?;
+    let codes = model.tables(Model::OPERATOR_CODES)?;
+    let names = codes.into_iter().map(operator_name).collect::<Result<Vec<_>>>()?;
     let (mut steps, mut unsupported) = (Vec::new(), Unsupported::default());
-    for source in subgraph.tables(3)? {
-        let operator = names.get(source.number::<u32>(0)? as usize);
+    for source in subgraph.tables(SubGraph::OPERATORS)? {
+        let operator = names.get(source.number::<u32>(Operator::OPCODE_INDEX)? as usize);
         let operator = operator.ok_or_else(|| invalid!("an operator's code is missing"))?;
-        let first_output = source.ints(2)?.first().map(|tensor| reader.name(*tensor));
+        let first_output =
+            source.ints(Operator::OUTPUTS)?.first().map(|tensor| reader.name(*tensor));
         let name = first_output.transpose()?.unwrap_or_default();
         match OPERATORS.builder(operator) {
             Some(builder) => steps.push((source, name, operator, builder)),
@@ -47,7 +50,14 @@ pub(crate) fn read(path: &Path, options: &ImportOptions) -> Result<Graph> {
     }
     unsupported.check()?;
 
-    reader.declare_inputs(&subgraph.ints(1)?, options)?;
+    let inputs = subgraph.ints(SubGraph::INPUTS)?;
+    let declarations =
+        inputs.iter().map(|it| reader.declaration(*it)).collect::<Result<Vec<_>>>()?;
+    for (tensor, view) in
+        inputs.into_iter().zip(declare(&mut reader.graph, &declarations, options)?)
+    {
+        reader.values[tensor as usize] = Some(Operand { view, encoding: reader.encoding(tensor)? });
+    }
     for (source, name, operator, builder) in steps {
         // The converter joins the names of all the nodes that it fused.
         let name = name.rsplit(';').next().unwrap_or_default();
@@ -56,7 +66,7 @@ pub(crate) fn read(path: &Path, options: &ImportOptions) -> Result<Graph> {
             .run(source, builder)
             .map_err(|error| error.at(format!("node `{name}` ({operator})")))?;
     }
-    for tensor in subgraph.ints(2)? {
+    for tensor in subgraph.ints(SubGraph::OUTPUTS)? {
         let (name, Operand { view, encoding }) = (reader.name(tensor)?, reader.operand(tensor)?);
         reader.graph.output(&name, &view)?.quantization = encoding.quantization();
     }
@@ -69,9 +79,10 @@ pub(crate) fn operators() -> Vec<(&'static str, &'static str)> {
 
 /// Codes past 127 are in a newer field, which old converters leave out.
 fn operator_name(code: Table) -> Result<String> {
-    let number = code.int(3)?.max(code.number::<i8>(0)?.into());
+    let old = code.number::<i8>(OperatorCode::DEPRECATED_BUILTIN_CODE)?;
+    let number = code.int(OperatorCode::BUILTIN_CODE)?.max(old.into());
     match builtins::name(number as usize) {
-        Some("CUSTOM") => code.text(1),
+        Some("CUSTOM") => code.text(OperatorCode::CUSTOM_CODE),
         Some(name) => Ok(name.into()),
         None => Ok(format!("builtin number {number}")),
     }
@@ -93,7 +104,7 @@ impl<'a> Reader<'a> {
     }
 
     fn name(&self, number: i64) -> Result<String> {
-        let name = self.tensor(number)?.text(3)?;
+        let name = self.tensor(number)?.text(Tensor::NAME)?;
         Ok(if name.is_empty() { format!("tensor{number}") } else { name })
     }
 
@@ -102,28 +113,21 @@ impl<'a> Reader<'a> {
         Encoding::read(self.tensor(number)?).map_err(|error| error.at(format!("tensor `{name}`")))
     }
 
-    fn declare_inputs(&mut self, numbers: &[i64], options: &ImportOptions) -> Result<()> {
-        let mut declarations = Vec::new();
-        for number in numbers {
-            let (tensor, encoding) = (self.tensor(*number)?, self.encoding(*number)?);
-            let signature = tensor.ints(7)?;
-            let dimension = |(axis, extent)| match signature.get(axis) {
-                Some(-1) => Dimension::Open { name: String::new(), default: Some(extent) },
-                _ => Dimension::Fixed(extent),
-            };
-            declarations.push(Declaration {
-                name: self.name(*number)?,
-                dtype: encoding.dtype,
-                shape: Some(tensor.ints(0)?.into_iter().enumerate().map(dimension).collect()),
-                quantization: encoding.quantization(),
-            });
-        }
-        for (number, view) in numbers.iter().zip(declare(&mut self.graph, &declarations, options)?)
-        {
-            self.values[*number as usize] =
-                Some(Operand { view, encoding: self.encoding(*number)? });
-        }
-        Ok(())
+    fn declaration(&self, number: i64) -> Result<Declaration> {
+        let (tensor, encoding) = (self.tensor(number)?, self.encoding(number)?);
+        let signature = tensor.ints(Tensor::SHAPE_SIGNATURE)?;
+        let dimension = |(axis, extent)| match signature.get(axis) {
+            Some(-1) => Dimension::Open { name: String::new(), default: Some(extent) },
+            _ => Dimension::Fixed(extent),
+        };
+        Ok(Declaration {
+            name: self.name(number)?,
+            dtype: encoding.dtype,
+            shape: Some(
+                tensor.ints(Tensor::SHAPE)?.into_iter().enumerate().map(dimension).collect(),
+            ),
+            quantization: encoding.quantization(),
+        })
     }
 
     fn operand(&mut self, number: i64) -> Result<Operand> {
@@ -140,16 +144,18 @@ impl<'a> Reader<'a> {
 
     /// A tensor's data. A variable, which is a recurrent layer's state, starts every run at zero.
     fn constant(&mut self, tensor: Table, encoding: &Encoding) -> Result<View> {
-        let (dtype, shape) = (encoding.dtype, tensor.ints(0)?);
-        if tensor.flag(5)? {
+        let (dtype, shape) = (encoding.dtype, tensor.ints(Tensor::SHAPE)?);
+        if tensor.flag(Tensor::IS_VARIABLE)? {
             return encoding.zero()?.broadcast(&shape);
         }
-        ensure!(tensor.number::<u32>(10)? == 0, "data in other files is not supported");
-        let buffer = self.buffers.get(tensor.number::<u32>(2)? as usize);
+        let is_inside = tensor.number::<u32>(Tensor::EXTERNAL_BUFFER)? == 0;
+        ensure!(is_inside, "data in other files is not supported");
+        let buffer = self.buffers.get(tensor.number::<u32>(Tensor::BUFFER)? as usize);
         let mut data = buffer_data(*buffer.ok_or_else(|| invalid!("its buffer is missing"))?)?;
-        if tensor.table(6)?.exists() {
+        let sparsity = tensor.table(Tensor::SPARSITY)?;
+        if sparsity.exists() {
             self.graph.reserve_steps(check_shape(&shape)? as f64)?;
-            data = densify(tensor.table(6)?, &shape, &data, dtype.bytes())?;
+            data = densify(sparsity, &shape, &data, dtype.bytes())?;
         }
         ensure!(
             !data.is_empty() || shape.contains(&0),
@@ -160,7 +166,7 @@ impl<'a> Reader<'a> {
 
     fn run(&mut self, source: Table, builder: Builder) -> Result<()> {
         let input = |number: i64| (number != -1).then(|| self.operand(number)).transpose();
-        let (read, mut numbers) = (source.ints(1)?, source.ints(2)?);
+        let (read, mut numbers) = (source.ints(Operator::INPUTS)?, source.ints(Operator::OUTPUTS)?);
         let inputs = read.iter().copied().map(input).collect::<Result<_>>()?;
         ensure!(!numbers.is_empty(), "it has no outputs");
         let declared = numbers.len();
@@ -169,11 +175,13 @@ impl<'a> Reader<'a> {
             numbers.push(*state.ok_or_else(|| invalid!("input {position} is missing"))?);
         }
         let output = |number: &i64| {
-            Ok(Output { encoding: self.encoding(*number)?, shape: self.tensor(*number)?.ints(0)? })
+            let encoding = self.encoding(*number)?;
+            Ok(Output { encoding, shape: self.tensor(*number)?.ints(Tensor::SHAPE)? })
         };
         let outputs: Vec<Output> = numbers.iter().map(output).collect::<Result<_>>()?;
-        let node =
-            Node { inputs, outputs, options: source.table(4)?, custom_options: source.bytes(5)? };
+        let options = source.table(Operator::BUILTIN_OPTIONS)?;
+        let custom_options = source.bytes(Operator::CUSTOM_OPTIONS)?;
+        let node = Node { inputs, outputs, options, custom_options };
         if node.outputs.iter().any(|output| output.encoding.is_per_axis()) {
             self.graph.mark_revised();
         }
@@ -189,7 +197,7 @@ impl<'a> Reader<'a> {
             let number = numbers[position];
             // Only a variable takes its layer's last state.
             if position >= declared {
-                if !self.tensor(number)?.flag(5)? {
+                if !self.tensor(number)?.flag(Tensor::IS_VARIABLE)? {
                     continue;
                 }
                 self.graph.mark_revised();

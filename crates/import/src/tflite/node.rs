@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use tune_graph::{Activation, Graph, Result, View, invalid};
 
-use super::flatbuffer::Table;
+use super::flatbuffer::{Field, Table};
 use super::tensor::{Encoding, Operand};
 
 /// A result as the file declares it.
@@ -60,7 +60,7 @@ impl<'a> Node<'a> {
     }
 
     /// The fused activation in this field of the options.
-    pub fn activation(&self, field: usize) -> Result<Activation> {
+    pub fn activation(&self, field: Field) -> Result<Activation> {
         match self.options.number::<i8>(field)? {
             0 => Ok(Activation::Identity),
             1 => Ok(Activation::Relu),

@@ -4,7 +4,11 @@ use bytes::Bytes;
 use tune_graph::{Graph, Quantization, Result, View, check_shape, ensure, invalid};
 use tune_ir::{DType, MathFn};
 
-use super::flatbuffer::Table;
+use super::flatbuffer::{Field, Table};
+use super::schema::{
+    Buffer, DimensionMetadata as Level, QuantizationParameters as Parameters, SparseIndexVector,
+    SparsityParameters as Sparsity, Tensor,
+};
 
 /// How a tensor's integers stand for reals, as a whole or for each position along `axis`.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,7 +34,7 @@ pub(super) struct Operand {
 
 impl Encoding {
     pub fn read(tensor: Table) -> Result<Encoding> {
-        let dtype = match tensor.number::<i8>(1)? {
+        let dtype = match tensor.number::<i8>(Tensor::TYPE)? {
             0 => DType::F32,
             1 => DType::F16,
             2 => DType::I32,
@@ -47,18 +51,20 @@ impl Encoding {
             17 | 20 => return Err(invalid!("4-bit integers are not supported")),
             code => return Err(invalid!("the element type number {code} is not supported")),
         };
-        let parameters = tensor.table(4)?;
-        ensure!(!parameters.flag(4)?, "quantisation in blocks is not supported");
-        let scales: Vec<f64> = parameters.numbers::<f32>(2)?.into_iter().map(f64::from).collect();
+        let parameters = tensor.table(Tensor::QUANTIZATION)?;
+        let has_details = parameters.flag(Parameters::DETAILS_TYPE)?;
+        ensure!(!has_details, "quantisation in blocks is not supported");
+        let scales: Vec<f64> =
+            parameters.numbers::<f32>(Parameters::SCALE)?.into_iter().map(f64::from).collect();
         if dtype.is_float() || dtype == DType::Bool || scales.iter().all(|scale| *scale == 0.0) {
             return Ok(Encoding { dtype, affine: None });
         }
-        let mut zeros = parameters.numbers::<i64>(3)?;
+        let mut zeros = parameters.numbers::<i64>(Parameters::ZERO_POINT)?;
         zeros.resize(scales.len(), zeros.first().copied().unwrap_or(0));
         let is_sane = scales.iter().all(|scale| scale.is_finite() && *scale >= 0.0)
             && zeros.iter().all(|zero| zero.unsigned_abs() <= 1 << 16);
         ensure!(is_sane, "its scale or zero point is out of range");
-        let axis = parameters.int(6)? as usize;
+        let axis = parameters.int(Parameters::QUANTIZED_DIMENSION)? as usize;
         Ok(Encoding { dtype, affine: Some(Affine { scales, zeros, axis }) })
     }
 
@@ -142,9 +148,9 @@ impl Operand {
 
 /// A buffer's data. In files over 2 GB it follows the FlatBuffer.
 pub(super) fn buffer_data(buffer: Table) -> Result<Bytes> {
-    match buffer.number::<u64>(1)? {
-        0 | 1 => buffer.bytes(0),
-        start => buffer.span(start as usize, buffer.number::<u64>(2)? as usize),
+    match buffer.number::<u64>(Buffer::OFFSET)? {
+        0 | 1 => buffer.bytes(Buffer::DATA),
+        start => buffer.span(start as usize, buffer.number::<u64>(Buffer::SIZE)? as usize),
     }
 }
 
@@ -159,13 +165,16 @@ pub(super) fn densify(
     let damaged = || invalid!("its sparse form is damaged");
     let elements = check_shape(shape)?;
 
-    let (order, blocked, levels) = (sparsity.ints(0)?, sparsity.ints(1)?, sparsity.tables(2)?);
+    let order = sparsity.ints(Sparsity::TRAVERSAL_ORDER)?;
+    let blocked = sparsity.ints(Sparsity::BLOCK_MAP)?;
+    let levels = sparsity.tables(Sparsity::DIM_METADATA)?;
     ensure!(order.len().max(blocked.len()) <= 2 * shape.len(), "{}", damaged());
     let mut strides: Vec<i64> =
         (1..=shape.len()).map(|axis| shape[axis..].iter().product()).collect();
     for axis in blocked {
         let level = order.iter().position(|known| *known == strides.len() as i64);
-        let size = level.and_then(|level| levels.get(level)).ok_or_else(damaged)?.int(1)?;
+        let level = level.and_then(|level| levels.get(level)).ok_or_else(damaged)?;
+        let size = level.int(Level::DENSE_SIZE)?;
         let stride = strides.get_mut(axis as usize).ok_or_else(damaged)?;
         let inner = std::mem::replace(stride, stride.saturating_mul(size));
         strides.push(inner);
@@ -174,9 +183,10 @@ pub(super) fn densify(
     let mut places = vec![0i64];
     for (level, axis) in levels.iter().zip(order) {
         let stride = *strides.get(axis as usize).ok_or_else(damaged)?;
-        let is_compressed = level.flag(0)?;
-        let (segments, indices, size) =
-            (index_vector(*level, 2)?, index_vector(*level, 4)?, level.int(1)?);
+        let is_compressed = level.flag(Level::FORMAT)?;
+        let segments = index_vector(*level, Level::ARRAY_SEGMENTS_TYPE, Level::ARRAY_SEGMENTS)?;
+        let indices = index_vector(*level, Level::ARRAY_INDICES_TYPE, Level::ARRAY_INDICES)?;
+        let size = level.int(Level::DENSE_SIZE)?;
         let mut next = Vec::new();
         for (row, place) in places.iter().enumerate() {
             let step = |index: i64| place.saturating_add(index.saturating_mul(stride));
@@ -201,12 +211,12 @@ pub(super) fn densify(
     Ok(dense.into())
 }
 
-/// A union of vectors whose type is in `field`, and whose table is in the next.
-fn index_vector(level: Table, field: usize) -> Result<Vec<i64>> {
-    let vector = level.table(field + 1)?;
-    match level.number::<u8>(field)? {
-        2 => Ok(vector.numbers::<u16>(0)?.into_iter().map(i64::from).collect()),
-        3 => Ok(vector.numbers::<u8>(0)?.into_iter().map(i64::from).collect()),
-        _ => vector.ints(0),
+/// A union of vectors of `int`, `ushort` or `ubyte`.
+fn index_vector(level: Table, kind: Field, table: Field) -> Result<Vec<i64>> {
+    let (vector, values) = (level.table(table)?, SparseIndexVector::VALUES);
+    match level.number::<u8>(kind)? {
+        2 => Ok(vector.numbers::<u16>(values)?.into_iter().map(i64::from).collect()),
+        3 => Ok(vector.numbers::<u8>(values)?.into_iter().map(i64::from).collect()),
+        _ => vector.ints(values),
     }
 }

@@ -7,22 +7,22 @@ use super::Builder::{self, Move, Stored};
 use super::weighted::Weighted;
 use super::{Node, Operator};
 use crate::tflite::fixed_point::Destination;
-use crate::tflite::flatbuffer::Number;
+use crate::tflite::flatbuffer::{Field, Number};
+use crate::tflite::schema::{
+    BatchMatMulOptions, Conv2DOptions, DepthwiseConv2DOptions, FullyConnectedOptions,
+    Pool2DOptions, TransposeConvOptions, WindowOptions,
+};
 
 pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("AVERAGE_POOL_2D", Stored(average_pool), ""),
     Operator("BATCH_MATMUL", Stored(batch_matmul), ""),
-    Operator("CONV_2D", Stored(|graph, node| convolution(graph, node, [0, 3, 1, 2], 3)), ""),
+    Operator("CONV_2D", Stored(plain_convolution), ""),
     Operator(
         "Convolution2DTransposeBias",
         Stored(mediapipe_transposed),
         "MediaPipe's custom operator",
     ),
-    Operator(
-        "DEPTHWISE_CONV_2D",
-        Stored(|graph, node| convolution(graph, node, [3, 0, 1, 2], 4)),
-        "",
-    ),
+    Operator("DEPTHWISE_CONV_2D", Stored(depthwise_convolution), ""),
     Operator("FULLY_CONNECTED", Stored(fully_connected), "Weights not shuffled"),
     Operator("MAX_POOL_2D", Move(max_pool), ""),
     Operator("TRANSPOSE_CONV", Stored(transposed_convolution), ""),
@@ -32,35 +32,49 @@ fn channels_first(image: &View) -> Result<View> {
     image.transpose(&[0, 3, 1, 2])
 }
 
-/// The windows of options that begin with the padding, then the strides across and down.
+fn strides(node: &Node) -> Result<[i64; 2]> {
+    Ok([node.options.int(WindowOptions::STRIDE_H)?, node.options.int(WindowOptions::STRIDE_W)?])
+}
+
 fn windows(node: &Node, sizes: [i64; 2], dilations: [i64; 2]) -> Result<Vec<Window>> {
     let [_, height, width, _] = node.input(0)?.dimensions()?;
     let window = |(axis, extent): (usize, i64)| {
-        let window = Window::new(sizes[axis], node.options.int(2 - axis)?, dilations[axis])?;
-        Ok(if node.options.flag(0)? { window } else { window.same(extent) })
+        let window = Window::new(sizes[axis], strides(node)?[axis], dilations[axis])?;
+        Ok(if node.options.flag(WindowOptions::PADDING)? { window } else { window.same(extent) })
     };
     [height, width].into_iter().enumerate().map(window).collect()
 }
 
-/// `order` puts the weights' axes as output, input, height, width. The options' dilations follow
-/// their activation.
+fn plain_convolution(graph: &mut Graph, node: &Node) -> Result<View> {
+    type Options = Conv2DOptions;
+    let dilations = [Options::DILATION_H_FACTOR, Options::DILATION_W_FACTOR];
+    convolution(graph, node, [0, 3, 1, 2], dilations, Options::FUSED_ACTIVATION_FUNCTION)
+}
+
+fn depthwise_convolution(graph: &mut Graph, node: &Node) -> Result<View> {
+    type Options = DepthwiseConv2DOptions;
+    let dilations = [Options::DILATION_H_FACTOR, Options::DILATION_W_FACTOR];
+    convolution(graph, node, [3, 0, 1, 2], dilations, Options::FUSED_ACTIVATION_FUNCTION)
+}
+
+/// `order` puts the weights' axes as output, input, height, width.
 fn convolution(
     graph: &mut Graph,
     node: &Node,
     order: [usize; 4],
-    activation_field: usize,
+    dilations: [Field; 2],
+    activation: Field,
 ) -> Result<View> {
     let [_, depth, height, width] = node.input(1)?.transpose(&order)?.dimensions()?;
-    let dilation =
-        |offset: usize| node.options.number_or(activation_field + offset, 1i32).map(i64::from);
-    let windows = windows(node, [height, width], [dilation(2)?, dilation(1)?])?;
+    let [down, across] = dilations.map(|field| node.options.number_or(field, 1i32).map(i64::from));
+    let windows = windows(node, [height, width], [down?, across?])?;
     let products = |graph: &mut Graph, x: &View, weights: &View, fill: f64| {
         let groups = x.shape()[3] / depth.max(1);
         let convolution =
             Convolution { weights: &weights.transpose(&order)?, windows: &windows, groups, fill };
         graph.convolve(&channels_first(x)?, convolution)?.move_axis(1, -1)
     };
-    let activation = node.activation(activation_field)?;
+    let activation = node.activation(activation)?;
     Weighted {
         positions: [0, 1, 2],
         output_axis: order[0],
@@ -75,16 +89,9 @@ fn transposed_convolution(graph: &mut Graph, node: &Node) -> Result<View> {
     let &[_, height, width, _] = node.integers(graph, 0)?.as_slice() else {
         return Err(invalid!("its output shape must have 4 axes"));
     };
-    let strides = [node.options.int(2)?, node.options.int(1)?];
-    transposed(
-        graph,
-        node,
-        [2, 1, 3],
-        strides,
-        !node.options.flag(0)?,
-        Some([height, width]),
-        node.activation(3)?,
-    )
+    let (strides, is_same) = (strides(node)?, !node.options.flag(WindowOptions::PADDING)?);
+    let activation = node.activation(TransposeConvOptions::FUSED_ACTIVATION_FUNCTION)?;
+    transposed(graph, node, [2, 1, 3], strides, is_same, Some([height, width]), activation)
 }
 
 /// Its options are three integers: the padding, of which 1 is SAME, and the strides across and down.
@@ -129,13 +136,15 @@ fn transposed(
 }
 
 fn fully_connected(graph: &mut Graph, node: &Node) -> Result<View> {
-    ensure!(!node.options.flag(1)?, "shuffled weights are not supported");
+    let is_shuffled = node.options.flag(FullyConnectedOptions::WEIGHTS_FORMAT)?;
+    ensure!(!is_shuffled, "shuffled weights are not supported");
     let products = |graph: &mut Graph, x: &View, weights: &View, _| {
         let [_, depth] = weights.dimensions()?;
-        let rows = if node.options.flag(2)? { x.clone() } else { x.reshape(&[-1, depth])? };
+        let keeps_rank = node.options.flag(FullyConnectedOptions::KEEP_NUM_DIMS)?;
+        let rows = if keeps_rank { x.clone() } else { x.reshape(&[-1, depth])? };
         graph.dense_layer(&rows, weights, None)
     };
-    let activation = node.activation(0)?;
+    let activation = node.activation(FullyConnectedOptions::FUSED_ACTIVATION_FUNCTION)?;
     Weighted {
         positions: [0, 1, 2],
         output_axis: 0,
@@ -148,9 +157,13 @@ fn fully_connected(graph: &mut Graph, node: &Node) -> Result<View> {
 
 fn batch_matmul(graph: &mut Graph, node: &Node) -> Result<View> {
     let multiply = |graph: &mut Graph, node: &Node| {
-        let operand =
-            |n: usize| node.input(n)?.move_axis(-1, if node.options.flag(n)? { -2 } else { -1 });
-        graph.matmul(&operand(0)?, &operand(1)?)
+        let operand = |n, adjoint| {
+            node.input(n)?.move_axis(-1, if node.options.flag(adjoint)? { -2 } else { -1 })
+        };
+        graph.matmul(
+            &operand(0, BatchMatMulOptions::ADJ_X)?,
+            &operand(1, BatchMatMulOptions::ADJ_Y)?,
+        )
     };
     match [node.input(0)?.dtype(), node.input(1)?.dtype(), node.result().dtype] {
         // TFLite gives the sums of the stored integers, whatever their scales and zero points.
@@ -163,11 +176,12 @@ fn batch_matmul(graph: &mut Graph, node: &Node) -> Result<View> {
 }
 
 fn pooling_windows(node: &Node) -> Result<Vec<Window>> {
-    windows(node, [node.options.int(4)?, node.options.int(3)?], [1, 1])
+    let size = |field| node.options.int(field);
+    windows(node, [size(Pool2DOptions::FILTER_HEIGHT)?, size(Pool2DOptions::FILTER_WIDTH)?], [1, 1])
 }
 
 fn max_pool(graph: &mut Graph, node: &Node) -> Result<View> {
-    let activation = node.activation(5)?;
+    let activation = node.activation(Pool2DOptions::FUSED_ACTIVATION_FUNCTION)?;
     let result = Destination::new(node.result(), activation);
     let acts_on_stored = activation == Activation::Identity
         || activation == Activation::Relu
@@ -188,7 +202,8 @@ fn max_pool(graph: &mut Graph, node: &Node) -> Result<View> {
 }
 
 fn average_pool(graph: &mut Graph, node: &Node) -> Result<View> {
-    let (windows, activation) = (pooling_windows(node)?, node.activation(5)?);
+    let (windows, activation) =
+        (pooling_windows(node)?, node.activation(Pool2DOptions::FUSED_ACTIVATION_FUNCTION)?);
     let keeps_scale = node.operand(0)?.encoding == *node.result();
     let Some(result) = Destination::new(node.result(), activation).filter(|_| keeps_scale) else {
         return node.through_real(graph, |graph, node| {

@@ -6,6 +6,7 @@ use tune_ir::{BinaryOp, CompareOp, DType, MathFn};
 use super::Builder::{self, Activate, Binary, Move, Real, Stored, Unary};
 use super::{Node, Operator};
 use crate::tflite::fixed_point::{Destination, Multiplier};
+use crate::tflite::schema::{AddOptions, GeluOptions, LeakyReluOptions};
 
 pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("ABS", Unary(|x| x.abs()), ""),
@@ -86,7 +87,8 @@ pub(super) fn activate(graph: &mut Graph, node: &Node, activation: Activation) -
 }
 
 fn leaky_relu(graph: &mut Graph, node: &Node) -> Result<View> {
-    let (x, slope) = (node.operand(0)?, f64::from(node.options.number::<f32>(0)?));
+    let (x, slope) =
+        (node.operand(0)?, f64::from(node.options.number::<f32>(LeakyReluOptions::ALPHA)?));
     match (x.encoding.narrow(), Destination::new(node.result(), Activation::Identity)) {
         (Some((scale, zero)), Some(result)) if slope >= 0.0 => {
             graph.elementwise([&x.view], |[x]| {
@@ -102,7 +104,8 @@ fn leaky_relu(graph: &mut Graph, node: &Node) -> Result<View> {
 }
 
 fn arithmetic(graph: &mut Graph, node: &Node, op: BinaryOp) -> Result<View> {
-    let (left, right, activation) = (node.operand(0)?, node.operand(1)?, node.activation(0)?);
+    let (left, right) = (node.operand(0)?, node.operand(1)?);
+    let activation = node.activation(AddOptions::FUSED_ACTIVATION_FUNCTION)?;
     let result = Destination::new(node.result(), activation).filter(|_| op != BinaryOp::Div);
     let (Some((left_scale, left_zero)), Some((right_scale, right_zero)), Some(result)) =
         (left.encoding.narrow(), right.encoding.narrow(), result)
@@ -137,9 +140,10 @@ fn add_all(graph: &mut Graph, node: &Node) -> Result<View> {
 }
 
 fn gelu(graph: &mut Graph, node: &Node) -> Result<View> {
+    let is_approximate = node.options.flag(GeluOptions::APPROXIMATE)?;
     graph.activate(
         node.input(0)?,
-        if node.options.flag(0)? { Activation::TanhGelu } else { Activation::Gelu },
+        if is_approximate { Activation::TanhGelu } else { Activation::Gelu },
     )
 }
 

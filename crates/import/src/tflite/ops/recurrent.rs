@@ -4,6 +4,7 @@ use tune_graph::{Activation, Cell, Graph, Recurrence, Result, View, ensure};
 
 use super::Builder::{self, Stateful};
 use super::{Node, Operator};
+use crate::tflite::schema::UnidirectionalSequenceLSTMOptions as Options;
 
 pub(super) const OPERATORS: &[Operator<Builder>] = &[Operator(
     "UNIDIRECTIONAL_SEQUENCE_LSTM",
@@ -27,7 +28,7 @@ fn lstm(graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
     let is_plain = node.optional(INPUT_WEIGHTS).is_some()
         && node.optional(PROJECTION).is_none()
         && node.optional(LAYER_NORM).is_none()
-        && !node.options.flag(5)?;
+        && !node.options.flag(Options::DIAGONAL_RECURRENT_TENSORS)?;
     ensure!(
         is_plain,
         "projection, layer norm, coupled gates and diagonal weights are not supported"
@@ -36,7 +37,8 @@ fn lstm(graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
         let parts = positions.iter().map(|position| node.input(*position).cloned());
         graph.concat(&parts.collect::<Result<Vec<_>>>()?, 0)
     };
-    let (activation, clip) = (node.activation(0)?, f64::from(node.options.number::<f32>(1)?));
+    let activation = node.activation(Options::FUSED_ACTIVATION_FUNCTION)?;
+    let clip = f64::from(node.options.number::<f32>(Options::CELL_CLIP)?);
     let peepholes = node.optional(PEEPHOLES[1]).map(|_| joined(&PEEPHOLES)?.reshape(&[3, -1]));
     let layer = Recurrence {
         cell: Cell::Lstm {
@@ -51,7 +53,7 @@ fn lstm(graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
         gate_clip: None,
         reverse: false,
     };
-    let order = if node.options.flag(3)? { [0, 1, 2] } else { [1, 0, 2] };
+    let order = if node.options.flag(Options::TIME_MAJOR)? { [0, 1, 2] } else { [1, 0, 2] };
     let x = node.input(0)?.transpose(&order)?;
     let initial = |position| node.input(position)?.reshape(&[x.shape()[1], -1]);
     let run = graph.recur(&layer, &x, &initial(STATE)?, &initial(MEMORY)?)?;

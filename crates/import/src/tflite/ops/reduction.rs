@@ -6,6 +6,9 @@ use tune_ir::{DType, ReduceOp};
 use super::Builder::{self, Move, Moves, Real, Stored};
 use super::{Node, Operator};
 use crate::tflite::fixed_point::{Destination, Multiplier};
+use crate::tflite::schema::{
+    CumsumOptions, LocalResponseNormalizationOptions, ReducerOptions, SoftmaxOptions,
+};
 
 pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("ARG_MAX", Real(|graph, node| arg_extreme(graph, node, ReduceOp::Max)), ""),
@@ -43,7 +46,7 @@ fn along_axes(
     axes.sort_unstable();
     axes.dedup();
     let reduced = reduce(graph, x, &axes)?;
-    if node.options.flag(0)? { Ok(reduced) } else { reduced.squeeze(&axes) }
+    if node.options.flag(ReducerOptions::KEEP_DIMS)? { Ok(reduced) } else { reduced.squeeze(&axes) }
 }
 
 fn plain(graph: &mut Graph, node: &Node, op: ReduceOp) -> Result<View> {
@@ -73,7 +76,7 @@ fn mean(graph: &mut Graph, node: &Node) -> Result<View> {
 }
 
 fn softmax(graph: &mut Graph, node: &Node) -> Result<View> {
-    let beta = f64::from(node.options.number::<f32>(0)?);
+    let beta = f64::from(node.options.number::<f32>(SoftmaxOptions::BETA)?);
     let scaled = graph.elementwise([node.input(0)?], |[x]| x * beta)?;
     graph.softmax(&scaled, &[scaled.axis(-1)?])
 }
@@ -87,7 +90,8 @@ fn arg_extreme(graph: &mut Graph, node: &Node, op: ReduceOp) -> Result<View> {
 fn cumulative_sum(graph: &mut Graph, node: &Node) -> Result<View> {
     let x = node.input(0)?;
     let axis = x.axis(node.integer(graph, 1)?)?;
-    graph.cumulative_sum(x, axis, node.options.flag(0)?, node.options.flag(1)?)
+    let flag = |field| node.options.flag(field);
+    graph.cumulative_sum(x, axis, flag(CumsumOptions::EXCLUSIVE)?, flag(CumsumOptions::REVERSE)?)
 }
 
 fn top_k(graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
@@ -105,7 +109,9 @@ fn l2_norm(graph: &mut Graph, node: &Node) -> Result<View> {
 }
 
 fn local_response_norm(graph: &mut Graph, node: &Node) -> Result<View> {
+    type Options = LocalResponseNormalizationOptions;
     let number = |field| node.options.number::<f32>(field).map(f64::from);
-    let (size, constants) = (2 * node.options.int(0)? + 1, [number(1)?, number(2)?, number(3)?]);
+    let size = 2 * node.options.int(Options::RADIUS)? + 1;
+    let constants = [number(Options::BIAS)?, number(Options::ALPHA)?, number(Options::BETA)?];
     graph.local_response_norm(&node.input(0)?.move_axis(-1, 1)?, size, constants)?.move_axis(1, -1)
 }

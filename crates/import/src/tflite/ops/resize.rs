@@ -5,31 +5,28 @@ use tune_ir::MathFn;
 
 use super::Builder::{self, Move, Real};
 use super::{Node, Operator};
+use crate::tflite::schema::{
+    ResizeBilinearOptions as Bilinear, ResizeNearestNeighborOptions as Nearest,
+};
 
 pub(super) const OPERATORS: &[Operator<Builder>] = &[
-    Operator(
-        "RESIZE_BILINEAR",
-        Real(|graph, node| resize(graph, node, Interpolation::Linear, 2)),
-        "",
-    ),
+    Operator("RESIZE_BILINEAR", Real(|graph, node| resize(graph, node, Interpolation::Linear)), ""),
     Operator(
         "RESIZE_NEAREST_NEIGHBOR",
-        Move(|graph, node| resize(graph, node, Interpolation::Nearest, 0)),
+        Move(|graph, node| resize(graph, node, Interpolation::Nearest)),
         "",
     ),
 ];
 
-/// The options' `field` says whether to align corners, and the next whether centres are at halves.
-fn resize(
-    graph: &mut Graph,
-    node: &Node,
-    interpolation: Interpolation,
-    field: usize,
-) -> Result<View> {
+fn resize(graph: &mut Graph, node: &Node, interpolation: Interpolation) -> Result<View> {
     let (mut x, sizes) = (node.input(0)?.clone(), node.integers(graph, 1)?);
     ensure!(x.rank() == 4 && sizes.len() == 2, "cannot resize {:?} to {sizes:?}", x.shape());
+    let (corners, centres) = match interpolation {
+        Interpolation::Nearest => (Nearest::ALIGN_CORNERS, Nearest::HALF_PIXEL_CENTERS),
+        _ => (Bilinear::ALIGN_CORNERS, Bilinear::HALF_PIXEL_CENTERS),
+    };
     let (aligns, half) =
-        (node.options.flag(field)?, if node.options.flag(field + 1)? { 0.5 } else { 0.0 });
+        (node.options.flag(corners)?, if node.options.flag(centres)? { 0.5 } else { 0.0 });
     for (axis, size) in (1..).zip(sizes) {
         let corner = f32::from(aligns && size > 1);
         let step = (x.shape()[axis] as f32 - corner) / (size as f32 - corner);

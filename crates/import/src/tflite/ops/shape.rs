@@ -5,6 +5,11 @@ use tune_ir::DType;
 
 use super::Builder::{self, Move, Moves, Stored};
 use super::{Node, Operator};
+use crate::tflite::flatbuffer::Field;
+use crate::tflite::schema::{
+    ConcatenationOptions, DepthToSpaceOptions, GatherOptions, MirrorPadOptions, PackOptions,
+    ReshapeOptions, SpaceToDepthOptions, SqueezeOptions, StridedSliceOptions, UnpackOptions,
+};
 
 pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("BATCH_TO_SPACE_ND", Move(batch_to_space), ""),
@@ -33,7 +38,7 @@ pub(super) const OPERATORS: &[Operator<Builder>] = &[
         "",
     ),
     Operator("MIRROR_PAD", Move(mirror_pad), ""),
-    Operator("PACK", Move(|graph, node| graph.stack(&node.all_inputs(), node.options.int(1)?)), ""),
+    Operator("PACK", Move(pack), ""),
     Operator("PAD", Move(pad), ""),
     Operator("PADV2", Move(pad), ""),
     Operator("RESHAPE", Stored(reshape), ""),
@@ -67,13 +72,14 @@ fn zero(node: &Node) -> Result<View> {
 }
 
 fn concatenate(graph: &mut Graph, node: &Node) -> Result<View> {
-    ensure!(node.activation(1)? == Activation::Identity, "a fused activation is not supported");
-    graph.concat(&node.all_inputs(), node.options.int(0)?)
+    let activation = node.activation(ConcatenationOptions::FUSED_ACTIVATION_FUNCTION)?;
+    ensure!(activation == Activation::Identity, "a fused activation is not supported");
+    graph.concat(&node.all_inputs(), node.options.int(ConcatenationOptions::AXIS)?)
 }
 
 fn gather(graph: &mut Graph, node: &Node) -> Result<View> {
-    ensure!(node.options.int(1)? == 0, "batch axes are not supported");
-    graph.gather(node.input(0)?, node.input(1)?, node.options.int(0)?)
+    ensure!(node.options.int(GatherOptions::BATCH_DIMS)? == 0, "batch axes are not supported");
+    graph.gather(node.input(0)?, node.input(1)?, node.options.int(GatherOptions::AXIS)?)
 }
 
 fn pairs(graph: &mut Graph, node: &Node, position: usize) -> Result<Margins> {
@@ -94,15 +100,13 @@ fn pad(graph: &mut Graph, node: &Node) -> Result<View> {
 
 fn mirror_pad(graph: &mut Graph, node: &Node) -> Result<View> {
     let amounts = pairs(graph, node, 1)?;
-    graph.pad(
-        node.input(0)?,
-        &amounts,
-        &if node.options.flag(0)? { Padding::Symmetric } else { Padding::Reflect },
-    )
+    let is_symmetric = node.options.flag(MirrorPadOptions::MODE)?;
+    let padding = if is_symmetric { Padding::Symmetric } else { Padding::Reflect };
+    graph.pad(node.input(0)?, &amounts, &padding)
 }
 
 fn reshape(graph: &mut Graph, node: &Node) -> Result<View> {
-    let shape = match (node.optional(1), node.options.ints(0)?) {
+    let shape = match (node.optional(1), node.options.ints(ReshapeOptions::NEW_SHAPE)?) {
         (Some(vector), _) if vector.rank() == 1 && vector.dtype() == DType::I32 => {
             node.integers(graph, 1)?
         }
@@ -120,7 +124,7 @@ fn shape(graph: &mut Graph, node: &Node) -> Result<View> {
 
 fn squeeze(_: &mut Graph, node: &Node) -> Result<View> {
     let x = node.input(0)?;
-    let mut axes = x.axes(&node.options.ints(0)?)?;
+    let mut axes = x.axes(&node.options.ints(SqueezeOptions::SQUEEZE_DIMS)?)?;
     if axes.is_empty() {
         axes.extend((0..x.rank()).filter(|axis| x.shape()[*axis] == 1));
     }
@@ -153,6 +157,7 @@ fn slice(graph: &mut Graph, node: &Node) -> Result<View> {
 }
 
 fn strided_slice(graph: &mut Graph, node: &Node) -> Result<View> {
+    type Options = StridedSliceOptions;
     let (starts, ends, steps) =
         (node.integers(graph, 1)?, node.integers(graph, 2)?, node.integers(graph, 3)?);
     let count = starts.len();
@@ -160,32 +165,33 @@ fn strided_slice(graph: &mut Graph, node: &Node) -> Result<View> {
         count < 32 && [ends.len(), steps.len()] == [count; 2],
         "its starts, ends and strides differ in length"
     );
-    let masks = (0..5).map(|field| node.options.int(field)).collect::<Result<Vec<_>>>()?;
-    let flags = |entry: usize| std::array::from_fn(|field| masks[field] >> entry & 1 == 1);
+    let mask = |field| node.options.int(field).map(|bits| move |at: usize| bits >> at & 1 == 1);
+    let (from_edge, to_edge) = (mask(Options::BEGIN_MASK)?, mask(Options::END_MASK)?);
+    let (is_ellipsis, is_new) = (mask(Options::ELLIPSIS_MASK)?, mask(Options::NEW_AXIS_MASK)?);
+    let is_dropped = mask(Options::SHRINK_AXIS_MASK)?;
 
     let (mut x, mut axis) = (node.input(0)?.clone(), 0);
     for entry in 0..count {
-        let [from_edge, to_edge, is_ellipsis, is_new, is_dropped] = flags(entry);
-        if is_ellipsis {
-            let later = (entry + 1..count).filter(|later| !flags(*later)[3]).count();
+        if is_ellipsis(entry) {
+            let later = (entry + 1..count).filter(|later| !is_new(*later)).count();
             axis = x.rank().saturating_sub(later).max(axis);
             continue;
         }
-        if is_new {
+        if is_new(entry) {
             (x, axis) = (x.unsqueeze(&[axis as i64])?, axis + 1);
             continue;
         }
         let extent = x.shape()[x.axis(axis as i64)?];
         let (first, last) = if steps[entry] > 0 { (0, i64::MAX) } else { (-1, i64::MIN) };
-        let start = if from_edge { first } else { starts[entry] };
-        if is_dropped {
+        let start = if from_edge(entry) { first } else { starts[entry] };
+        if is_dropped(entry) {
             x = x.pick(axis, if start < 0 { start + extent } else { start })?;
             continue;
         }
-        let end =
-            if node.options.flag(5)? { start.saturating_add(ends[entry]) } else { ends[entry] };
+        let is_length = node.options.flag(Options::OFFSET)?;
+        let end = if is_length { start.saturating_add(ends[entry]) } else { ends[entry] };
         (x, axis) = (
-            x.python_slice(axis, start, if to_edge { last } else { end }, steps[entry])?,
+            x.python_slice(axis, start, if to_edge(entry) { last } else { end }, steps[entry])?,
             axis + 1,
         );
     }
@@ -208,20 +214,24 @@ fn split(graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
     x.split(axis, &sizes)
 }
 
+fn pack(graph: &mut Graph, node: &Node) -> Result<View> {
+    graph.stack(&node.all_inputs(), node.options.int(PackOptions::AXIS)?)
+}
+
 fn unpack(_: &mut Graph, node: &Node) -> Result<Vec<View>> {
     let (x, count) = (node.input(0)?, node.outputs.len());
-    let axis = x.axis(node.options.int(1)?)?;
+    let axis = x.axis(node.options.int(UnpackOptions::AXIS)?)?;
     x.split(axis, &vec![1; count])?.iter().map(|part| part.squeeze(&[axis])).collect()
 }
 
-fn block_size(node: &Node) -> Result<i64> {
-    let size = node.options.int(0)?;
+fn block_size(node: &Node, field: Field) -> Result<i64> {
+    let size = node.options.int(field)?;
     ensure!((1..=1 << 15).contains(&size), "the block size is {size}");
     Ok(size)
 }
 
 fn depth_to_space(_: &mut Graph, node: &Node) -> Result<View> {
-    let (x, size) = (node.input(0)?, block_size(node)?);
+    let (x, size) = (node.input(0)?, block_size(node, DepthToSpaceOptions::BLOCK_SIZE)?);
     let [batch, height, width, _] = x.dimensions()?;
     x.shuffle(
         &[batch, height, width, size, size, -1],
@@ -231,7 +241,7 @@ fn depth_to_space(_: &mut Graph, node: &Node) -> Result<View> {
 }
 
 fn space_to_depth(_: &mut Graph, node: &Node) -> Result<View> {
-    let (x, size) = (node.input(0)?, block_size(node)?);
+    let (x, size) = (node.input(0)?, block_size(node, SpaceToDepthOptions::BLOCK_SIZE)?);
     let [batch, height, width, channels] = x.dimensions()?;
     let (rows, columns) = (height / size, width / size);
     x.shuffle(
