@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use tune_graph::{Graph, Port, Quantization, Result, View, ensure, invalid};
+use tune_graph::{Graph, Port, Quantization, View, invalid};
 use tune_ir::DType;
 
-use crate::ImportOptions;
+use crate::error::{Refusal, ShapeFault};
+use crate::options::ImportOptions;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Dimension {
@@ -37,6 +38,10 @@ pub(crate) struct Declaration {
 }
 
 impl Declaration {
+    fn refusal(&self, fault: ShapeFault) -> Refusal {
+        Refusal(invalid!("input `{}` has {}", self.name, self.describe()), Some(fault))
+    }
+
     fn describe(&self) -> String {
         let dimensions = self.shape.iter().flatten().map(Dimension::to_string);
         match self.shape {
@@ -51,11 +56,11 @@ pub(crate) fn declare(
     graph: &mut Graph,
     inputs: &[Declaration],
     options: &ImportOptions,
-) -> Result<Vec<View>> {
+) -> Result<Vec<View>, Refusal> {
     let names: Vec<&str> = inputs.iter().map(|input| input.name.as_str()).collect();
-    for name in options.input_shapes.keys() {
-        let is_known = names.contains(&name.as_str());
-        ensure!(is_known, "there is no input `{name}`; the model has `{}`", names.join("`, `"));
+    if let Some(name) = options.input_shapes.keys().find(|name| !names.contains(&name.as_str())) {
+        let names = names.join("`, `");
+        return Err(invalid!("there is no input `{name}`; the model has `{names}`").into());
     }
     let mut named = BTreeMap::new();
     for input in inputs {
@@ -71,12 +76,9 @@ pub(crate) fn declare(
                 Dimension::Open { name, .. } => drop(named.insert(name, *extent)),
             }
         }
-        ensure!(
-            fits,
-            "input `{}` has {}, but --input-shapes gives {given:?}",
-            input.name,
-            input.describe()
-        );
+        if !fits {
+            return Err(input.refusal(ShapeFault::Unfit { given: given.clone() }));
+        }
     }
 
     let add = |input: &Declaration| {
@@ -91,17 +93,14 @@ pub(crate) fn declare(
                 .iter()
                 .flatten()
                 .map(|each| extent(each).map_or("N".into(), |n| n.to_string()));
-            let (name, example) = (&input.name, example.collect::<Vec<_>>().join(","));
-            let form = input.describe();
-            return Err(invalid!(
-                "input `{name}` has {form}; fix it with --input-shapes \"{name}:[{example}]\""
-            ));
+            let example = format!("{}:[{}]", input.name, example.collect::<Vec<_>>().join(","));
+            return Err(input.refusal(ShapeFault::Missing { example }));
         };
         let port = Port {
             quantization: input.quantization,
             ..Port::new(&input.name, input.dtype, &shape)
         };
-        graph.input(port).map_err(|error| error.at(format!("input `{}`", input.name)))
+        graph.input(port).map_err(|error| error.at(format!("input `{}`", input.name)).into())
     };
     inputs.iter().map(add).collect()
 }

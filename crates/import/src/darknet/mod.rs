@@ -13,9 +13,11 @@ use tune_ir::DType;
 use self::config::Section;
 pub(crate) use self::layers::operators;
 use self::weights::Weights;
+use crate::error::{Refusal, ShapeFault};
+use crate::file::read_file;
 use crate::inputs::{Declaration, Dimension, declare};
+use crate::options::ImportOptions;
 use crate::unsupported::Unsupported;
-use crate::{ImportOptions, read_file};
 
 const MAX_CONFIG_BYTES: u64 = 16 << 20;
 
@@ -47,7 +49,7 @@ struct Builder<'a> {
     heads: Vec<(String, View)>,
 }
 
-pub(crate) fn read(path: &Path, options: &ImportOptions) -> Result<Graph> {
+pub(crate) fn read(path: &Path, options: &ImportOptions) -> std::result::Result<Graph, Refusal> {
     let sections = config::parse(&String::from_utf8_lossy(&read_file(path, MAX_CONFIG_BYTES)?))?;
     let starts_well = |(net, layers): &(&Section, &[Section])| {
         matches!(&*net.kind, "net" | "network") && !layers.is_empty()
@@ -69,16 +71,19 @@ pub(crate) fn read(path: &Path, options: &ImportOptions) -> Result<Graph> {
     let mut graph = Graph::default();
     let declaration = input_declaration(net).map_err(|error| error.at(place(net)))?;
     let input = declare(&mut graph, &[declaration], options)?.remove(0);
-    ensure!(input.elements() > 0, "--input-shapes gives an empty image, {:?}", input.shape());
+    if input.elements() == 0 {
+        let fault = ShapeFault::Unfit { given: input.shape().to_vec() };
+        return Err(Refusal(invalid!("the image must not be empty"), Some(fault)));
+    }
     let weights = Weights::open(options.weights.as_deref())?;
     let mut builder = Builder { graph, weights, input, layers: Vec::new(), heads: Vec::new() };
     for (section, build) in steps {
         builder.add(section, build).map_err(|error| error.at(place(section)))?;
     }
-    builder.finish()
+    Ok(builder.finish()?)
 }
 
-/// The input is one image whatever the training batch, and `--input-shapes` may resize it.
+/// The input is one image whatever the training batch, and a given shape may resize it.
 fn input_declaration(net: &Section) -> Result<Declaration> {
     let open = |name: &str, default| Dimension::Open { name: name.into(), default: Some(default) };
     let shape = vec![

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tune_graph::{Graph, Result, View, check_shape, ensure, invalid};
 use tune_ir::{Array, DType};
 
-use crate::{MAX_WEIGHT_BYTES, read_file};
+use crate::file::{MAX_WEIGHT_BYTES, read_file};
 
 /// Bounds the weights that are made up for a `.cfg` alone.
 const MAX_SEEDED_BYTES: usize = 1 << 31;

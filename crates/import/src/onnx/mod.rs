@@ -18,9 +18,11 @@ use self::node::{Attributes, Node};
 use self::ops::OPERATORS;
 use self::tensor::Storage;
 use self::value::Value;
+use crate::error::Refusal;
+use crate::file::read_file;
 use crate::inputs::{Declaration, Dimension, declare};
+use crate::options::ImportOptions;
 use crate::unsupported::Unsupported;
-use crate::{ImportOptions, read_file};
 
 const OLDEST_OPSET: i64 = 7;
 /// Protobuf's own limit. Larger models keep their weights in other files.
@@ -34,7 +36,7 @@ pub(crate) fn read(
     path: &Path,
     options: &ImportOptions,
     data_files: &mut Vec<PathBuf>,
-) -> Result<Graph> {
+) -> std::result::Result<Graph, Refusal> {
     let mut model = proto::Model::decode(read_file(path, MAX_FILE_BYTES)?)
         .map_err(|error| invalid!("it is cut short, or is not an ONNX model ({error})"))?;
     order::sort_model(&mut model)?;

@@ -9,7 +9,7 @@ use tune_graph::{Result, check_shape, ensure, invalid};
 use tune_ir::{Array, DType};
 
 use super::proto;
-use crate::{MAX_WEIGHT_BYTES, read_file};
+use crate::file::{MAX_WEIGHT_BYTES, read_file};
 
 /// `TensorProto.DataLocation.EXTERNAL`.
 const EXTERNAL: i32 = 1;

@@ -18,13 +18,17 @@ use self::node::{Node, Output};
 use self::ops::{Builder, OPERATORS};
 use self::schema::{Model, Operator, OperatorCode, SubGraph, Tensor};
 use self::tensor::{Encoding, Operand, buffer_data, densify};
+use crate::error::Refusal;
+use crate::file::{MAX_WEIGHT_BYTES, read_file};
 use crate::inputs::{Declaration, Dimension, declare};
+use crate::options::ImportOptions;
 use crate::unsupported::Unsupported;
-use crate::{ImportOptions, MAX_WEIGHT_BYTES, read_file};
 
-pub(crate) fn read(path: &Path, options: &ImportOptions) -> Result<Graph> {
+pub(crate) fn read(path: &Path, options: &ImportOptions) -> std::result::Result<Graph, Refusal> {
     let file = read_file(path, MAX_WEIGHT_BYTES)?;
-    ensure!(file.get(4..8) == Some(b"TFL3"), "it is not a TFLite model: the mark TFL3 is missing");
+    if file.get(4..8) != Some(b"TFL3") {
+        return Err(invalid!("it is not a TFLite model: the mark TFL3 is missing").into());
+    }
     let file = FlatBuffer::new(file);
     let model = file.root()?;
     let subgraph =

@@ -3,7 +3,7 @@
 use std::fs;
 
 use tune_graph::{Network, evaluate_network};
-use tune_import::{ImportOptions, import_model};
+use tune_import::{ImportError, ImportOptions, import_model};
 use tune_ir::{Array, DType};
 
 const CLEAN: &str = "[net]
@@ -29,13 +29,12 @@ num=2
 /// The bias, scale, mean and variance, and the filters.
 const FLOATS: usize = 4 * 12 + 12 * 3 * 3 * 3;
 
-fn import(text: &str, weights: Option<&[u8]>) -> Result<Network, String> {
+fn import(text: &str, weights: Option<&[u8]>) -> Result<Network, ImportError> {
     let folder = tempfile::tempdir().unwrap();
     let (model, file) = (folder.path().join("Model.CFG"), folder.path().join("m.weights"));
     fs::write(&model, text).unwrap();
     let weights = weights.map(|bytes| fs::write(&file, bytes).map(|()| file).unwrap());
     import_model(&model, &ImportOptions { weights, ..Default::default() })
-        .map_err(|error| error.cause)
 }
 
 fn weights(minor: u8, header_bytes: usize, floats: usize) -> Vec<u8> {
@@ -89,10 +88,10 @@ fn batch_norm_has_darknets_epsilon() {
 fn weights_of_the_wrong_length_are_named_with_both_lengths() {
     for (floats, length) in [(FLOATS - 1, "m.weights has 1504"), (FLOATS + 1, "m.weights has 1512")]
     {
-        let cause = import(CLEAN, Some(&weights(2, 20, floats))).unwrap_err();
+        let cause = import(CLEAN, Some(&weights(2, 20, floats))).unwrap_err().cause;
         assert!(cause.contains("need 1508 bytes") && cause.contains(length), "{cause}");
     }
-    assert!(import(CLEAN, Some(&[0; 7])).unwrap_err().contains("too few for a header"));
+    assert!(import(CLEAN, Some(&[0; 7])).unwrap_err().cause.contains("too few for a header"));
 }
 
 #[test]
@@ -109,7 +108,7 @@ fn bad_text_is_refused_with_its_line() {
         ("width=8", "", "at line 1: `width` must be given"),
     ];
     for (clean, bad, expected) in cases {
-        let cause = import(&CLEAN.replace(clean, bad), None).unwrap_err();
+        let cause = import(&CLEAN.replace(clean, bad), None).unwrap_err().cause;
         assert!(cause.contains(expected), "{cause}");
     }
 }

@@ -3,14 +3,14 @@
 use std::fs;
 use std::path::Path;
 
-use tune_import::{ImportOptions, import_model};
+use tune_import::{ImportError, ImportOptions, ShapeFault, import_model};
 
 use crate::case::{folders, generate};
 
-fn refusal(model: &Path, options: &ImportOptions) -> String {
-    let message = import_model(model, options).map(drop).unwrap_err().to_string();
-    assert!(message.starts_with(model.to_str().unwrap()), "{message}");
-    message
+fn refusal(model: &Path, options: &ImportOptions) -> ImportError {
+    let error = import_model(model, options).map(drop).unwrap_err();
+    assert!(error.to_string().starts_with(model.to_str().unwrap()), "{error}");
+    error
 }
 
 #[test]
@@ -21,7 +21,7 @@ fn bad_onnx_and_tflite_models_name_the_cause() {
     for folder in folders {
         let model = ["model.onnx", "model.tflite"].map(|name| folder.join(name));
         let message =
-            refusal(model.iter().find(|file| file.exists()).unwrap(), &Default::default());
+            refusal(model.iter().find(|file| file.exists()).unwrap(), &Default::default()).cause;
         for part in fs::read_to_string(folder.join("error.txt")).unwrap().lines() {
             assert!(message.contains(part), "`{part}` is not in: {message}");
         }
@@ -35,19 +35,27 @@ fn input_shapes_must_fit_the_declared_ones() {
         let input_shapes = [(name.into(), shape.to_vec())].into();
         refusal(&model, &ImportOptions { input_shapes, ..Default::default() })
     };
-    let message = given("input", &[1, 4, 64, 64]);
+    let example = "input:[N,3,N,N]".into();
+    let open = refusal(&model, &Default::default());
+    assert_eq!(open.shape_fault, Some(ShapeFault::Missing { example }));
+    let ImportError { cause: message, shape_fault, .. } = given("input", &[1, 4, 64, 64]);
+    assert_eq!(shape_fault, Some(ShapeFault::Unfit { given: vec![1, 4, 64, 64] }));
     assert!(message.contains("`input` has the shape [batch, 3, height, width]"), "{message}");
-    assert!(message.contains("[1, 4, 64, 64]"), "{message}");
-    assert!(given("image", &[1, 3, 64, 64]).contains("no input `image`; the model has `input`"));
-    assert!(given("input", &[1, 3, 1 << 20, 1 << 20]).contains("more than 2147483647 elements"));
+    assert!(
+        given("image", &[1, 3, 64, 64]).cause.contains("no input `image`; the model has `input`")
+    );
+    assert!(
+        given("input", &[1, 3, 1 << 20, 1 << 20]).cause.contains("more than 2147483647 elements")
+    );
 }
 
 #[test]
 fn an_empty_image_is_refused() {
     let Some(model) = tune_testing::shared("data/darknet/yolov3-tiny.cfg") else { return };
     let input_shapes = [("input".into(), vec![1, 3, 0, 32])].into();
-    let message = refusal(&model, &ImportOptions { input_shapes, ..Default::default() });
-    assert!(message.contains("an empty image, [1, 3, 0, 32]"), "{message}");
+    let error = refusal(&model, &ImportOptions { input_shapes, ..Default::default() });
+    assert!(error.cause.contains("must not be empty"), "{error}");
+    assert_eq!(error.shape_fault, Some(ShapeFault::Unfit { given: vec![1, 3, 0, 32] }));
 }
 
 /// Each is refused or read, without a panic.

@@ -55,7 +55,6 @@ onnx_case(
     "open",
     lambda m, x: m("Relu", x),
     "input `x0` has the shape [batch, 3]",
-    '--input-shapes "x0:[N,3]"',
     declared={"x0": ["batch", 3]},
 )
 onnx_case(
