@@ -5,8 +5,8 @@ use std::fs::File;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Seek};
 
-use crate::line::is_definition;
-use crate::{LINE_START, Lines};
+use crate::file::Lines;
+use crate::line::{LINE_START, is_definition};
 
 /// Some 50,000 trials. Of later ones only a hash is kept, so their loss ends the run.
 const MAX_BYTES: usize = 64 << 20;

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tune_ir::{Group, Task, TaskHash, WeightedTask, Workload};
 use tune_schedule::Step;
-use tune_target::Target;
 
-use crate::{Decision, Device, DeviceId, Failure, FailureKind, Outcome, Trial};
+use self::LineError::Malformed;
+use crate::device::{Device, DeviceId};
+use crate::trial::{Decision, Failure, FailureKind, Outcome, Trial};
 
 const VERSION: u64 = 1;
 
@@ -160,26 +161,24 @@ impl<'a> Line<'a> {
             "task" => {
                 let task = required(fields.text, "text")?.parse::<Task>();
                 let task =
-                    task.map_err(|error| malformed(format!("in the task's text, {error}")))?;
+                    task.map_err(|error| Malformed(format!("in the task's text, {error}")))?;
                 let label = required(fields.task, "task")?;
                 Ok(Line::Task { label, task: task.into(), tvm_keys: fields.tvm_keys })
             }
             "device" => {
                 let mut device = required(fields.identity, "identity")?;
-                if let Target::Cuda(gpu) = &mut device.target {
-                    gpu.correct_former_numbers();
-                }
+                device.target.correct_former_numbers();
                 device
                     .target
                     .check()
-                    .map_err(|cause| malformed(format!("in the device's target, {cause}")))?;
+                    .map_err(|cause| Malformed(format!("in the device's target, {cause}")))?;
                 Ok(Line::Device { label: required(fields.device, "device")?, device })
             }
             "run" => {
                 let run = required(fields.workload, "workload")?;
                 let mut members = run.groups.iter().flat_map(|(_, ways)| ways.iter().flatten());
                 match members.find(|member| **member >= run.tasks.len()) {
-                    Some(member) => Err(malformed(format!("the run has no task {member}"))),
+                    Some(member) => Err(Malformed(format!("the run has no task {member}"))),
                     None => Ok(Line::Run(run)),
                 }
             }
@@ -189,18 +188,14 @@ impl<'a> Line<'a> {
     }
 }
 
-fn malformed(cause: String) -> LineError {
-    LineError::Malformed(cause)
-}
-
 fn required<T>(field: Option<T>, name: &str) -> Result<T, LineError> {
-    field.ok_or_else(|| malformed(format!("missing field `{name}`")))
+    field.ok_or_else(|| Malformed(format!("missing field `{name}`")))
 }
 
 fn trial<'a>(fields: Fields<'a, &'a RawValue, &'a RawValue>) -> Result<TrialLine<'a>, LineError> {
     let seconds = || match required(fields.seconds, "seconds")? {
         seconds if seconds > 0.0 => Ok(seconds),
-        seconds => Err(malformed(format!("a time of {seconds} seconds"))),
+        seconds => Err(Malformed(format!("a time of {seconds} seconds"))),
     };
     let outcome = match required(fields.outcome, "outcome")? {
         "timed" => Outcome::Timed { seconds: seconds()?, samples: fields.samples.into_owned() },
@@ -209,7 +204,7 @@ fn trial<'a>(fields: Fields<'a, &'a RawValue, &'a RawValue>) -> Result<TrialLine
         "unmeasured" => Outcome::Unmeasured,
         name => match FailureKind::ALL.into_iter().find(|kind| kind.name() == name) {
             Some(kind) => Outcome::Failed(Failure { kind, reason: fields.reason.into_owned() }),
-            None => return Err(malformed(format!("unknown outcome {name:?}"))),
+            None => return Err(Malformed(format!("unknown outcome {name:?}"))),
         },
     };
     Ok(TrialLine {

@@ -8,8 +8,11 @@ use std::time::{Duration, SystemTime};
 
 use tune_ir::{TaskHash, WeightedTask, Workload};
 
-use crate::line::{print_device, print_run, print_task, print_trial};
-use crate::{Appender, Device, DeviceId, LINE_START, Line, Lines, Run, Trial};
+use crate::appender::Appender;
+use crate::device::{Device, DeviceId};
+use crate::file::Lines;
+use crate::line::{LINE_START, Line, Run, print_device, print_run, print_task, print_trial};
+use crate::trial::Trial;
 
 /// Seconds since 1970, to the microsecond.
 pub fn unix_time() -> f64 {

@@ -23,6 +23,21 @@ pub enum Execution<'a> {
 }
 
 impl Target {
+    /// A stand-in where only the execution model is known: a V100, or this machine's processor.
+    pub fn typical(is_simt: bool) -> Target {
+        match is_simt {
+            true => Target::Cuda(Gpu::typical(70).expect("sm_70 is a known architecture")),
+            false => Target::Cpu(Cpu::host()),
+        }
+    }
+
+    /// Replaces a tag's numbers, as an earlier release logged them, with today's.
+    pub fn correct_former_numbers(&mut self) {
+        if let Target::Cuda(gpu) = self {
+            gpu.correct_former_numbers();
+        }
+    }
+
     pub fn execution(&self) -> Execution<'_> {
         match self {
             Target::Cpu(cpu) => Execution::Threads(cpu),
