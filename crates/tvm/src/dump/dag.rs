@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use anyhow::{Context, Result, bail};
 use tune_ir::limits::MAX_RANK;
 use tune_ir::{
     Axis, CompareOp, Compute, DType, Expr, ReduceOp, Reduction, Source, Task, Tensor, TensorId,
@@ -17,15 +18,15 @@ const NEARLY_INFINITE: f64 = 6e4;
 const RANGE_BUDGET: usize = 10_000_000;
 
 /// The task, and its stages' names in TVM.
-pub(super) fn task(json: &str) -> Result<(Task, Vec<String>), String> {
+pub(super) fn task(json: &str) -> Result<(Task, Vec<String>)> {
     let table = Table::parse(json)?;
     let mut dag = Dag { range_budget: RANGE_BUDGET, ..Dag::default() };
     let listed = table.root()?.items()?.into_iter().map(|tensor| dag.converter.tensor(tensor));
-    let arguments = listed.collect::<Result<Vec<TensorId>, String>>()?;
+    let arguments = listed.collect::<Result<Vec<TensorId>>>()?;
     let mut tensors = Vec::new();
     while let Some(&operation) = dag.converter.operations.get(tensors.len()) {
         let name = operation.literal("name")?;
-        tensors.push(dag.tensor(operation).map_err(|cause| format!("`{name:.60}`: {cause}"))?);
+        tensors.push(dag.tensor(operation).with_context(|| format!("`{name:.60}`"))?);
     }
     for (tensor, operation) in tensors.iter_mut().zip(&dag.converter.operations) {
         if tensor.source == Source::Input && dag.weights.contains(&operation.id) {
@@ -48,7 +49,7 @@ fn reordered(
     tensors: &[Tensor],
     arguments: &[TensorId],
     order: &[TensorId],
-) -> Result<Task, String> {
+) -> Result<Task> {
     let mut moved = vec![TensorId(0); tensors.len()];
     for (position, old) in order.iter().enumerate() {
         moved[old.0] = TensorId(position);
@@ -59,8 +60,7 @@ fn reordered(
         tensor
     };
     let arguments = arguments.iter().map(|old| moved[old.0]).collect();
-    Task::new(name, order.iter().map(renumbered).collect(), arguments)
-        .map_err(|error| error.to_string())
+    Ok(Task::new(name, order.iter().map(renumbered).collect(), arguments)?)
 }
 
 fn work(tensor: &Tensor) -> Option<i64> {
@@ -68,7 +68,7 @@ fn work(tensor: &Tensor) -> Option<i64> {
 }
 
 /// Ansor's stage order, with inputs that nothing reads at the end.
-fn producers_first(tensors: &[Tensor], arguments: &[TensorId]) -> Result<Vec<TensorId>, String> {
+fn producers_first(tensors: &[Tensor], arguments: &[TensorId]) -> Result<Vec<TensorId>> {
     let reads = |id: TensorId| tensors[id.0].compute().map(Compute::reads).unwrap_or_default();
     let outputs = arguments.iter().filter(|id| tensors[id.0].compute().is_some());
     let roots: Vec<TensorId> = outputs.chain(arguments).copied().collect();
@@ -77,7 +77,7 @@ fn producers_first(tensors: &[Tensor], arguments: &[TensorId]) -> Result<Vec<Ten
     while let Some((current, unvisited)) = path.last_mut() {
         let current: Option<TensorId> = *current;
         match unvisited.find(|id| !is_done[id.0]) {
-            Some(_) if path.len() > tensors.len() => return Err("a tensor reads itself".into()),
+            Some(_) if path.len() > tensors.len() => bail!("a tensor reads itself"),
             Some(next) => path.push((Some(next), reads(next).into_iter())),
             None => {
                 order.extend(current.inspect(|id| is_done[id.0] = true));
@@ -98,13 +98,13 @@ struct Dag<'a> {
 }
 
 impl<'a> Dag<'a> {
-    fn tensor(&mut self, operation: Node<'a>) -> Result<Tensor, String> {
+    fn tensor(&mut self, operation: Node<'a>) -> Result<Tensor> {
         let name = operation.literal("name")?.to_owned();
         self.converter.variables.clear();
         match operation.kind() {
             "PlaceholderOp" => {
                 let shape = few(operation, "shape")?.into_iter().map(|extent| self.fixed(extent));
-                let shape = shape.collect::<Result<_, _>>()?;
+                let shape = shape.collect::<Result<_>>()?;
                 Ok(Tensor { name, dtype: operation.dtype()?, shape, source: Source::Input })
             }
             "ComputeOp" => self.compute(name, operation),
@@ -112,7 +112,7 @@ impl<'a> Dag<'a> {
         }
     }
 
-    fn compute(&mut self, name: String, operation: Node<'a>) -> Result<Tensor, String> {
+    fn compute(&mut self, name: String, operation: Node<'a>) -> Result<Tensor> {
         self.attributes(operation.child("attrs")?)?;
         let (mut axis_names, mut shape) = (Vec::new(), Vec::new());
         for axis in few(operation, "axis")? {
@@ -120,7 +120,7 @@ impl<'a> Dag<'a> {
             axis_names.push(self.bind(axis, axis_names.len())?);
         }
         let [body] = operation.list("body")?[..] else {
-            return Err("a stage with several results, such as argmax, is not supported".into());
+            bail!("a stage with several results, such as argmax, is not supported");
         };
         let dtype = body.dtype()?;
         let (reduction, body) = match body.kind() {
@@ -131,7 +131,7 @@ impl<'a> Dag<'a> {
         Ok(Tensor { name, dtype, shape, source })
     }
 
-    fn attributes(&mut self, attributes: Node<'a>) -> Result<(), String> {
+    fn attributes(&mut self, attributes: Node<'a>) -> Result<()> {
         if let Some(tensors) = attributes.get("layout_free_placeholders") {
             for tensor in tensors.items()? {
                 self.weights.insert(tensor.child("op")?.id);
@@ -144,13 +144,13 @@ impl<'a> Dag<'a> {
         Ok(())
     }
 
-    fn fixed(&mut self, extent: Node<'a>) -> Result<i64, String> {
+    fn fixed(&mut self, extent: Node<'a>) -> Result<i64> {
         let value = self.converter.expr(extent)?.integer_at(&[]);
         value.ok_or_else(|| extent.fault("an extent is not a fixed number"))
     }
 
     /// Makes an iteration variable stand for an axis, which starts at zero. Returns its name.
-    fn bind(&mut self, iteration: Node<'a>, axis: usize) -> Result<String, String> {
+    fn bind(&mut self, iteration: Node<'a>, axis: usize) -> Result<String> {
         let variable = iteration.child("var")?;
         let start = self.converter.expr(iteration.child("dom")?.child("min")?)?;
         let value = as_type(Expr::Axis(axis), variable.dtype()?);
@@ -162,11 +162,7 @@ impl<'a> Dag<'a> {
     }
 
     /// Terms past a varying range's end, or that fail the condition, become the identity.
-    fn reduction(
-        &mut self,
-        reduce: Node<'a>,
-        shape: &[i64],
-    ) -> Result<(Option<Reduction>, Expr), String> {
+    fn reduction(&mut self, reduce: Node<'a>, shape: &[i64]) -> Result<(Option<Reduction>, Expr)> {
         let op = self.combiner(reduce)?;
         let (mut axes, mut guards) = (Vec::new(), Vec::new());
         for iteration in few(reduce, "axis")? {
@@ -195,7 +191,7 @@ impl<'a> Dag<'a> {
         Ok((Some(Reduction { op, axes }), body))
     }
 
-    fn combiner(&mut self, reduce: Node<'a>) -> Result<ReduceOp, String> {
+    fn combiner(&mut self, reduce: Node<'a>) -> Result<ReduceOp> {
         let unsupported =
             || reduce.fault("only plain sums, products, maxima and minima are supported");
         let combiner = reduce.child("combiner")?;
@@ -250,7 +246,7 @@ fn as_type(axis: Expr, dtype: DType) -> Expr {
 }
 
 /// A list with an item for each axis.
-fn few<'a>(node: Node<'a>, field: &str) -> Result<Vec<Node<'a>>, String> {
+fn few<'a>(node: Node<'a>, field: &str) -> Result<Vec<Node<'a>>> {
     let too_many = || node.fault(format_args!("it has more than {MAX_RANK} axes"));
     Some(node.list(field)?).filter(|items| items.len() <= MAX_RANK).ok_or_else(too_many)
 }

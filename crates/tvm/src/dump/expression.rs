@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::{Result, bail, ensure};
 use tune_ir::limits::{MAX_DEPTH, MAX_NODES, MAX_TENSORS};
 use tune_ir::{BinaryOp, CompareOp, DType, Expr, TensorId};
 
@@ -37,16 +38,16 @@ pub(super) struct Converter<'a> {
     pub operations: Vec<Node<'a>>,
     /// What each variable in scope stands for, by its node.
     pub variables: BTreeMap<usize, Expr>,
-    /// A table shares nodes and an expression does not, so a small table can spell a huge one.
+    /// A table shares nodes and an expression does not, so a small table can describe a huge one.
     nodes: usize,
 }
 
 impl<'a> Converter<'a> {
-    pub fn tensor(&mut self, tensor: Node<'a>) -> Result<TensorId, String> {
+    pub fn tensor(&mut self, tensor: Node<'a>) -> Result<TensorId> {
         let operation = tensor.child("op")?;
         let known = self.operations.iter().position(|known| known.id == operation.id);
         if known.is_none() && self.operations.len() == MAX_TENSORS {
-            return Err(format!("it has more than {MAX_TENSORS} tensors"));
+            bail!("it has more than {MAX_TENSORS} tensors");
         }
         Ok(TensorId(known.unwrap_or_else(|| {
             self.operations.push(operation);
@@ -54,11 +55,11 @@ impl<'a> Converter<'a> {
         })))
     }
 
-    pub fn expr(&mut self, node: Node<'a>) -> Result<Expr, String> {
+    pub fn expr(&mut self, node: Node<'a>) -> Result<Expr> {
         self.nested(node, 1)
     }
 
-    fn nested(&mut self, node: Node<'a>, depth: usize) -> Result<Expr, String> {
+    fn nested(&mut self, node: Node<'a>, depth: usize) -> Result<Expr> {
         check_depth(depth)?;
         self.count(1)?;
         let operands = match node.kind() {
@@ -90,7 +91,7 @@ impl<'a> Converter<'a> {
         self.build(node, converted)
     }
 
-    fn build(&mut self, node: Node<'a>, mut operands: Vec<Expr>) -> Result<Expr, String> {
+    fn build(&mut self, node: Node<'a>, mut operands: Vec<Expr>) -> Result<Expr> {
         let kind = node.kind();
         let mut next = || operands.remove(0);
         if let Some(op) = binary_op(kind) {
@@ -129,25 +130,21 @@ impl<'a> Converter<'a> {
     }
 
     /// Checks an expression that was copied or expanded, of which some nodes are already counted.
-    fn counted(&mut self, expr: Expr, already: usize) -> Result<Expr, String> {
+    fn counted(&mut self, expr: Expr, already: usize) -> Result<Expr> {
         check_depth(expr.depth())?;
         self.count(expr.size().saturating_sub(already + 1)).map(|()| expr)
     }
 
-    fn count(&mut self, nodes: usize) -> Result<(), String> {
+    fn count(&mut self, nodes: usize) -> Result<()> {
         self.nodes += nodes;
-        match self.nodes > MAX_NODES {
-            true => Err(format!("its expressions have more than {MAX_NODES} nodes")),
-            false => Ok(()),
-        }
+        ensure!(self.nodes <= MAX_NODES, "its expressions have more than {MAX_NODES} nodes");
+        Ok(())
     }
 }
 
-fn check_depth(depth: usize) -> Result<(), String> {
-    match depth > MAX_DEPTH {
-        true => Err(format!("an expression nests more than {MAX_DEPTH} deep")),
-        false => Ok(()),
-    }
+fn check_depth(depth: usize) -> Result<()> {
+    ensure!(depth <= MAX_DEPTH, "an expression nests more than {MAX_DEPTH} deep");
+    Ok(())
 }
 
 pub(super) fn binary_op(kind: &str) -> Option<BinaryOp> {

@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
+use anyhow::{Context, Result, anyhow, bail};
 use tune_ir::limits::MAX_NODES;
 use tune_ir::{Task, Tensor, WeightedTask};
 
@@ -39,19 +40,17 @@ impl From<DumpedTask> for WeightedTask {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, thiserror::Error)]
 pub enum DumpError {
-    #[error("{0}")]
-    Pickle(String),
     #[error("this is {0}, not a dump of Ansor tasks")]
     Foreign(&'static str),
-    #[error("task {index}: {cause}")]
-    Task { index: usize, cause: String },
+    #[error("{0:#}")]
+    Malformed(anyhow::Error),
 }
 
 /// Reads `(tasks, weights)`, or a bare list of tasks. Nothing in the pickle is executed.
 pub fn read_dump(bytes: &[u8]) -> Result<Vec<DumpedTask>, DumpError> {
-    let pickle = Pickle::read(bytes).map_err(DumpError::Pickle)?;
+    let pickle = Pickle::read(bytes).map_err(DumpError::Malformed)?;
     let foreign = || DumpError::Foreign(what_it_holds(&pickle));
     let top = pickle.items(pickle.root).ok_or_else(foreign)?;
     let (tasks, weights) =
@@ -60,14 +59,14 @@ pub fn read_dump(bytes: &[u8]) -> Result<Vec<DumpedTask>, DumpError> {
             _ => (top, None),
         };
     if tasks.len() > MAX_TASKS {
-        return Err(DumpError::Pickle(format!("the dump has more than {MAX_TASKS} tasks")));
+        return Err(DumpError::Malformed(anyhow!("the dump has more than {MAX_TASKS} tasks")));
     }
     if tasks.iter().any(|id| pickle.class(*id) != Some("SearchTask")) {
         return Err(foreign());
     }
     if let Some(weights) = weights.filter(|weights| weights.len() != tasks.len()) {
-        let cause = format!("it has {} tasks but {} weights", tasks.len(), weights.len());
-        return Err(DumpError::Pickle(cause));
+        let cause = anyhow!("it has {} tasks but {} weights", tasks.len(), weights.len());
+        return Err(DumpError::Malformed(cause));
     }
     let mut reader = Reader {
         pickle: &pickle,
@@ -77,7 +76,7 @@ pub fn read_dump(bytes: &[u8]) -> Result<Vec<DumpedTask>, DumpError> {
     };
     let read = |(index, id): (usize, &Id)| {
         let task = reader.task(*id, weights.map(|weights| weights[index]));
-        task.map_err(|cause| DumpError::Task { index, cause })
+        task.with_context(|| format!("task {index}")).map_err(DumpError::Malformed)
     };
     tasks.iter().enumerate().map(read).collect()
 }
@@ -110,34 +109,35 @@ struct Reader<'a> {
     pickle: &'a Pickle<'a>,
     dags: BTreeMap<Id, (Arc<Task>, Arc<[String]>)>,
     targets: BTreeMap<Id, bool>,
-    /// A node table can share a node among many expressions, and so spell far more than its size.
+    /// A node table can share a node among many expressions, and so describe far more than its size.
     nodes_left: usize,
 }
 
 impl Reader<'_> {
-    fn task(&mut self, id: Id, weight: Option<Id>) -> Result<DumpedTask, String> {
+    fn task(&mut self, id: Id, weight: Option<Id>) -> Result<DumpedTask> {
         let pickle = self.pickle;
         let weight = match weight.map(|id| &pickle.objects[id]) {
             None => 1,
             Some(Object::Integer(count @ 0..)) => *count as u64,
-            Some(_) => return Err("its weight is not a count".into()),
+            Some(_) => bail!("its weight is not a count"),
         };
         let text = |name: &str| pickle.text(pickle.field(id, name)?);
-        let key = text("workload_key").ok_or("it has no workload key")?;
+        let key = text("workload_key").context("it has no workload key")?;
         if key.len() > MAX_NAME_BYTES {
-            return Err(format!("its workload key is longer than {MAX_NAME_BYTES} bytes"));
+            bail!("its workload key is longer than {MAX_NAME_BYTES} bytes");
         }
         let dag = pickle.field(id, "compute_dag").and_then(|dag| pickle.field(dag, "tensors"));
-        let dag = dag.ok_or("it has no `compute_dag`")?;
+        let dag = dag.context("it has no `compute_dag`")?;
         if let Entry::Vacant(entry) = self.dags.entry(dag) {
             let (mut task, stage_names) = dag::task(pickle.text(dag).unwrap_or_default())?;
             if let Some(name) = text("desc").and_then(operator_names) {
                 task.name = name.to_owned();
             }
             let computes = task.tensors().iter().filter_map(Tensor::compute);
-            self.nodes_left =
-                (self.nodes_left.checked_sub(computes.map(|it| it.body.size()).sum()))
-                    .ok_or("the tasks so far have more expression nodes than the dump has bytes")?;
+            self.nodes_left = (self
+                .nodes_left
+                .checked_sub(computes.map(|it| it.body.size()).sum()))
+            .context("the tasks so far have more expression nodes than the dump has bytes")?;
             entry.insert((task.into(), stage_names.into()));
         }
         let (task, stage_names) = self.dags[&dag].clone();
@@ -146,7 +146,7 @@ impl Reader<'_> {
             *self
                 .targets
                 .entry(target)
-                .or_insert_with(|| has_gpu_key(pickle.text(target)) == Ok(true))
+                .or_insert_with(|| has_gpu_key(pickle.text(target)).unwrap_or(false))
         });
         Ok(DumpedTask { task, weight, key: key.into(), stage_names, is_for_gpu })
     }
@@ -158,7 +158,7 @@ fn operator_names(description: &str) -> Option<&str> {
     Some(first.split_once("fused_").map_or(first, |(_, rest)| rest)).filter(|name| !name.is_empty())
 }
 
-fn has_gpu_key(target: Option<&str>) -> Result<bool, String> {
+fn has_gpu_key(target: Option<&str>) -> Result<bool> {
     let table = Table::parse(target.unwrap_or_default())?;
     Ok(table.root()?.list("keys")?.iter().any(|key| key.text() == "gpu"))
 }

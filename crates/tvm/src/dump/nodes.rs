@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use anyhow::{Context, Error, Result, anyhow};
 use serde::Deserialize;
 use tune_ir::DType;
 
@@ -30,16 +31,16 @@ struct Entry<'a> {
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl Table<'_> {
-    pub fn parse(json: &str) -> Result<Table<'_>, String> {
-        serde_json::from_str(json).map_err(|error| format!("its node table is damaged: {error}"))
+    pub fn parse(json: &str) -> Result<Table<'_>> {
+        serde_json::from_str(json).context("its node table is damaged")
     }
 
-    pub fn root(&self) -> Result<Node<'_>, String> {
+    pub fn root(&self) -> Result<Node<'_>> {
         self.node(self.root)
     }
 
-    fn node(&self, id: usize) -> Result<Node<'_>, String> {
-        let entry = self.nodes.get(id).ok_or_else(|| format!("there is no node {id}"))?;
+    fn node(&self, id: usize) -> Result<Node<'_>> {
+        let entry = self.nodes.get(id).with_context(|| format!("there is no node {id}"))?;
         Ok(Node { table: self, entry, id })
     }
 }
@@ -57,8 +58,8 @@ impl<'a> Node<'a> {
         self.entry.type_key.strip_prefix("tir.").unwrap_or(self.entry.type_key)
     }
 
-    pub fn fault(self, cause: impl std::fmt::Display) -> String {
-        format!("node {} ({:.40}): {cause}", self.id, self.kind())
+    pub fn fault(self, cause: impl std::fmt::Display) -> Error {
+        anyhow!("node {} ({:.40}): {cause}", self.id, self.kind())
     }
 
     /// What a string or an operator node says.
@@ -66,32 +67,32 @@ impl<'a> Node<'a> {
         &self.entry.repr_str
     }
 
-    pub fn literal(self, field: &str) -> Result<&'a str, String> {
+    pub fn literal(self, field: &str) -> Result<&'a str> {
         let text = self.entry.attrs.get(field).map(|text| &*text.0);
         text.ok_or_else(|| self.fault(format_args!("it has no `{field}`")))
     }
 
-    pub fn number<T: std::str::FromStr>(self, field: &str) -> Result<T, String> {
+    pub fn number<T: std::str::FromStr>(self, field: &str) -> Result<T> {
         let unreadable = |_| self.fault(format_args!("its `{field}` is not a number"));
         self.literal(field)?.parse().map_err(unreadable)
     }
 
-    pub fn dtype(self) -> Result<DType, String> {
+    pub fn dtype(self) -> Result<DType> {
         let name = self.literal("dtype")?;
         let dtype = if name == "uint1" { Some(DType::Bool) } else { DType::from_name(name) };
         dtype.ok_or_else(|| self.fault(format_args!("the type {name:.40} is not supported")))
     }
 
-    pub fn child(self, field: &str) -> Result<Node<'a>, String> {
+    pub fn child(self, field: &str) -> Result<Node<'a>> {
         self.table.node(self.number(field)?)
     }
 
     /// The items of an array.
-    pub fn items(self) -> Result<Vec<Node<'a>>, String> {
+    pub fn items(self) -> Result<Vec<Node<'a>>> {
         self.entry.data.iter().map(|id| self.table.node(*id)).collect()
     }
 
-    pub fn list(self, field: &str) -> Result<Vec<Node<'a>>, String> {
+    pub fn list(self, field: &str) -> Result<Vec<Node<'a>>> {
         self.child(field)?.items()
     }
 

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::{Context, Result, bail, ensure};
+
 use super::opcodes::*;
 
 /// Far above the 30 objects of each task of the largest dump.
@@ -39,19 +41,17 @@ pub(super) struct Pickle<'a> {
 }
 
 impl<'a> Pickle<'a> {
-    pub fn read(bytes: &'a [u8]) -> Result<Pickle<'a>, String> {
+    pub fn read(bytes: &'a [u8]) -> Result<Pickle<'a>> {
         match bytes {
-            [] => return Err("the file is empty".into()),
+            [] => bail!("the file is empty"),
             [PROTO, ..] => {}
-            _ => return Err("not a pickle of protocol 2 to 5".into()),
+            _ => bail!("not a pickle of protocol 2 to 5"),
         }
         let mut machine = Machine { rest: bytes, ..Machine::default() };
         loop {
             let at = bytes.len() - machine.rest.len();
-            match machine.step() {
-                Ok(None) => {}
-                Ok(Some(root)) => return Ok(Pickle { objects: machine.objects, root }),
-                Err(cause) => return Err(format!("at byte {at}: {cause}")),
+            if let Some(root) = machine.step().with_context(|| format!("at byte {at}"))? {
+                return Ok(Pickle { objects: machine.objects, root });
             }
         }
     }
@@ -106,16 +106,14 @@ struct Machine<'a> {
 
 impl<'a> Machine<'a> {
     /// Runs one opcode, and gives the result after the last.
-    fn step(&mut self) -> Result<Option<Id>, String> {
-        if self.objects.len() + self.stack.len() + self.marks.len() + self.memo.len() > MAX_OBJECTS
-        {
-            return Err(format!("the pickle has more than {MAX_OBJECTS} objects"));
-        }
+    fn step(&mut self) -> Result<Option<Id>> {
+        let held = self.objects.len() + self.stack.len() + self.marks.len() + self.memo.len();
+        ensure!(held <= MAX_OBJECTS, "the pickle has more than {MAX_OBJECTS} objects");
         match self.take(1)?[0] {
             STOP => return self.pop().map(Some),
             PROTO => match self.unsigned(1)? {
                 ..=NEWEST_PROTOCOL => {}
-                protocol => return Err(format!("unknown pickle protocol {protocol}")),
+                protocol => bail!("unknown pickle protocol {protocol}"),
             },
             FRAME => drop(self.take(8)?),
             MARK => self.marks.push(self.stack.len()),
@@ -126,7 +124,7 @@ impl<'a> Machine<'a> {
             }
             opcode @ (BINGET | LONG_BINGET) => {
                 let key = self.unsigned(if opcode == BINGET { 1 } else { 4 })?;
-                self.stack.push(*self.memo.get(&key).ok_or("a reference to nothing")?);
+                self.stack.push(*self.memo.get(&key).context("a reference to nothing")?);
             }
             APPEND => self.extend(Some(1))?,
             SETITEM => self.extend(Some(2))?,
@@ -146,7 +144,7 @@ impl<'a> Machine<'a> {
         Ok(None)
     }
 
-    fn object(&mut self, opcode: u8) -> Result<Object<'a>, String> {
+    fn object(&mut self, opcode: u8) -> Result<Object<'a>> {
         Ok(match opcode {
             NONE | NEWTRUE | NEWFALSE | EMPTY_SET => Object::Other,
             BINFLOAT => self.take(8).map(|_| Object::Other)?,
@@ -171,53 +169,53 @@ impl<'a> Machine<'a> {
                 let (name, module) = (self.pop()?, self.pop()?);
                 match (&self.objects[module], &self.objects[name]) {
                     (Object::Text(module), Object::Text(name)) => Object::Global { module, name },
-                    _ => return Err("a class without a name".into()),
+                    _ => bail!("a class without a name"),
                 }
             }
             REDUCE | NEWOBJ => {
                 Object::Call { arguments: self.pop()?, function: self.pop()?, state: None }
             }
-            _ => return Err(format!("opcode {opcode:#04x} is not one that task dumps use")),
+            _ => bail!("opcode {opcode:#04x} is not one that task dumps use"),
         })
     }
 
-    fn take(&mut self, count: usize) -> Result<&'a [u8], String> {
-        self.rest.split_off(..count).ok_or_else(|| "the pickle is cut short".into())
+    fn take(&mut self, count: usize) -> Result<&'a [u8]> {
+        self.rest.split_off(..count).context("the pickle is cut short")
     }
 
-    fn unsigned(&mut self, bytes: usize) -> Result<u64, String> {
+    fn unsigned(&mut self, bytes: usize) -> Result<u64> {
         Ok(self.take(bytes)?.iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte)))
     }
 
     /// Bytes that follow their own count.
-    fn sized(&mut self, count_bytes: usize) -> Result<&'a [u8], String> {
+    fn sized(&mut self, count_bytes: usize) -> Result<&'a [u8]> {
         let count = self.unsigned(count_bytes)?;
         self.take(count as usize)
     }
 
-    fn line(&mut self) -> Result<&'a str, String> {
+    fn line(&mut self) -> Result<&'a str> {
         let length = self.rest.iter().position(|byte| *byte == b'\n').unwrap_or(self.rest.len());
         utf8(&self.take(length + 1)?[..length])
     }
 
-    fn top(&self) -> Result<Id, String> {
-        self.stack.last().copied().ok_or_else(|| "an opcode lacks its operand".into())
+    fn top(&self) -> Result<Id> {
+        self.stack.last().copied().context("an opcode lacks its operand")
     }
 
-    fn pop(&mut self) -> Result<Id, String> {
+    fn pop(&mut self) -> Result<Id> {
         self.top().inspect(|_| self.stack.truncate(self.stack.len() - 1))
     }
 
     /// The top `count` objects, or those since the last mark.
-    fn pop_items(&mut self, count: Option<usize>) -> Result<Vec<Id>, String> {
+    fn pop_items(&mut self, count: Option<usize>) -> Result<Vec<Id>> {
         let start = match count {
             Some(count) => self.stack.len().checked_sub(count),
             None => self.marks.pop().filter(|mark| *mark <= self.stack.len()),
         };
-        Ok(self.stack.split_off(start.ok_or("an opcode lacks its operands")?))
+        Ok(self.stack.split_off(start.context("an opcode lacks its operands")?))
     }
 
-    fn extend(&mut self, count: Option<usize>) -> Result<(), String> {
+    fn extend(&mut self, count: Option<usize>) -> Result<()> {
         let (added, container) = (self.pop_items(count)?, self.top()?);
         if let Object::List(items) | Object::Dict(items) = &mut self.objects[container] {
             items.extend(added);
@@ -225,12 +223,12 @@ impl<'a> Machine<'a> {
         Ok(())
     }
 
-    fn remember(&mut self, key: u64) -> Result<(), String> {
+    fn remember(&mut self, key: u64) -> Result<()> {
         self.memo.insert(key, self.top()?);
         Ok(())
     }
 }
 
-fn utf8(bytes: &[u8]) -> Result<&str, String> {
-    str::from_utf8(bytes).map_err(|_| "a string is not UTF-8".into())
+fn utf8(bytes: &[u8]) -> Result<&str> {
+    str::from_utf8(bytes).ok().context("a string is not UTF-8")
 }

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tune_records::{Device, json_cause};
-use tune_target::{Cpu, Target, TargetSpec};
+use tune_records::{Device, LineError, json_cause};
+use tune_target::{Cpu, Machine, Target, TargetSpec};
 
 /// In the order of the newest version's array. Older versions leave out the end.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -21,9 +21,9 @@ pub struct AnsorHead {
 }
 
 impl AnsorHead {
-    pub fn parse(json: &str) -> Result<AnsorHead, String> {
-        let fault = |error| format!("in the record's task, {}", json_cause(&error));
-        serde_json::from_str(json).map_err(fault)
+    pub fn parse(json: &str) -> Result<AnsorHead, LineError> {
+        let cause = |error| format!("in the record's task, {}", json_cause(&error));
+        serde_json::from_str(json).map_err(|error| LineError::Malformed(cause(error)))
     }
 
     /// As TVM would write it. On a CPU it packs weights ahead of time, as we do.
@@ -33,7 +33,7 @@ impl AnsorHead {
             target: target.tvm_string(),
             hardware: Some(target.tvm_hardware()),
             host: target.tvm_host_string(),
-            layout_rewrite: if target.gpu().is_some() { 0 } else { 2 },
+            layout_rewrite: if target.is_simt() { 0 } else { 2 },
             input_names: Vec::new(),
         }
     }
@@ -50,15 +50,11 @@ impl AnsorHead {
 
     /// A bare `llvm` or `cuda`, or a processor that we do not know, gives a guess.
     pub fn device(&self) -> Device {
-        let machine = tune_target::Machine::host();
         let named = self.target_spec().filter(|spec| !spec.asks_device());
-        let named = named.and_then(|spec| spec.resolve(&machine).ok());
+        let named = named.and_then(|spec| spec.resolve(&Machine::host()).ok());
         let is_guess = named.is_none();
         let target = named.unwrap_or_else(|| {
-            match self.target.starts_with("cuda") || self.target.contains("gpu") {
-                true => "cuda -arch=sm_70".parse().expect("sm_70 is a known architecture"),
-                false => Target::Cpu(machine.cpu),
-            }
+            Target::typical(self.target.starts_with("cuda") || self.target.contains("gpu"))
         });
         let target = match self.hardware {
             Some([cores, ..]) if Cpu::THREADS.contains(&(cores as usize)) => {
@@ -77,7 +73,7 @@ impl AnsorHead {
     }
 }
 
-/// What a key's flat and nested spellings have in common.
+/// What a key's flat and nested forms have in common.
 pub fn key_identity(key: &str) -> String {
     fn flatten(value: &Value, items: &mut Vec<String>) {
         match value {

@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::RawValue;
+use tune_records::LineError::{self, Malformed};
 use tune_records::{Failure, FailureKind, Outcome, Trial, json_cause};
 use tune_schedule::Step;
 
@@ -43,22 +44,24 @@ pub struct AnsorLine<'a> {
 type Measured = (Vec<f64>, usize, f64, f64);
 
 impl<'a> AnsorLine<'a> {
-    pub fn parse(line: &'a str) -> Result<AnsorLine<'a>, String> {
+    pub fn parse(line: &'a str) -> Result<AnsorLine<'a>, LineError> {
         let (head, steps, (costs, error, _, timestamp)) = match as_tvm_writes_it(line) {
             Some(parts) => parts,
-            None => as_any_json(line).map_err(|error| json_cause(&error))?,
+            None => as_any_json(line)?,
         };
         let trial = Trial::new(Vec::new(), outcome(costs, error)?);
         Ok(AnsorLine { head, steps, trial: Trial { timestamp: Some(timestamp), ..trial } })
     }
 }
 
+/// The JSON value that a text begins with, and the rest of the text.
+fn leading<'a, T: Deserialize<'a>>(text: &'a str) -> Option<(T, &'a str)> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter();
+    Some((values.next()?.ok()?, &text[values.byte_offset()..]))
+}
+
 /// Finds the steps from both ends. They are most of a line, and scanning them most of its cost.
 fn as_tvm_writes_it(line: &str) -> Option<(&str, &str, Measured)> {
-    fn leading<'a, T: Deserialize<'a>>(text: &'a str) -> Option<(T, &'a str)> {
-        let mut values = serde_json::Deserializer::from_str(text).into_iter();
-        Some((values.next()?.ok()?, &text[values.byte_offset()..]))
-    }
     let inside = line.strip_prefix(ANSOR_LINE_START)?.strip_suffix('}')?;
     let (input, result) = Some(inside).filter(|it| !it.contains('{'))?.rsplit_once("\"r\":")?;
     let (head, state): (&RawValue, _) = leading(input.trim_start().strip_prefix('[')?)?;
@@ -77,7 +80,7 @@ fn as_any_json(line: &str) -> serde_json::Result<(&str, &str, Measured)> {
     Ok((head.get(), steps.get(), r))
 }
 
-fn outcome(samples: Vec<f64>, error: usize) -> Result<Outcome, String> {
+fn outcome(samples: Vec<f64>, error: usize) -> Result<Outcome, LineError> {
     let failed = |code: usize| {
         let (kind, reason) = ERRORS[code.min(ERRORS.len()) - 1];
         Outcome::Failed(Failure { kind, reason: reason.into() })
@@ -87,33 +90,34 @@ fn outcome(samples: Vec<f64>, error: usize) -> Result<Outcome, String> {
         FAILURE_COST.. => Ok(failed(ERRORS.len())),
         0.0 => Ok(Outcome::Unmeasured),
         seconds if seconds > 0.0 => Ok(Outcome::Timed { seconds, samples }),
-        seconds => Err(format!("a time of {seconds} seconds")),
+        seconds => Err(Malformed(format!("a time of {seconds} seconds"))),
     }
 }
 
 /// Reads a list of steps, ours among them, and drops TLM's markers.
-pub fn parse_steps(json: &str) -> Result<Vec<Step>, String> {
+pub fn parse_steps(json: &str) -> Result<Vec<Step>, LineError> {
     let steps = serde_json::from_str(json).or_else(|_| steps_one_by_one(json))?;
     let is_unfilled = |step: &Step| match step {
         Step::Split { lengths, .. } => lengths.contains(&TLM_UNFILLED_LENGTH),
         _ => false,
     };
     match steps.iter().any(is_unfilled) {
-        true => Err("it is a TLM sketch whose lengths are not filled in".into()),
+        true => Err(Malformed("it is a TLM sketch whose lengths are not filled in".into())),
         false => Ok(steps),
     }
 }
 
-fn steps_one_by_one(json: &str) -> Result<Vec<Step>, String> {
-    let items: Vec<&RawValue> = serde_json::from_str(json).map_err(|error| json_cause(&error))?;
+fn steps_one_by_one(json: &str) -> Result<Vec<Step>, LineError> {
+    let items: Vec<&RawValue> = serde_json::from_str(json)?;
     // Where each item went, if it was kept.
     let (mut steps, mut positions) = (Vec::new(), Vec::new());
     for (number, item) in items.iter().map(|item| item.get()).enumerate() {
-        if item.split('"').nth(1).is_some_and(|tag| TLM_TAGS.contains(&tag)) {
+        let tag = item.strip_prefix('[').and_then(leading::<&str>);
+        if tag.is_some_and(|(tag, _)| TLM_TAGS.contains(&tag)) {
             positions.push(None);
             continue;
         }
-        let fault = |cause: String| format!("step {number}: {cause}");
+        let fault = |cause: String| Malformed(format!("step {number}: {cause}"));
         let mut step = serde_json::from_str(item).map_err(|error| fault(json_cause(&error)))?;
         let followed = match &mut step {
             Step::FollowSplit { step, .. } => std::slice::from_mut(step),

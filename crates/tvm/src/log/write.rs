@@ -4,7 +4,7 @@ use serde::Serialize;
 use tune_records::{Failure, FailureKind, Outcome, Trial};
 use tune_schedule::Step;
 
-use super::AnsorHead;
+use super::head::AnsorHead;
 use super::read::{ERRORS, FAILURE_COST};
 
 /// One line of version 0.6. An estimate is written as not measured, since TVM has no mark for it.

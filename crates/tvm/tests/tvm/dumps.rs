@@ -79,5 +79,5 @@ fn bad_pickles_are_refused() {
     assert!(refusal(b"\x80\x03]K\x01a.").contains("a pickle of something else"));
     assert!(refusal(b"\x80\x04]\x94h\x00a.").contains("a pickle of something else"));
     assert!(refusal(&[&b"\x80\x04"[..], &vec![b'('; 10_000_002]].concat()).contains("more than"));
-    assert_eq!(read_dump(b"\x80\x03]]\x86."), Ok(Vec::new()));
+    assert_eq!(read_dump(b"\x80\x03]]\x86.").unwrap(), []);
 }

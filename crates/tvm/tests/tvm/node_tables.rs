@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 use tune_ir::{Array, DType, Task, evaluate};
-use tune_tvm::read_dump;
+use tune_tvm::{DumpError, read_dump};
 
 /// A table under construction, whose indices have one type.
 struct Table {
@@ -48,7 +48,7 @@ impl Table {
     fn task(
         mut self,
         body: impl FnOnce(&mut Table, usize, usize) -> usize,
-    ) -> Result<Task, String> {
+    ) -> Result<Task, DumpError> {
         let y = self.node("Tensor", "float32", &[]);
         let (zero, three, eight) = (self.index(0), self.index(3), self.index(8));
         let shape = self.list(&[eight]);
@@ -61,7 +61,7 @@ impl Table {
         self.nodes[y]["attrs"]["op"] = json!(op.to_string());
         let root = self.list(&[x, y]);
         let tasks = read_dump(&protocol_3(&json!({"root": root, "nodes": self.nodes}).to_string()));
-        tasks.map(|tasks| Task::clone(&tasks[0].task)).map_err(|error| error.to_string())
+        tasks.map(|tasks| Task::clone(&tasks[0].task))
     }
 
     fn load(&mut self, tensor: usize, index: usize) -> usize {
@@ -134,7 +134,7 @@ fn what_cannot_be_a_task_is_refused_with_its_cause() {
         ),
     ];
     for (body, cause) in cases {
-        let error = Table::new("int32").task(body).unwrap_err();
+        let error = Table::new("int32").task(body).unwrap_err().to_string();
         assert!(error.starts_with("task 0: ") && error.contains(cause), "{error}");
     }
 }
