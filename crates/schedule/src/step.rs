@@ -144,17 +144,3 @@ pub enum Step {
     /// it: a correction that reads only the other factor, and the sum of the copy's products.
     FlipSign { stage: StageId, reader: StageId },
 }
-
-impl Step {
-    /// Whether TVM knows this step.
-    pub fn is_ansor(&self) -> bool {
-        !matches!(
-            self,
-            Step::Pack { .. }
-                | Step::Prefetch { .. }
-                | Step::DoubleBuffer { .. }
-                | Step::DotProduct { .. }
-                | Step::FlipSign { .. }
-        )
-    }
-}

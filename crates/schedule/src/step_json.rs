@@ -7,14 +7,17 @@ use std::fmt;
 use serde::de::{Error, IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Annotation, IterId, LayoutPart, Scope, StageId, Step, UnrollLimit};
+use crate::step::{Annotation, IterId, LayoutPart, Scope, StageId, Step, UnrollLimit};
+
+/// Logs of both formats store an [`UnrollLimit`] after this text.
+const UNROLL_PRAGMA: &str = "auto_unroll_max_step$";
 
 /// A step's field, and the plain value that stands for it.
 trait Field: Sized {
     type Json: Serialize + for<'de> Deserialize<'de>;
 
     fn to_json(&self) -> Self::Json;
-    fn from_json(json: Self::Json) -> Result<Self, String>;
+    fn from_json<E: Error>(json: Self::Json) -> Result<Self, E>;
 }
 
 macro_rules! fields {
@@ -27,8 +30,8 @@ macro_rules! fields {
                 to(self)
             }
 
-            fn from_json(json: $json) -> Result<$field, String> {
-                let from: fn($json) -> Result<$field, String> = $from;
+            fn from_json<E: Error>(json: $json) -> Result<$field, E> {
+                let from: fn($json) -> Result<$field, E> = $from;
                 from(json)
             }
         }
@@ -42,15 +45,18 @@ fields! {
     IterId => usize, |iter| iter.0, |position| Ok(IterId(position));
     bool => u8, |flag| u8::from(*flag), |flag| Ok(flag != 0);
     Annotation => usize, |annotation| *annotation as usize, |code| {
-        Annotation::ALL.get(code).copied().ok_or_else(|| format!("unknown annotation {code}"))
+        let unknown = || E::custom(format_args!("unknown annotation {code}"));
+        Annotation::ALL.get(code).copied().ok_or_else(unknown)
     };
     Scope => String, |scope| scope.name().into(), |name| {
         let mut scopes = [Scope::Global, Scope::Shared, Scope::Local].into_iter();
-        scopes.find(|scope| scope.name() == name).ok_or_else(|| format!("unknown scope {name:?}"))
+        let unknown = || E::custom(format_args!("unknown scope {name:?}"));
+        scopes.find(|scope| scope.name() == name).ok_or_else(unknown)
     };
-    UnrollLimit => String, |limit| format!("auto_unroll_max_step${}", limit.0), |text| {
-        let limit = text.strip_prefix("auto_unroll_max_step$").and_then(|limit| limit.parse().ok());
-        limit.map(UnrollLimit).ok_or_else(|| format!("the pragma {text:?} is not `auto_unroll_max_step$N`"))
+    UnrollLimit => String, |limit| format!("{UNROLL_PRAGMA}{}", limit.0), |text| {
+        let limit = text.strip_prefix(UNROLL_PRAGMA).and_then(|limit| limit.parse().ok());
+        let unknown = || E::custom(format_args!("the pragma {text:?} is not `{UNROLL_PRAGMA}N`"));
+        limit.map(UnrollLimit).ok_or_else(unknown)
     };
     LayoutPart => (usize, i64, i64), |part| (part.dim, part.stride, part.extent),
         |(dim, stride, extent)| Ok(LayoutPart { dim, stride, extent });
@@ -63,7 +69,7 @@ impl<T: Field> Field for Vec<T> {
         self.iter().map(T::to_json).collect()
     }
 
-    fn from_json(json: Self::Json) -> Result<Self, String> {
+    fn from_json<E: Error>(json: Self::Json) -> Result<Self, E> {
         json.into_iter().map(T::from_json).collect()
     }
 }
@@ -74,7 +80,7 @@ fn next_field<'de, T: Field, A: SeqAccess<'de>>(
     name: &str,
 ) -> Result<T, A::Error> {
     let missing = || A::Error::custom(format_args!("`{tag}` lacks its field `{name}`"));
-    T::from_json(items.next_element()?.ok_or_else(missing)?).map_err(A::Error::custom)
+    T::from_json(items.next_element()?.ok_or_else(missing)?)
 }
 
 macro_rules! steps {

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use tune_codegen::Source;
 use tune_ir::Task;
-use tune_schedule::{LoopKind, Step, Stmt, lower};
+use tune_schedule::{LoopKind, Stmt, lower};
 use tune_sketch::{Space, SpaceKind};
 use tune_testing::{Case, cases, mismatch, random_inputs, random_task, seeds};
 
@@ -154,7 +154,7 @@ fn rules_keep_to_lowered_limits_and_to_ansors_steps() {
             (Space::new(task.into(), &target, SpaceKind::Ansor), Sampler::new(5, 0.0));
         for _ in 0..20 {
             let case = sample(&space, &mut sampler);
-            assert!(case.state.steps().iter().all(Step::is_ansor), "{case}");
+            assert!(case.state.steps().iter().all(tune_tvm::is_ansor_step), "{case}");
             assert!(!printed(&case).manifest.run.is_empty());
         }
     }

@@ -5,9 +5,13 @@ use std::collections::BTreeMap;
 use tune_ir::Task;
 use tune_schedule::{Annotation, IterId, StageId, State, Step};
 
-/// Whether the JSON of some steps has one that TVM lacks. It is quicker than parsing them.
-pub fn has_own_step(json: &str) -> bool {
-    json.split('"').any(|word| matches!(word, "PK" | "PF" | "DB" | "DP" | "FS"))
+/// Whether TVM knows this step.
+pub fn is_ansor_step(step: &Step) -> bool {
+    use Step::{DotProduct, DoubleBuffer, FlipSign, Pack, Prefetch};
+    !matches!(
+        step,
+        Pack { .. } | Prefetch { .. } | DoubleBuffer { .. } | DotProduct { .. } | FlipSign { .. }
+    )
 }
 
 /// Why TVM could not replay these steps, if it could not. A step that does not apply at all is no
@@ -29,7 +33,7 @@ pub fn tvm_refusal(task: &Task, steps: &[Step]) -> Option<String> {
         let stage = |id: &StageId| state.order().get(id.0).map(|key| state.stage(*key));
         let (was_fused, was_split) = (just_fused.take(), just_split.take());
         match step {
-            _ if !step.is_ansor() => return Some(format!("TVM has no step `{}`", step.tag())),
+            _ if !is_ansor_step(step) => return Some(format!("TVM has no step `{}`", step.tag())),
             Step::Fuse { stage: id, iters } if iters.is_empty() && !stage(id)?.loops.is_empty() => {
                 forgotten.insert(state.order()[id.0], stage(id)?.loops.len());
             }

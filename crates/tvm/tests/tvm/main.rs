@@ -1,2 +1,3 @@
 mod dumps;
+mod logs;
 mod node_tables;
