@@ -1,7 +1,7 @@
 //! Where the next trials gain the network the most for each second that they cost.
 
 use tune_ir::{Group, Task};
-use tune_target::Target;
+use tune_target::{Execution, Target};
 
 use crate::task_search::TaskSearch;
 
@@ -11,23 +11,18 @@ const CPU_BYTES_PER_CYCLE: f64 = 32.0;
 const LEAST_HEADROOM: f64 = 0.06;
 /// Many tasks cannot come near their roofline, so no task is believed to have more than this.
 const MOST_HEADROOM: f64 = 0.5;
-/// How far behind, as a share of the leader's time, an untuned alternative is still in the race.
+/// How far behind, as a share of the leader's time, an untuned alternative may still catch up.
 const CATCH_UP: f64 = 0.25;
 
 /// A time that no schedule beats, from the arithmetic and from the bytes of the arguments.
 pub(crate) fn roofline_seconds(task: &Task, target: &Target) -> f64 {
-    let (gigaflops, gigabytes) = match target {
-        Target::Cpu(cpu) => {
-            (cpu.peak_gigaflops(), CPU_BYTES_PER_CYCLE * cpu.gigahertz * cpu.threads as f64)
-        }
-        Target::Cuda(gpu) => {
-            let lanes = (gpu.multiprocessors * gpu.lanes_per_multiprocessor) as f64;
-            (2.0 * lanes * gpu.gigahertz, gpu.memory_gigabytes_per_second)
-        }
+    let gigabytes = match target.execution() {
+        Execution::Threads(cpu) => CPU_BYTES_PER_CYCLE * cpu.gigahertz * cpu.threads as f64,
+        Execution::Simt(gpu) => gpu.memory_gigabytes_per_second,
     };
     let narrowest = task.inputs().map(|id| task.tensor(id).dtype.bytes()).min().unwrap_or(4);
     let bytes: usize = task.arguments().iter().map(|id| task.tensor(*id).bytes()).sum();
-    let arithmetic = task.flops() * narrowest as f64 / 4.0 / gigaflops;
+    let arithmetic = task.flops() * narrowest as f64 / 4.0 / target.peak_gigaflops();
     arithmetic.max(bytes as f64 / gigabytes) * 1e-9
 }
 
@@ -46,8 +41,8 @@ pub(crate) fn leaders<'a>(
 
 /// How many seconds the network gains when each task gains one. A task of a losing alternative
 /// counts by its chance of catching up, which shrinks as it is tuned.
-pub(crate) fn stakes(groups: &[Group], tasks: &[TaskSearch]) -> Vec<f64> {
-    let mut stakes = vec![0.0; tasks.len()];
+pub(crate) fn sensitivities(groups: &[Group], tasks: &[TaskSearch]) -> Vec<f64> {
+    let mut sensitivities = vec![0.0; tasks.len()];
     for (group, leader) in leaders(groups, |task| Some(tasks[task].expected_seconds())) {
         let Some((_, leading)) = leader else { continue };
         for alternative in &group.alternatives {
@@ -55,17 +50,18 @@ pub(crate) fn stakes(groups: &[Group], tasks: &[TaskSearch]) -> Vec<f64> {
             for task in alternative {
                 let trials = (tasks[*task].trials + tasks[*task].earlier_trials) as f64;
                 let reach = CATCH_UP / (1.0 + trials / 16.0).sqrt();
-                stakes[*task] += group.weight as f64 * (-(seconds / leading).ln() / reach).exp();
+                sensitivities[*task] +=
+                    group.weight as f64 * (-(seconds / leading).ln() / reach).exp();
             }
         }
     }
-    stakes
+    sensitivities
 }
 
 /// The tasks' positions, by their expected shares of the network's time.
 pub(crate) fn cheapest_first(groups: &[Group], tasks: &[TaskSearch]) -> Vec<usize> {
-    let stakes = stakes(groups, tasks);
-    let share = |task: &usize| stakes[*task] * tasks[*task].expected_seconds();
+    let sensitivities = sensitivities(groups, tasks);
+    let share = |task: &usize| sensitivities[*task] * tasks[*task].expected_seconds();
     let mut order: Vec<usize> = (0..tasks.len()).rev().collect();
     order.sort_by(|a, b| share(a).total_cmp(&share(b)));
     order
@@ -77,7 +73,7 @@ pub(crate) fn expected_gain(task: &TaskSearch) -> f64 {
     let headroom = (1.0 - task.roofline_seconds / seconds).clamp(LEAST_HEADROOM, MOST_HEADROOM);
     let trials = (task.earlier_trials + task.trials + task.in_flight) as f64;
     // The best of n draws improves by about 1/n of what is left, and less once it has stalled.
-    let hope = 0.5 * headroom / (trials + 0.5 * task.stale as f64 + 2.0);
+    let from_sampling = 0.5 * headroom / (trials + 0.5 * task.stale as f64 + 2.0);
     let momentum = 0.5 * task.recent_gain * 0.9_f64.powi(task.in_flight as i32);
-    seconds * (hope + momentum)
+    seconds * (from_sampling + momentum)
 }

@@ -6,7 +6,8 @@ use tune_cost::Conditions;
 use tune_schedule::State;
 use tune_sketch::{Answer, Candidate, Space, answer_to};
 
-use crate::{Model, Scorer};
+use crate::model::Model;
+use crate::scoring::Scorer;
 
 const SAMPLES: usize = 96;
 const STARTS: usize = 3;
@@ -16,9 +17,9 @@ const REACH: usize = 4;
 /// A move must gain this much, or the rules' own preference stands.
 const LEAST_GAIN: f32 = 0.002;
 /// A descent finds where trees are most wrong, and nothing is measured to correct them. So they may
-/// veto any schedule, but favour none by more than this over a typical one, in log seconds.
-const MOST_FAVOUR: f32 = 0.4;
-/// A GPU's estimate has met few of our programs, so its rules keep a say: an answer below this
+/// predict any slowdown, but no gain above this over a typical schedule, in log seconds.
+const MOST_PREDICTED_GAIN: f32 = 0.4;
+/// A GPU's estimate was fitted on few of our programs, so the priors count too: an answer below this
 /// share of its decision's highest prior must gain this much, in log seconds. So must a schedule
 /// that gathers a constant.
 const UNLIKELY_PRIOR: f32 = 0.1;
@@ -65,12 +66,12 @@ fn best_unlike(
     let mut corrections: Vec<f32> =
         some.map(|start| scorer.terms(&scorer.description(&start.state)).1).collect();
     corrections.sort_by(f32::total_cmp);
-    let floor = corrections[corrections.len() / 2] - MOST_FAVOUR;
-    let heeds_rules = space.target().gpu().is_some();
+    let floor = corrections[corrections.len() / 2] - MOST_PREDICTED_GAIN;
+    let uses_priors = space.target().is_simt();
     lowest(space, starts, |candidate| {
         let description = scorer.description(&candidate.state);
         let (estimate, correction) = scorer.terms(&description);
-        let is_unlikely = heeds_rules && space.least_prior(&candidate.answers) < UNLIKELY_PRIOR;
+        let is_unlikely = uses_priors && space.least_prior(&candidate.answers) < UNLIKELY_PRIOR;
         let likeness = |answers: &Vec<Answer>| {
             let differs = |it: &&Answer| answer_to(answers, it.key) != Some(it.value);
             let wanted = LEAST_DIFFERENCES + rejected.len() / 2;

@@ -7,8 +7,8 @@ use rand::{Rng, SeedableRng};
 use rayon::prelude::*;
 use tune_sketch::{Answer, Candidate, Space};
 
-use crate::model::SpaceProposer;
-use crate::{Scored, Scorer};
+use crate::proposer::SpaceProposer;
+use crate::scoring::{Scored, Scorer};
 
 const GENERATIONS: usize = 3;
 const SURVIVORS: usize = 48;

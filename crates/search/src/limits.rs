@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use crate::options::{Budget, Options};
+use crate::progress::Stop;
 use crate::task_search::{End, TaskSearch};
-use crate::{Budget, Options, Stop};
 
 /// The last share of a budget goes to coordinate descent.
 const DESCENT_FROM: f64 = 0.85;
@@ -88,8 +89,8 @@ impl Limits {
             None => Stop::Deadline,
         };
         let reasons: Vec<Stop> = tasks.iter().map(reason).collect();
-        let telling = [Stop::Deadline, Stop::Trials, Stop::Plateau, Stop::SpaceExhausted];
-        telling.into_iter().find(|stop| reasons.contains(stop)).unwrap_or(Stop::Hopeless)
+        let by_priority = [Stop::Deadline, Stop::Trials, Stop::Plateau, Stop::SpaceExhausted];
+        by_priority.into_iter().find(|stop| reasons.contains(stop)).unwrap_or(Stop::Hopeless)
     }
 
     /// Whether any limit on the task, or on the run after so many `trials`, is nearly reached.

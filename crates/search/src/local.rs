@@ -1,4 +1,4 @@
-//! A Gaussian process over one task's answers, which has the last word on a shortlist.
+//! A Gaussian process over one task's answers, which picks the batch from a shortlist.
 //!
 //! Trees need hundreds of trials to correct the estimate, and a task may get thirty. The process
 //! assumes only that schedules with like answers have like errors. It also knows where it is
@@ -41,12 +41,12 @@ struct Process {
 }
 
 /// Picks up to `count` of the `offers`, which are answers with their scores, as positions in order
-/// of promise. `daring` is how many standard deviations of doubt count in an offer's favour.
+/// of their lower confidence bounds: `exploration` standard deviations below the predicted score.
 pub(crate) fn pick(
     known: &[Known<'_>],
     offers: &[(&[Answer], f32)],
     count: usize,
-    daring: f32,
+    exploration: f32,
 ) -> Vec<usize> {
     let errors = centred(known);
     let squares: f32 = errors.iter().map(|error| error * error).sum();
@@ -62,13 +62,15 @@ pub(crate) fn pick(
 
     let mut picked = Vec::new();
     while picked.len() < count {
-        let hope = |offer: &usize| {
+        let lower_bound = |offer: &usize| {
             let point = &process.points[*offer];
-            offers[*offer].1 + point.error - daring * point.variance.max(0.0).sqrt()
+            offers[*offer].1 + point.error - exploration * point.variance.max(0.0).sqrt()
         };
         let open = (0..offers.len()).filter(|offer| !picked.contains(offer));
-        let Some(best) = open.min_by(|a, b| hope(a).total_cmp(&hope(b))) else { break };
-        // Supposing that it turns out as expected removes the doubt about its neighbours.
+        let Some(best) = open.min_by(|a, b| lower_bound(a).total_cmp(&lower_bound(b))) else {
+            break;
+        };
+        // Conditioning on its own prediction lowers its neighbours' variance, so the batch spreads.
         process.condition(best, process.points[best].error);
         picked.push(best);
     }
@@ -105,12 +107,12 @@ impl Process {
         let seen = &self.points[index];
         let (place, factors) = (seen.place.clone(), seen.factors.clone());
         let spread = (seen.variance.max(0.0) + TIMING_NOISE.powi(2) + 0.05 * self.signal).sqrt();
-        let surprise = (error - seen.error) / spread;
+        let residual = (error - seen.error) / spread;
         for point in &mut self.points {
             let changes: f32 = point.place.iter().zip(&place).map(|(a, b)| change(*a, *b)).sum();
             let explained: f32 = point.factors.iter().zip(&factors).map(|(a, b)| a * b).sum();
             let factor = (self.signal * (-changes / self.length).exp() - explained) / spread;
-            point.error += factor * surprise;
+            point.error += factor * residual;
             point.variance -= factor * factor;
             point.factors.push(factor);
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tune_sketch::Candidate;
 
-use crate::Scored;
+use crate::scoring::Scored;
 
 /// Candidates for one task.
 #[derive(Clone, Debug)]

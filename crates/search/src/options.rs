@@ -33,7 +33,7 @@ pub struct Options {
     pub seed: u64,
     /// Ranks nothing by a model: the baseline that shows what models are worth.
     pub unguided: bool,
-    /// Thinks a fixed amount for each trial, whatever the clock says, so that one seed and the same
-    /// verdicts give the same search.
+    /// Scores a fixed number of schedules for each trial, whatever the clock says, so that one seed
+    /// and the same verdicts give the same search.
     pub fixed_effort: bool,
 }

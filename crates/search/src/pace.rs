@@ -1,4 +1,4 @@
-//! Holds thinking to a small share of a run, since trials are what finds fast programs.
+//! Holds evolution and fitting to a small share of a run, since trials are what finds fast programs.
 
 use std::time::Duration;
 
@@ -59,17 +59,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn thinking_settles_at_its_share() {
+    fn search_overhead_settles_at_its_share() {
         let (mut pace, mut elapsed) = (Pace::new(false), Duration::ZERO);
         for round in 1..=400 {
             let effort = pace.effort(elapsed);
-            let mut thought = Duration::from_micros(40) * effort as u32;
-            pace.evolved(effort, thought);
+            let mut overhead = Duration::from_micros(40) * effort as u32;
+            pace.evolved(effort, overhead);
             if pace.should_fit(elapsed, 8 * round) {
                 pace.fitted(8 * round, Duration::from_millis(500));
-                thought += Duration::from_millis(500);
+                overhead += Duration::from_millis(500);
             }
-            elapsed += thought + Duration::from_millis(250);
+            elapsed += overhead + Duration::from_millis(250);
         }
         let share = (pace.evolving + pace.fitting).div_duration_f64(elapsed);
         assert!((0.10..0.15).contains(&share), "{share}");

@@ -36,7 +36,7 @@ pub struct Progress {
     pub trials: usize,
     pub elapsed: Duration,
     /// The part of `elapsed` that went into choosing candidates and fitting models.
-    pub thinking: Duration,
+    pub overhead: Duration,
     /// The sum over the groups that have a result.
     pub total_seconds: f64,
     /// The same sum under default schedules, if they all have a result.

@@ -4,8 +4,7 @@ use tune_cost::{Conditions, Description, Forest, GpuConstants, describe};
 use tune_schedule::State;
 use tune_sketch::{Candidate, Space};
 
-use crate::Model;
-use crate::model::Trees;
+use crate::model::{Model, Trees, sum};
 use crate::past::fingerprint;
 
 /// Predicts the times of one task's schedules.
@@ -76,8 +75,4 @@ impl<'a> Scorer<'a> {
     pub(crate) fn correction(&self, features: &[f32]) -> f32 {
         sum(self.adapted, features)
     }
-}
-
-pub(crate) fn sum(forests: &[Forest], features: &[f32]) -> f32 {
-    forests.iter().map(|forest| forest.predict(features)).sum()
 }

@@ -8,20 +8,23 @@ use tune_sketch::{Answer, Candidate};
 
 use crate::evolve::{Evolution, child};
 use crate::local::{self, Known};
-use crate::model::Proposer;
+use crate::model::Model;
+use crate::options::{Options, Strategy};
 use crate::past::fingerprint;
+use crate::proposer::Proposer;
+use crate::scoring::{Scored, Scorer};
 use crate::task_search::TaskSearch;
-use crate::{Model, Options, Scored, Scorer, Strategy};
 
 const ELITES: usize = 12;
 /// The Gaussian process sees this many of the fastest trials, and as many of the latest.
 const KNOWN: usize = 48;
-/// Standard deviations of doubt that count in a candidate's favour: early on, and in the descent.
-const DARING: f32 = 1.0;
-const FINAL_DARING: f32 = 0.3;
-/// A stalled task dares one more for so many trials without a gain, up to a limit.
-const STALE_PER_DARING: f32 = 8.0;
-const MOST_DARING: f32 = 4.0;
+/// The standard deviations that a candidate's confidence bound takes off its predicted score: early
+/// on, and in the descent.
+const EXPLORATION: f32 = 1.0;
+const FINAL_EXPLORATION: f32 = 0.3;
+/// A stalled task adds one standard deviation for so many trials without a gain, up to a limit.
+const STALE_PER_EXPLORATION: f32 = 8.0;
+const MOST_EXPLORATION: f32 = 4.0;
 /// Draws for each place in a batch, before the grid is searched for what is left of the space.
 const DRAWS: usize = 32;
 /// How far the grid is walked for one batch, past schedules that were already tried.
@@ -79,9 +82,9 @@ pub(crate) fn next_batch(
     let mut picks =
         Picks { candidates: Vec::new(), fingerprints: HashSet::new(), count: turn.count };
     while picks.missing() > 0
-        && let Some(opening) = task.openings.as_mut().and_then(Vec::pop)
+        && let Some(start) = task.warm_starts.as_mut().and_then(Vec::pop)
     {
-        picks.offer(task, opening);
+        picks.offer(task, start);
     }
 
     let (space, strategy) = (&task.space, turn.options.strategy);
@@ -129,7 +132,7 @@ fn guide(
     let known = known(task, &scorer);
     let evolving = turn.options.strategy == Strategy::Evolve;
     if evolving && turn.finishing {
-        choose(task, &known, evolution.descent(), FINAL_DARING, picks);
+        choose(task, &known, evolution.descent(), FINAL_EXPLORATION, picks);
     }
     if evolving && task.trials < ELITES && picks.missing() > 1 && !turn.hints.is_empty() {
         // What won on the most similar task is worth a trial, whatever the model says.
@@ -143,8 +146,15 @@ fn guide(
         } else {
             evolution.proposals(turn.effort, rng)
         };
-        let daring = (DARING + task.stale as f32 / STALE_PER_DARING).min(MOST_DARING);
-        choose(task, &known, shortlist, if turn.finishing { FINAL_DARING } else { daring }, picks);
+        let exploration =
+            (EXPLORATION + task.stale as f32 / STALE_PER_EXPLORATION).min(MOST_EXPLORATION);
+        choose(
+            task,
+            &known,
+            shortlist,
+            if turn.finishing { FINAL_EXPLORATION } else { exploration },
+            picks,
+        );
     }
 }
 
@@ -152,11 +162,11 @@ fn known<'a>(task: &'a TaskSearch, scorer: &Scorer<'_>) -> Vec<Known<'a>> {
     let fast = task.elites(KNOWN).last().map_or(0.0, |elite| elite.1);
     let latest = task.kept.len().saturating_sub(KNOWN);
     let trials = task.kept.iter().zip(task.examples()).enumerate();
-    let telling = trials.filter(|(index, (trial, _))| {
+    let informative = trials.filter(|(index, (trial, _))| {
         let is_fast = trial.seconds.is_some_and(|seconds| seconds < fast);
         !trial.answers.is_empty() && (*index >= latest || is_fast)
     });
-    let known = telling.map(|(_, (trial, example))| Known {
+    let known = informative.map(|(_, (trial, example))| Known {
         answers: &trial.answers,
         error: example.error - scorer.correction(example.features),
     });
@@ -167,12 +177,12 @@ fn choose(
     task: &TaskSearch,
     known: &[Known<'_>],
     mut shortlist: Vec<Scored>,
-    daring: f32,
+    exploration: f32,
     picks: &mut Picks,
 ) {
     shortlist.retain(|scored| !picks.fingerprints.contains(&scored.fingerprint));
     let offers: Vec<_> = shortlist.iter().map(|it| (&it.candidate.answers[..], it.score)).collect();
-    for position in local::pick(known, &offers, picks.missing(), daring) {
+    for position in local::pick(known, &offers, picks.missing(), exploration) {
         picks.offer(task, shortlist[position].candidate.clone());
     }
 }

@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use tune_cost::Conditions;
 use tune_sketch::{Answer, Candidate, Grid, Space};
 
-use crate::budget::roofline_seconds;
-use crate::model::Example;
-use crate::past::{fastest_first, fingerprint};
-use crate::transfer::Outline;
-use crate::{Job, Measured, Model, Scored, Scorer, Verdict};
+use crate::correction::Example;
+use crate::measure::{Measured, Verdict};
+use crate::model::Model;
+use crate::outline::Outline;
+use crate::past::{Past, fastest_first, fingerprint};
+use crate::scoring::{Scored, Scorer};
 
 /// How many trials a task keeps in full. Beyond that it keeps the fastest and the latest.
 const KEPT: usize = 400;
@@ -24,6 +25,14 @@ const REPEATS_ALLOWED: usize = 256;
 /// Before any batch has shown it: a trial costs this long, plus so many runs of the kernel.
 const TRIAL_OVERHEAD_SECONDS: f64 = 0.025;
 const RUNS_PER_TRIAL: f64 = 6.0;
+
+/// One task to tune. All jobs of a run share one kind of target.
+pub struct Job {
+    pub space: Space,
+    pub conditions: Conditions,
+    /// Earlier trials of this task on this device, each schedule once.
+    pub history: Vec<Past>,
+}
 
 pub(crate) struct Trial {
     pub answers: Vec<Answer>,
@@ -54,7 +63,7 @@ pub(crate) struct TaskSearch {
     pub tried: HashMap<u64, Option<f64>>,
     pub kept: Vec<Trial>,
     /// Schedules from other runs that wait their turn; `None` until they are looked for.
-    pub openings: Option<Vec<Candidate>>,
+    pub warm_starts: Option<Vec<Candidate>>,
     pub grid: Grid,
     /// Candidates that are being measured. They are in `tried` already.
     pub in_flight: usize,
@@ -73,11 +82,15 @@ pub(crate) struct TaskSearch {
 }
 
 impl TaskSearch {
-    pub fn new(Job { space, conditions, history }: Job, model: &Model) -> TaskSearch {
+    pub fn new(
+        Job { space, conditions, history }: Job,
+        roofline_seconds: f64,
+        model: &Model,
+    ) -> TaskSearch {
         let scorer = Scorer::new(&space, conditions, model);
         let timed = fastest_first(&history);
         let best = timed.iter().find_map(|(past, seconds)| Some((past.restore(&space)?, *seconds)));
-        // The fastest teach the most, and an even sample of the rest says what to avoid.
+        // The fastest are the most informative, and an even sample of the rest says what to avoid.
         let (fastest, rest) = timed.split_at(timed.len().min(KEPT / 2));
         let rest = rest.iter().step_by(rest.len().div_ceil(KEPT / 2).max(1));
         let kept = fastest.iter().chain(rest).filter_map(|(past, seconds)| {
@@ -86,7 +99,7 @@ impl TaskSearch {
         TaskSearch {
             kept: kept.collect(),
             predicted_seconds: scorer.seconds(&space.likeliest().state),
-            roofline_seconds: roofline_seconds(space.task(), space.target()),
+            roofline_seconds,
             outline: Outline::of(space.task()),
             tried: history.iter().map(|past| (fingerprint(&past.steps), past.seconds)).collect(),
             seconds_at_gain: best.as_ref().map_or(f64::INFINITY, |best| best.1),
@@ -95,7 +108,7 @@ impl TaskSearch {
             conditions,
             best,
             default: None,
-            openings: None,
+            warm_starts: None,
             grid: Grid::default(),
             in_flight: 0,
             trials: 0,
@@ -147,7 +160,7 @@ impl TaskSearch {
     }
 
     /// Whether the default schedule is known and still waits for its trial.
-    pub fn owes_default(&self) -> bool {
+    pub fn is_default_pending(&self) -> bool {
         let is_untried = |it: &Candidate| !self.tried.contains_key(&fingerprint(it.state.steps()));
         self.end.is_none() && self.default.as_ref().is_some_and(is_untried)
     }

@@ -7,23 +7,28 @@ use std::time::{Duration, Instant};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use rayon::prelude::*;
-use tune_cost::{Conditions, Forest};
+use tune_cost::Forest;
 use tune_ir::Group;
-use tune_sketch::{Candidate, Space};
+use tune_sketch::Candidate;
 
-use crate::budget::{cheapest_first, expected_gain, stakes};
+use crate::budget::{cheapest_first, expected_gain, roofline_seconds, sensitivities};
+use crate::climb::default_schedule_by;
+use crate::correction::{Purpose, fit_correction};
 use crate::limits::Limits;
-use crate::model::{Proposer, Purpose, fit_correction};
+use crate::measure::{Batch, Measure};
+use crate::model::Model;
+use crate::options::{Options, Strategy};
+use crate::outline::Outline;
 use crate::pace::Pace;
+use crate::past::StoredAnswer;
+use crate::progress::{Progress, Stop};
+use crate::proposer::Proposer;
+use crate::scoring::Scorer;
 use crate::strategy::{Turn, next_batch};
-use crate::task_search::{End, TaskSearch};
-use crate::transfer::{Outline, carry, openings};
-use crate::{
-    Batch, Donor, Measure, Model, Options, Past, Progress, Scorer, Stop, StoredAnswer, Strategy,
-    default_schedule_by,
-};
+use crate::task_search::{End, Job, TaskSearch};
+use crate::transfer::{Donor, carry, warm_starts};
 
-/// Batches start small, since early trials teach the most.
+/// Batches start small, since early trials are the most informative.
 const SMALL_BATCH: usize = 4;
 const LARGE_BATCH: usize = 8;
 const SMALL_BATCHES_UNTIL: usize = 24;
@@ -39,14 +44,6 @@ const SIMILAR_TASKS: usize = 3;
 /// A report covers every task, so with thousands of them it can cost more than a batch.
 const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 
-/// One task to tune. All jobs of a run share one kind of target.
-pub struct Job {
-    pub space: Space,
-    pub conditions: Conditions,
-    /// Earlier trials of this task on this device, each schedule once.
-    pub history: Vec<Past>,
-}
-
 pub struct Tuner<'a> {
     tasks: Vec<TaskSearch>,
     groups: Vec<Group>,
@@ -60,11 +57,11 @@ pub struct Tuner<'a> {
     pace: Pace,
     limits: Limits,
     /// The tasks whose default schedules have not had their turn, the costliest last.
-    unopened: Vec<usize>,
+    unstarted: Vec<usize>,
     /// The tasks whose right answers are not yet known, and the time that has gone into those.
     postponed: VecDeque<usize>,
     slow_checks: Duration,
-    thinking: Duration,
+    overhead: Duration,
     trials: usize,
     in_flight: usize,
 }
@@ -79,9 +76,13 @@ impl<'a> Tuner<'a> {
         started: Instant,
     ) -> Tuner<'a> {
         let proposer = jobs.first().map(|job| model.proposer(job.space.target()));
-        let tasks: Vec<_> = jobs.into_par_iter().map(|job| TaskSearch::new(job, model)).collect();
+        let start = |job: Job| {
+            let roofline = roofline_seconds(job.space.task(), job.space.target());
+            TaskSearch::new(job, roofline, model)
+        };
+        let tasks: Vec<_> = jobs.into_par_iter().map(start).collect();
         Tuner {
-            unopened: cheapest_first(&groups, &tasks),
+            unstarted: cheapest_first(&groups, &tasks),
             tasks,
             groups,
             options,
@@ -94,13 +95,13 @@ impl<'a> Tuner<'a> {
             limits: Limits::new(&options, started),
             postponed: VecDeque::new(),
             slow_checks: Duration::ZERO,
-            thinking: Duration::ZERO,
+            overhead: Duration::ZERO,
             trials: 0,
             in_flight: 0,
         }
     }
 
-    /// Opens each task's search with the best schedules of the donors that are most like it.
+    /// Starts each task's search with the best schedules of the donors that are most like it.
     pub fn start_from(&mut self, donors: Vec<Donor>) {
         self.donors.extend(donors.into_iter().map(|donor| (Outline::of(&donor.task), donor)));
     }
@@ -121,7 +122,7 @@ impl<'a> Tuner<'a> {
                     true => Err(Stop::Interrupted),
                     false => self.next_batch(measure.capacity()),
                 };
-                self.thinking += began.elapsed();
+                self.overhead += began.elapsed();
                 match next {
                     Ok(batch) => {
                         batch.into_iter().for_each(|batch| measure.submit(batch));
@@ -135,7 +136,7 @@ impl<'a> Tuner<'a> {
             let (Batch { job, candidates, .. }, measured) = measure.receive()?;
             self.in_flight -= candidates.len();
             self.trials += self.tasks[job].observe(self.model, candidates, &measured);
-            self.teach_proposer(job);
+            self.refine_proposer(job);
             if measured.is_postponed {
                 self.postpone(job, measured.elapsed);
             }
@@ -150,7 +151,7 @@ impl<'a> Tuner<'a> {
         Progress {
             trials: self.trials,
             elapsed: self.limits.elapsed(),
-            thinking: self.thinking,
+            overhead: self.overhead,
             ..Progress::of(&self.tasks, &self.groups)
         }
     }
@@ -158,8 +159,8 @@ impl<'a> Tuner<'a> {
     /// `None` when the chosen task turns out to have nothing new to try.
     fn next_batch(&mut self, capacity: usize) -> Result<Option<Batch>, Stop> {
         let allowed = self.limits.trials_left(self.trials + self.in_flight)?;
-        if let Some(job) = self.next_to_open().or_else(|| self.next_to_resume(allowed)) {
-            return Ok(self.opening(job));
+        if let Some(job) = self.next_to_start().or_else(|| self.next_to_resume(allowed)) {
+            return Ok(self.default_batch(job));
         }
         let total = || Progress::of(&self.tasks, &self.groups).total_seconds;
         let chosen = match self.limits.has_plateaued(self.trials, self.tasks.len(), total) {
@@ -170,7 +171,7 @@ impl<'a> Tuner<'a> {
         };
         let job = match chosen {
             Ok(job) => job,
-            Err(stop) => return self.resume().map(|job| self.opening(job)).ok_or(stop),
+            Err(stop) => return self.resume().map(|job| self.default_batch(job)).ok_or(stop),
         };
         let task = &self.tasks[job];
         let is_young = task.earlier_trials + task.trials < SMALL_BATCHES_UNTIL;
@@ -183,9 +184,9 @@ impl<'a> Tuner<'a> {
     }
 
     /// The task's default schedule, unless that has been tried.
-    fn opening(&mut self, job: usize) -> Option<Batch> {
+    fn default_batch(&mut self, job: usize) -> Option<Batch> {
         let task = &self.tasks[job];
-        let default = task.default.iter().filter(|_| task.owes_default()).cloned().collect();
+        let default = task.default.iter().filter(|_| task.is_default_pending()).cloned().collect();
         self.batch(job, default)
     }
 
@@ -222,12 +223,12 @@ impl<'a> Tuner<'a> {
     }
 
     /// Every task's default schedule comes before any other trial.
-    fn next_to_open(&mut self) -> Option<usize> {
+    fn next_to_start(&mut self) -> Option<usize> {
         let (tasks, limits) = (&mut self.tasks, &self.limits);
-        let mut waiting = std::iter::from_fn(|| self.unopened.pop());
+        let mut waiting = std::iter::from_fn(|| self.unstarted.pop());
         let first = waiting.find(|job| limits.trials_in_time(&tasks[*job]) > 0)?;
         if tasks[first].default.is_none() {
-            let next = self.unopened.iter().rev().copied();
+            let next = self.unstarted.iter().rev().copied();
             let jobs: Vec<usize> =
                 [first].into_iter().chain(next).take(2 * rayon::current_num_threads()).collect();
             let default = |job: &usize| match (&tasks[*job], self.options.unguided) {
@@ -243,11 +244,11 @@ impl<'a> Tuner<'a> {
     }
 
     fn most_rewarding(&self) -> Option<usize> {
-        let stakes = stakes(&self.groups, &self.tasks);
+        let sensitivities = sensitivities(&self.groups, &self.tasks);
         let worth = |job: usize| {
             let task = &self.tasks[job];
             let cost = if self.options.fixed_effort { 1.0 } else { task.trial_cost() };
-            (job, stakes[job] * expected_gain(task) / cost)
+            (job, sensitivities[job] * expected_gain(task) / cost)
         };
         let open = (0..self.tasks.len()).filter(|job| self.limits.room(&self.tasks[*job]) > 0);
         open.map(worth).max_by(|a, b| a.1.total_cmp(&b.1)).map(|(job, _)| job)
@@ -255,10 +256,10 @@ impl<'a> Tuner<'a> {
 
     fn take_turn(&mut self, job: usize, count: usize) -> Vec<Candidate> {
         let task = &self.tasks[job];
-        if task.openings.is_none() {
+        if task.warm_starts.is_none() {
             let scorer = Scorer::new(&task.space, task.conditions, self.model);
-            let best_last = openings(&scorer, &self.donors).into_iter().rev().collect();
-            self.tasks[job].openings = Some(best_last);
+            let best_last = warm_starts(&scorer, &self.donors).into_iter().rev().collect();
+            self.tasks[job].warm_starts = Some(best_last);
         }
         let effort = self.pace.effort(self.limits.elapsed()).max(LEAST_SCORED_PER_TRIAL * count);
         let began = Instant::now();
@@ -312,7 +313,7 @@ impl<'a> Tuner<'a> {
         }
     }
 
-    fn teach_proposer(&mut self, job: usize) {
+    fn refine_proposer(&mut self, job: usize) {
         let task = &self.tasks[job];
         if self.learns() && task.kept.len() >= LARGE_BATCH && task.stale < LARGE_BATCH {
             self.proposer.refine(&task.space, &task.elites(SMALL_BATCH));

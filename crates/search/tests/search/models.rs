@@ -80,14 +80,15 @@ fn what_a_v100_taught_stays_within_a_smaller_gpus_limits() {
 }
 
 #[test]
-fn adapting_keeps_the_base_and_says_how_far_it_is_trusted() {
+fn adapting_keeps_the_base_and_records_its_shrinkage() {
     let adapted = adapt(&TRAINED, &[&series(100, 100, 100, 32)], 0).unwrap();
     let trees = |model: &Model| {
         let file: Value = serde_json::from_str(&model.to_string()).unwrap();
         file["cpu"]["trees"].as_array().unwrap().clone()
     };
     assert_eq!(trees(&adapted), trees(&TRAINED));
-    let sources: Vec<_> = adapted.trained_on().map(|it| (it.records, it.trust.is_some())).collect();
+    let sources: Vec<_> =
+        adapted.trained_on().map(|it| (it.records, it.shrinkage.is_some())).collect();
     assert_eq!(sources, [(480, false), (32, true)]);
 }
 
@@ -145,7 +146,7 @@ fn damaged_and_foreign_models_are_refused() {
         *file.pointer_mut(place).unwrap() = value;
         file.to_string().parse::<Model>().unwrap_err().to_string()
     };
-    assert!(refusal("/cpu/feature_version", json!(9999)).contains("tune model train"));
+    assert!(refusal("/cpu/feature_version", json!(9999)).contains("train it again"));
     assert!(refusal("/version", json!(2)).contains("upgrade"));
     assert!(refusal("/cpu/trees/0/depth", json!(200)).contains("too deep"));
     assert!(refusal("/cpu/trees/0/leaves", json!([1.0])).contains("incomplete"));

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::training::Described;
-use super::{Model, ModelError, Series, train};
+use crate::model::{Model, ModelError};
+use crate::training::{Described, Series, train};
 
 const FOLDS: usize = 4;
 /// Pairs are counted among at most this many of a task's records, evenly spread.

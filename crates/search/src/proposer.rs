@@ -9,9 +9,9 @@ use rand::Rng;
 use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};
 use tune_sketch::{Answer, Candidate, Decision, Space, answer_to};
-use tune_target::Target;
+use tune_target::Execution;
 
-use crate::transfer::Outline;
+use crate::outline::Outline;
 
 const TABLE: usize = 1 << 15;
 /// How many of the latest answers a decision is conditioned on.
@@ -19,7 +19,7 @@ const MEMORY: usize = 3;
 const EPOCHS: usize = 6;
 const LEARNING_RATE: f32 = 0.04;
 const REFINING_RATE: f32 = 0.02;
-/// A schedule this much slower than its task's best teaches 1/e as much.
+/// A schedule this much slower than its task's best has 1/e of its weight in training.
 const TOLERANCE: f64 = 0.05;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,8 +37,8 @@ pub(crate) struct SpaceProposer<'a> {
     facts: Vec<u64>,
 }
 
-/// One decision of a fast schedule.
-pub(crate) struct Lesson {
+/// One decision of a fast schedule, which the proposer is trained to imitate.
+pub(crate) struct Demonstration {
     /// Each legal value's prior, and its places in the table.
     values: Vec<(f32, Vec<usize>)>,
     chosen: usize,
@@ -58,11 +58,11 @@ impl Proposer {
     pub fn for_space<'a>(&'a self, space: &'a Space) -> SpaceProposer<'a> {
         let outline = Outline::of(space.task());
         let octave = |size: i64| u64::from(size.max(1).ilog2());
-        let hardware = match space.target() {
-            Target::Cpu(cpu) => {
+        let hardware = match space.target().execution() {
+            Execution::Threads(cpu) => {
                 [(cpu.vector_bytes() * cpu.vector_registers()) as u64, octave(cpu.threads as i64)]
             }
-            Target::Cuda(gpu) => [gpu.arch.into(), octave(gpu.multiprocessors as i64)],
+            Execution::Simt(gpu) => [gpu.arch.into(), octave(gpu.multiprocessors as i64)],
         };
         let task = [
             mix(outline.spatial.len() as u64, outline.reduced.len() as u64),
@@ -75,15 +75,15 @@ impl Proposer {
         SpaceProposer { weights: &self.weights, space, outline, facts }
     }
 
-    /// What a task's fastest schedules teach. They come fastest first, with their seconds.
-    pub fn lessons(space: &Space, elites: &[(&[Answer], f64)]) -> Vec<Lesson> {
+    /// The decisions of a task's fastest schedules. They come fastest first, with their seconds.
+    pub fn demonstrations(space: &Space, elites: &[(&[Answer], f64)]) -> Vec<Demonstration> {
         let untrained = Proposer::default();
         let reader = untrained.for_space(space);
-        let merit = |seconds: f64| ((1.0 - seconds / elites[0].1) / TOLERANCE).exp();
+        let reward = |seconds: f64| ((1.0 - seconds / elites[0].1) / TOLERANCE).exp();
         // Many equally good schedules count for more than one, but not in proportion.
-        let scale = elites.iter().map(|elite| merit(elite.1)).sum::<f64>().sqrt();
-        let mut lessons = Vec::new();
-        for (answers, seconds) in elites.iter().filter(|elite| merit(elite.1) > 0.02) {
+        let scale = elites.iter().map(|elite| reward(elite.1)).sum::<f64>().sqrt();
+        let mut demonstrations = Vec::new();
+        for (answers, seconds) in elites.iter().filter(|elite| reward(elite.1) > 0.02) {
             space.candidate(|decision, before| {
                 let Some(value) = answer_to(answers, decision.key) else {
                     return decision.likeliest();
@@ -94,20 +94,24 @@ impl Proposer {
                     values[position].1.push(place)
                 });
                 let chosen = decision.nearest(value);
-                lessons.push(Lesson { values, chosen, weight: (merit(*seconds) / scale) as f32 });
+                demonstrations.push(Demonstration {
+                    values,
+                    chosen,
+                    weight: (reward(*seconds) / scale) as f32,
+                });
                 chosen
             });
         }
-        lessons
+        demonstrations
     }
 
-    pub fn train(&mut self, mut lessons: Vec<Lesson>, rng: &mut impl Rng) {
-        if lessons.is_empty() {
+    pub fn train(&mut self, mut demonstrations: Vec<Demonstration>, rng: &mut impl Rng) {
+        if demonstrations.is_empty() {
             return;
         }
         for epoch in 0..EPOCHS {
-            lessons.shuffle(rng);
-            self.learn(&lessons, LEARNING_RATE / (1.0 + epoch as f32 / 2.0));
+            demonstrations.shuffle(rng);
+            self.learn(&demonstrations, LEARNING_RATE / (1.0 + epoch as f32 / 2.0));
         }
         // More digits would only fill the file.
         self.weights.iter_mut().for_each(|weight| *weight = (*weight * 1e3).round() / 1e3);
@@ -115,19 +119,21 @@ impl Proposer {
 
     /// One gentle pass over a task's latest elites, between rounds.
     pub fn refine(&mut self, space: &Space, elites: &[(&[Answer], f64)]) {
-        self.learn(&Proposer::lessons(space, elites), REFINING_RATE);
+        self.learn(&Proposer::demonstrations(space, elites), REFINING_RATE);
     }
 
     /// Stochastic gradient descent on the cross-entropy.
-    fn learn(&mut self, lessons: &[Lesson], rate: f32) {
+    fn learn(&mut self, demonstrations: &[Demonstration], rate: f32) {
         self.weights.resize(TABLE, 0.0);
-        for Lesson { values, chosen, weight } in lessons {
+        for Demonstration { values, chosen, weight } in demonstrations {
             let logit = |(prior, places): &(f32, Vec<usize>)| {
                 prior.ln() + places.iter().map(|place| self.weights[*place]).sum::<f32>()
             };
-            let chances = softmax(values.iter().map(logit).collect());
-            for (position, ((_, places), chance)) in values.iter().zip(chances).enumerate() {
-                let step = rate * weight * (f32::from(position == *chosen) - chance);
+            let probabilities = softmax(values.iter().map(logit).collect());
+            for (position, ((_, places), probability)) in
+                values.iter().zip(probabilities).enumerate()
+            {
+                let step = rate * weight * (f32::from(position == *chosen) - probability);
                 places.iter().for_each(|place| self.weights[*place] += step);
             }
         }
@@ -145,19 +151,19 @@ impl Proposer {
 impl SpaceProposer<'_> {
     pub fn sample(&self, rng: &mut impl Rng) -> Candidate {
         self.space.candidate(|decision, before| {
-            let chances = self.chances(decision, before);
-            decision.draw(rng, |position, _| chances[position])
+            let probabilities = self.probabilities(decision, before);
+            decision.draw(rng, |position, _| probabilities[position])
         })
     }
 
     pub fn likeliest(&self) -> Candidate {
         self.space.candidate(|decision, before| {
-            let chances = self.chances(decision, before).into_iter().enumerate();
-            chances.min_by(|a, b| b.1.total_cmp(&a.1)).map_or(0, |(position, _)| position)
+            let probabilities = self.probabilities(decision, before).into_iter().enumerate();
+            probabilities.min_by(|a, b| b.1.total_cmp(&a.1)).map_or(0, |(position, _)| position)
         })
     }
 
-    fn chances(&self, decision: Decision<'_>, before: &[Answer]) -> Vec<f32> {
+    fn probabilities(&self, decision: Decision<'_>, before: &[Answer]) -> Vec<f32> {
         let mut logits: Vec<f32> =
             decision.choices.iter().map(|choice| choice.prior.ln()).collect();
         if !self.weights.is_empty() {
@@ -211,7 +217,7 @@ fn softmax(mut logits: Vec<f32>) -> Vec<f32> {
     let highest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
     logits.iter_mut().for_each(|logit| *logit = (*logit - highest).exp());
     let sum: f32 = logits.iter().sum();
-    logits.iter_mut().for_each(|chance| *chance /= sum);
+    logits.iter_mut().for_each(|probability| *probability /= sum);
     logits
 }
 

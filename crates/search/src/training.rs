@@ -12,15 +12,12 @@ use tune_cost::{
 use tune_schedule::State;
 use tune_sketch::Space;
 
-use super::correction::{centred, weight_of};
-use super::proposer::Lesson;
-use super::{
-    Example, Model, ModelError, Part, Proposer, Provenance, Purpose, fit_correction,
-    instruction_set,
-};
-use crate::past::fastest_first;
+use crate::correction::{Example, Purpose, centred, fit_correction, weight_of};
+use crate::model::{Model, ModelError, Part, Provenance};
+use crate::past::{Past, fastest_first};
+use crate::proposer::{Demonstration, Proposer};
+use crate::scoring::Scorer;
 use crate::transfer::imitate;
-use crate::{Past, Scorer};
 
 /// The first trees learn how long a schedule takes, which chooses among a group's alternatives.
 const LEVEL: Boosting = Boosting {
@@ -36,10 +33,10 @@ const LEVEL: Boosting = Boosting {
 const ORDER: Boosting =
     Boosting { trees: 64, depth: 6, learning_rate: 0.08, leaf_weight: 4.0, ..LEVEL };
 const ORDER_STAGES: u64 = 3;
-/// How many of a task's fastest schedules teach the proposer.
-const TEACHERS: usize = 8;
+/// How many of a task's fastest schedules the proposer is trained on.
+const ELITES: usize = 8;
 /// A task's fastest schedule means little with fewer trials than this.
-const LEAST_TRIALS_TO_TEACH: usize = 8;
+const LEAST_TRIALS_FOR_ELITES: usize = 8;
 
 /// The estimate has few constants, so this many of a task's trials are plenty to fit them.
 const MOST_TRIALS_FOR_CONSTANTS: usize = 128;
@@ -53,7 +50,7 @@ pub struct Series {
 }
 
 /// A timed schedule, with a model's prediction.
-pub(super) struct Described {
+pub(crate) struct Described {
     pub features: Vec<f32>,
     pub score: f32,
     pub seconds: f64,
@@ -61,7 +58,7 @@ pub(super) struct Described {
 
 impl Series {
     /// The timed trials whose steps are valid, fastest first.
-    pub(super) fn describe(&self, model: &Model) -> Vec<Described> {
+    pub(crate) fn describe(&self, model: &Model) -> Vec<Described> {
         let scorer = Scorer::new(&self.space, self.conditions, model);
         let described = fastest_first(&self.trials).into_iter().filter_map(|(past, seconds)| {
             let (features, score) =
@@ -83,36 +80,33 @@ impl Series {
         programs.collect()
     }
 
-    fn lessons(&self, model: &Model) -> Vec<Lesson> {
+    fn demonstrations(&self, model: &Model) -> Vec<Demonstration> {
         let timed = fastest_first(&self.trials);
-        if timed.len() < LEAST_TRIALS_TO_TEACH {
+        if timed.len() < LEAST_TRIALS_FOR_ELITES {
             return Vec::new();
         }
         let scorer = Scorer::new(&self.space, self.conditions, model);
-        let elites =
-            timed.iter().take(TEACHERS).enumerate().filter_map(|(rank, (past, seconds))| {
-                let restored = past.restore(&self.space)?;
-                // Finding answers for another tuner's schedule is slow, so only its best has them found.
-                match restored.answers.is_empty() {
-                    // Ansor has no packing or double buffering, so it would teach leaving them out.
-                    true if self.space.target().gpu().is_some() => None,
-                    true => {
-                        (rank == 0).then(|| (imitate(&scorer, &restored.state).answers, *seconds))
-                    }
-                    false => Some((restored.answers, *seconds)),
-                }
-            });
+        let elites = timed.iter().take(ELITES).enumerate().filter_map(|(rank, (past, seconds))| {
+            let restored = past.restore(&self.space)?;
+            // Finding answers for another tuner's schedule is slow, so only its best has them found.
+            match restored.answers.is_empty() {
+                // Ansor has no packing or double buffering, so the proposer would learn to omit them.
+                true if self.space.target().is_simt() => None,
+                true => (rank == 0).then(|| (imitate(&scorer, &restored.state).answers, *seconds)),
+                false => Some((restored.answers, *seconds)),
+            }
+        });
         let elites: Vec<_> = elites.collect();
         let elites: Vec<_> =
             elites.iter().map(|(answers, seconds)| (&answers[..], *seconds)).collect();
-        Proposer::lessons(&self.space, &elites)
+        Proposer::demonstrations(&self.space, &elites)
     }
 }
 
 /// A new model from `series`, which may come from several devices. For GPUs it fits the estimate's
 /// constants, and then trees to what is left.
 pub fn train(series: &[&Series], seed: u64) -> Result<Model, ModelError> {
-    let on_gpus = series.par_iter().filter(|it| it.space.target().gpu().is_some());
+    let on_gpus = series.par_iter().filter(|it| it.space.target().is_simt());
     let programs = on_gpus.map(|it| it.timed_gpu_programs()).filter(|programs| programs.len() > 1);
     let programs: Vec<_> = programs.collect();
     let fitted = || Part { constants: Some(GpuConstants::fit(&programs)), ..Part::default() };
@@ -124,11 +118,11 @@ pub fn train(series: &[&Series], seed: u64) -> Result<Model, ModelError> {
 pub fn adapt(base: &Model, series: &[&Series], seed: u64) -> Result<Model, ModelError> {
     learn(base, series, seed, |tasks| {
         let correction = fit_correction(&tasks, Purpose::OtherTasks, seed)?;
-        Ok((correction.trees, Some(correction.trust)))
+        Ok((correction.trees, Some(correction.shrinkage)))
     })
 }
 
-/// New trees, and the trust in them where that was judged.
+/// New trees, and their shrinkage factor if they adapt a model.
 type Fitted = Result<(Vec<Forest>, Option<f32>), ModelError>;
 
 fn learn(
@@ -138,33 +132,36 @@ fn learn(
     fit: impl Fn(Vec<Vec<Example<'_>>>) -> Fitted,
 ) -> Result<Model, ModelError> {
     let mut model = base.clone();
-    for (is_gpu, part) in [(false, &mut model.cpu), (true, &mut model.gpu)] {
-        let of_kind = series.par_iter().filter(|it| it.space.target().gpu().is_some() == is_gpu);
+    for (is_simt, part) in [(false, &mut model.cpu), (true, &mut model.gpu)] {
+        let of_kind = series.par_iter().filter(|it| it.space.target().is_simt() == is_simt);
         let described = of_kind.map(|series| (*series, series.describe(base)));
         let described: Vec<_> = described.filter(|(_, trials)| trials.len() > 1).collect();
         if described.is_empty() {
             continue;
         }
-        let (trees, trust) = fit(described.iter().map(|(_, trials)| examples(trials)).collect())?;
+        let (trees, shrinkage) =
+            fit(described.iter().map(|(_, trials)| examples(trials)).collect())?;
         let part = part.get_or_insert_with(|| Part {
-            constants: is_gpu.then(|| base.gpu_constants()),
+            constants: is_simt.then(|| base.gpu_constants()),
             ..Part::default()
         });
         part.feature_version = FEATURE_VERSION;
         part.features =
             feature_names(described[0].0.space.target()).iter().map(ToString::to_string).collect();
-        if trust.is_some() {
+        if shrinkage.is_some() {
             part.adapted.extend(trees);
         } else {
             part.trees = trees;
             part.instruction_sets =
-                described.iter().map(|(it, _)| instruction_set(it.space.target())).collect();
+                described.iter().map(|(it, _)| it.space.target().instruction_set()).collect();
         }
-        part.trained_on.extend(provenance(&described, trust));
-        if trust.is_none_or(|trust| trust > 0.0) {
-            let lessons =
-                described.par_iter().flat_map_iter(|(series, _)| series.lessons(base)).collect();
-            part.proposer.train(lessons, &mut SmallRng::seed_from_u64(seed));
+        part.trained_on.extend(provenance(&described, shrinkage));
+        if shrinkage.is_none_or(|shrinkage| shrinkage > 0.0) {
+            let demonstrations = described
+                .par_iter()
+                .flat_map_iter(|(series, _)| series.demonstrations(base))
+                .collect();
+            part.proposer.train(demonstrations, &mut SmallRng::seed_from_u64(seed));
         }
     }
     match model == *base {
@@ -195,14 +192,14 @@ fn fit_trees(mut tasks: Vec<Vec<Example<'_>>>, seed: u64) -> Result<Vec<Forest>,
     Ok(forests)
 }
 
-fn provenance(described: &[(&Series, Vec<Described>)], trust: Option<f32>) -> Vec<Provenance> {
+fn provenance(described: &[(&Series, Vec<Described>)], shrinkage: Option<f32>) -> Vec<Provenance> {
     let mut devices = BTreeMap::new();
     for (series, trials) in described {
         let device = devices.entry(&series.device).or_insert_with(|| Provenance {
             device: series.device.clone(),
             records: 0,
             booster: BOOSTER.name().to_owned(),
-            trust,
+            shrinkage,
             tasks: Vec::new(),
         });
         device.records += trials.len();

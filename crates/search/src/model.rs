@@ -1,10 +1,5 @@
 //! What is learned from measurements and carried to other runs, and the file that holds it.
 
-mod accuracy;
-mod correction;
-mod proposer;
-mod training;
-
 use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
@@ -13,18 +8,13 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 use tune_cost::{FEATURE_VERSION, FitError, Forest, GpuConstants, feature_names};
 use tune_ir::TaskHash;
-use tune_target::{Cpu, Gpu, Isa, Target};
+use tune_target::Target;
 
-pub use accuracy::{Accuracy, accuracy, cross_validate};
-pub(crate) use correction::{Example, Purpose, fit_correction};
-pub(crate) use proposer::{Proposer, SpaceProposer};
-pub use training::{Series, adapt, train};
-
-use crate::scoring::sum;
+use crate::proposer::Proposer;
 
 const FORMAT: &str = "tune-model";
 const FORMAT_VERSION: u32 = 1;
-const SHIPPED: &str = include_str!("../../shipped-model.json");
+const SHIPPED: &str = include_str!("../shipped-model.json");
 /// How far what was learned counts on another instruction set. Some of it holds anywhere, and some,
 /// such as the best shape of a register tile, misleads.
 const FOREIGN_SHARE: f32 = 0.5;
@@ -33,28 +23,28 @@ const FOREIGN_SHARE: f32 = 0.5;
 /// has learned nothing, and so predicts the estimate.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Model {
-    cpu: Option<Part>,
-    gpu: Option<Part>,
+    pub(crate) cpu: Option<Part>,
+    pub(crate) gpu: Option<Part>,
 }
 
 /// CPUs and GPUs have different features, so they share nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Part {
-    feature_version: u32,
-    features: Vec<String>,
-    trained_on: Vec<Provenance>,
+pub(crate) struct Part {
+    pub feature_version: u32,
+    pub features: Vec<String>,
+    pub trained_on: Vec<Provenance>,
     /// Those that `trees` were trained on. With none, they count in full everywhere.
     #[serde(default)]
-    instruction_sets: BTreeSet<String>,
+    pub instruction_sets: BTreeSet<String>,
     /// The estimate's, under which the trees were trained. A GPU's part without any has the
-    /// reasoned ones.
+    /// unfitted defaults.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    constants: Option<GpuConstants>,
-    trees: Vec<Forest>,
-    /// What adapting added, already scaled by its trust.
+    pub constants: Option<GpuConstants>,
+    pub trees: Vec<Forest>,
+    /// What adapting added, already scaled by its shrinkage factor.
     #[serde(default)]
-    adapted: Vec<Forest>,
-    proposer: Proposer,
+    pub adapted: Vec<Forest>,
+    pub proposer: Proposer,
 }
 
 /// A model's trees, as they count on one target.
@@ -72,6 +62,10 @@ impl Trees<'_> {
     }
 }
 
+pub(crate) fn sum(forests: &[Forest], features: &[f32]) -> f32 {
+    forests.iter().map(|forest| forest.predict(features)).sum()
+}
+
 /// The records of one device that a model learned from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Provenance {
@@ -79,14 +73,15 @@ pub struct Provenance {
     pub records: usize,
     /// The tree library that fitted them.
     pub booster: String,
-    /// For records that adapted an existing model: how far their trees count, from 0 to 1.
-    pub trust: Option<f32>,
+    /// For records that adapted an existing model: the factor on their trees, from 0 to 1.
+    #[serde(rename = "trust")]
+    pub shrinkage: Option<f32>,
     pub tasks: Vec<TaskHash>,
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum ModelError {
-    #[error("not a cost model that `tune model train` wrote: {0}")]
+    #[error("not a cost model: {0}")]
     Malformed(String),
     #[error(
         "the model's format is version {0}, and this tune reads {FORMAT_VERSION}; upgrade tune"
@@ -94,7 +89,7 @@ pub enum ModelError {
     Newer(u32),
     #[error(
         "the model was trained on other features (version {0}) than this tune computes (version \
-         {FEATURE_VERSION}); train it again from its logs with `tune model train LOG... -o FILE`"
+         {FEATURE_VERSION}); train it again from its logs"
     )]
     OtherFeatures(u32),
     #[error("{0}")]
@@ -135,12 +130,12 @@ impl Model {
 
     /// What picks default schedules. Constants and trees that have seen only other tuners' GPU
     /// programs favour smaller tiles than ours do well with, and no measurement follows to correct
-    /// them. Only our own programs teach a GPU's proposer, so it tells whether they have seen any.
+    /// them. A GPU's proposer is trained only on our programs, so it shows whether there were any.
     pub(crate) fn for_defaults(&self, target: &Target) -> &Model {
-        static REASONED: LazyLock<Model> =
+        static UNFITTED: LazyLock<Model> =
             LazyLock::new(|| Model { cpu: None, gpu: Some(Part::default()) });
         let knows_ours = self.gpu.as_ref().is_some_and(|part| part.proposer.is_trained());
-        if target.gpu().is_some() && !knows_ours { &REASONED } else { self }
+        if target.is_simt() && !knows_ours { &UNFITTED } else { self }
     }
 
     pub(crate) fn trees(&self, target: &Target) -> Trees<'_> {
@@ -158,29 +153,14 @@ impl Model {
     }
 
     fn part(&self, target: &Target) -> Option<&Part> {
-        match target {
-            Target::Cpu(_) => self.cpu.as_ref(),
-            Target::Cuda(_) => self.gpu.as_ref(),
-        }
-    }
-}
-
-fn instruction_set(target: &Target) -> String {
-    match target {
-        Target::Cuda(gpu) => format!("sm_{}", gpu.arch),
-        Target::Cpu(cpu) => String::from(match cpu.isa {
-            Isa::Sse2 => "sse2",
-            Isa::Avx2 => "avx2",
-            Isa::Avx512 => "avx512",
-            Isa::Neon => "neon",
-        }),
+        if target.is_simt() { self.gpu.as_ref() } else { self.cpu.as_ref() }
     }
 }
 
 impl Part {
     fn share_on(&self, target: &Target) -> f32 {
         let known = &self.instruction_sets;
-        if known.is_empty() || known.contains(&instruction_set(target)) {
+        if known.is_empty() || known.contains(&target.instruction_set()) {
             1.0
         } else {
             FOREIGN_SHARE
@@ -221,10 +201,9 @@ impl FromStr for Model {
             return Err(ModelError::Newer(header.version));
         }
         let model: Model = serde_json::from_str(text).map_err(malformed)?;
-        model.cpu.iter().try_for_each(|part| part.check(&Target::Cpu(Cpu::host())))?;
-        model.gpu.iter().try_for_each(|part| {
-            part.check(&Target::Cuda(Gpu::typical(70).expect("a known architecture")))
-        })?;
+        for (is_simt, part) in [(false, &model.cpu), (true, &model.gpu)] {
+            part.iter().try_for_each(|part| part.check(&Target::typical(is_simt)))?;
+        }
         Ok(model)
     }
 }

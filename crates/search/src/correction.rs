@@ -1,4 +1,4 @@
-//! Small trees on top of a frozen model, which count only as far as held-back trials bear them out.
+//! Small trees on top of a frozen model, shrunk by how well they predict held-back trials.
 
 use rayon::prelude::*;
 use tune_cost::{BOOSTER, Boosting, FitError, Forest, Row};
@@ -39,7 +39,7 @@ impl Example<'_> {
     }
 }
 
-pub(super) fn weight_of(seconds: f64, best_seconds: f64) -> f64 {
+pub(crate) fn weight_of(seconds: f64, best_seconds: f64) -> f64 {
     (best_seconds / seconds).clamp(LEAST_WEIGHT, 1.0)
 }
 
@@ -60,13 +60,14 @@ struct Placed<'a> {
 
 #[derive(Default)]
 pub(crate) struct Correction {
-    /// Already scaled by the trust.
+    /// Already scaled by `shrinkage`.
     pub trees: Vec<Forest>,
-    pub trust: f32,
+    /// The factor on the trees' predictions, from 0 for useless trees to 1.
+    pub shrinkage: f32,
 }
 
 /// One task's rows, less the error that they share, which says nothing about their order.
-pub(super) fn centred<'a>(examples: &[Example<'a>]) -> Vec<Row<'a>> {
+pub(crate) fn centred<'a>(examples: &[Example<'a>]) -> Vec<Row<'a>> {
     let mean = weighted_mean(examples.iter().map(|it| (it.error, it.weight)));
     let row = |it: &Example<'a>| Row {
         features: it.features,
@@ -112,13 +113,17 @@ pub(crate) fn fit_correction(
         (0..FOLDS).into_par_iter().map(fit_without).collect::<Result<_, _>>()?;
 
     let held_back = rows.iter().map(|it| (*it, forests[it.unit % FOLDS].predict(it.row.features)));
-    let trust = trust(held_back.collect());
-    let trusted = forests.into_iter().filter(|_| trust > 0.0);
-    Ok(Correction { trees: trusted.map(|it| it.scaled(trust / FOLDS as f32)).collect(), trust })
+    let shrinkage = shrinkage(held_back.collect());
+    let kept = forests.into_iter().filter(|_| shrinkage > 0.0);
+    Ok(Correction {
+        trees: kept.map(|it| it.scaled(shrinkage / FOLDS as f32)).collect(),
+        shrinkage,
+    })
 }
 
-/// The slope of true errors against predicted ones, less its standard error so that luck earns none.
-fn trust(mut held_back: Vec<(Placed<'_>, f32)>) -> f32 {
+/// The slope of true errors against predicted ones, less its standard error, so that a chance
+/// correlation gives 0.
+fn shrinkage(mut held_back: Vec<(Placed<'_>, f32)>) -> f32 {
     let (mut products, mut predicted_squares) = (0.0, 0.0);
     for task in held_back.chunk_by_mut(|a, b| a.0.task == b.0.task) {
         let mean = weighted_mean(task.iter().map(|(it, predicted)| (*predicted, it.row.weight)));
@@ -135,7 +140,7 @@ fn trust(mut held_back: Vec<(Placed<'_>, f32)>) -> f32 {
     let term = |(Placed { row, .. }, predicted): &(Placed, f32)| {
         row.weight * predicted * (row.label - slope * predicted)
     };
-    // The rows of a unit are lucky together.
+    // The rows of a unit are correlated, so the standard error is clustered by unit.
     let units = held_back.chunk_by(|a, b| a.0.unit == b.0.unit);
     let noise: f32 = units.map(|unit| unit.iter().map(term).sum::<f32>().powi(2)).sum();
     (slope - noise.sqrt() / predicted_squares).clamp(0.0, 1.0)
@@ -148,8 +153,8 @@ mod tests {
 
     use super::*;
 
-    fn mean_trust(rows: usize, error: impl Fn(&[f32; 8], &mut SmallRng) -> f32) -> f32 {
-        let trust = |seed| {
+    fn mean_shrinkage(rows: usize, error: impl Fn(&[f32; 8], &mut SmallRng) -> f32) -> f32 {
+        let shrinkage = |seed| {
             let mut rng = SmallRng::seed_from_u64(seed);
             let points: Vec<[f32; 8]> = (0..rows).map(|_| rng.random()).collect();
             let examples = points.iter().map(|x| Example {
@@ -157,39 +162,39 @@ mod tests {
                 error: error(x, &mut rng),
                 weight: 1.0,
             });
-            fit_correction(&[examples.collect()], Purpose::SameTasks, seed).unwrap().trust
+            fit_correction(&[examples.collect()], Purpose::SameTasks, seed).unwrap().shrinkage
         };
-        (0..8).map(trust).sum::<f32>() / 8.0
+        (0..8).map(shrinkage).sum::<f32>() / 8.0
     }
 
     #[test]
-    fn noise_earns_no_trust() {
-        assert!(mean_trust(32, |_, rng| rng.random()) < 0.1);
+    fn trees_of_noise_shrink_to_nothing() {
+        assert!(mean_shrinkage(32, |_, rng| rng.random()) < 0.1);
     }
 
     #[test]
-    fn a_real_effect_earns_trust_whatever_the_offset() {
-        assert!(mean_trust(64, |x, rng| 5.0 + x[3] + 0.1 * rng.random::<f32>()) > 0.8);
+    fn a_real_effect_is_kept_whatever_the_offset() {
+        assert!(mean_shrinkage(64, |x, rng| 5.0 + x[3] + 0.1 * rng.random::<f32>()) > 0.8);
     }
 
     #[test]
-    fn only_what_tasks_share_is_trusted_for_others() {
+    fn only_what_tasks_share_is_kept_for_others() {
         let mut rng = SmallRng::seed_from_u64(0);
         // Repeated, since a tree sees only half of the features and needs both of these.
         let mut point = |task: usize| [task as f32, rng.random()].repeat(4);
         let points: Vec<Vec<Vec<f32>>> =
             (0..6).map(|task| (0..40).map(|_| point(task)).collect()).collect();
-        let trust = |slopes: [f32; 6], purpose| {
+        let shrinkage = |slopes: [f32; 6], purpose| {
             let tasks = points.iter().zip(slopes).map(|(task, slope)| {
                 task.iter()
                     .map(|x| Example { features: x, error: slope * x[1], weight: 1.0 })
                     .collect()
             });
-            fit_correction(&tasks.collect::<Vec<_>>(), purpose, 0).unwrap().trust
+            fit_correction(&tasks.collect::<Vec<_>>(), purpose, 0).unwrap().shrinkage
         };
         let opposed = [1.0, -1.0, 1.0, -1.0, 1.0, -1.0];
-        assert!(trust(opposed, Purpose::SameTasks) > 0.5);
-        assert_eq!(trust(opposed, Purpose::OtherTasks), 0.0);
-        assert!(trust([1.0; 6], Purpose::OtherTasks) > 0.8);
+        assert!(shrinkage(opposed, Purpose::SameTasks) > 0.5);
+        assert_eq!(shrinkage(opposed, Purpose::OtherTasks), 0.0);
+        assert!(shrinkage([1.0; 6], Purpose::OtherTasks) > 0.8);
     }
 }
