@@ -10,6 +10,10 @@ pub fn advice(hint: Hint) -> String {
         Hint::InputShapes(None) => "check --input-shapes",
         Hint::Target => "choose with --target; `tune targets` lists them",
         Hint::Device => "name a device that suits it with --device",
+        Hint::WithoutGpu => {
+            "name a machine that has a GPU with --device, check answers on the CPU with \
+             --device emulate, or search without measuring with --estimate"
+        }
         Hint::Estimate => "add --estimate to rank by the cost model, or tune on a real device",
         Hint::Task => "--task chooses one task of a library that has several",
         Hint::Dumps => "pass the dumps that define the tasks with --input",
@@ -17,6 +21,7 @@ pub fn advice(hint: Hint) -> String {
         Hint::Weights => "check --weights",
         Hint::Strict => "tune those tasks, or build without --strict to use default schedules",
         Hint::LogFormat => "choose the format with --format",
+        Hint::Training => "`tune model train LOG... -o FILE` writes a cost model",
         Hint::CompilerLibrary => "--llvm PATH and --nvrtc PATH name the compilers' libraries",
         Hint::CrossCompiler => "--cross-compiler names another C compiler",
     }

@@ -129,7 +129,8 @@ impl Data {
 fn describe(model: &Model, output: &Output) -> Result<()> {
     let sources: Vec<&Provenance> = model.trained_on().collect();
     let row = |source: &&Provenance| {
-        let role = source.trust.map_or("base".to_owned(), |it| format!("adapted, trust {it:.2}"));
+        let role =
+            source.shrinkage.map_or("base".to_owned(), |it| format!("adapted, weight {it:.2}"));
         vec![
             source.device.replace(char::is_control, " "),
             source.tasks.len().to_string(),

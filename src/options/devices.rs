@@ -49,14 +49,15 @@ impl DeviceFlags {
     }
 
     pub fn open(&self, target: &TargetSpec, options: DeviceOptions) -> Result<Devices> {
-        Devices::open(&self.specs(), target, options).map_err(|error| match error {
-MeasureError::NoDevice(_) if self.devices.is_empty() && target.is_gpu() => Error::failed(format_args!(
-                "{error}\nhelp: name a machine that has a GPU with --device, check answers on the CPU \
-                 with --device emulate, or search without measuring with --estimate"
-)),
-MeasureError::Emulator(_) => Error::failed(error).hint(Hint::Device),
-_ => Error::failed(error),
-})
+        let wants_local_gpu = self.devices.is_empty() && target.is_gpu();
+        Devices::open(&self.specs(), target, options).map_err(|error| {
+            let hint = match error {
+                MeasureError::NoDevice(_) if wants_local_gpu => Some(Hint::WithoutGpu),
+                MeasureError::Emulator(_) => Some(Hint::Device),
+                _ => None,
+            };
+            Error::failed(error).hint(hint)
+        })
     }
 
     /// The options that these flags set. Notices go to stderr.

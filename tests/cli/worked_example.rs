@@ -5,7 +5,7 @@
 use std::fs;
 
 use serde_json::json;
-use tune_driver::logs::for_each_record;
+use tune_files::for_each_record;
 use tune_sketch::{Space, SpaceKind};
 use tune_testing::{assert_page_is, repository};
 

@@ -33,6 +33,8 @@ pub enum Hint {
     Target,
     /// The machine that runs the code.
     Device,
+    /// Another machine, the emulator, or ranking by the cost model.
+    WithoutGpu,
     /// A real device to time on, or ranking by the cost model.
     Estimate,
     Task,
@@ -45,6 +47,8 @@ pub enum Hint {
     Weights,
     Strict,
     LogFormat,
+    /// Training a cost model from logs.
+    Training,
     /// The library of the back end's compiler.
     CompilerLibrary,
     CrossCompiler,

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use tune_cost::Conditions;
 use tune_files::{Error, Hint, InFile, LogSummary, Result, for_each_record};
 use tune_ir::Workload;
-use tune_search::{Model, Series};
+use tune_search::{Model, ModelError, Series};
 use tune_sketch::{Space, SpaceKind};
 
 use crate::stored::{past, reconciled};
@@ -27,7 +27,11 @@ pub fn read_model(path: &Path) -> Result<Model> {
             path,
             format!("over {} MiB, so not a cost model", MAX_MODEL_BYTES >> 20),
         )),
-        _ => text.parse().in_file(path),
+        _ => text.parse().map_err(|error: ModelError| {
+            let is_mendable =
+                matches!(error, ModelError::Malformed(_) | ModelError::OtherFeatures(_));
+            Error::file(path, error).hint(is_mendable.then_some(Hint::Training))
+        }),
     }
 }
 

@@ -38,6 +38,27 @@ fn a_missing_tool_or_a_bad_file_is_named() {
 }
 
 #[test]
+fn a_missing_or_unfit_shape_names_its_flag() {
+    let Some(_) = tune_testing::python() else { return };
+    let folder = folder();
+    folder.write(
+        "make.py",
+        r#"
+import onnx, onnx.parser
+onnx.save(onnx.parser.parse_model('''<ir_version: 8, opset_import: ["" : 17]>
+    relu (float[batch, 3] x) => (float[batch, 3] y) { y = Relu(x) }'''), "relu.onnx")
+"#,
+    );
+    folder.ok(r#""$TUNE_TEST_PYTHON" make.py"#);
+    folder.fails("tune relu.onnx", 1, r#"fix it with --input-shapes "x:[N,3]""#);
+    folder.fails(
+        "tune relu.onnx --input-shapes 'x:[1,4]'",
+        1,
+        "it was given [1, 4]\nhelp: check --input-shapes",
+    );
+}
+
+#[test]
 fn a_read_only_folder_is_named() {
     // Root writes anywhere until it gives that right up.
     let as_user = "$([ $(id -u) != 0 ] || echo setpriv --bounding-set -dac_override)";

@@ -6,7 +6,9 @@ mod shapes;
 use std::path::{Path, PathBuf};
 
 use tune_graph::Network;
-use tune_import::{Format, ImportOptions, import_model_noting_files, read_at_most};
+use tune_import::{
+    Format, ImportError, ImportOptions, ShapeFault, import_model_noting_files, read_at_most,
+};
 use tune_ir::{Workload, parse_tasks};
 use tune_tvm::{DumpedTask, read_dump};
 
@@ -50,7 +52,7 @@ pub fn load_inputs(paths: &[PathBuf], options: &InputOptions) -> Result<Loaded> 
             folder::read(path, options.prefer_gpu, &mut notes, &mut files)?
         } else if Format::of(path).is_some() {
             let network = import_model_noting_files(path, &import_options, &mut files)
-                .map_err(Error::failed)?;
+                .map_err(import_failure)?;
             if network.pieces.is_empty() && !options.may_be_empty {
                 return Err(Error::file(
                     path,
@@ -76,6 +78,19 @@ pub fn load_inputs(paths: &[PathBuf], options: &InputOptions) -> Result<Loaded> 
         return Err(Error::file(&paths[0], "it holds no tasks"));
     }
     Ok(Loaded { workload, network: None, notes, files })
+}
+
+fn import_failure(error: ImportError) -> Error {
+    match &error.shape_fault {
+        Some(ShapeFault::Missing { example }) => {
+            Error::failed(&error).hint(Hint::InputShapes(Some(example.clone())))
+        }
+        Some(ShapeFault::Unfit { given }) => {
+            Error::failed(format!("{error}, but it was given {given:?}"))
+                .hint(Hint::InputShapes(None))
+        }
+        None => Error::failed(error),
+    }
 }
 
 pub fn default_folder() -> Result<PathBuf> {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use tune_ir::Workload;
 use tune_records::LogText;
 use tune_target::Target;
-use tune_tvm::{AnsorHead, has_own_step, print_record};
+use tune_tvm::{AnsorHead, is_ansor_step, print_record};
 
 use super::leaders::Leaders;
 use super::reader::read_entries;
@@ -43,8 +43,10 @@ pub fn export_best(
         let matches = || target.is_none_or(|target| is_for(&entry.device.target, target));
         if *is_wanted.entry(entry.device_id).or_insert_with(matches) {
             overall.offer(entry, |_| true)?;
-            if format == Some(LogFormat::Ansor) && !has_own_step(entry.steps) {
-                portable.offer(entry, |record| record.tvm_refusal().is_none())?;
+            if format == Some(LogFormat::Ansor) {
+                portable.offer(entry, |record| {
+                    record.trial.steps.iter().all(is_ansor_step) && record.tvm_refusal().is_none()
+                })?;
             }
         }
         Ok(())

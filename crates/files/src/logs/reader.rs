@@ -62,7 +62,7 @@ pub(super) fn decoded(
     steps: &str,
     decisions: Option<&str>,
 ) -> anyhow::Result<Record> {
-    record.trial.steps = parse_steps(steps).map_err(anyhow::Error::msg)?;
+    record.trial.steps = parse_steps(steps)?;
     if let Some(decisions) = decisions {
         record.trial.decisions =
             serde_json::from_str(decisions).map_err(|it| anyhow::Error::msg(json_cause(&it)))?;
@@ -192,9 +192,9 @@ impl Reader {
         let version = line.strip_prefix(LINE_START).unwrap_or_default();
         let is_ansor = !version.starts_with(|c: char| c.is_ascii_digit()) && line.contains("\"i\"");
         let read = match is_ansor {
-            true => AnsorLine::parse(line)
-                .map_err(Unread::Damaged)
-                .and_then(|it| self.ansor(it, place, visit)),
+            true => {
+                AnsorLine::parse(line).map_err(damaged).and_then(|it| self.ansor(it, place, visit))
+            }
             false => match Line::parse(line) {
                 Ok(line) => self.ours(line, place, visit),
                 Err(error @ LineError::Version(_)) => Err(fatal(error.to_string())),
@@ -246,7 +246,7 @@ impl Reader {
 
     fn ansor(&mut self, line: AnsorLine, place: &Place, visit: &mut Visitor) -> Result<(), Unread> {
         if !self.heads.contains_key(line.head) {
-            let fields = AnsorHead::parse(line.head).map_err(Unread::Damaged)?;
+            let fields = AnsorHead::parse(line.head).map_err(damaged)?;
             self.summary.note_target(fields.device().target, fields.target_spec());
             let head = self.keyed_task(&fields.key).map(|task| Head {
                 task,
@@ -303,6 +303,10 @@ impl Reader {
         }
         self.summary.tasks.get(self.keys.get(&identity)?).cloned()
     }
+}
+
+fn damaged(error: LineError) -> Unread {
+    Unread::Damaged(error.to_string())
 }
 
 fn with_id(device: Device) -> (Arc<Device>, DeviceId) {

@@ -20,7 +20,7 @@ fn sample(seed: u64, cpu: &Cpu) -> Case {
     let kind = if seed.is_multiple_of(5) { SpaceKind::Ansor } else { SpaceKind::Full };
     let space = Space::new(task.clone(), &target, kind);
     let state = space.sample_evenly(&mut SmallRng::seed_from_u64(seed)).state;
-    assert!(kind == SpaceKind::Full || state.steps().iter().all(|step| step.is_ansor()));
+    assert!(kind == SpaceKind::Full || state.steps().iter().all(tune_tvm::is_ansor_step));
     Case::new(format!("seed {seed}"), &task, &target, state)
 }
 

@@ -11,7 +11,7 @@ use tune_records::{Device, DeviceId, Lines};
 use tune_schedule::Step;
 use tune_search::{Donor, Past};
 use tune_sketch::SpaceKind;
-use tune_tvm::AnsorLine;
+use tune_tvm::{AnsorLine, is_ansor_step};
 
 use super::options::TuneOptions;
 use super::standing::Observer;
@@ -146,7 +146,7 @@ impl<'a> History<'a> {
     }
 
     fn is_in_space(&self, record: &Record) -> bool {
-        self.space == SpaceKind::Full || record.trial.steps.iter().all(Step::is_ansor)
+        self.space == SpaceKind::Full || record.trial.steps.iter().all(is_ansor_step)
     }
 
     /// A schedule from outside the space is of use only through its decisions.

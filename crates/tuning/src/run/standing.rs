@@ -76,7 +76,7 @@ impl Standing {
             tasks: standings.collect(),
             trials: progress.trials,
             elapsed: progress.elapsed,
-            thinking: progress.thinking,
+            thinking: progress.overhead,
             total_seconds: progress.total_seconds,
             default_total_seconds: progress.default_total_seconds,
             is_complete: progress.groups_without_result == 0,
