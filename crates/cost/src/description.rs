@@ -1,10 +1,5 @@
 //! What a cost model knows about a schedule.
 
-use tune_schedule::State;
-use tune_target::Target;
-
-use crate::{GpuConstants, cpu, gpu};
-
 /// Names the meaning of the features and of the estimate, on which trees depend. A feature that is
 /// added at the end leaves it as it is.
 pub const FEATURE_VERSION: u32 = 1;
@@ -18,30 +13,10 @@ pub struct Conditions {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Description {
-    /// Finite, and in the order of [`feature_names`].
+    /// Finite, and in the order of [`feature_names`](crate::feature_names).
     pub features: Vec<f32>,
     /// The analytic estimate.
     pub estimate_seconds: f64,
     /// Whether a GPU's warp uses less than half of the sectors that it fetches of some constant.
     pub gathers_constant: bool,
-}
-
-/// Describes any state. One for a CPU is not lowered, and owes nothing to `constants`.
-pub fn describe(
-    state: &State,
-    target: &Target,
-    conditions: Conditions,
-    constants: &GpuConstants,
-) -> Description {
-    match target {
-        Target::Cpu(cpu) => cpu::describe(state, cpu, conditions),
-        Target::Cuda(_) => gpu::describe(state, target, conditions, constants),
-    }
-}
-
-pub fn feature_names(target: &Target) -> &'static [&'static str] {
-    match target {
-        Target::Cpu(_) => cpu::FEATURE_NAMES,
-        Target::Cuda(_) => &gpu::FEATURE_NAMES,
-    }
 }

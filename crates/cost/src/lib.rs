@@ -1,6 +1,7 @@
 //! Features of a schedule, an analytic estimate of its time, and boosted trees.
 
 mod cpu;
+mod describe;
 mod description;
 mod geometry;
 mod gpu;
@@ -10,5 +11,6 @@ mod trees;
 pub use trees::XgBoost;
 pub use trees::{BOOSTER, Booster, Boosting, FitError, Forest, Forust, Row};
 
-pub use description::{Conditions, Description, FEATURE_VERSION, describe, feature_names};
+pub use describe::{describe, feature_names};
+pub use description::{Conditions, Description, FEATURE_VERSION};
 pub use gpu::{GpuConstants, GpuProgram, TimedGpuProgram};

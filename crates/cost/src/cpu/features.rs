@@ -1,6 +1,33 @@
 //! The numbers that trees see. Stored models refer to them by position, so new ones go at the end.
 
-use super::Summary;
+use tune_target::Cpu;
+
+use super::stage::StageCost;
+use super::tile::Tile;
+use crate::description::Conditions;
+
+/// The whole program's numbers, with the stage that takes longest and the next.
+pub(super) struct Summary<'a> {
+    pub cpu: &'a Cpu,
+    pub conditions: Conditions,
+    pub cycles: f64,
+    pub crossing_cycles: f64,
+    pub stages: f64,
+    pub kernels: f64,
+    pub statements: f64,
+    pub code_size: f64,
+    pub main: StageCost,
+    pub second: StageCost,
+    /// These two are the main stage's.
+    pub tile: Tile,
+    pub activation_bytes: f64,
+}
+
+impl Summary<'_> {
+    fn registers(&self) -> f64 {
+        self.cpu.vector_registers() as f64
+    }
+}
 
 macro_rules! features {
     ($all:ident, $main:ident, $issue:ident: $($name:ident = $value:expr,)*) => {

@@ -9,37 +9,15 @@ mod traffic;
 use tune_schedule::{StageKey, State};
 use tune_target::Cpu;
 
+use crate::description::{Conditions, Description};
 use crate::geometry::Geometry;
-use crate::{Conditions, Description};
 pub(crate) use features::FEATURE_NAMES;
+use features::Summary;
 use stage::{StageCost, activation_bytes};
 use tile::Tile;
 
 /// A judgement, which keeps the estimate of an empty program above zero.
 const CYCLES_PER_CALL: f64 = 50.0;
-
-/// The whole program's numbers, with the stage that takes longest and the next.
-struct Summary<'a> {
-    cpu: &'a Cpu,
-    conditions: Conditions,
-    cycles: f64,
-    crossing_cycles: f64,
-    stages: f64,
-    kernels: f64,
-    statements: f64,
-    code_size: f64,
-    main: StageCost,
-    second: StageCost,
-    /// These two are the main stage's.
-    tile: Tile,
-    activation_bytes: f64,
-}
-
-impl Summary<'_> {
-    fn registers(&self) -> f64 {
-        self.cpu.vector_registers() as f64
-    }
-}
 
 pub(crate) fn describe(state: &State, cpu: &Cpu, conditions: Conditions) -> Description {
     let geometry = Geometry::of(state);

@@ -6,7 +6,7 @@ use tune_target::Cpu;
 
 use super::issue::Issue;
 use super::traffic::Traffic;
-use crate::Conditions;
+use crate::description::Conditions;
 use crate::geometry::{Geometry, run_length, volume};
 
 // These constants are judgements. The trees correct what they get wrong.

@@ -6,17 +6,22 @@
 mod access;
 mod constants;
 mod estimate;
+mod fit;
+mod program;
 mod survey;
 mod traffic;
 
 use std::sync::LazyLock;
 
-use tune_schedule::{Kernel, State, lower};
+use tune_schedule::State;
 use tune_target::{Gpu, Target};
 
-use crate::{Conditions, Description};
-pub use constants::{GpuConstants, TimedGpuProgram};
+use crate::description::{Conditions, Description};
+pub use constants::GpuConstants;
 use estimate::{Estimate, Occupancy};
+pub use fit::TimedGpuProgram;
+use program::Examined;
+pub use program::GpuProgram;
 use survey::Survey;
 use traffic::Traffic;
 
@@ -104,46 +109,7 @@ const FEATURES: &[Feature] = &[
 pub(crate) static FEATURE_NAMES: LazyLock<Vec<&str>> =
     LazyLock::new(|| FEATURES.iter().map(|(name, _)| *name).collect());
 
-/// What is known of a kernel whatever the estimate's constants are.
-struct Examined {
-    survey: Survey,
-    occupancy: Occupancy,
-    traffic: Traffic,
-}
-
-/// A schedule's kernels, ready to be estimated under any constants.
-pub struct GpuProgram {
-    gpu: Gpu,
-    kernels: Vec<Examined>,
-}
-
 impl GpuProgram {
-    /// `None` unless the target is a GPU that can run the schedule.
-    pub fn of(state: &State, target: &Target, conditions: Conditions) -> Option<GpuProgram> {
-        let (gpu, program) = (target.gpu()?, lower(state, target).ok()?);
-        let examine = |kernel: &Kernel| {
-            let mut survey = Survey::of(&program, &kernel.body);
-            let occupancy = Occupancy::of(&survey, gpu);
-            let wave = survey.blocks.min(occupancy.resident_blocks * gpu.multiprocessors as f64);
-            let traffic = Traffic::of((state, &program, kernel), &survey, wave, gpu, conditions);
-            // Training holds tens of thousands of these.
-            survey.tiles = Vec::new();
-            Examined { survey, occupancy, traffic }
-        };
-        let kernels: Vec<Examined> = program.kernels.iter().map(examine).collect();
-        (!kernels.is_empty()).then(|| GpuProgram { gpu: Gpu { host: None, ..*gpu }, kernels })
-    }
-
-    fn estimates(&self, constants: &GpuConstants) -> impl Iterator<Item = Estimate> {
-        self.kernels.iter().map(|Examined { survey, occupancy, traffic }| {
-            Estimate::of(survey, *occupancy, traffic, &self.gpu, constants)
-        })
-    }
-
-    fn seconds(&self, constants: &GpuConstants) -> f64 {
-        self.estimates(constants).map(|estimate| estimate.seconds).sum()
-    }
-
     fn describe(&self, constants: &GpuConstants) -> Description {
         let (GpuProgram { gpu, kernels }, total_seconds) = (self, self.seconds(constants));
         let estimates = self.estimates(constants).zip(kernels);

@@ -10,7 +10,7 @@ use tune_schedule::{BufferId, Index, Kernel, Memory, Program, Ranges, State};
 use tune_target::Gpu;
 
 use super::survey::{BlockTile, Survey};
-use crate::Conditions;
+use crate::description::Conditions;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Traffic {

@@ -3,8 +3,8 @@
 use forust_ml::objective::ObjectiveType;
 use forust_ml::{GradientBooster, Matrix};
 
-use super::forest::Node;
-use super::{Booster, Boosting, FitError, Forest, Row};
+use super::booster::{Booster, Boosting, FitError, Row};
+use super::forest::{Forest, Node};
 
 pub struct Forust;
 

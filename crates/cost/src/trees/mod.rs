@@ -3,11 +3,13 @@
 //! A back end only fits. Its trees are copied into a [`Forest`], so predictions cost the same and
 //! model files are the same whichever back end is compiled in.
 
+mod booster;
 mod forest;
 mod forust;
 #[cfg(feature = "xgboost")]
 mod xgboost;
 
+pub use booster::{Booster, Boosting, FitError, Row};
 pub use forest::Forest;
 pub use forust::Forust;
 #[cfg(feature = "xgboost")]
@@ -19,46 +21,6 @@ pub const BOOSTER: &dyn Booster = &XgBoost;
 /// The back end that this build fits with.
 #[cfg(not(feature = "xgboost"))]
 pub const BOOSTER: &dyn Booster = &Forust;
-
-/// One example. Every number is finite, and the weight is positive.
-#[derive(Clone, Copy, Debug)]
-pub struct Row<'a> {
-    pub features: &'a [f32],
-    pub label: f32,
-    pub weight: f32,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Boosting {
-    pub trees: usize,
-    /// At most [`Forest::MAX_DEPTH`].
-    pub depth: usize,
-    pub learning_rate: f32,
-    /// The least weight of rows that a leaf may hold.
-    pub leaf_weight: f32,
-    /// The share of the features that each tree may use.
-    pub feature_share: f32,
-    pub bins: u16,
-    pub seed: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("cannot fit trees: {0}")]
-pub struct FitError(String);
-
-impl FitError {
-    fn new(cause: impl ToString) -> FitError {
-        FitError(cause.to_string())
-    }
-}
-
-/// Fits trees by least squares, on one thread, starting from a prediction of zero.
-pub trait Booster: Sync {
-    fn name(&self) -> &'static str;
-
-    /// There is at least one row, and all rows are equally long.
-    fn fit(&self, rows: &[Row<'_>], boosting: &Boosting) -> Result<Forest, FitError>;
-}
 
 #[cfg(test)]
 mod tests {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use xgboost_rs::DMatrix;
 
-use super::forest::Node;
-use super::{Booster, Boosting, FitError, Forest, Row};
+use super::booster::{Booster, Boosting, FitError, Row};
+use super::forest::{Forest, Node};
 
 pub struct XgBoost;
 
@@ -18,7 +18,7 @@ impl Booster for XgBoost {
         let dump = train(rows, boosting).map_err(FitError::new)?;
         let mut trees: Vec<BTreeMap<usize, Node>> = Vec::new();
         for line in dump.lines().map(str::trim).filter(|line| !line.is_empty()) {
-            let unknown = || FitError(format!("XGBoost printed the unknown node `{line}`"));
+            let unknown = || FitError::new(format!("XGBoost printed the unknown node `{line}`"));
             let (id, node) = parse_node(line).ok_or_else(unknown)?;
             if id == 0 {
                 trees.push(BTreeMap::new());
