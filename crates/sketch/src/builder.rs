@@ -3,8 +3,9 @@
 use smallvec::SmallVec;
 use tune_schedule::{Annotation, IterKey, LayoutPart, Scope, Stage, StageKey, State, Step};
 
+use crate::capabilities::Capabilities;
+use crate::decision::{Choice, Chooser, Decision, DecisionKey};
 use crate::structure::Structure;
-use crate::{Choice, Chooser, Decision, DecisionKey, SpaceKind};
 
 pub(crate) type Loops = SmallVec<[IterKey; 8]>;
 
@@ -14,7 +15,7 @@ const LOWEST_PRIOR: f32 = 1e-4;
 pub(crate) struct Builder<'a> {
     pub state: State,
     pub structure: &'a Structure,
-    pub kind: SpaceKind,
+    pub capabilities: Capabilities,
     chooser: &'a mut dyn Chooser,
     /// For each inserted stage, the tensor that it came from and how many came from it before.
     origins: SmallVec<[(u16, u16); 4]>,
@@ -24,10 +25,10 @@ impl<'a> Builder<'a> {
     pub fn new(
         state: State,
         structure: &'a Structure,
-        kind: SpaceKind,
+        capabilities: Capabilities,
         chooser: &'a mut dyn Chooser,
     ) -> Self {
-        Builder { state, structure, kind, chooser, origins: SmallVec::new() }
+        Builder { state, structure, capabilities, chooser, origins: SmallVec::new() }
     }
 
     pub fn stage(&self, key: StageKey) -> &Stage {

@@ -3,7 +3,8 @@
 use rand::Rng;
 use tune_schedule::State;
 
-use crate::{Choice, Chooser, Decision, DecisionKey, Space};
+use crate::decision::{Choice, Chooser, Decision, DecisionKey};
+use crate::space::Space;
 
 /// What was chosen for one decision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

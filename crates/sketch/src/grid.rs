@@ -1,6 +1,8 @@
 //! Walking a whole space.
 
-use crate::{Candidate, Decision, Space};
+use crate::candidate::Candidate;
+use crate::decision::Decision;
+use crate::space::Space;
 
 /// A place in the walk over every list of answers. It starts at the likeliest schedule, and the
 /// last decision changes fastest.

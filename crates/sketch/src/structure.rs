@@ -4,8 +4,6 @@ use smallvec::SmallVec;
 use tune_ir::{BinaryOp, Expr};
 use tune_schedule::{Place, Spans, StageKey, State, Step};
 
-use crate::builder::Builder;
-
 /// Inlining stops where one formula would grow past this many nodes.
 const MAX_INLINED_NODES: usize = 1500;
 /// It also stops where the copies of one load's divided indices would have this many.
@@ -70,17 +68,6 @@ impl Structure {
             state
                 .apply(Step::Inline { stage: state.position(key) })
                 .expect("an elementwise intermediate inlines");
-        }
-    }
-}
-
-/// The rule that asks about each stage that may or may not be worth inlining.
-pub(crate) fn inline_the_optional(builder: &mut Builder<'_>) {
-    for key in (0..builder.structure.tensors()).rev().map(StageKey) {
-        if let Inlining::Optional(probability) = builder.structure.inlining(key)
-            && builder.decide("inline", key, probability)
-        {
-            builder.inline(key);
         }
     }
 }

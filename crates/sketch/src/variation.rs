@@ -2,8 +2,9 @@
 
 use rand::Rng;
 
-use crate::candidate::follow;
-use crate::{Answer, Candidate, Decision, Space, answer_to};
+use crate::candidate::{Answer, Candidate, answer_to, follow};
+use crate::decision::Decision;
+use crate::space::Space;
 
 /// How often a mutation changes a second decision, which crosses ridges that one change cannot.
 const SECOND_CHANGE: f64 = 0.35;

@@ -5,9 +5,9 @@ use tune_schedule::{Spans, StageKey};
 use tune_target::Cpu;
 
 use super::tile::Tile;
-use super::volume;
 use crate::builder::Builder;
-use crate::{SpaceKind, tiles_in};
+use crate::capabilities::Capabilities;
+use crate::lengths::{tiles_in, volume};
 
 pub(super) type Axes = SmallVec<[usize; 8]>;
 
@@ -68,7 +68,7 @@ impl Roles {
 }
 
 /// Lengths of blocks that are whole tiles and cut an axis about evenly, longest first.
-fn block_lengths(size: i64, tile: i64, kind: SpaceKind) -> impl Iterator<Item = i64> {
+fn block_lengths(size: i64, tile: i64, capabilities: Capabilities) -> impl Iterator<Item = i64> {
     let tiles = tiles_in(size, tile);
     let counts = PART_COUNTS
         .into_iter()
@@ -77,7 +77,7 @@ fn block_lengths(size: i64, tile: i64, kind: SpaceKind) -> impl Iterator<Item = 
     let lengths = counts
         .chain([8, 4, 2, 1].into_iter().filter(move |count| *count <= tiles))
         .map(move |count| count * tile);
-    lengths.filter(move |length| kind == SpaceKind::Full || size % length == 0)
+    lengths.filter(move |length| capabilities.can_tile(size, *length))
 }
 
 /// Chooses the part of a root stage that is one item of work for a thread.
@@ -93,7 +93,7 @@ pub(super) fn choose(
     if builder.stage(key).is_constant {
         return block;
     }
-    let (kind, threads) = (builder.kind, cpu.threads as f64);
+    let (capabilities, threads) = (builder.capabilities, cpu.threads as f64);
     if let Some(column) = roles.column {
         let (size, narrowest) = (shape[column], block[column]);
         let prior = |length: i64| match length {
@@ -102,7 +102,8 @@ pub(super) fn choose(
             _ if roles.has_reuse => 0.2,
             _ => 0.05,
         };
-        let options = block_lengths(size, narrowest, kind).map(|length| (length, prior(length)));
+        let options =
+            block_lengths(size, narrowest, capabilities).map(|length| (length, prior(length)));
         block[column] = builder.choose("block_columns", key, options);
     }
 
@@ -119,7 +120,7 @@ pub(super) fn choose(
     let mut trial = block.clone();
     let mut inner_tiles = 1;
     for &axis in &axes {
-        for length in block_lengths(shape[axis], block[axis], kind) {
+        for length in block_lengths(shape[axis], block[axis], capabilities) {
             trial[axis] = length;
             let items: f64 = shape
                 .iter()
@@ -171,11 +172,11 @@ pub(super) fn choose_reduction_block(
             && terms * *length as f64 >= (size * MIN_LENGTH) as f64
             && size >= tile.extents[axis] * 8
     };
-    let kind = builder.kind;
+    let capabilities = builder.capabilities;
     let lengths = lengths
         .into_iter()
         .filter(is_allowed)
-        .filter(|length| kind == SpaceKind::Full || size % length == 0);
+        .filter(|length| capabilities.can_tile(size, *length));
     let options = lengths.map(|length| (length, need / 2.0)).chain([(size, 1.0)]);
     let length = builder.choose("reduction_block", key, options);
     (length < size).then_some((axis, length))

@@ -5,7 +5,6 @@ use tune_schedule::{DOT_TERMS, Place, StageKey, State};
 use tune_target::Cpu;
 
 use super::rewrite::reductions;
-use crate::SpaceKind;
 use crate::builder::Builder;
 
 /// The shortest axis worth a dot product. With an instruction for it, a colour image's three
@@ -17,7 +16,7 @@ pub(super) fn fewest_dot_terms(cpu: &Cpu) -> i64 {
 /// Gives activations the signedness that the dot-product instruction wants beside their weights.
 /// The correction for that reads only the weights, so it is summed ahead of time.
 pub(super) fn flip_signs(builder: &mut Builder<'_>, cpu: &Cpu) {
-    if !cpu.dot_product || builder.kind == SpaceKind::Ansor {
+    if !cpu.dot_product || !builder.capabilities.dot_products {
         return;
     }
     for key in reductions(builder) {

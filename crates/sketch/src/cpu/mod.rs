@@ -7,6 +7,7 @@
 mod blocks;
 mod bytes;
 mod nest;
+mod packable;
 mod packing;
 mod placement;
 mod rewrite;
@@ -15,19 +16,13 @@ mod tile;
 use tune_target::Cpu;
 
 use crate::builder::Builder;
-use crate::structure::inline_the_optional;
 
 type Rule = fn(&mut Builder<'_>, &Cpu);
 
 pub(crate) const RULES: &[Rule] = &[
-    |builder, _| inline_the_optional(builder),
+    rewrite::inline_the_optional,
     bytes::flip_signs,
     rewrite::factor_reductions,
     rewrite::cache_writes,
     nest::tile_and_place,
 ];
-
-/// The product of lengths, as a float since it may be huge.
-fn volume(spans: &[i64]) -> f64 {
-    spans.iter().map(|span| *span as f64).product()
-}

@@ -7,12 +7,12 @@ use tune_schedule::{
 use tune_target::Cpu;
 
 use super::blocks::{self, Axes, Roles};
+use super::packing;
 use super::placement::{self, Demand, Demands, Level, Need};
 use super::tile::{self, Tile};
-use super::{packing, volume};
 use crate::builder::{Builder, Loops};
+use crate::lengths::{tiles_in, volume};
 use crate::structure::{fusable_producer, indexes_matrix};
-use crate::{SpaceKind, tiles_in};
 
 /// Handing work to another thread costs about as much as this many operations on elements.
 const OPERATIONS_PER_HANDOVER: f64 = 40_000.0;
@@ -167,8 +167,7 @@ impl Scheduler<'_, '_> {
 
     /// Fuses a root stage's `count` blocks into the one loop that threads may share out.
     fn make_items(&mut self, key: StageKey, nest: &mut Nest, count: f64) -> Option<IterKey> {
-        // TVM forgets a stage's loops when it is given a unit loop.
-        if self.builder.kind == SpaceKind::Ansor && nest.blocks.is_empty() && !nest.tiles.is_empty()
+        if !self.builder.capabilities.unit_loops && nest.blocks.is_empty() && !nest.tiles.is_empty()
         {
             return None;
         }

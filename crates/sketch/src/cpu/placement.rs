@@ -4,8 +4,8 @@ use smallvec::SmallVec;
 use tune_schedule::{IterKey, Spans, StageKey, State};
 use tune_target::Cpu;
 
-use super::volume;
 use crate::builder::Builder;
+use crate::lengths::volume;
 
 /// Computing more than this multiple of a stage never pays.
 const MAX_REPEATS: f64 = 4.0;

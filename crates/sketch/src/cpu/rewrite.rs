@@ -1,14 +1,13 @@
-//! Rules that add stages before any is tiled.
+//! Rules that add or inline stages before any is tiled.
 
 use smallvec::SmallVec;
 use tune_ir::DType;
 use tune_schedule::{IterKey, StageKey, native_lanes};
 use tune_target::Cpu;
 
-use super::volume;
 use crate::builder::Builder;
-use crate::structure::{fusable_producer, strides_along};
-use crate::{SpaceKind, tiles_in};
+use crate::lengths::{tiles_in, volume};
+use crate::structure::{Inlining, fusable_producer, strides_along};
 
 /// A shorter reduction is over before a second thread has started.
 const MIN_SHARED_REDUCTION: i64 = 8192;
@@ -25,8 +24,19 @@ pub(super) fn reductions(builder: &Builder<'_>) -> impl Iterator<Item = StageKey
     keys.into_iter()
 }
 
+/// Asks about each stage that may or may not be worth inlining.
+pub(super) fn inline_the_optional(builder: &mut Builder<'_>, _: &Cpu) {
+    for key in (0..builder.structure.tensors()).rev().map(StageKey) {
+        if let Inlining::Optional(probability) = builder.structure.inlining(key)
+            && builder.decide("inline", key, probability)
+        {
+            builder.inline(key);
+        }
+    }
+}
+
 /// Makes part of a reduction spatial: an outer part for threads where the output is too small to
-/// share, or, since TVM cannot vectorise a reduction loop, the innermost part for lanes.
+/// share, or, where a reduction loop cannot be a vector, the innermost part for lanes.
 pub(super) fn factor_reductions(builder: &mut Builder<'_>, cpu: &Cpu) {
     for key in reductions(builder) {
         let stage = builder.stage(key);
@@ -38,8 +48,7 @@ pub(super) fn factor_reductions(builder: &mut Builder<'_>, cpu: &Cpu) {
         let (last, last_length) = extents().next_back().expect("a reduction has an axis");
         let terms = extents().fold(1i64, |terms, (_, extent)| terms.saturating_mul(extent));
         let parts = 2 * cpu.threads as i64;
-        let can_divide =
-            length >= parts && (builder.kind == SpaceKind::Full || length % parts == 0);
+        let can_divide = length >= parts && builder.capabilities.can_tile(length, parts);
 
         if cpu.threads > 1
             && outputs < (parts * lanes) as f64
@@ -50,7 +59,7 @@ pub(super) fn factor_reductions(builder: &mut Builder<'_>, cpu: &Cpu) {
                 let outer = builder.split(key, IterKey(longest), &[tiles_in(length, parts)])[0];
                 builder.factor_reduction(key, outer, 0);
             }
-        } else if builder.kind == SpaceKind::Ansor
+        } else if !builder.capabilities.vector_reductions
             && last_length % lanes == 0
             && last_length > lanes
         {
@@ -71,7 +80,7 @@ pub(super) fn factor_reductions(builder: &mut Builder<'_>, cpu: &Cpu) {
 pub(super) fn cache_writes(builder: &mut Builder<'_>, _: &Cpu) {
     for key in reductions(builder) {
         let stage = builder.stage(key);
-        let is_wanted = builder.kind == SpaceKind::Ansor
+        let is_wanted = !builder.capabilities.implicit_accumulators
             || (stage.definition.dtype == DType::F16 && stage.is_output());
         let is_fused = || {
             let mut consumers =

@@ -5,10 +5,10 @@ use tune_schedule::{DOT_TERMS, Formula, MAX_SHUFFLED_STRIDE, Spans, StageKey, na
 use tune_target::Cpu;
 
 use super::bytes::fewest_dot_terms;
-use super::{packing, volume};
+use super::packable::repeats_if_packable;
 use crate::builder::Builder;
+use crate::lengths::{tiles_in, volume};
 use crate::structure::strides_along;
-use crate::{SpaceKind, tiles_in};
 
 /// Cycles before an accumulator can take its next term.
 const LATENCY: f32 = 4.0;
@@ -88,7 +88,7 @@ pub(super) fn choose(
         {
             extents[..rank].copy_from_slice(region);
         } else if let Some(axis) = vector {
-            let fits = |width: &i64| builder.kind == SpaceKind::Full || sizes[axis] % width == 0;
+            let fits = |width: &i64| builder.capabilities.can_tile(sizes[axis], *width);
             extents[axis] = (1..=width.min(sizes[axis])).rev().find(fits).unwrap_or(1);
         }
         return Tile { extents, vector, dot: None, reuse };
@@ -144,7 +144,7 @@ fn choose_vector_axis(
     let mut speeds = SmallVec::<[(usize, f32); 8]>::new();
     for axis in (0..sizes.len()).filter(|axis| sizes[*axis] > 1 && unrolled[*axis] == 1) {
         let is_reduction = axis >= shape.len();
-        if is_reduction && (builder.kind == SpaceKind::Ansor || volume(unrolled) > 1.0) {
+        if is_reduction && (!builder.capabilities.vector_reductions || volume(unrolled) > 1.0) {
             continue;
         }
         let filled = sizes[axis] as f32 / tiles_in(sizes[axis], lanes) as f32;
@@ -153,7 +153,7 @@ fn choose_vector_axis(
         strides_along(&builder.state, key, axis, &mut |read, stride| {
             cost += match stride {
                 Some(0 | 1) => 0.0,
-                _ => match packing::repeats_if_packable(builder, key, &formula.reads[read], axis) {
+                _ => match repeats_if_packable(builder, key, &formula.reads[read], axis) {
                     Some(repeats) => scatter / repeats,
                     None if stride.is_some_and(|stride| stride.abs() <= MAX_SHUFFLED_STRIDE) => 1.5,
                     None => scatter,
@@ -191,7 +191,7 @@ impl TileChooser<'_, '_> {
     /// Whether tiles of this length start where a packed layout's and TVM's would.
     fn is_allowed(&self, axis: usize, length: i64) -> bool {
         let is_whole = self.sizes[axis] == self.formula.axes[axis].extent;
-        self.sizes[axis] % length == 0 || (self.builder.kind == SpaceKind::Full && is_whole)
+        self.sizes[axis] % length == 0 || (self.builder.capabilities.uneven_tiles && is_whole)
     }
 
     /// Whether rows of the tile use one vector operand with different scalars, as in a matmul.
@@ -286,7 +286,7 @@ impl TileChooser<'_, '_> {
                 size as f32 / ((size / length) as f32 * cycles(rows * length) + rest)
             };
             let lengths = (1..=size.min(most_rows / rows))
-                .filter(|length| self.builder.kind == SpaceKind::Full || size % length == 0);
+                .filter(|length| self.builder.capabilities.can_tile(size, *length));
             let best = lengths.clone().map(speed).fold(0.0, f32::max);
             // A remainder doubles the code, and a second axis complicates the edges.
             let simplicity = |length: i64| match (size % length, rows > 1 && length > 1) {
@@ -319,7 +319,7 @@ impl TileChooser<'_, '_> {
         let is_shared_by_lanes = tile
             .vector
             .is_some_and(|vector| self.formula.reads.iter().any(|read| !read.uses(vector)));
-        if self.builder.kind == SpaceKind::Full
+        if self.builder.capabilities.dot_products
             && self.has_byte_products()
             && is_shared_by_lanes
             && self.sizes[axes[0]] >= fewest_dot_terms(self.cpu)

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use tune_schedule::{DOT_TERMS, Spans, StageKey, State};
 
 use super::footprint::{Footprint, direct_loads, formula, is_read_once, volume};
-use crate::SpaceKind;
+use crate::capabilities::Capabilities;
 
 /// The widest load.
 pub(super) const VECTOR_BYTES: i64 = 16;
@@ -49,7 +49,7 @@ pub(super) struct SharedTile {
 }
 
 impl Contraction {
-    pub fn of(state: &State, key: StageKey, kind: SpaceKind) -> Option<Contraction> {
+    pub fn of(state: &State, key: StageKey, capabilities: Capabilities) -> Option<Contraction> {
         let stage = state.stage(key);
         stage.formula()?.reduction.filter(|_| !stage.is_constant)?;
         let (formula, rank) = (formula(state, key), stage.shape().len());
@@ -88,7 +88,7 @@ impl Contraction {
             element_bytes: stored_bytes(state, load.source),
             packed_order: None,
         });
-        let is_dot_product = kind == SpaceKind::Full
+        let is_dot_product = capabilities.dot_products
             && state.byte_factors(key).is_some()
             && operands.iter().all(|operand| operand.element_bytes == 1)
             && extents[depth] % DOT_TERMS == 0;
@@ -104,7 +104,7 @@ impl Contraction {
             sum_bytes,
         };
         for side in 0..2 {
-            if kind == SpaceKind::Full
+            if capabilities.packing
                 && state.stage(contraction.operands[side].load.source).is_constant
             {
                 contraction.arrange_constant(side);

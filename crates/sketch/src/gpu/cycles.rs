@@ -5,8 +5,8 @@ use tune_target::Gpu;
 
 use super::contraction::{Contraction, SharedTile};
 use super::footprint::volume;
-use super::tilings::Part;
-use crate::tiles_in;
+use super::part::Part;
+use crate::lengths::tiles_in;
 
 /// What one block does in one step of the reduction.
 pub(super) struct Block {

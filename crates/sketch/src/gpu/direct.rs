@@ -17,8 +17,8 @@ use super::steps::{
     block_sizes, cache_read, near, spread, unroll_tile, unroll_up_to, vector_widths,
 };
 use crate::builder::{Builder, Loops};
+use crate::lengths::tiles_in;
 use crate::structure::strides_along;
-use crate::{SpaceKind, tiles_in};
 
 /// A longer reduction is not unrolled, and is computed here only if it was asked for.
 const MAX_UNROLLED_TERMS: i64 = 64;
@@ -113,7 +113,7 @@ impl Direct<'_> {
                 false => [1, 2, 3, 4, 7, 8].map(|length| near(length, ideal)).into(),
             };
             options.retain(|(length, _)| {
-                let may_overhang = builder.kind == SpaceKind::Full && shape[axis] > 4 * length;
+                let may_overhang = builder.capabilities.uneven_tiles && shape[axis] > 4 * length;
                 (shape[axis] % length == 0 || may_overhang) && volume(&tile) * length <= most
             });
             tile[axis] = builder.choose_for_axis("thread_tile", host, axis, options);

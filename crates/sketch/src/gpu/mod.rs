@@ -6,6 +6,7 @@ mod cycles;
 mod direct;
 mod footprint;
 mod packing;
+mod part;
 mod rows;
 mod steps;
 mod tiled;
@@ -17,8 +18,9 @@ use tune_schedule::{Annotation, Place, StageKey, State};
 use tune_target::Gpu;
 
 use crate::builder::{Builder, Loops};
+use crate::capabilities::Capabilities;
+use crate::lengths::tiles_in;
 use crate::structure::{Inlining, Structure, fusable_producer};
-use crate::{SpaceKind, tiles_in};
 use contraction::Contraction;
 use direct::Direct;
 use footprint::{is_read_once, stored_loads, terms, volume};
@@ -40,11 +42,16 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
-    pub fn new(state: &State, structure: &Structure, gpu: &Gpu, kind: SpaceKind) -> Rules {
+    pub fn new(
+        state: &State,
+        structure: &Structure,
+        gpu: &Gpu,
+        capabilities: Capabilities,
+    ) -> Rules {
         let plain = state.order().iter().filter(|key| structure.granules(**key).is_empty());
         let contractions = plain.filter_map(|&key| {
-            let contraction = Contraction::of(state, key, kind)?;
-            let tilings = tilings::promising(&contraction, gpu, kind);
+            let contraction = Contraction::of(state, key, capabilities)?;
+            let tilings = tilings::promising(&contraction, gpu, capabilities);
             (!tilings.is_empty()).then_some((key, (contraction, tilings)))
         });
         Rules { contractions: contractions.collect() }
@@ -155,9 +162,9 @@ fn split_long_reduction(builder: &mut Builder<'_>, key: StageKey, gpu: &Gpu) -> 
     }
     let reduction = Loops::from_slice(&stage.loops[stage.shape().len()..]);
     let ideal = (4.0 * multiprocessors as f64 / results as f64).min(terms as f64 / 8192.0).max(1.0);
-    let may_overhang = builder.kind == SpaceKind::Full;
+    let capabilities = builder.capabilities;
     let options = powers_of_two(1, (terms / 256).min(1024))
-        .filter(|parts| may_overhang || terms % parts == 0);
+        .filter(|parts| capabilities.can_tile(terms, *parts));
     let parts = builder.choose("depth_split", key, options.map(|parts| near(parts, ideal)));
     (parts > 1).then(|| {
         let fused = builder.fuse(key, &reduction);

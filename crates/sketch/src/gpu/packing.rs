@@ -3,7 +3,6 @@
 use tune_schedule::{LayoutPart, Place, StageKey};
 
 use super::footprint::{Footprint, direct_loads, is_read_once, volume};
-use crate::SpaceKind;
 use crate::builder::Builder;
 
 /// Returns the copy. A stage that only the copy reads is computed as part of it.
@@ -31,7 +30,7 @@ pub(super) fn packable(builder: &Builder<'_>, reader: StageKey) -> Vec<Footprint
         let is_known = load.indices.iter().all(Option::is_some);
         source.is_constant && is_stored && is_known && is_read_once(&loads, load.source)
     };
-    loads.iter().filter(|_| builder.kind == SpaceKind::Full).filter(may_pack).cloned().collect()
+    loads.iter().filter(|_| builder.capabilities.packing).filter(may_pack).cloned().collect()
 }
 
 /// Puts last, in each constant that `reader` loads, the dimension that `axis` moves along. That

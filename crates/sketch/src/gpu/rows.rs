@@ -14,8 +14,8 @@ use super::footprint::{Footprint, formula, stored_loads, stored_readers, terms, 
 use super::packing::{pack_along, packable};
 use super::steps::{SCALAR_PRIOR, block_sizes, near, powers_of_two, spread, vectors_fill};
 use crate::builder::{Builder, Loops};
+use crate::lengths::tiles_in;
 use crate::structure::strides_along;
-use crate::{SpaceKind, tiles_in};
 
 /// Shorter reductions and rows are not worth sharing.
 const MIN_SHARED_LENGTH: i64 = 16;
@@ -107,9 +107,8 @@ impl Rows {
             return Sharing { lanes: 1, width: 1 };
         }
         let along_memory = axis_along_memory(builder, stage);
-        // TVM does not vectorise a reduction.
         let is_vector = |width: &i64| {
-            along_memory.is_some() && builder.kind == SpaceKind::Full && terms % width == 0
+            along_memory.is_some() && builder.capabilities.vector_reductions && terms % width == 0
         };
         let widest = [4, 2].into_iter().find(is_vector).unwrap_or(1);
         let widths =
@@ -151,8 +150,8 @@ impl Rows {
         let is_row = |each: &IterKey| self.axes.contains(&each.0);
         let (mut rows, mut rest): (Loops, Loops) =
             builder.stage(host).loops.iter().copied().partition(is_row);
-        // TVM forgets a stage's loops when it is given a unit loop, so one is split off instead.
-        if rows.is_empty() && self.length > 1 && builder.kind == SpaceKind::Ansor {
+        // Where fusing no loops cannot make a loop of one pass, one is split off.
+        if rows.is_empty() && self.length > 1 && !builder.capabilities.unit_loops {
             let parts =
                 builder.split(host, rest[0], &[builder.stage(host).iters[rest[0].0].extent]);
             rows.push(parts[0]);

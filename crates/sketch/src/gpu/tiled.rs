@@ -17,10 +17,11 @@ use tune_schedule::{Annotation, IterKey, LayoutPart, Place, Scope, Spans, StageK
 use super::contraction::{Contraction, SharedTile};
 use super::footprint::volume;
 use super::packing::pack;
+use super::part::Part;
 use super::steps::{bind, cache_read, unroll_tile, unroll_up_to};
-use super::tilings::{Part, Tiling};
+use super::tilings::Tiling;
 use crate::builder::{Builder, Loops};
-use crate::{SpaceKind, tiles_in};
+use crate::lengths::tiles_in;
 
 /// A contraction with its tiling chosen, and the stages that it reads.
 pub(super) struct Tiled<'a> {
@@ -88,8 +89,8 @@ impl<'a> Tiled<'a> {
             self.slice(builder, host, sum)
         };
         let steps = self.tile_reduction(builder, sum, &own_tile);
-        let is_double_buffered =
-            builder.kind == SpaceKind::Full && builder.decide("double_buffer", self.origin, 0.95);
+        let is_double_buffered = builder.capabilities.double_buffering
+            && builder.decide("double_buffer", self.origin, 0.95);
         for side in 0..2 {
             let shared = cache_read(builder, self.sources[side], sum, Scope::Shared);
             builder.compute_at(shared, sum, steps);

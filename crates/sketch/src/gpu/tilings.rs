@@ -12,8 +12,10 @@ use tune_target::Gpu;
 use super::contraction::Contraction;
 use super::cycles::Block;
 use super::footprint::volume;
+use super::part::Part;
 use crate::builder::Builder;
-use crate::{SpaceKind, tiles_in};
+use crate::capabilities::Capabilities;
+use crate::lengths::tiles_in;
 
 const REGISTER_LENGTHS: [i64; 7] = [1, 2, 3, 4, 6, 7, 8];
 const THREAD_COUNTS: [i64; 13] = [1, 2, 3, 4, 5, 7, 8, 12, 14, 16, 32, 64, 128];
@@ -46,50 +48,16 @@ pub(super) struct Tiling {
     cycles: f64,
 }
 
-/// Some of a tiling's spatial axes. The others have lengths of 1.
-#[derive(Clone)]
-pub(super) struct Part {
-    pub registers: Spans,
-    pub threads: Spans,
-}
-
-impl Part {
-    fn joined(&self, other: &Part) -> Part {
-        let times = |a: &Spans, b: &Spans| a.iter().zip(b).map(|(a, b)| a * b).collect();
-        Part {
-            registers: times(&self.registers, &other.registers),
-            threads: times(&self.threads, &other.threads),
-        }
-    }
-
-    /// The smaller tiles with which the threads of all slices add up their sums. Some threads have
-    /// none if the tile is too small to go round.
-    pub fn adding_up(&self, slices: i64) -> Part {
-        let (mut part, mut spare) = (self.clone(), slices);
-        for (registers, threads) in part.registers.iter_mut().zip(&mut part.threads) {
-            let factor = (1..=spare).rfind(|factor| *registers % factor == 0).unwrap_or(1);
-            (*registers, *threads, spare) =
-                (*registers / factor, *threads * factor, spare / factor);
-        }
-        part
-    }
-
-    /// With the given lengths along the reduction.
-    pub fn tile(&self, reduction: &[i64]) -> Spans {
-        let spatial = self
-            .registers
-            .iter()
-            .zip(&self.threads)
-            .map(|(registers, threads)| registers * threads);
-        spatial.chain(reduction.iter().copied()).collect()
-    }
-}
-
 /// The best first. Empty if no tile fits shared memory.
-pub(super) fn promising(contraction: &Contraction, gpu: &Gpu, kind: SpaceKind) -> Vec<Tiling> {
-    let [rows, columns, batches] = [0, 1, 2].map(|side| parts(contraction, side, kind));
-    let steps = reduction_tiles(contraction, kind);
-    let mut ranking = Ranking { contraction, gpu, kind, tilings: Vec::new(), limit: f64::INFINITY };
+pub(super) fn promising(
+    contraction: &Contraction,
+    gpu: &Gpu,
+    capabilities: Capabilities,
+) -> Vec<Tiling> {
+    let [rows, columns, batches] = [0, 1, 2].map(|side| parts(contraction, side, capabilities));
+    let steps = reduction_tiles(contraction, capabilities);
+    let mut ranking =
+        Ranking { contraction, gpu, capabilities, tilings: Vec::new(), limit: f64::INFINITY };
     for (batch, row) in batches.iter().flat_map(|batch| rows.iter().map(move |row| (batch, row))) {
         let partial = batch.joined(row);
         for column in &columns {
@@ -108,7 +76,7 @@ pub(super) fn promising(contraction: &Contraction, gpu: &Gpu, kind: SpaceKind) -
 struct Ranking<'a> {
     contraction: &'a Contraction,
     gpu: &'a Gpu,
-    kind: SpaceKind,
+    capabilities: Capabilities,
     tilings: Vec<Tiling>,
     /// A tiling of more cycles would not be kept.
     limit: f64,
@@ -123,9 +91,8 @@ impl Ranking<'_> {
         let has_few_threads = results / volume(&part.registers) < 256 * gpu.multiprocessors as i64;
         for slices in SLICES.into_iter().filter(|slices| *slices == 1 || has_few_threads) {
             let threads = slices * volume(&part.threads);
-            // TVM refuses a kernel that binds `threadIdx.x` at two extents.
-            let is_refused =
-                self.kind == SpaceKind::Ansor && volume(&part.adding_up(slices).threads) != threads;
+            let is_refused = !self.capabilities.idle_threads
+                && volume(&part.adding_up(slices).threads) != threads;
             if is_refused || !(fewest_threads..=MAX_THREADS).contains(&threads) {
                 continue;
             }
@@ -164,7 +131,7 @@ impl Ranking<'_> {
 }
 
 /// The ways to tile the axes of one side.
-fn parts(contraction: &Contraction, side: usize, kind: SpaceKind) -> Vec<Part> {
+fn parts(contraction: &Contraction, side: usize, capabilities: Capabilities) -> Vec<Part> {
     let Contraction { extents, rank, sides, .. } = contraction;
     let ones = Spans::from_elem(1, *rank);
     let mut parts = vec![Part { registers: ones.clone(), threads: ones }];
@@ -187,7 +154,7 @@ fn parts(contraction: &Contraction, side: usize, kind: SpaceKind) -> Vec<Part> {
             sides[side].last().map_or(1, |axis| part.registers[*axis].pow(2) * part.threads[*axis]);
         fetched.powf(0.25) / useful_share(part) / (last as f64).powf(0.03)
     };
-    let least_share = if kind == SpaceKind::Ansor { 1.0 } else { MIN_USEFUL_SHARE };
+    let least_share = if capabilities.uneven_tiles { MIN_USEFUL_SHARE } else { 1.0 };
     let most_registers = if side == 2 { 1 } else { MAX_SIDE_REGISTERS };
     for &axis in sides[side].iter().rev() {
         let mut alike: BTreeMap<(i64, i64), Vec<(f64, Part)>> = BTreeMap::new();
@@ -216,14 +183,14 @@ fn parts(contraction: &Contraction, side: usize, kind: SpaceKind) -> Vec<Part> {
 }
 
 /// The lengths of one step along each reduction axis. A window is taken whole or one at a time.
-fn reduction_tiles(contraction: &Contraction, kind: SpaceKind) -> Vec<Spans> {
+fn reduction_tiles(contraction: &Contraction, capabilities: Capabilities) -> Vec<Spans> {
     let Contraction { extents, rank, depth, windows, is_dot_product, .. } = contraction;
     let (extent, unit) = (extents[*depth], if *is_dot_product { 4 } else { 1 });
     let mut lengths: Vec<i64> =
         (1..=64).map(|length| length * unit).filter(|length| extent % length == 0).collect();
     if lengths.iter().any(|length| length % (8 * unit) == 0) {
         lengths.retain(|length| length % (4 * unit) == 0);
-    } else if kind == SpaceKind::Full {
+    } else if capabilities.uneven_tiles {
         lengths.extend(
             [8, 16].map(|length| length * unit).into_iter().filter(|length| *length < extent),
         );
