@@ -3,7 +3,7 @@
 mod cpu;
 mod describe;
 mod description;
-mod geometry;
+
 mod gpu;
 mod trees;
 

@@ -1,11 +1,13 @@
 //! Schedule steps, the loop state they build, and its lowering to loops.
 
+mod geometry;
 mod loops;
 mod lower;
 mod state;
 mod step;
 mod step_json;
 
+pub use geometry::{Extent, Geometry, Operand, run_length, volume};
 pub use loops::{
     Access, Atom, Buffer, BufferId, GpuLaunch, Index, IndexOp, Interval, Kernel, Loop, LoopKind,
     Memory, Program, Ranges, Real, Stmt, Value, Var, Variable,

@@ -4,8 +4,3 @@
 pub(crate) fn tiles_in(extent: i64, length: i64) -> i64 {
     (extent + length - 1) / length
 }
-
-/// The product of lengths, as a float since it may be huge.
-pub(crate) fn volume(spans: &[i64]) -> f64 {
-    spans.iter().map(|span| *span as f64).product()
-}

@@ -1,9 +1,9 @@
 //! The cycles that a stage's instructions take when every operand is in the nearest cache.
 
-use tune_schedule::{Annotation, DOT_TERMS, IterKey, Place, StageKey, native_lanes};
+use tune_schedule::{
+    Annotation, DOT_TERMS, Geometry, IterKey, Place, StageKey, native_lanes, volume,
+};
 use tune_target::Cpu;
-
-use crate::geometry::{Geometry, volume};
 
 // These constants are judgements. The trees correct what they get wrong.
 

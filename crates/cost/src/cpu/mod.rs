@@ -6,11 +6,10 @@ mod stage;
 mod tile;
 mod traffic;
 
-use tune_schedule::{StageKey, State};
+use tune_schedule::{Geometry, StageKey, State};
 use tune_target::Cpu;
 
 use crate::description::{Conditions, Description};
-use crate::geometry::Geometry;
 pub(crate) use features::FEATURE_NAMES;
 use features::Summary;
 use stage::{StageCost, activation_bytes};

@@ -1,13 +1,14 @@
 //! One stage's share of the time: its instructions, its traffic, and its threads.
 
 use smallvec::SmallVec;
-use tune_schedule::{Annotation, Formula, IterKey, Spans, StageKey, native_lanes};
+use tune_schedule::{
+    Annotation, Formula, Geometry, IterKey, Spans, StageKey, native_lanes, run_length, volume,
+};
 use tune_target::Cpu;
 
 use super::issue::Issue;
 use super::traffic::Traffic;
 use crate::description::Conditions;
-use crate::geometry::{Geometry, run_length, volume};
 
 // These constants are judgements. The trees correct what they get wrong.
 

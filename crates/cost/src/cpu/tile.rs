@@ -2,10 +2,9 @@
 //! that follow it read the same.
 
 use smallvec::SmallVec;
-use tune_schedule::{IterKey, Spans, StageKey};
+use tune_schedule::{Geometry, IterKey, Operand, Spans, StageKey, run_length, volume};
 
 use super::issue::Issue;
-use crate::geometry::{Geometry, Operand, run_length, volume};
 
 /// Reuse is followed through this many loops around the tile.
 const LOOPS_FOLLOWED: usize = 3;

@@ -4,11 +4,12 @@
 //! first loop that does not fit loads its footprint once, and the loops outside it repeat that.
 
 use smallvec::SmallVec;
-use tune_schedule::{Annotation, IterKey, Place, Spans, StageKey};
+use tune_schedule::{
+    Annotation, Geometry, IterKey, Operand, Place, Spans, StageKey, run_length, volume,
+};
 use tune_target::Cpu;
 
 use super::issue::Issue;
-use crate::geometry::{Geometry, Operand, run_length, volume};
 
 const LINE_BYTES: f64 = Cpu::LINE_BYTES as f64;
 

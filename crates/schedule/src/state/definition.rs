@@ -3,15 +3,10 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tune_ir::{
-    Atom, Axis, AxisIndex, BinaryOp, DType, Expr, IndexOp, MathFn, ReduceOp, Table, Tensor,
-    TensorId,
-};
+use tune_ir::{Axis, BinaryOp, DType, Expr, MathFn, ReduceOp, Table, Tensor, TensorId};
 
 use super::StageKey;
-
-/// A length for each axis or dimension.
-pub type Spans = SmallVec<[i64; 8]>;
+use super::read::{Read, Spans};
 
 #[derive(Clone, Debug)]
 pub struct Definition {
@@ -36,106 +31,6 @@ pub struct Formula {
     pub work: Work,
     /// The values of the body, if it is a small constant table.
     pub table: Option<Arc<Table>>,
-}
-
-/// Roughly `axis / divisor % modulus * factor`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DimensionTerm {
-    pub dimension: usize,
-    pub axis: usize,
-    pub factor: i64,
-    pub divisor: i64,
-    pub modulus: Option<i64>,
-}
-
-/// How a load's indices move with the axes. It guides choices, and is not exact enough to lower.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Read {
-    /// A position in [`Stage::inputs`](super::Stage::inputs).
-    pub input: usize,
-    pub terms: SmallVec<[DimensionTerm; 8]>,
-    /// Whether each index is exactly the sum of its terms' `axis * factor`, with no constant.
-    pub is_linear: bool,
-}
-
-impl Read {
-    pub fn uses(&self, axis: usize) -> bool {
-        self.terms.iter().any(|term| term.axis == axis)
-    }
-
-    /// Whether each dimension is indexed by the axis of the same number, and by nothing else.
-    pub fn is_identity(&self) -> bool {
-        let is_own = |term: &DimensionTerm| term.axis == term.dimension && term.factor == 1;
-        self.is_linear && self.terms.iter().all(is_own)
-    }
-
-    /// The box that is read from a tensor of this shape while the axes cover `axis_spans`, taking
-    /// tiles to be aligned.
-    pub fn spans(&self, axis_spans: &[i64], shape: &[i64]) -> Spans {
-        let mut spans = Spans::from_elem(1, shape.len());
-        for term in &self.terms {
-            let mut values = axis_spans[term.axis];
-            if term.divisor > 1 {
-                values = (values - 1) / term.divisor + 1;
-            }
-            let reach =
-                (values.min(term.modulus.unwrap_or(values)) - 1).saturating_mul(term.factor.abs());
-            spans[term.dimension] =
-                spans[term.dimension].saturating_add(reach).min(shape[term.dimension]);
-        }
-        spans
-    }
-
-    /// The box that is computed of `source` for those spans. A tile that straddles the steps of a
-    /// division, and loads that lie apart, make it larger than what is read.
-    pub fn computed_spans(&self, axis_spans: &[i64], source: &Definition) -> Spans {
-        let mut spans = self.spans(axis_spans, &source.shape);
-        for term in &self.terms {
-            let tile = axis_spans[term.axis];
-            let straddles = |step: i64| tile % step != 0 && step % tile != 0;
-            let steps = match term.modulus {
-                Some(modulus) if straddles(modulus.saturating_mul(term.divisor)) => modulus,
-                _ => i64::from(straddles(term.divisor)),
-            };
-            spans[term.dimension] += steps.saturating_mul(term.factor.abs()).min(1 << 32);
-        }
-        for (dimension, (span, size)) in spans.iter_mut().zip(&source.shape).enumerate() {
-            *span = span.saturating_add(*source.slack.get(dimension).unwrap_or(&0)).min(*size);
-        }
-        spans
-    }
-
-    /// Adds a term for each use of an axis in `index`, which is itself used as `outer` says.
-    fn add(&mut self, index: &AxisIndex, outer: DimensionTerm, extents: &[i64]) {
-        self.is_linear &= index.constant == 0;
-        for (atom, factor) in index.terms() {
-            let factor = outer.factor.saturating_mul(*factor).max(-i64::MAX);
-            let mut term = DimensionTerm { factor, ..outer };
-            let op = match atom {
-                Atom::Var(axis) => {
-                    self.terms.push(DimensionTerm { axis: axis.id, ..term });
-                    continue;
-                }
-                Atom::Op(op) => &**op,
-            };
-            self.is_linear = false;
-            match op {
-                IndexOp::Div(a, by) => {
-                    term.divisor = term.divisor.saturating_mul(*by);
-                    self.add(a, term, extents);
-                }
-                IndexOp::Mod(a, by) => {
-                    term.modulus.get_or_insert(*by);
-                    self.add(a, term, extents);
-                }
-                IndexOp::Min(a, b) | IndexOp::Max(a, b) => {
-                    [a, b].into_iter().for_each(|each| self.add(each, term, extents));
-                }
-                IndexOp::Data(expr) => (expr.children())
-                    .for_each(|each| self.add(&AxisIndex::outline(each, extents), term, extents)),
-            }
-        }
-    }
 }
 
 /// The operations of one evaluation of a body, index arithmetic aside.
@@ -188,16 +83,10 @@ impl Work {
 
 impl Formula {
     pub(crate) fn new(axes: Vec<Axis>, reduction: Option<ReduceOp>, body: Expr) -> Formula {
-        let extents: Spans = axes.iter().map(|axis| axis.extent).collect();
         let mut reads: Vec<Read> = Vec::new();
         body.visit(&mut |expr| {
             let Expr::Load(input, indices) = expr else { return };
-            let mut read = Read { input: input.0, terms: SmallVec::new(), is_linear: true };
-            for (dimension, index) in indices.iter().enumerate() {
-                let whole =
-                    DimensionTerm { dimension, axis: 0, factor: 1, divisor: 1, modulus: None };
-                read.add(&AxisIndex::outline(index, &extents), whole, &extents);
-            }
+            let read = Read::new(input.0, indices, &axes);
             if !reads.contains(&read) {
                 reads.push(read);
             }

@@ -6,6 +6,7 @@ mod definition;
 mod insertion;
 mod loop_steps;
 mod placement;
+mod read;
 mod slack;
 mod stage;
 
@@ -16,7 +17,8 @@ use tune_ir::{Task, TensorId};
 
 use crate::{IterId, StageId, Step};
 pub use byte_products::{ByteFactor, DOT_TERMS};
-pub use definition::{Definition, DimensionTerm, Formula, Read, Spans, Work};
+pub use definition::{Definition, Formula, Work};
+pub use read::{DimensionTerm, Read, Spans};
 pub use stage::{Factor, Iter, IterKey, Place, Prefetch, Relation, Stage, StageKey};
 
 /// Why a step cannot apply.

@@ -33,17 +33,15 @@ pub(super) fn slacks(task: &Task) -> Vec<Spans> {
 
 /// `None` if the indices, each with the stage that it is in, may reach the whole dimension.
 fn slack<'a>(indices: impl Iterator<Item = (usize, &'a Expr)>) -> Option<i64> {
-    let (mut forms, mut offsets, mut straddled) = (BTreeMap::new(), Vec::new(), 0);
+    let (mut forms, mut offsets) = (BTreeMap::new(), Vec::new());
     for (reader, index) in indices {
         let (form, offset) = without_offset(index);
         if *forms.entry(reader).or_insert(form) != form {
             return None;
         }
-        straddled = straddled.max(straddling(index)?);
         offsets.push(offset);
     }
-    let spread = offsets.iter().max().zip(offsets.iter().min()).map_or(0, |(a, b)| a - b);
-    Some(spread + straddled)
+    Some(offsets.iter().max().zip(offsets.iter().min()).map_or(0, |(a, b)| a - b))
 }
 
 /// The part of an index that moves, if any does, and the constant that is added to it.
@@ -56,24 +54,5 @@ fn without_offset(index: &Expr) -> (Option<&Expr>, i64) {
             _ => (Some(index), 0),
         },
         _ => (Some(index), 0),
-    }
-}
-
-/// What shifted divisions add to an index's reach, since tiles straddle their steps. `None` for an
-/// index that wraps round within a tile, or that lowering cannot follow.
-fn straddling(index: &Expr) -> Option<i64> {
-    let (op, left, right) = match index {
-        Expr::Int(..) | Expr::Axis(_) => return Some(0),
-        Expr::Binary(op, left, right) => (op, left, right),
-        _ => return None,
-    };
-    let (inner, is_shifted) = (straddling(left)?, without_offset(left).1 != 0);
-    match (op, &**right) {
-        (BinaryOp::Add | BinaryOp::Sub, _) => Some(inner + straddling(right)?),
-        (BinaryOp::Mul, Expr::Int(factor, _)) => Some(inner.saturating_mul(factor.abs())),
-        (BinaryOp::Mul, _) if matches!(**left, Expr::Int(..)) => straddling(right),
-        (BinaryOp::Div | BinaryOp::FloorDiv, Expr::Int(..)) => Some(inner + i64::from(is_shifted)),
-        (BinaryOp::Rem | BinaryOp::FloorMod, Expr::Int(..)) if !is_shifted => Some(inner),
-        _ => None,
     }
 }

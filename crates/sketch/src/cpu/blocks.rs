@@ -1,13 +1,13 @@
 //! Cache blocks around the register tile, and the order in which they and their tiles are visited.
 
 use smallvec::SmallVec;
-use tune_schedule::{Spans, StageKey};
+use tune_schedule::{Spans, StageKey, volume};
 use tune_target::Cpu;
 
 use super::tile::Tile;
 use crate::builder::Builder;
 use crate::capabilities::Capabilities;
-use crate::lengths::{tiles_in, volume};
+use crate::lengths::tiles_in;
 
 pub(super) type Axes = SmallVec<[usize; 8]>;
 

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 use tune_schedule::{
-    Annotation, Formula, IterId, IterKey, Place, Spans, StageKey, Step, native_lanes,
+    Annotation, Formula, IterId, IterKey, Place, Spans, StageKey, Step, native_lanes, volume,
 };
 use tune_target::Cpu;
 
@@ -11,7 +11,7 @@ use super::packing;
 use super::placement::{self, Demand, Demands, Level, Need};
 use super::tile::{self, Tile};
 use crate::builder::{Builder, Loops};
-use crate::lengths::{tiles_in, volume};
+use crate::lengths::tiles_in;
 use crate::structure::{fusable_producer, indexes_matrix};
 
 /// Handing work to another thread costs about as much as this many operations on elements.

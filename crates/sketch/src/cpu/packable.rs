@@ -1,9 +1,8 @@
 //! Which operands a copy in another layout can make contiguous along an axis.
 
-use tune_schedule::{Read, StageKey};
+use tune_schedule::{Read, StageKey, volume};
 
 use crate::builder::Builder;
-use crate::lengths::volume;
 
 /// A copy made on every run must be read about this often to pay for itself.
 pub(super) const MIN_REPEATS: f32 = 4.0;

@@ -1,12 +1,12 @@
 //! Lays an operand out in the order in which register tiles read it.
 
 use smallvec::SmallVec;
-use tune_schedule::{DOT_TERMS, LayoutPart, Read, StageKey};
+use tune_schedule::{DOT_TERMS, LayoutPart, Read, StageKey, volume};
 
 use super::packable::{MIN_REPEATS, own_dimension, repeats_if_packable};
 use super::tile::Tile;
 use crate::builder::Builder;
-use crate::lengths::{tiles_in, volume};
+use crate::lengths::tiles_in;
 use crate::structure::strides_along;
 
 /// Packs the operands that gain from it, and returns the largest constant's copy.

@@ -1,11 +1,10 @@
 //! Where a producer is computed: for each tile of its readers, for each block, or at the root.
 
 use smallvec::SmallVec;
-use tune_schedule::{IterKey, Spans, StageKey, State};
+use tune_schedule::{IterKey, Spans, StageKey, State, volume};
 use tune_target::Cpu;
 
 use crate::builder::Builder;
-use crate::lengths::volume;
 
 /// Computing more than this multiple of a stage never pays.
 const MAX_REPEATS: f64 = 4.0;
@@ -45,24 +44,16 @@ impl Demands {
 
     /// Passes what is needed of a stage on to the stages that it reads.
     pub fn pass_on(&mut self, state: &State, key: StageKey, demand: &Demand) {
-        let stage = state.stage(key);
-        let Some(formula) = stage.formula() else { return };
         self.0.resize(state.order().len(), None);
-        for read in &formula.reads {
-            let input = stage.inputs[read.input];
-            if state.stage(input).formula().is_none() {
-                continue;
-            }
-            let through = |need: &Option<Need>| {
-                let need = need.as_ref()?;
-                let mut axes = need.spans.clone();
-                axes.extend(formula.axes[axes.len()..].iter().map(|axis| axis.extent));
-                Some(Need {
-                    spans: read.computed_spans(&axes, &state.stage(input).definition),
-                    ..*need
-                })
-            };
-            let (block, tile) = (through(&demand.block), through(&demand.tile));
+        let needs = [&demand.block, &demand.tile]
+            .map(|need| need.as_ref().map(|need| (need, state.needs(key, need.spans.clone()))));
+        let inputs = state.stage(key).inputs.iter();
+        for &input in inputs.filter(|input| state.stage(**input).formula().is_some()) {
+            let [block, tile] = needs.each_ref().map(|needs| {
+                let (need, operands) = needs.as_ref()?;
+                let operand = operands.iter().find(|operand| operand.source == input)?;
+                Some(Need { spans: operand.spans.clone(), ..**need })
+            });
             self.0[input.0] = Some(match self.0[input.0].take() {
                 Some(known) => {
                     Demand { block: merged(known.block, block), tile: merged(known.tile, tile) }

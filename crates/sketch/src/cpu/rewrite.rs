@@ -2,11 +2,11 @@
 
 use smallvec::SmallVec;
 use tune_ir::DType;
-use tune_schedule::{IterKey, StageKey, native_lanes};
+use tune_schedule::{IterKey, StageKey, native_lanes, volume};
 use tune_target::Cpu;
 
 use crate::builder::Builder;
-use crate::lengths::{tiles_in, volume};
+use crate::lengths::tiles_in;
 use crate::structure::{Inlining, fusable_producer, strides_along};
 
 /// A shorter reduction is over before a second thread has started.

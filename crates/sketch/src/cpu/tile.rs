@@ -1,13 +1,15 @@
 //! The register tile: which axis is the vector, and how much of each axis is unrolled around it.
 
 use smallvec::SmallVec;
-use tune_schedule::{DOT_TERMS, Formula, MAX_SHUFFLED_STRIDE, Spans, StageKey, native_lanes};
+use tune_schedule::{
+    DOT_TERMS, Formula, MAX_SHUFFLED_STRIDE, Spans, StageKey, native_lanes, volume,
+};
 use tune_target::Cpu;
 
 use super::bytes::fewest_dot_terms;
 use super::packable::repeats_if_packable;
 use crate::builder::Builder;
-use crate::lengths::{tiles_in, volume};
+use crate::lengths::tiles_in;
 use crate::structure::strides_along;
 
 /// Cycles before an accumulator can take its next term.

@@ -2,9 +2,9 @@
 //! or a convolution, and how those operands lie in shared memory.
 
 use smallvec::SmallVec;
-use tune_schedule::{DOT_TERMS, Spans, StageKey, State};
+use tune_schedule::{Atom, DOT_TERMS, Formula, Index, Read, Spans, StageKey, State};
 
-use super::footprint::{Footprint, direct_loads, formula, is_read_once, volume};
+use super::loads::{Load, direct_loads, formula, is_read_once, volume};
 use crate::capabilities::Capabilities;
 
 /// The widest load.
@@ -14,8 +14,11 @@ const LINE_BYTES: i64 = 128;
 #[derive(Clone, Debug)]
 pub(super) struct Operand {
     /// With its dimensions in the order of the packed copy, if there is one.
-    pub load: Footprint,
+    pub load: Load,
     pub shape: Spans,
+    read: Read,
+    /// The most that a tile covers of each dimension.
+    limits: Spans,
     pub element_bytes: i64,
     /// For a constant that may be packed, each dimension's position in the original.
     pub packed_order: Option<SmallVec<[usize; 6]>>,
@@ -61,13 +64,13 @@ impl Contraction {
             (rank..extents.len()).filter(|axis| *axis != depth && extents[*axis] > 1).collect();
 
         let loads = direct_loads(state, key);
-        let is_operand = |load: &&Footprint| {
+        let is_operand = |load: &&Load| {
             is_read_once(&loads, load.source)
                 && !state.stage(load.source).loads_nothing()
                 && load.uses(depth)
                 && load.indices.iter().all(Option::is_some)
         };
-        let mut operands: Vec<&Footprint> = loads.iter().filter(is_operand).collect();
+        let mut operands: Vec<&Load> = loads.iter().filter(is_operand).collect();
         operands.sort_by_key(|load| -volume(state.stage(load.source).shape()));
         let [first, second, ..] = operands[..] else { return None };
         let mut sides = [Vec::new(), Vec::new(), Vec::new()];
@@ -82,11 +85,9 @@ impl Contraction {
             return None;
         }
 
-        let operands = [first, second].map(|load| Operand {
-            load: load.clone(),
-            shape: state.stage(load.source).shape().into(),
-            element_bytes: stored_bytes(state, load.source),
-            packed_order: None,
+        let operands = [first, second].map(|load| {
+            let shape = state.stage(load.source).shape().into();
+            Operand::new(load.clone(), shape, stored_bytes(state, load.source), formula)
         });
         let is_dot_product = capabilities.dot_products
             && state.byte_factors(key).is_some()
@@ -107,7 +108,7 @@ impl Contraction {
             if capabilities.packing
                 && state.stage(contraction.operands[side].load.source).is_constant
             {
-                contraction.arrange_constant(side);
+                contraction.arrange_constant(side, formula);
             }
         }
         Some(contraction)
@@ -115,8 +116,8 @@ impl Contraction {
 
     /// Puts last the dimension that threads read in vectors: the operand's own axis or, for dot
     /// products, the reduction.
-    fn arrange_constant(&mut self, side: usize) {
-        let Operand { load, shape, .. } = &self.operands[side];
+    fn arrange_constant(&mut self, side: usize, formula: &Formula) {
+        let Operand { load, shape, element_bytes, .. } = &self.operands[side];
         let place = |dimension: usize| match load.axis_at(dimension) {
             None => (shape[dimension] == 1).then_some(0),
             Some(axis) if axis == self.depth => Some(if self.is_dot_product { 4 } else { 2 }),
@@ -128,10 +129,10 @@ impl Contraction {
         }
         let mut order: SmallVec<[usize; 6]> = (0..shape.len()).collect();
         order.sort_by_key(|dimension| place(*dimension));
-        let operand = &mut self.operands[side];
-        operand.load.indices = order.iter().map(|old| operand.load.indices[*old].clone()).collect();
-        operand.shape = order.iter().map(|old| operand.shape[*old]).collect();
-        operand.packed_order = Some(order);
+        let indices = order.iter().map(|old| load.indices[*old].clone()).collect();
+        let shape = order.iter().map(|old| shape[*old]).collect();
+        let packed = Operand::new(Load { indices, ..*load }, shape, *element_bytes, formula);
+        self.operands[side] = Operand { packed_order: Some(order), ..packed };
     }
 
     /// How many of a thread's `registers` values of an axis lie side by side. The rest alternate
@@ -168,7 +169,7 @@ impl Contraction {
     /// The operand's part of a block's tile.
     pub fn shared_tile(&self, side: usize, tile: &[i64]) -> SharedTile {
         let operand = &self.operands[side];
-        let spans = operand.load.spans(tile, &operand.shape);
+        let spans = operand.spans(tile);
         let (mut elements, widest) = (volume(&spans), VECTOR_BYTES / operand.element_bytes);
         let Some(innermost) = operand.innermost() else {
             return SharedTile { spans, lanes: 1, padding: None, bytes: VECTOR_BYTES };
@@ -209,6 +210,23 @@ impl Contraction {
 }
 
 impl Operand {
+    fn new(load: Load, shape: Spans, element_bytes: i64, reader: &Formula) -> Operand {
+        const LONGEST: i64 = 1 << 31;
+        // A tile may overhang the tensor, since a packed copy is padded to whole tiles.
+        let is_sum = |index: &Index| index.terms().iter().all(|it| matches!(it.0, Atom::Var(_)));
+        let limit = |(index, size): (&Option<Index>, &i64)| {
+            if index.as_ref().is_some_and(is_sum) { LONGEST } else { *size }
+        };
+        let limits = load.indices.iter().zip(&shape).map(limit).collect();
+        Operand { read: load.read(reader), load, shape, limits, element_bytes, packed_order: None }
+    }
+
+    /// The box that a tile of the contraction reads. What fits shared memory by this count fits it
+    /// once lowered.
+    pub fn spans(&self, tile: &[i64]) -> Spans {
+        self.read.enclosing_spans(tile, &self.limits)
+    }
+
     /// The last dimension that is longer than 1.
     pub fn innermost(&self) -> Option<usize> {
         self.shape.iter().rposition(|size| *size > 1)

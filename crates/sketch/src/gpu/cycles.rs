@@ -4,7 +4,7 @@ use tune_schedule::Spans;
 use tune_target::Gpu;
 
 use super::contraction::{Contraction, SharedTile};
-use super::footprint::volume;
+use super::loads::volume;
 use super::part::Part;
 use crate::lengths::tiles_in;
 
@@ -73,7 +73,7 @@ impl Block {
             };
             fetched_bytes += (volume(&spans) * operand.element_bytes) as f64 * waste;
 
-            let own = operand.load.spans(&own_tile, &operand.shape);
+            let own = operand.spans(&own_tile);
             let along = (0..contraction.rank)
                 .find(|axis| operand.load.dimension_of(*axis) == Some(innermost));
             let run = along

@@ -9,7 +9,7 @@
 use tune_schedule::{Annotation, IterKey, Scope, Spans, StageKey, State};
 use tune_target::Gpu;
 
-use super::footprint::{
+use super::loads::{
     direct_loads, formula, is_read_once, stored_loads, stored_readers, terms, volume,
 };
 use super::packing::pack_along;
@@ -147,7 +147,7 @@ impl Direct<'_> {
         let mut members = Vec::new();
         for load in loads.iter().filter(|load| (self.is_free)(load.source)) {
             let (key, shape) = (load.source, state.stage(load.source).shape());
-            let region = load.spans_within(&tile, shape);
+            let region = load.read(formula(state, reader)).enclosing_spans(&tile, shape);
             let repeats = volume(&region) as f64 * threads as f64 / volume(shape) as f64;
             let is_cheap = repeats <= MAX_REPEATS && terms(state, key) <= MAX_UNROLLED_TERMS;
             if (is_cheap || self.wanted.contains(&key))
@@ -189,7 +189,7 @@ fn cache_inputs(
             && !source.loads_nothing()
             && !members.contains(&load.source)
         {
-            let window = load.spans_within(&tile, source.shape());
+            let window = load.read(formula(state, member)).enclosing_spans(&tile, source.shape());
             is_reused |= volume(&window) < volume(&tile);
             windows.push((load.source, window));
         }

@@ -4,7 +4,7 @@
 mod contraction;
 mod cycles;
 mod direct;
-mod footprint;
+mod loads;
 mod packing;
 mod part;
 mod rows;
@@ -23,7 +23,7 @@ use crate::lengths::tiles_in;
 use crate::structure::{Inlining, Structure, fusable_producer};
 use contraction::Contraction;
 use direct::Direct;
-use footprint::{is_read_once, stored_loads, terms, volume};
+use loads::{is_read_once, stored_loads, terms, volume};
 use rows::Rows;
 use steps::{near, powers_of_two, spread};
 use tiled::Tiled;

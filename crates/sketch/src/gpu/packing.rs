@@ -2,7 +2,7 @@
 
 use tune_schedule::{LayoutPart, Place, StageKey};
 
-use super::footprint::{Footprint, direct_loads, is_read_once, volume};
+use super::loads::{Load, direct_loads, is_read_once, volume};
 use crate::builder::Builder;
 
 /// Returns the copy. A stage that only the copy reads is computed as part of it.
@@ -22,9 +22,9 @@ pub(super) fn pack(
 }
 
 /// The loads of constants that `reader` may be given in any layout.
-pub(super) fn packable(builder: &Builder<'_>, reader: StageKey) -> Vec<Footprint> {
+pub(super) fn packable(builder: &Builder<'_>, reader: StageKey) -> Vec<Load> {
     let loads = direct_loads(&builder.state, reader);
-    let may_pack = |load: &&Footprint| {
+    let may_pack = |load: &&Load| {
         let source = builder.stage(load.source);
         let is_stored = source.place != Place::Inline && !source.loads_nothing();
         let is_known = load.indices.iter().all(Option::is_some);

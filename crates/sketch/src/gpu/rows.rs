@@ -10,7 +10,7 @@
 use tune_schedule::{Annotation, IterKey, StageKey, State};
 use tune_target::Gpu;
 
-use super::footprint::{Footprint, formula, stored_loads, stored_readers, terms, volume};
+use super::loads::{Load, formula, stored_loads, stored_readers, terms, volume};
 use super::packing::{pack_along, packable};
 use super::steps::{SCALAR_PRIOR, block_sizes, near, powers_of_two, spread, vectors_fill};
 use crate::builder::{Builder, Loops};
@@ -49,7 +49,7 @@ pub(super) struct Sharing {
 type Following = Vec<Option<usize>>;
 
 /// How a load of a stage with this shape follows the host, if each of its indices is such an axis.
-fn following(load: &Footprint, shape: &[i64], reader: &Following) -> Option<Following> {
+fn following(load: &Load, shape: &[i64], reader: &Following) -> Option<Following> {
     let follow = |(dimension, size): (usize, &i64)| match size {
         1 => Some(None),
         _ => reader.get(load.axis_at(dimension)?).copied().filter(Option::is_some),

@@ -15,7 +15,7 @@
 use tune_schedule::{Annotation, IterKey, LayoutPart, Place, Scope, Spans, StageKey, Step};
 
 use super::contraction::{Contraction, SharedTile};
-use super::footprint::volume;
+use super::loads::volume;
 use super::packing::pack;
 use super::part::Part;
 use super::steps::{bind, cache_read, unroll_tile, unroll_up_to};
@@ -44,7 +44,7 @@ impl<'a> Tiled<'a> {
             let operand = &contraction.operands[side];
             let source = operand.load.source;
             let Some(order) = &operand.packed_order else { return source };
-            let spans = operand.load.spans(&tiling.tile, &operand.shape);
+            let spans = operand.spans(&tiling.tile);
             let part = |((dim, size), span): ((&usize, &i64), &i64)| LayoutPart {
                 dim: *dim,
                 stride: 1,

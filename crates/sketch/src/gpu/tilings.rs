@@ -11,7 +11,7 @@ use tune_target::Gpu;
 
 use super::contraction::Contraction;
 use super::cycles::Block;
-use super::footprint::volume;
+use super::loads::volume;
 use super::part::Part;
 use crate::builder::Builder;
 use crate::capabilities::Capabilities;
@@ -148,8 +148,7 @@ fn parts(contraction: &Contraction, side: usize, capabilities: Capabilities) -> 
     // Among equals, the tile that fetches least is best, and then the one with the longest rows.
     let waste = |part: &Part| {
         let operand = &contraction.operands[side.min(1)];
-        let fetched =
-            volume(&operand.load.spans(&part.tile(&extents[*rank..]), &operand.shape)) as f64;
+        let fetched = volume(&operand.spans(&part.tile(&extents[*rank..]))) as f64;
         let last =
             sides[side].last().map_or(1, |axis| part.registers[*axis].pow(2) * part.threads[*axis]);
         fetched.powf(0.25) / useful_share(part) / (last as f64).powf(0.03)

@@ -1,31 +1,30 @@
-//! The boxes that a tile of a stage reads. They are never smaller than those that lowering infers,
-//! so a tile that fits shared memory here fits it there.
+//! A stage's loads, with their indices simplified, and which axes move them.
 
 use smallvec::SmallVec;
-use tune_ir::{BinaryOp, DType, Expr};
-use tune_schedule::{Atom, Formula, Index, IndexOp, Place, Ranges, Spans, StageKey, State, Var};
+use tune_ir::{BinaryOp, DType, Expr, TensorId};
+use tune_schedule::{Atom, Formula, Index, IndexOp, Place, Ranges, Read, StageKey, State, Var};
 
 /// One load, with each index in terms of the reader's axes. `None` is one that could be anywhere.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Footprint {
+pub(super) struct Load {
     pub source: StageKey,
     pub indices: SmallVec<[Option<Index>; 6]>,
 }
 
 /// The distinct loads in a stage's own formula.
-pub(super) fn direct_loads(state: &State, key: StageKey) -> Vec<Footprint> {
+pub(super) fn direct_loads(state: &State, key: StageKey) -> Vec<Load> {
     loads(state, key, false)
 }
 
 /// The distinct loads that are left once inlined stages are put in place.
-pub(super) fn stored_loads(state: &State, key: StageKey) -> Vec<Footprint> {
+pub(super) fn stored_loads(state: &State, key: StageKey) -> Vec<Load> {
     loads(state, key, true)
 }
 
-fn loads(state: &State, key: StageKey, through_inlined: bool) -> Vec<Footprint> {
+fn loads(state: &State, key: StageKey, through_inlined: bool) -> Vec<Load> {
     let extents = || formula(state, key).axes.iter().map(|axis| axis.extent);
     let axis = |(axis, extent)| Some(if extent > 1 { Var(axis).into() } else { Index::default() });
-    let own = Footprint { source: key, indices: extents().enumerate().map(axis).collect() };
+    let own = Load { source: key, indices: extents().enumerate().map(axis).collect() };
     let ranges = Ranges::new(extents());
     let (mut pending, mut found) = (vec![own], Vec::new());
     while let Some(reader) = pending.pop() {
@@ -33,7 +32,7 @@ fn loads(state: &State, key: StageKey, through_inlined: bool) -> Vec<Footprint> 
             let Expr::Load(input, indices) = expr else { return };
             let source = state.stage(reader.source).inputs[input.0];
             let indices = indices.iter().map(|index| index_of(index, &reader.indices, &ranges));
-            let load = Footprint { source, indices: indices.collect() };
+            let load = Load { source, indices: indices.collect() };
             if !found.contains(&load) {
                 if through_inlined && state.stage(source).place == Place::Inline {
                     pending.push(load.clone());
@@ -77,18 +76,12 @@ fn index_of(expr: &Expr, axes: &[Option<Index>], ranges: &Ranges) -> Option<Inde
     (reach.high.max(-reach.low) <= i64::from(i32::MAX)).then_some(index)
 }
 
-impl Footprint {
-    /// The box's lengths, for a tile of these lengths that starts at a multiple of them.
-    pub fn spans(&self, tile: &[i64], shape: &[i64]) -> Spans {
-        let length = |(index, size): (&Option<Index>, &i64)| {
-            index.as_ref().map_or(*size, |index| span(index, tile))
-        };
-        self.indices.iter().zip(shape).map(length).collect()
-    }
-
-    /// The same, and no longer than the tensor.
-    pub fn spans_within(&self, tile: &[i64], shape: &[i64]) -> Spans {
-        self.spans(tile, shape).iter().zip(shape).map(|(span, size)| *span.min(size)).collect()
+impl Load {
+    /// The summary from which the boxes that tiles of `reader` load are worked out.
+    pub fn read(&self, reader: &Formula) -> Read {
+        let from_data = || Expr::Load(TensorId(0), Vec::new());
+        let expr = |index: &Option<Index>| index.as_ref().map_or_else(from_data, expr_of);
+        Read::new(0, &self.indices.iter().map(expr).collect::<Vec<_>>(), &reader.axes)
     }
 
     pub fn uses(&self, axis: usize) -> bool {
@@ -116,38 +109,21 @@ impl Footprint {
     }
 }
 
-fn span(index: &Index, tile: &[i64]) -> i64 {
-    let reach =
-        |(atom, factor): &(Atom, i64)| (atom_span(atom, tile) - 1).saturating_mul(factor.abs());
-    index.terms().iter().map(reach).fold(1, i64::saturating_add).min(1 << 31)
-}
-
-fn atom_span(atom: &Atom, tile: &[i64]) -> i64 {
-    let op = match atom {
-        Atom::Var(var) => return tile[var.0],
-        Atom::Op(op) => &**op,
-    };
-    let (IndexOp::Div(dividend, divisor) | IndexOp::Mod(dividend, divisor)) = op else {
-        unreachable!("footprints hold only quotients and remainders")
-    };
-    // Tiles start at multiples of some unit, which keeps them that far from the next multiple.
-    let divides_starts = |unit: &i64| {
-        let is_multiple = |(atom, factor): &(Atom, i64)| match atom {
-            Atom::Var(var) => *factor > 0 && factor * tile[var.0] % unit == 0,
-            Atom::Op(_) => false,
+fn expr_of(index: &Index) -> Expr {
+    let divided = |op, dividend: &Index, by: &i64| expr_of(dividend).binary(op, Expr::index(*by));
+    let term = |(atom, factor): &(Atom, i64)| {
+        let atom = match atom {
+            Atom::Var(var) => Expr::Axis(var.0),
+            Atom::Op(op) => match &**op {
+                IndexOp::Div(dividend, by) => divided(BinaryOp::FloorDiv, dividend, by),
+                IndexOp::Mod(dividend, by) => divided(BinaryOp::FloorMod, dividend, by),
+                _ => unreachable!("a load's indices hold only quotients and remainders"),
+            },
         };
-        divisor % unit == 0
-            && dividend.constant % unit == 0
-            && dividend.terms().iter().all(is_multiple)
+        if *factor == 1 { atom } else { atom * Expr::index(*factor) }
     };
-    let length = span(dividend, tile);
-    let unit = [*divisor, length].into_iter().find(divides_starts).unwrap_or(1);
-    let reach = divisor - unit + length - 1;
-    match op {
-        IndexOp::Div(..) => reach / divisor + 1,
-        _ if reach < *divisor => length,
-        _ => *divisor,
-    }
+    let constant = (index.constant != 0).then(|| Expr::index(index.constant));
+    index.terms().iter().map(term).chain(constant).reduce(|a, b| a + b).unwrap_or(Expr::index(0))
 }
 
 pub(super) fn volume(lengths: &[i64]) -> i64 {
@@ -160,7 +136,7 @@ pub(super) fn terms(state: &State, key: StageKey) -> i64 {
     axes.iter().fold(1, |terms, axis| terms.saturating_mul(axis.extent))
 }
 
-pub(super) fn is_read_once(loads: &[Footprint], source: StageKey) -> bool {
+pub(super) fn is_read_once(loads: &[Load], source: StageKey) -> bool {
     loads.iter().filter(|load| load.source == source).count() == 1
 }
 

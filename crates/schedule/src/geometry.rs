@@ -1,20 +1,22 @@
 //! How much of each stage is computed and read, and how often, in plain numbers.
 //!
-//! This is bound inference without symbols: it takes tiles to be aligned, and is a hundred times
-//! quicker.
+//! This is bound inference without symbols, for rules and cost models. It takes each tile to start at
+//! a multiple of its length, and is a hundred times quicker than lowering's. The tests in
+//! `crates/sketch/tests/regions.rs` hold it to that exact one.
 
 use smallvec::SmallVec;
-use tune_schedule::{IterKey, Place, Read, Relation, Spans, Stage, StageKey, State, Work};
 
-pub(crate) type ByIter = SmallVec<[i64; 32]>;
+use crate::state::{
+    Definition, IterKey, Place, Read, Relation, Spans, Stage, StageKey, State, Work,
+};
 
 /// A computed stage's share of the program.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Extent {
+pub struct Extent {
     /// The box that one run of its loops computes.
     pub region: Spans,
     /// Every iterator's extent.
-    pub iters: ByIter,
+    pub iters: SmallVec<[i64; 32]>,
     /// How often its loops run, over all threads.
     pub runs: f64,
     /// By how much its tiles, and those that it is inside, overhang what there is to compute.
@@ -24,23 +26,26 @@ pub(crate) struct Extent {
 
 /// What a stage reads of one stage that is in memory.
 #[derive(Clone, Debug)]
-pub(crate) struct Operand {
+pub struct Operand {
     pub source: StageKey,
     pub spans: Spans,
 }
 
-pub(crate) struct Geometry<'a> {
+pub struct Geometry<'a> {
     pub state: &'a State,
     /// By [`StageKey`].
     extents: Vec<Extent>,
 }
 
-pub(crate) fn volume(spans: &[i64]) -> f64 {
+/// The product of lengths, as a float since it may be huge.
+#[inline]
+pub fn volume(spans: &[i64]) -> f64 {
     spans.iter().map(|span| *span as f64).product()
 }
 
 /// How many consecutive elements a box of `spans` covers in a tensor of this shape.
-pub(crate) fn run_length(spans: &[i64], shape: &[i64]) -> f64 {
+#[inline]
+pub fn run_length(spans: &[i64], shape: &[i64]) -> f64 {
     let partial = spans.iter().zip(shape).rposition(|(span, size)| span < size);
     partial.map_or(volume(shape), |at| spans[at] as f64 * volume(&shape[at + 1..]))
 }
@@ -72,6 +77,7 @@ impl<'a> Geometry<'a> {
         geometry
     }
 
+    #[inline]
     pub fn extent(&self, key: StageKey) -> &Extent {
         &self.extents[key.0]
     }
@@ -84,7 +90,7 @@ impl<'a> Geometry<'a> {
     /// How much of each axis is covered while these iterators range. They may be parts of a fused loop.
     pub fn axis_spans(&self, key: StageKey, ranging: &[IterKey]) -> Spans {
         let (stage, extents) = (self.state.stage(key), &self.extent(key).iters);
-        let mut spans = ByIter::from_elem(1, extents.len());
+        let mut spans = SmallVec::<[i64; 32]>::from_elem(1, extents.len());
         ranging.iter().for_each(|iter| spans[iter.0] = extents[iter.0]);
         for relation in stage.relations.iter().rev() {
             match *relation {
@@ -119,11 +125,7 @@ impl<'a> Geometry<'a> {
                 continue;
             };
             let Operand { spans, .. } = pending.swap_remove(position);
-            add_reads(state.stage(reader), spans, &mut pending, |read, spans, input| {
-                let source = &state.stage(input).definition;
-                (input == key || source.formula.is_some())
-                    .then(|| read.computed_spans(spans, source))
-            });
+            state.add_needs(reader, spans, &mut pending);
         }
         let found = pending.into_iter().find(|operand| operand.source == key);
         found.map_or_else(|| state.stage(key).shape().into(), |operand| operand.spans)
@@ -185,6 +187,7 @@ impl<'a> Geometry<'a> {
     }
 
     /// The shape of the buffer that holds a stage.
+    #[inline]
     pub fn stored_shape(&self, key: StageKey) -> &[i64] {
         match self.state.stage(key).place {
             Place::At(..) => &self.extent(key).region,
@@ -205,6 +208,27 @@ impl<'a> Geometry<'a> {
         }
         parts.retain(|part| self.extent(key).iters[part.0] > 1);
         parts
+    }
+}
+
+impl State {
+    /// The boxes that must be computed of a stage's inputs, for it to compute a box of `spans`.
+    pub fn needs(&self, reader: StageKey, spans: Spans) -> SmallVec<[Operand; 4]> {
+        let mut needs = SmallVec::new();
+        self.add_needs(reader, spans, &mut needs);
+        needs
+    }
+
+    fn add_needs(&self, reader: StageKey, spans: Spans, needs: &mut SmallVec<[Operand; 4]>) {
+        add_reads(self.stage(reader), spans, needs, |read, spans, input| {
+            let Definition { formula, shape, slack, .. } = &*self.stage(input).definition;
+            formula.as_ref()?;
+            let mut spans = read.enclosing_spans(spans, shape);
+            for ((span, slack), size) in spans.iter_mut().zip(slack).zip(shape) {
+                *span = span.saturating_add(*slack).min(*size);
+            }
+            Some(spans)
+        });
     }
 }
 
