@@ -1,4 +1,7 @@
 //! Rules that derive a task's schedules from decisions.
+//!
+//! The machine's numbers come from `tune_target`, which says where each is from. Every number that
+//! is written in this crate is a judgement: none was fitted to measurements or taken from a manual.
 
 mod builder;
 mod candidate;

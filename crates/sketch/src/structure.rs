@@ -12,6 +12,14 @@ const MAX_COPIED_INDEX_NODES: usize = 500;
 /// Enough for the two 8 x 8 matrices of Winograd's F(6, 3).
 const MAX_TRANSFORM_STATEMENTS: i64 = 64 * 64;
 
+/// In operations: a select on the axes, which mostly folds away, and storing and loading a value.
+const GUARD_COST: f64 = 0.01;
+const STORING_COST: f64 = 2.0;
+/// A stage is never inlined if that repeats more operations for each of its elements.
+const MAX_WASTE: f64 = 64.0;
+/// The prior of inlining a stage that only selects, as padding does.
+const PADDING_PRIOR: f32 = 0.6;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Inlining {
     Never,
@@ -170,14 +178,13 @@ fn worth_of_inlining(
         let is_free = is_view && (is_broadcast || !stores_views);
         return if is_free { Inlining::Always } else { Inlining::Never };
     }
-    // Selects on the axes mostly fold away. Storing and loading a value costs about two operations.
-    let cost = f64::from(work.weighted()) + 0.01 * f64::from(work.guards);
+    let cost = f64::from(work.weighted()) + GUARD_COST * f64::from(work.guards);
     let waste = cost * (repeats - 1.0);
     match work.arithmetic + work.costly {
         _ if waste <= 0.0 => Inlining::Always,
-        0 => Inlining::Optional(0.6),
-        _ if waste > 64.0 => Inlining::Never,
-        _ => Inlining::Optional((2.0 / (2.0 + waste)) as f32),
+        0 => Inlining::Optional(PADDING_PRIOR),
+        _ if waste > MAX_WASTE => Inlining::Never,
+        _ => Inlining::Optional((STORING_COST / (STORING_COST + waste)) as f32),
     }
 }
 

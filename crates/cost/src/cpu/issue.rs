@@ -35,6 +35,8 @@ const CYCLES_PER_LOOP: f64 = 6.0;
 const CYCLES_PER_GUARD: f64 = 2.0;
 /// The branch to an edge tile, as a share of a whole tile's time.
 const EDGE_OVERHEAD: f64 = 0.03;
+/// A padding test has an edge on each side.
+const VERSIONS_PER_GUARD: f64 = 2.0;
 
 /// One stage's innermost code. A step is one pass of the innermost loop that is not unrolled.
 #[derive(Clone, Debug, Default)]
@@ -261,7 +263,7 @@ impl Issue {
             if region[axis] > tile[axis] { region[axis] } else { stage.shape()[axis] }
         };
         let mut cost = 1.0;
-        self.versions = 1.0 + 2.0 * self.guards;
+        self.versions = 1.0 + VERSIONS_PER_GUARD * self.guards;
         for axis in (0..region.len()).filter(|axis| size_of(*axis) % tile[*axis] != 0) {
             let (size, length) = (size_of(axis) as f64, tile[axis] as f64);
             let rest = size % length;

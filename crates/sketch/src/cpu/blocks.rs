@@ -14,6 +14,12 @@ pub(super) type Axes = SmallVec<[usize; 8]>;
 /// The numbers of parts that an axis is cut into. They include what thread counts divide.
 const PART_COUNTS: [i64; 14] = [1, 2, 3, 4, 6, 7, 8, 12, 14, 16, 24, 32, 64, 128];
 
+/// A block's prior falls with this power of the threads' imbalance, and beyond this many items each.
+const BALANCE_SHARPNESS: i32 = 6;
+const AMPLE_ITEMS: f64 = 32.0;
+/// The need to cut a reduction is the share of L2 that its panel fills, and at least this.
+const LEAST_NEED: f64 = 0.04;
+
 /// Spatial axes by their part in reuse. Along rows the vector operand stays the same, and along
 /// the column the other operand does. Along a batch axis both change.
 pub(super) struct Roles {
@@ -129,8 +135,11 @@ pub(super) fn choose(
                 .product();
             let busiest = (items / threads).ceil() * volume(&trial).min(volume(shape));
             let balance = (volume(shape) / threads / busiest).min(1.0) as f32;
-            let fineness = (items / threads / 32.0).max(1.0) as f32;
-            options.push((inner_tiles * (length / block[axis]), balance.powi(6) / fineness.sqrt()));
+            let fineness = (items / threads / AMPLE_ITEMS).max(1.0) as f32;
+            options.push((
+                inner_tiles * (length / block[axis]),
+                balance.powi(BALANCE_SHARPNESS) / fineness.sqrt(),
+            ));
         }
         inner_tiles *= tiles_in(shape[axis], block[axis]);
         trial[axis] = shape[axis];
@@ -165,7 +174,7 @@ pub(super) fn choose_reduction_block(
     if panel_bytes <= cpu.l1_bytes as f64 {
         return None;
     }
-    let need = (panel_bytes / cpu.l2_bytes as f64).clamp(0.04, 1.0) as f32;
+    let need = (panel_bytes / cpu.l2_bytes as f64).clamp(LEAST_NEED, 1.0) as f32;
     let lengths = [2, 3, 4, 6, 8, 12, 16].map(|parts| tiles_in(tiles_in(size, parts), 16) * 16);
     let is_allowed = |length: &i64| {
         *length < size

@@ -17,7 +17,14 @@ use crate::structure::{fusable_producer, indexes_matrix};
 /// Handing work to another thread costs about as much as this many operations on elements.
 const OPERATIONS_PER_HANDOVER: f64 = 40_000.0;
 
-const LINE_BYTES: i64 = 64;
+/// With less work than this many handovers a kernel keeps to one thread, and with this many it never
+/// does. Between them, the odds are even at the third.
+const FEW_HANDOVERS: f64 = 0.25;
+const MANY_HANDOVERS: f64 = 16.0;
+const EVEN_HANDOVERS: f64 = 2.0;
+
+/// Up to this many blocks for each thread, returning to an operand counts as streaming through it.
+const FEW_BLOCKS: f64 = 4.0;
 
 /// A smaller constant stays in cache, or arrives before prefetching could start.
 const MIN_PREFETCHED_BYTES: f64 = 32_768.0;
@@ -109,8 +116,8 @@ impl Scheduler<'_, '_> {
             None => roles.choose_order(self.builder, "tile_order", leader, &tiles),
         };
         // Threads that share out the rows each pass through the operand once.
-        plan.streams_operand &=
-            !tiles_return && (!blocks_return || volume(&blocks) <= 4.0 * self.cpu.threads as f64);
+        plan.streams_operand &= !tiles_return
+            && (!blocks_return || volume(&blocks) <= FEW_BLOCKS * self.cpu.threads as f64);
         if let Some(producer) = producer {
             let own = plan.for_consumer(region.len());
             self.fused.push((producer, std::mem::replace(&mut plan, own)));
@@ -182,7 +189,7 @@ impl Scheduler<'_, '_> {
     /// Pads an intermediate's strides by a cache line where they would put its rows in few sets.
     fn spread_over_sets(&mut self, key: StageKey, region: &[i64]) {
         let stage = self.builder.stage(key);
-        let line = LINE_BYTES / stage.definition.dtype.bytes() as i64;
+        let line = Cpu::LINE_BYTES / stage.definition.dtype.bytes() as i64;
         let is_in_registers = volume(region) <= (64 * line) as f64;
         if stage.argument.is_some() || stage.is_constant || stage.is_packed || is_in_registers {
             return;
@@ -308,9 +315,13 @@ impl Scheduler<'_, '_> {
             / OPERATIONS_PER_HANDOVER;
         match handovers {
             _ if self.cpu.threads == 1 => false,
-            ..0.25 => false,
-            16.0.. => true,
-            _ => self.builder.decide("parallel", key, (handovers / (handovers + 2.0)) as f32),
+            ..FEW_HANDOVERS => false,
+            MANY_HANDOVERS.. => true,
+            _ => self.builder.decide(
+                "parallel",
+                key,
+                (handovers / (handovers + EVEN_HANDOVERS)) as f32,
+            ),
         }
     }
 }

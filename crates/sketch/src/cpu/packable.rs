@@ -5,7 +5,7 @@ use tune_schedule::{Read, StageKey, volume};
 use crate::builder::Builder;
 
 /// A copy made on every run must be read about this often to pay for itself.
-pub(super) const MIN_REPEATS: f32 = 4.0;
+const MIN_REPEATS: f32 = 4.0;
 
 /// The dimension that the axis alone indexes, one for one.
 pub(super) fn own_dimension(read: &Read, axis: usize) -> Option<usize> {

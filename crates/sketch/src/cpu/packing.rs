@@ -3,11 +3,14 @@
 use smallvec::SmallVec;
 use tune_schedule::{DOT_TERMS, LayoutPart, Read, StageKey, volume};
 
-use super::packable::{MIN_REPEATS, own_dimension, repeats_if_packable};
+use super::packable::{own_dimension, repeats_if_packable};
 use super::tile::Tile;
 use crate::builder::Builder;
 use crate::lengths::tiles_in;
 use crate::structure::strides_along;
+
+/// A copy of an operand that vectors can load as it is must be read about this often to pay.
+const MIN_REPEATS_IF_CONTIGUOUS: f32 = 64.0;
 
 /// Packs the operands that gain from it, and returns the largest constant's copy.
 pub(super) fn pack_operands(
@@ -34,7 +37,7 @@ pub(super) fn pack_operands(
             && volume(builder.stage(source).shape())
                 == layout.iter().map(|part| part.extent as f64).product();
         let is_constant = builder.stage(source).is_constant;
-        let may_pay = repeats >= 16.0 * MIN_REPEATS && !is_unchanged;
+        let may_pay = repeats >= MIN_REPEATS_IF_CONTIGUOUS && !is_unchanged;
         if is_strided
             || (is_constant && !is_unchanged)
             || (!is_constant && may_pay && builder.decide("pack", source, 0.25))

@@ -8,6 +8,14 @@ use crate::builder::Builder;
 
 /// Computing more than this multiple of a stage never pays.
 const MAX_REPEATS: f64 = 4.0;
+/// Nor does a buffer of more than this multiple of L2.
+const MAX_OVERFLOW: f64 = 8.0;
+/// Repeating a stage with up to this many terms for each element lowers its prior less.
+const LIGHT_TERMS: f64 = 64.0;
+/// The prior of the root, and the factors on that of a tile, for a transform and for other stages.
+const ROOT_PRIOR: f32 = 0.25;
+const TRANSFORM_TILE_PRIOR: f32 = 8.0;
+const TILE_PRIOR: f32 = 0.3;
 
 /// What one pass of a loop needs of a stage.
 #[derive(Clone, Debug)]
@@ -82,19 +90,20 @@ pub(super) fn choose(
     }
     let formula = stage.formula().expect("the stage is computed");
     let (elements, bytes) = (volume(stage.shape()), stage.definition.dtype.bytes() as f64);
-    let is_light = formula.iterations() <= 64.0 * elements;
+    let is_light = formula.iterations() <= LIGHT_TERMS * elements;
     let prior = |need: &Option<Need>, cache_bytes: usize| {
         let need = need.as_ref()?;
         let (repeats, size) =
             (volume(&need.spans) * need.passes / elements, volume(&need.spans) * bytes);
         let fits = (cache_bytes as f64 / size).min(1.0);
         let prior = fits / repeats.max(1.0).powi(if is_light { 2 } else { 6 });
-        (repeats <= MAX_REPEATS && size <= 8.0 * cpu.l2_bytes as f64).then_some(prior as f32)
+        (repeats <= MAX_REPEATS && size <= MAX_OVERFLOW * cpu.l2_bytes as f64)
+            .then_some(prior as f32)
     };
     let is_transform = !builder.structure.granules(key).is_empty();
     let tile = prior(&demand.tile, cpu.l1_bytes / 8)
-        .map(|prior| prior * if is_transform { 8.0 } else { 0.3 });
-    let options = [Some(0.25), prior(&demand.block, cpu.l2_bytes / 2), tile];
+        .map(|prior| prior * if is_transform { TRANSFORM_TILE_PRIOR } else { TILE_PRIOR });
+    let options = [Some(ROOT_PRIOR), prior(&demand.block, cpu.l2_bytes / 2), tile];
     let options = (0..).zip(options).filter_map(|(level, prior)| Some((level, prior?)));
     [Level::Root, Level::Block, Level::Tile][builder.choose("location", key, options) as usize]
 }

@@ -12,14 +12,24 @@ use crate::builder::Builder;
 use crate::lengths::tiles_in;
 use crate::structure::strides_along;
 
-/// Cycles before an accumulator can take its next term.
-const LATENCY: f32 = 4.0;
+/// In vector operations: a load that needs a shuffle, adding up one lane of a vector, and the least
+/// that it costs to store along an axis other than the last.
+const SHUFFLE_COST: f32 = 1.5;
+const LANE_SUM_COST: f32 = 12.0;
+const SCATTERING_COST: f32 = 0.1;
+/// A vector axis must look at least this share as fast as the best.
+const LEAST_AXIS_SPEED: f32 = 0.5;
+/// Its prior falls with this power of that share, and by this factor unless it is the last axis.
+const AXIS_SHARPNESS: i32 = 8;
+const OTHER_AXIS_PRIOR: f32 = 0.1;
 
-/// What one lane of a gather or scatter costs, in vector operations.
-const GATHER_COST: f32 = 1.5;
-
-/// The printer loads strides that are too long to shuffle as this many transposed columns.
-const TRANSPOSED_COLUMNS: i64 = 4;
+/// The factor on the prior of a width that cuts a group's channels in two.
+const STRADDLING_PRIOR: f32 = 0.01;
+/// What counting and branching add to one term of a tile.
+const LOOP_CYCLES: f32 = 0.5;
+/// A tile of fewer accumulators does not hide them, and unrolling is this much likelier to pay.
+const FEW_ACCUMULATORS: i64 = 12;
+const SMALL_TILE_BONUS: f32 = 3.0;
 
 /// Past this many statements, unrolling a reduction only slows compiling.
 const MAX_UNROLLED_STATEMENTS: i64 = 320;
@@ -79,7 +89,7 @@ pub(super) fn choose(
         if let Some(vector) = vector.filter(|_| granules.is_none() && terms == 1.0)
             && let Some(axis) = transposed_axis(builder, key, vector, &sizes)
         {
-            extents[axis] = TRANSPOSED_COLUMNS;
+            extents[axis] = Cpu::TRANSPOSED_COLUMNS;
             // Going on along that axis finds the same cache lines, or the same operand of a producer.
             reuse.push(axis);
         }
@@ -119,7 +129,7 @@ fn transposed_axis(
     });
     let strided = strided.filter(|_| !builder.stage(key).is_constant)?;
     (0..builder.stage(key).shape().len())
-        .filter(|axis| sizes[*axis] % TRANSPOSED_COLUMNS == 0)
+        .filter(|axis| sizes[*axis] % Cpu::TRANSPOSED_COLUMNS == 0)
         .find(|axis| {
             let mut is_contiguous = false;
             strides_along(&builder.state, key, *axis, &mut |read, stride| {
@@ -150,31 +160,34 @@ fn choose_vector_axis(
             continue;
         }
         let filled = sizes[axis] as f32 / tiles_in(sizes[axis], lanes) as f32;
-        let scatter = GATHER_COST * filled;
+        let scatter = Cpu::CYCLES_PER_GATHERED_LANE as f32 * filled;
         let mut cost = 1.0 + formula.work.weighted().saturating_sub(1) as f32;
         strides_along(&builder.state, key, axis, &mut |read, stride| {
             cost += match stride {
                 Some(0 | 1) => 0.0,
                 _ => match repeats_if_packable(builder, key, &formula.reads[read], axis) {
                     Some(repeats) => scatter / repeats,
-                    None if stride.is_some_and(|stride| stride.abs() <= MAX_SHUFFLED_STRIDE) => 1.5,
+                    None if stride.is_some_and(|stride| stride.abs() <= MAX_SHUFFLED_STRIDE) => {
+                        SHUFFLE_COST
+                    }
                     None => scatter,
                 },
             };
         });
         cost += match is_reduction {
-            true => 12.0 * filled / terms,
+            true => LANE_SUM_COST * filled / terms,
             false if shape[axis + 1..].iter().all(|size| *size == 1) => 0.0,
-            false => 0.1 + 2.0 * scatter / terms,
+            false => SCATTERING_COST + 2.0 * scatter / terms,
         };
         speeds.push((axis, filled / cost));
     }
     let best = speeds.iter().map(|(_, speed)| *speed).reduce(f32::max)?;
-    speeds.retain(|(_, speed)| *speed >= 0.5 * best);
+    speeds.retain(|(_, speed)| *speed >= LEAST_AXIS_SPEED * best);
     // Counted from the last spatial axis, so that the usual answer is 0 at any rank.
     let last = shape.len() as i64 - 1;
     let options = speeds.iter().map(|(axis, speed)| {
-        (*axis as i64 - last, (speed / best).powi(8) * if *axis as i64 == last { 1.0 } else { 0.1 })
+        let liking = if *axis as i64 == last { 1.0 } else { OTHER_AXIS_PRIOR };
+        (*axis as i64 - last, (speed / best).powi(AXIS_SHARPNESS) * liking)
     });
     Some((builder.choose("vector_axis", key, options) + last) as usize)
 }
@@ -237,7 +250,10 @@ impl TileChooser<'_, '_> {
             .map(|vectors| ((vectors * lanes).min(size), liking[vectors as usize - 1]));
         let option = |(width, liking): (i64, f32)| {
             let evenness = size as f32 / (tiles_in(size, width) * width) as f32;
-            (width, liking * evenness.powi(2) * if straddles(width) { 0.01 } else { 1.0 })
+            (
+                width,
+                liking * evenness.powi(2) * if straddles(width) { STRADDLING_PRIOR } else { 1.0 },
+            )
         };
         let mut options: SmallVec<[_; 8]> = widths
             .chain(narrow)
@@ -277,8 +293,10 @@ impl TileChooser<'_, '_> {
         let cycles = |rows: i64| {
             let loads =
                 if is_outer_product { rows + 2 * vectors } else { rows * vectors + vectors };
-            ((rows * vectors) as f32 / multiplies_per_cycle).max(LATENCY).max(loads as f32 / 2.0)
-                + 0.5
+            ((rows * vectors) as f32 / multiplies_per_cycle)
+                .max(Cpu::MULTIPLY_ADD_LATENCY as f32)
+                .max(loads as f32 / Cpu::LOADS_PER_CYCLE as f32)
+                + LOOP_CYCLES
         };
         let mut rows = 1;
         for (kind, &axis) in ["rows", "outer_rows"].into_iter().zip(&axes) {
@@ -341,10 +359,9 @@ impl TileChooser<'_, '_> {
         let partial = [(2, 0.3), (4, 0.15)].into_iter().filter(|(passes, _)| {
             is_long && self.sizes[innermost] % passes == 0 && passes * accumulators <= 48
         });
-        options
-            .extend(partial.map(|(passes, prior)| {
-                (passes, prior * if accumulators < 12 { 3.0 } else { 1.0 })
-            }));
+        options.extend(partial.map(|(passes, prior)| {
+            (passes, prior * if accumulators < FEW_ACCUMULATORS { SMALL_TILE_BONUS } else { 1.0 })
+        }));
         let whole = axes.iter().scan(1i64, |passes, axis| {
             *passes = passes.saturating_mul(self.sizes[*axis]);
             Some((*passes, if is_long { 0.05 } else { 1.0 }))

@@ -3,13 +3,10 @@
 
 use smallvec::SmallVec;
 use tune_schedule::{Atom, DOT_TERMS, Formula, Index, Read, Spans, StageKey, State};
+use tune_target::Gpu;
 
 use super::loads::{Load, direct_loads, formula, is_read_once, volume};
 use crate::capabilities::Capabilities;
-
-/// The widest load.
-pub(super) const VECTOR_BYTES: i64 = 16;
-const LINE_BYTES: i64 = 128;
 
 #[derive(Clone, Debug)]
 pub(super) struct Operand {
@@ -93,7 +90,7 @@ impl Contraction {
             && state.byte_factors(key).is_some()
             && operands.iter().all(|operand| operand.element_bytes == 1)
             && extents[depth] % DOT_TERMS == 0;
-        let sum_bytes = stored_bytes(state, key).max(4);
+        let sum_bytes = stored_bytes(state, key).max(Gpu::WORD_BYTES);
         let mut contraction = Contraction {
             extents,
             rank,
@@ -163,16 +160,16 @@ impl Contraction {
         let last = operand.shape.len() - 1;
         operand.packed_order.is_some()
             && operand.load.axis_at(last).is_some_and(|axis| axis < self.rank)
-            && spans[last] < operand.shape[last].min(LINE_BYTES / operand.element_bytes)
+            && spans[last] < operand.shape[last].min(Gpu::LINE_BYTES / operand.element_bytes)
     }
 
     /// The operand's part of a block's tile.
     pub fn shared_tile(&self, side: usize, tile: &[i64]) -> SharedTile {
         let operand = &self.operands[side];
         let spans = operand.spans(tile);
-        let (mut elements, widest) = (volume(&spans), VECTOR_BYTES / operand.element_bytes);
+        let (mut elements, widest) = (volume(&spans), Gpu::VECTOR_BYTES / operand.element_bytes);
         let Some(innermost) = operand.innermost() else {
-            return SharedTile { spans, lanes: 1, padding: None, bytes: VECTOR_BYTES };
+            return SharedTile { spans, lanes: 1, padding: None, bytes: Gpu::VECTOR_BYTES };
         };
         let is_aligned = |lanes: &i64| {
             let is_whole = operand.packed_order.is_some() || operand.shape[innermost] % lanes == 0;
@@ -204,7 +201,7 @@ impl Contraction {
             spans,
             lanes,
             padding,
-            bytes: elements.saturating_mul(operand.element_bytes).saturating_add(VECTOR_BYTES),
+            bytes: elements.saturating_mul(operand.element_bytes).saturating_add(Gpu::VECTOR_BYTES),
         }
     }
 }

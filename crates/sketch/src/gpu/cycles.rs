@@ -1,6 +1,6 @@
 //! A rough count of a tiling's cycles, quick enough to rank a hundred thousand of them.
 
-use tune_schedule::Spans;
+use tune_schedule::{DOT_TERMS, Spans};
 use tune_target::Gpu;
 
 use super::contraction::{Contraction, SharedTile};
@@ -22,15 +22,34 @@ pub(super) struct Block {
     fetched_bytes: f64,
 }
 
-/// Latencies in cycles, and the rate between L2 and an SM.
 const GLOBAL_WAIT: f64 = 550.0;
+const L2_BYTES_PER_CYCLE: f64 = 24.0;
+const WORD_BYTES: f64 = Gpu::WORD_BYTES as f64;
+
+/// In cycles: slices adding up their sums, and a second kernel that adds up those of blocks.
 const MEETING: f64 = 300.0;
 const SECOND_KERNEL: f64 = 3200.0;
-const L2_BYTES_PER_CYCLE: f64 = 24.0;
+/// In cycles too: a block's prologue, and the barriers of one step.
+const PROLOGUE: f64 = 60.0;
+const STEP_BARRIERS: f64 = 60.0;
+/// The cycles between a warp's instructions, where nothing else hides their latency.
+const CYCLES_PER_INSTRUCTION: f64 = 1.5;
+/// Shared memory's cycles for a warp's widest load, and for a narrower one with some bank conflicts.
+const WIDE_LOAD_CYCLES: f64 = 2.0;
+const NARROW_LOAD_CYCLES: f64 = 1.2;
+/// Copying one vector to shared memory takes this many instructions, and as many of its cycles.
+const FILL_COST: f64 = 6.0;
+const INSTRUCTIONS_PER_STEP: f64 = 12.0;
+/// A thread's registers beside its sums and fetched tiles, and the most that leave room for error.
+const OTHER_REGISTERS: i64 = 40;
+const MAX_REGISTERS: i64 = 224;
+/// Blocks share a reduction only up to this many for each SM, and this many partial results in all.
+const FEW_BLOCKS: f64 = 4.0;
+const MAX_PARTIALS: i64 = 1 << 26;
 
-/// How many times its bytes an access moves, when it has rows of this many in sectors of 32.
+/// How many times its bytes an access moves, when it has rows of this many .
 fn sector_waste(row_bytes: i64) -> f64 {
-    (32.0 / row_bytes as f64).max(1.0).sqrt()
+    (Gpu::SECTOR_BYTES as f64 / row_bytes as f64).max(1.0).sqrt()
 }
 
 impl Block {
@@ -62,7 +81,7 @@ impl Block {
                 return None;
             }
             let vectors = tiles_in(volume(&spans), threads * lanes);
-            held_bytes += vectors * (lanes * operand.element_bytes).max(4);
+            held_bytes += vectors * (lanes * operand.element_bytes).max(Gpu::WORD_BYTES);
             fills += vectors as f64;
             let innermost = operand.innermost()?;
             let is_whole_row = spans[innermost] >= operand.shape[innermost];
@@ -78,19 +97,25 @@ impl Block {
                 .find(|axis| operand.load.dimension_of(*axis) == Some(innermost));
             let run = along
                 .map_or(own[innermost], |axis| contraction.contiguous(axis, part.registers[axis]));
-            let load_bytes = (operand.element_bytes << run.trailing_zeros().min(4)).min(16);
+            let load_bytes =
+                (operand.element_bytes << run.trailing_zeros().min(4)).min(Gpu::VECTOR_BYTES);
             let own_loads = (volume(&own) * operand.element_bytes) as f64 / load_bytes as f64;
             loads += own_loads;
-            shared_cycles += own_loads * if load_bytes == 16 { 2.0 } else { 1.2 };
+            shared_cycles += own_loads
+                * if load_bytes == Gpu::VECTOR_BYTES {
+                    WIDE_LOAD_CYCLES
+                } else {
+                    NARROW_LOAD_CYCLES
+                };
         }
-        let registers = accumulators + held_bytes / 4 + 40;
-        let warps = tiles_in(threads, 32);
-        if registers > (gpu.registers_per_thread(threads as usize) as i64).min(224) {
+        let registers = accumulators + held_bytes / Gpu::WORD_BYTES + OTHER_REGISTERS;
+        let warps = tiles_in(threads, Gpu::WARP);
+        if registers > (gpu.registers_per_thread(threads as usize) as i64).min(MAX_REGISTERS) {
             return None;
         }
         let products = (accumulators * volume(step)) as f64
-            / if contraction.is_dot_product { 4.0 } else { 1.0 };
-        let instructions = products + loads + 6.0 * fills + 12.0;
+            / if contraction.is_dot_product { DOT_TERMS as f64 } else { 1.0 };
+        let instructions = products + loads + FILL_COST * fills + INSTRUCTIONS_PER_STEP;
         let doubled_bytes = (2 * shared_bytes - partial_bytes) as usize;
         let resident = gpu.resident_blocks(threads as usize, registers as usize, doubled_bytes);
         Some(Block {
@@ -99,8 +124,8 @@ impl Block {
             warps: warps as f64,
             resident: resident.max(1) as f64,
             instructions,
-            issue_cycles: instructions.max(products * 128.0 / gpu.lanes_per_multiprocessor as f64),
-            shared_cycles: shared_cycles + 6.0 * fills,
+            issue_cycles: instructions.max(products * gpu.cycles_per_operation()),
+            shared_cycles: shared_cycles + FILL_COST * fills,
             fetched_bytes,
         })
     }
@@ -114,22 +139,26 @@ impl Block {
         let (blocks, multiprocessors) = (count(0..*rank), gpu.multiprocessors as f64);
         let is_even = extents[*depth] % (depth_split * self.tile[*depth]) == 0;
         let partials = volume(&extents[..*rank]).saturating_mul(depth_split);
-        if depth_split > 1 && (!is_even || blocks > 4.0 * multiprocessors || partials > 1 << 26) {
+        if depth_split > 1
+            && (!is_even || blocks > FEW_BLOCKS * multiprocessors || partials > MAX_PARTIALS)
+        {
             return None;
         }
         let steps = count(*rank..extents.len()) / depth_split as f64;
         let queued = (blocks * depth_split as f64 / multiprocessors).ceil();
         let outputs = volume(&self.tile[..*rank]) as f64;
         let row = (0..*rank).rfind(|axis| extents[*axis] > 1).map_or(1, |axis| self.tile[axis]);
-        let stored_bytes = 4.0 * outputs * sector_waste(4 * row);
+        let stored_bytes = WORD_BYTES * outputs * sector_waste(Gpu::WORD_BYTES * row);
         let meeting = if self.slices > 1 { MEETING } else { 0.0 };
-        let start_and_end = 60.0 + (2 + self.slices) as f64 * outputs / (32.0 * self.warps);
+        let start_and_end =
+            PROLOGUE + (2 + self.slices) as f64 * outputs / (Gpu::WARP as f64 * self.warps);
 
-        let issue =
-            (queued * self.warps / 4.0).ceil() * (steps * self.issue_cycles + start_and_end);
+        let issue = (queued * self.warps / Gpu::SCHEDULERS as f64).ceil()
+            * (steps * self.issue_cycles + start_and_end);
         let shared = queued * self.warps * steps * self.shared_cycles;
         let traffic = queued * (steps * self.fetched_bytes + stored_bytes) / L2_BYTES_PER_CYCLE;
-        let step_latency = (1.5 * self.instructions + 60.0).max(GLOBAL_WAIT);
+        let step_latency =
+            (CYCLES_PER_INSTRUCTION * self.instructions + STEP_BARRIERS).max(GLOBAL_WAIT);
         let latency =
             (queued / self.resident).ceil() * (GLOBAL_WAIT + steps * step_latency + meeting);
         let overlapped = [issue, shared, traffic, latency]
@@ -137,7 +166,8 @@ impl Block {
             .map(|cycles| cycles.powi(3))
             .sum::<f64>()
             .cbrt();
-        let adding = SECOND_KERNEL + 4.0 * partials as f64 / multiprocessors / L2_BYTES_PER_CYCLE;
+        let adding =
+            SECOND_KERNEL + WORD_BYTES * partials as f64 / multiprocessors / L2_BYTES_PER_CYCLE;
         Some(overlapped + if depth_split > 1 { adding } else { 0.0 })
     }
 }

@@ -32,6 +32,10 @@ const MAX_REPEATS: f64 = 2.0;
 const MAX_STATEMENTS: i64 = 2048;
 /// The threads for each SM below which larger tiles cost more than they save.
 const BUSY_THREADS: f64 = 512.0;
+/// With threads to spare, a tile is best this long.
+const IDEAL_LENGTH: f64 = 4.0;
+/// The best size of a block gives each SM this many.
+const IDEAL_BLOCKS: f64 = 2.0;
 
 pub(super) struct Direct<'a> {
     pub host: StageKey,
@@ -63,10 +67,10 @@ impl Direct<'_> {
         builder.reorder(host, &[&outer[..], &inner].concat());
         unroll_tile(builder, host, &inner, &tile);
         let most = if members.is_empty() { 512 } else { 256 };
-        let ideal =
-            (count as f64 / gpu.multiprocessors as f64 / 2.0).clamp(32.0, most as f64 / 2.0);
-        let options =
-            block_sizes(gpu, 32, most.min(count.max(32))).map(|threads| near(threads, ideal));
+        let ideal = (count as f64 / gpu.multiprocessors as f64 / IDEAL_BLOCKS)
+            .clamp(Gpu::WARP as f64, most as f64 / 2.0);
+        let options = block_sizes(gpu, Gpu::WARP, most.min(count.max(Gpu::WARP)))
+            .map(|threads| near(threads, ideal));
         let threads = builder.choose("threads", host, options);
         let thread = spread(builder, host, &outer, threads, Annotation::ThreadX);
 
@@ -107,7 +111,7 @@ impl Direct<'_> {
             }
             let threads = tile_count(&shape, &tile);
             let spare = threads as f64 / gpu.multiprocessors as f64 / BUSY_THREADS;
-            let ideal = spare.clamp(1.0, if is_transform { 1.0 } else { 4.0 });
+            let ideal = spare.clamp(1.0, if is_transform { 1.0 } else { IDEAL_LENGTH });
             let mut options: Vec<_> = match is_last {
                 true => vector_widths(shape[axis], threads, ideal, gpu).collect(),
                 false => [1, 2, 3, 4, 7, 8].map(|length| near(length, ideal)).into(),

@@ -34,6 +34,9 @@ const INLINING_BONUS: f32 = 10.0;
 const PREPARING_THREADS: usize = 128;
 /// A shorter reduction is never shared among blocks.
 const MIN_SPLIT_TERMS: i64 = 2048;
+/// A longer one is best cut into this many blocks for each SM, if each keeps this many terms.
+const IDEAL_BLOCKS: f64 = 4.0;
+const TERMS_PER_BLOCK: f64 = 8192.0;
 
 /// What is worked out once for a task: each contraction, with its promising tilings.
 #[derive(Clone, Debug, Default)]
@@ -161,7 +164,9 @@ fn split_long_reduction(builder: &mut Builder<'_>, key: StageKey, gpu: &Gpu) -> 
         return None;
     }
     let reduction = Loops::from_slice(&stage.loops[stage.shape().len()..]);
-    let ideal = (4.0 * multiprocessors as f64 / results as f64).min(terms as f64 / 8192.0).max(1.0);
+    let ideal = (IDEAL_BLOCKS * multiprocessors as f64 / results as f64)
+        .min(terms as f64 / TERMS_PER_BLOCK)
+        .max(1.0);
     let capabilities = builder.capabilities;
     let options = powers_of_two(1, (terms / 256).min(1024))
         .filter(|parts| capabilities.can_tile(terms, *parts));

@@ -7,6 +7,8 @@
 //!     threadIdx.x strides over the rest of the host's row
 //! ```
 
+use std::ops::RangeInclusive;
+
 use tune_schedule::{Annotation, IterKey, StageKey, State};
 use tune_target::Gpu;
 
@@ -23,6 +25,16 @@ const MIN_SHARED_LENGTH: i64 = 16;
 const MOST_TERMS_ALONE: i64 = 64;
 /// The threads that keep an SM busy while others wait for memory.
 const BUSY_THREADS: f64 = 1024.0;
+/// Along memory, a row is best shared so that each thread has this many terms, by at most this many.
+const TERMS_ALONG: RangeInclusive<f64> = 4.0..=32.0;
+const MOST_LANES_ALONG: f64 = 512.0;
+/// Across memory, the least terms and the most threads, and the share of the busy threads to aim for.
+const LEAST_TERMS_ACROSS: f64 = 8.0;
+const MOST_LANES_ACROSS: f64 = 16.0;
+const BUSY_SHARE_ACROSS: f64 = 0.25;
+/// A block is best with at least this many rows, and at most this many threads.
+const IDEAL_ROWS: f64 = 8.0;
+const IDEAL_THREADS: f64 = 128.0;
 
 /// The stages that have one value for each row of a host, and that only it needs.
 pub(super) struct Rows {
@@ -117,8 +129,14 @@ impl Rows {
 
         let wanted = gpu.multiprocessors as f64 * BUSY_THREADS / self.count as f64;
         let ideal = match along_memory {
-            Some(_) => wanted.max(32.0).max(work as f64 / 32.0).min(work as f64 / 4.0).min(512.0),
-            None => (wanted / 4.0).min(work as f64 / 8.0).clamp(1.0, 16.0),
+            Some(_) => wanted
+                .max(Gpu::WARP as f64)
+                .max(work as f64 / TERMS_ALONG.end())
+                .min(work as f64 / TERMS_ALONG.start())
+                .min(MOST_LANES_ALONG),
+            None => (wanted * BUSY_SHARE_ACROSS)
+                .min(work as f64 / LEAST_TERMS_ACROSS)
+                .clamp(1.0, MOST_LANES_ACROSS),
         };
         let most = (work / width).min(gpu.threads_per_block as i64);
         // Across memory, only a thread that works alone can load vectors.
@@ -140,11 +158,11 @@ impl Rows {
         let host = self.host;
         let all = (self.count * lanes) as f64;
         let ideal =
-            (all / gpu.multiprocessors as f64).clamp(32.0 * (lanes as f64 / 4.0).min(4.0), 128.0);
+            (all / gpu.multiprocessors as f64).max(IDEAL_ROWS * lanes as f64).min(IDEAL_THREADS);
         let threads = builder.choose(
             "threads",
             host,
-            block_sizes(gpu, lanes.max(32), lanes.max(512)).map(|n| near(n, ideal)),
+            block_sizes(gpu, lanes.max(Gpu::WARP), lanes.max(512)).map(|n| near(n, ideal)),
         );
 
         let is_row = |each: &IterKey| self.axes.contains(&each.0);

@@ -73,12 +73,15 @@ pub(super) fn cache_read(
 
 /// A prior that falls as `value` gets further from `ideal`, by a factor of about 3 at double or half.
 pub(super) fn near(value: i64, ideal: f64) -> (i64, f32) {
-    (value, (-1.1 * (value as f64 / ideal).log2().powi(2).powf(0.75)).exp() as f32)
+    const FALL: f64 = 1.1;
+    const POWER: f64 = 1.5;
+    let octaves = (value as f64 / ideal).log2();
+    (value, (-FALL * octaves.powi(2).powf(POWER / 2.0)).exp() as f32)
 }
 
 /// Whether each SM still has a warp once these threads are halved, to take two elements each.
 pub(super) fn vectors_fill(threads: i64, gpu: &Gpu) -> bool {
-    threads / 2 >= 32 * gpu.multiprocessors as i64
+    threads / 2 >= Gpu::WARP * gpu.multiprocessors as i64
 }
 
 /// The widths in which a thread may load a run of this length, with their priors.

@@ -33,6 +33,17 @@ const TILINGS_KEPT: usize = 3000;
 const MAX_SLOWDOWN: f64 = 2.5;
 /// A prior falls with this power of the slowdown.
 const SHARPNESS: i32 = 8;
+/// Tiles span several batches only if each has fewer results than this.
+const SMALL_MATRIX: f64 = 256.0;
+/// The powers by which what a tile fetches, and the length of its rows, count beside its overhang.
+const FETCHED_WEIGHT: f64 = 0.25;
+const ROW_WEIGHT: f64 = 0.03;
+/// A step of this many terms hides a wait for memory, and leaves room for two tiles.
+const IDEAL_TERMS: f64 = 28.0;
+/// A window that is not taken whole, or a length that is no power of two, counts as being this far
+/// from that in its logarithm.
+const ODDNESS: f64 = 0.6;
+const STEPS_KEPT: usize = 5;
 
 #[derive(Clone, Debug)]
 pub(super) struct Tiling {
@@ -87,7 +98,7 @@ impl Ranking<'_> {
     fn add(&mut self, part: &Part, steps: &[Spans]) {
         let Ranking { contraction, gpu, .. } = *self;
         let results = volume(&contraction.extents[..contraction.rank]);
-        let fewest_threads = if results >= 4096 { 32 } else { 1 };
+        let fewest_threads = if results >= 4096 { Gpu::WARP } else { 1 };
         let has_few_threads = results / volume(&part.registers) < 256 * gpu.multiprocessors as i64;
         for slices in SLICES.into_iter().filter(|slices| *slices == 1 || has_few_threads) {
             let threads = slices * volume(&part.threads);
@@ -136,7 +147,7 @@ fn parts(contraction: &Contraction, side: usize, capabilities: Capabilities) -> 
     let ones = Spans::from_elem(1, *rank);
     let mut parts = vec![Part { registers: ones.clone(), threads: ones }];
     let matrix: f64 = sides[..2].iter().flatten().map(|axis| extents[*axis] as f64).product();
-    if side == 2 && matrix >= 256.0 {
+    if side == 2 && matrix >= SMALL_MATRIX {
         return parts;
     }
     let useful_share = |part: &Part| -> f64 {
@@ -151,7 +162,7 @@ fn parts(contraction: &Contraction, side: usize, capabilities: Capabilities) -> 
         let fetched = volume(&operand.spans(&part.tile(&extents[*rank..]))) as f64;
         let last =
             sides[side].last().map_or(1, |axis| part.registers[*axis].pow(2) * part.threads[*axis]);
-        fetched.powf(0.25) / useful_share(part) / (last as f64).powf(0.03)
+        fetched.powf(FETCHED_WEIGHT) / useful_share(part) / (last as f64).powf(ROW_WEIGHT)
     };
     let least_share = if capabilities.uneven_tiles { MIN_USEFUL_SHARE } else { 1.0 };
     let most_registers = if side == 2 { 1 } else { MAX_SIDE_REGISTERS };
@@ -203,16 +214,15 @@ fn reduction_tiles(contraction: &Contraction, capabilities: Capabilities) -> Vec
         step[depth - rank] = *length;
         steps.push(step);
     }
-    // About 24 terms hide a wait for memory and leave room for two tiles.
     let oddness = |step: &Spans| {
         let skipped = windows.iter().filter(|axis| step[*axis - rank] == 1).count() as f64;
         let is_round = (step[depth - rank] as u64).is_power_of_two();
-        ((volume(step) / unit) as f64 / 28.0).ln().abs()
-            + 0.6 * skipped
-            + if is_round { 0.0 } else { 0.6 }
+        ((volume(step) / unit) as f64 / IDEAL_TERMS).ln().abs()
+            + ODDNESS * skipped
+            + if is_round { 0.0 } else { ODDNESS }
     };
     steps.sort_by(|a, b| oddness(a).total_cmp(&oddness(b)));
-    steps.truncate(5);
+    steps.truncate(STEPS_KEPT);
     steps
 }
 
