@@ -22,8 +22,6 @@ pub(super) struct Block {
     fetched_bytes: f64,
 }
 
-const GLOBAL_WAIT: f64 = 550.0;
-const L2_BYTES_PER_CYCLE: f64 = 24.0;
 const WORD_BYTES: f64 = Gpu::WORD_BYTES as f64;
 
 /// In cycles: slices adding up their sums, and a second kernel that adds up those of blocks.
@@ -156,18 +154,22 @@ impl Block {
         let issue = (queued * self.warps / Gpu::SCHEDULERS as f64).ceil()
             * (steps * self.issue_cycles + start_and_end);
         let shared = queued * self.warps * steps * self.shared_cycles;
-        let traffic = queued * (steps * self.fetched_bytes + stored_bytes) / L2_BYTES_PER_CYCLE;
+        // One SM's port limits few blocks, and L2 as a whole limits many.
+        let l2_bytes_per_cycle = Gpu::L2_SPEEDUP * gpu.memory_gigabytes_per_second / gpu.gigahertz;
+        let cycles_per_byte = (queued / Gpu::L2_BYTES_PER_CYCLE)
+            .max(blocks * depth_split as f64 / l2_bytes_per_cycle);
+        let traffic = (steps * self.fetched_bytes + stored_bytes) * cycles_per_byte;
         let step_latency =
-            (CYCLES_PER_INSTRUCTION * self.instructions + STEP_BARRIERS).max(GLOBAL_WAIT);
-        let latency =
-            (queued / self.resident).ceil() * (GLOBAL_WAIT + steps * step_latency + meeting);
+            (CYCLES_PER_INSTRUCTION * self.instructions + STEP_BARRIERS).max(Gpu::GLOBAL_LATENCY);
+        let latency = (queued / self.resident).ceil()
+            * (Gpu::GLOBAL_LATENCY + steps * step_latency + meeting);
         let overlapped = [issue, shared, traffic, latency]
             .iter()
             .map(|cycles| cycles.powi(3))
             .sum::<f64>()
             .cbrt();
-        let adding =
-            SECOND_KERNEL + WORD_BYTES * partials as f64 / multiprocessors / L2_BYTES_PER_CYCLE;
+        let adding = SECOND_KERNEL
+            + WORD_BYTES * partials as f64 / multiprocessors / Gpu::L2_BYTES_PER_CYCLE;
         Some(overlapped + if depth_split > 1 { adding } else { 0.0 })
     }
 }
