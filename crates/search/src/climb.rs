@@ -35,7 +35,9 @@ pub fn default_schedule(space: &Space, conditions: Conditions) -> State {
 
 /// The schedule that `model` chooses without measuring.
 pub fn default_schedule_by(space: &Space, conditions: Conditions, model: &Model) -> Candidate {
-    best_unlike(space, conditions, model, &[])
+    let best = best_unlike(space, conditions, model, &[]);
+    // The whole space asks more questions, and numbers their values otherwise.
+    space.nearest(|key| answer_to(&best.answers, key))
 }
 
 /// The default schedule, and then others for when the compiler finds fault with it. Each is the
@@ -55,6 +57,7 @@ fn best_unlike(
     model: &Model,
     rejected: &[Vec<Answer>],
 ) -> Candidate {
+    let space = &space.without_long_shots();
     let model = model.for_defaults(space.target());
     let scorer = Scorer::new(space, conditions, model);
     let proposer = model.proposer(space.target());

@@ -136,7 +136,7 @@ mod tests {
     fn answers(values: [i64; 3]) -> Vec<Answer> {
         let answer = |(axis, value)| {
             let key = DecisionKey { kind: "tile", tensor: 0, axis };
-            Answer { key, value, position: 0, choices: 2 }
+            Answer { key, value, position: 0, choices: 2, is_foregone: false }
         };
         (0..).zip(values).map(answer).collect()
     }

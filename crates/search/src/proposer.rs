@@ -183,7 +183,10 @@ impl SpaceProposer<'_> {
     ) {
         let Decision { key, choices } = decision;
         let kind = name_hash(key.kind);
-        let largest = choices[choices.len() - 1].value;
+        // Long shots change nothing that is known of the other values.
+        let likely_from =
+            |position: usize| choices[position..].iter().filter(|it| !it.is_long_shot);
+        let largest = likely_from(0).next_back().map_or(0, |choice| choice.value);
         let top_prior = choices[decision.likeliest()].prior;
         let own = [
             key.axis.into(),
@@ -194,6 +197,7 @@ impl SpaceProposer<'_> {
         let earlier = before
             .iter()
             .rev()
+            .filter(|it| !it.is_foregone)
             .take(MEMORY)
             .map(|it| mix(name_hash(it.key.kind), bucket(it.value)));
         let contexts: Vec<u64> = facts.chain(earlier).map(|context| mix(kind, context)).collect();
@@ -202,7 +206,7 @@ impl SpaceProposer<'_> {
             let value = bucket(choice.value);
             // What holds of a value whatever the task's sizes, and so carries over to any.
             let traits = [
-                (choices.len() - position).min(4) as u64,
+                likely_from(position).take(4).count() as u64,
                 u64::from(choice.value > 0 && largest % choice.value == 0),
                 (top_prior / choice.prior).log2().min(8.0).ceil() as u64,
             ];

@@ -11,6 +11,8 @@ pub(crate) type Loops = SmallVec<[IterKey; 8]>;
 
 /// No legal value is ruled out by its prior alone.
 const LOWEST_PRIOR: f32 = 1e-4;
+/// A long shot's prior, as a share of its decision's highest.
+const LONG_SHOT_SHARE: f32 = 1e-3;
 
 pub(crate) struct Builder<'a> {
     pub state: State,
@@ -49,7 +51,18 @@ impl<'a> Builder<'a> {
         stage: StageKey,
         options: impl IntoIterator<Item = (i64, f32)>,
     ) -> i64 {
-        self.choose_for_axis(kind, stage, 0, options)
+        self.ask(kind, stage, 0, options, [])
+    }
+
+    /// The same, with legal values that the rule expects to lose unless they are among the options.
+    pub fn choose_with_long_shots(
+        &mut self,
+        kind: &'static str,
+        stage: StageKey,
+        options: impl IntoIterator<Item = (i64, f32)>,
+        long_shots: impl IntoIterator<Item = i64>,
+    ) -> i64 {
+        self.ask(kind, stage, 0, options, long_shots)
     }
 
     pub fn choose_for_axis(
@@ -59,8 +72,31 @@ impl<'a> Builder<'a> {
         axis: usize,
         options: impl IntoIterator<Item = (i64, f32)>,
     ) -> i64 {
-        let choice = |(value, prior): (i64, f32)| Choice { value, prior: prior.max(LOWEST_PRIOR) };
+        self.ask(kind, stage, axis, options, [])
+    }
+
+    fn ask(
+        &mut self,
+        kind: &'static str,
+        stage: StageKey,
+        axis: usize,
+        options: impl IntoIterator<Item = (i64, f32)>,
+        long_shots: impl IntoIterator<Item = i64>,
+    ) -> i64 {
+        let choice = |(value, prior): (i64, f32)| Choice {
+            value,
+            prior: prior.max(LOWEST_PRIOR),
+            is_long_shot: false,
+        };
         let mut choices: SmallVec<[Choice; 32]> = options.into_iter().map(choice).collect();
+        if self.capabilities.long_shots {
+            let prior = LONG_SHOT_SHARE * choices.iter().map(|it| it.prior).fold(0.0, f32::max);
+            choices.extend(long_shots.into_iter().map(|value| Choice {
+                value,
+                prior,
+                is_long_shot: true,
+            }));
+        }
         choices.sort_by_key(|choice| choice.value);
         choices.dedup_by_key(|choice| choice.value);
         // What runs ahead of time is not worth a search.
@@ -77,6 +113,11 @@ impl<'a> Builder<'a> {
     /// Says yes with about this probability.
     pub fn decide(&mut self, kind: &'static str, stage: StageKey, probability: f32) -> bool {
         self.choose(kind, stage, [(0, 1.0 - probability), (1, probability)]) == 1
+    }
+
+    /// Gives the `expected` answer, with the other as a long shot.
+    pub fn expect(&mut self, kind: &'static str, stage: StageKey, expected: bool) -> bool {
+        self.ask(kind, stage, 0, [(expected.into(), 1.0)], [(!expected).into()]) == 1
     }
 
     pub fn apply(&mut self, step: Step) {

@@ -15,6 +15,8 @@ pub struct Answer {
     pub position: usize,
     /// How many values were legal.
     pub choices: usize,
+    /// Whether all of them but one were long shots.
+    pub is_foregone: bool,
 }
 
 /// A legal schedule.
@@ -42,10 +44,15 @@ impl Decision<'_> {
         self.lowest(|choice| -choice.prior)
     }
 
-    /// The position of the legal value that is closest to `value`.
+    /// The position of `value` if it is legal, or else of the closest that is no long shot.
     pub fn nearest(&self, value: i64) -> usize {
         let exact = self.choices.iter().position(|choice| choice.value == value);
-        exact.unwrap_or_else(|| self.lowest(|choice| distance(choice.value, value)))
+        exact.unwrap_or_else(|| {
+            self.lowest(|choice| match choice.is_long_shot {
+                true => f32::INFINITY,
+                false => distance(choice.value, value),
+            })
+        })
     }
 
     /// A position drawn in proportion to `weight`, which is given the position and its choice.
@@ -78,6 +85,7 @@ impl<F: FnMut(Decision<'_>, &[Answer]) -> usize> Chooser for Recorder<F> {
             value: decision.choices[position].value,
             position,
             choices: decision.choices.len(),
+            is_foregone: decision.choices.iter().filter(|it| !it.is_long_shot).count() == 1,
         });
         position
     }

@@ -26,6 +26,8 @@ pub(crate) struct Capabilities {
     pub unit_loops: bool,
     /// Loops of different extents that are bound to the same threads in one kernel.
     pub idle_threads: bool,
+    /// Legal values that a rule expects to lose.
+    pub long_shots: bool,
 }
 
 impl Capabilities {
@@ -40,6 +42,7 @@ impl Capabilities {
             implicit_accumulators: is_full,
             unit_loops: is_full,
             idle_threads: is_full,
+            long_shots: true,
         }
     }
 

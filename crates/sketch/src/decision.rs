@@ -18,6 +18,8 @@ pub struct Choice {
     pub value: i64,
     /// How promising the rule finds it, relative to the others. Always positive.
     pub prior: f32,
+    /// Whether the rule expects it to lose, and offers it only so that a measurement can disagree.
+    pub is_long_shot: bool,
 }
 
 /// A question whose answers are all legal, given the answers before it.

@@ -36,6 +36,14 @@ impl Space {
         Space { task, target: target.clone(), capabilities, structure, gpu_rules, start }
     }
 
+    /// The same space without the values that rules expect to lose, for choosing without measuring.
+    pub fn without_long_shots(&self) -> Space {
+        Space {
+            capabilities: Capabilities { long_shots: false, ..self.capabilities },
+            ..self.clone()
+        }
+    }
+
     pub fn task(&self) -> &Arc<Task> {
         &self.task
     }

@@ -3,7 +3,7 @@
 use rand::Rng;
 
 use crate::candidate::{Answer, Candidate, answer_to, follow};
-use crate::decision::Decision;
+use crate::decision::{Decision, DecisionKey};
 use crate::space::Space;
 
 /// How often a mutation changes a second decision, which crosses ridges that one change cannot.
@@ -21,9 +21,9 @@ impl Space {
         if parent.is_empty() {
             return self.sample(rng);
         }
-        let first = parent[rng.random_range(0..parent.len())].key;
+        let first = one_to_change(parent, rng);
         let second = match rng.random_bool(SECOND_CHANGE) {
-            true => parent[rng.random_range(0..parent.len())].key,
+            true => one_to_change(parent, rng),
             false => first,
         };
         self.candidate(|decision, _| match answer_to(parent, decision.key) {
@@ -63,6 +63,13 @@ impl Space {
                 .map(move |position| self.changed(parent, index, position))
         })
     }
+}
+
+/// Foregone decisions are many and seldom worth changing, so one that is drawn is drawn again.
+fn one_to_change(parent: &[Answer], rng: &mut impl Rng) -> DecisionKey {
+    let mut draw = || parent[rng.random_range(0..parent.len())];
+    let first = draw();
+    if first.is_foregone { draw().key } else { first.key }
 }
 
 fn another(decision: Decision<'_>, current: usize, rng: &mut impl Rng) -> usize {

@@ -17,8 +17,8 @@ use crate::structure::{fusable_producer, indexes_matrix};
 /// Handing work to another thread costs about as much as this many operations on elements.
 const OPERATIONS_PER_HANDOVER: f64 = 40_000.0;
 
-/// With less work than this many handovers a kernel keeps to one thread, and with this many it never
-/// does. Between them, the odds are even at the third.
+/// With less work than this many handovers, threads are a long shot, and with this many, one thread
+/// is. Between them, the odds are even at the third.
 const FEW_HANDOVERS: f64 = 0.25;
 const MANY_HANDOVERS: f64 = 16.0;
 const EVEN_HANDOVERS: f64 = 2.0;
@@ -315,8 +315,8 @@ impl Scheduler<'_, '_> {
             / OPERATIONS_PER_HANDOVER;
         match handovers {
             _ if self.cpu.threads == 1 => false,
-            ..FEW_HANDOVERS => false,
-            MANY_HANDOVERS.. => true,
+            ..FEW_HANDOVERS => self.builder.expect("parallel", key, false),
+            MANY_HANDOVERS.. => self.builder.expect("parallel", key, true),
             _ => self.builder.decide(
                 "parallel",
                 key,

@@ -9,7 +9,7 @@ use crate::builder::Builder;
 use crate::lengths::tiles_in;
 use crate::structure::strides_along;
 
-/// A copy of an operand that vectors can load as it is must be read about this often to pay.
+/// A copy of an operand that vectors can load as it is is a long shot unless it is read this often.
 const MIN_REPEATS_IF_CONTIGUOUS: f32 = 64.0;
 
 /// Packs the operands that gain from it, and returns the largest constant's copy.
@@ -37,11 +37,14 @@ pub(super) fn pack_operands(
             && volume(builder.stage(source).shape())
                 == layout.iter().map(|part| part.extent as f64).product();
         let is_constant = builder.stage(source).is_constant;
-        let may_pay = repeats >= MIN_REPEATS_IF_CONTIGUOUS && !is_unchanged;
-        if is_strided
-            || (is_constant && !is_unchanged)
-            || (!is_constant && may_pay && builder.decide("pack", source, 0.25))
-        {
+        let is_packed = match () {
+            _ if is_strided => true,
+            _ if is_unchanged => false,
+            _ if is_constant => true,
+            _ if repeats >= MIN_REPEATS_IF_CONTIGUOUS => builder.decide("pack", source, 0.25),
+            _ => builder.expect("pack", source, false),
+        };
+        if is_packed {
             let packed = builder.pack(source, key, layout);
             let size = volume(builder.stage(packed).shape());
             if is_constant && largest.is_none_or(|(most, _)| size > most) {

@@ -6,9 +6,10 @@ use tune_target::Cpu;
 
 use crate::builder::Builder;
 
-/// Computing more than this multiple of a stage never pays.
-const MAX_REPEATS: f64 = 4.0;
-/// Nor does a buffer of more than this multiple of L2.
+/// Computing more than this multiple of a stage is a long shot.
+const LIKELY_REPEATS: f64 = 4.0;
+/// These bound a trial's time and its scratch memory: as a multiple of the stage, and of L2.
+const MAX_REPEATS: f64 = 16.0;
 const MAX_OVERFLOW: f64 = 8.0;
 /// Repeating a stage with up to this many terms for each element lowers its prior less.
 const LIGHT_TERMS: f64 = 64.0;
@@ -98,12 +99,16 @@ pub(super) fn choose(
         let fits = (cache_bytes as f64 / size).min(1.0);
         let prior = fits / repeats.max(1.0).powi(if is_light { 2 } else { 6 });
         (repeats <= MAX_REPEATS && size <= MAX_OVERFLOW * cpu.l2_bytes as f64)
-            .then_some(prior as f32)
+            .then_some((prior as f32, repeats <= LIKELY_REPEATS))
     };
     let is_transform = !builder.structure.granules(key).is_empty();
-    let tile = prior(&demand.tile, cpu.l1_bytes / 8)
-        .map(|prior| prior * if is_transform { TRANSFORM_TILE_PRIOR } else { TILE_PRIOR });
-    let options = [Some(ROOT_PRIOR), prior(&demand.block, cpu.l2_bytes / 2), tile];
-    let options = (0..).zip(options).filter_map(|(level, prior)| Some((level, prior?)));
-    [Level::Root, Level::Block, Level::Tile][builder.choose("location", key, options) as usize]
+    let tile = prior(&demand.tile, cpu.l1_bytes / 8).map(|(prior, is_likely)| {
+        (prior * if is_transform { TRANSFORM_TILE_PRIOR } else { TILE_PRIOR }, is_likely)
+    });
+    let levels = [Some((ROOT_PRIOR, true)), prior(&demand.block, cpu.l2_bytes / 2), tile];
+    let legal = || (0..).zip(levels).filter_map(|(level, prior)| Some((level, prior?)));
+    let likely =
+        legal().filter_map(|(level, (prior, is_likely))| is_likely.then_some((level, prior)));
+    let level = builder.choose_with_long_shots("location", key, likely, legal().map(|it| it.0));
+    [Level::Root, Level::Block, Level::Tile][level as usize]
 }

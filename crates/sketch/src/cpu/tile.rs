@@ -17,7 +17,7 @@ use crate::structure::strides_along;
 const SHUFFLE_COST: f32 = 1.5;
 const LANE_SUM_COST: f32 = 12.0;
 const SCATTERING_COST: f32 = 0.1;
-/// A vector axis must look at least this share as fast as the best.
+/// A vector axis that looks less than this share as fast as the best is a long shot.
 const LEAST_AXIS_SPEED: f32 = 0.5;
 /// Its prior falls with this power of that share, and by this factor unless it is the last axis.
 const AXIS_SHARPNESS: i32 = 8;
@@ -182,14 +182,15 @@ fn choose_vector_axis(
         speeds.push((axis, filled / cost));
     }
     let best = speeds.iter().map(|(_, speed)| *speed).reduce(f32::max)?;
-    speeds.retain(|(_, speed)| *speed >= LEAST_AXIS_SPEED * best);
     // Counted from the last spatial axis, so that the usual answer is 0 at any rank.
     let last = shape.len() as i64 - 1;
-    let options = speeds.iter().map(|(axis, speed)| {
+    let likely = speeds.iter().filter(|(_, speed)| *speed >= LEAST_AXIS_SPEED * best);
+    let options = likely.map(|(axis, speed)| {
         let liking = if *axis as i64 == last { 1.0 } else { OTHER_AXIS_PRIOR };
         (*axis as i64 - last, (speed / best).powi(AXIS_SHARPNESS) * liking)
     });
-    Some((builder.choose("vector_axis", key, options) + last) as usize)
+    let legal = speeds.iter().map(|(axis, _)| *axis as i64 - last);
+    Some((builder.choose_with_long_shots("vector_axis", key, options, legal) + last) as usize)
 }
 
 struct TileChooser<'a, 'b> {
@@ -229,7 +230,7 @@ impl TileChooser<'_, '_> {
             .filter(|other| *other != axis)
             .map(|other| self.sizes[other] as f64)
             .product();
-        // The priors of one to eight vectors.
+        // The priors of one to eight vectors. Zero marks a long shot.
         let liking: [f32; 8] = match () {
             _ if rows < 2.0 => [0.05, 0.2, 0.3, 1.0, 0.5, 0.7, 0.5, 1.0],
             _ if axis >= self.rank => [1.0, 1.0, 0.2, 0.5, 0.0, 0.0, 0.0, 0.0],
@@ -255,6 +256,8 @@ impl TileChooser<'_, '_> {
                 liking * evenness.powi(2) * if straddles(width) { STRADDLING_PRIOR } else { 1.0 },
             )
         };
+        let legal: SmallVec<[_; 8]> =
+            widths.clone().map(|it| it.0).filter(|width| self.is_allowed(axis, *width)).collect();
         let mut options: SmallVec<[_; 8]> = widths
             .chain(narrow)
             .filter(|(width, liking)| *liking > 0.0 && self.is_allowed(axis, *width))
@@ -266,7 +269,8 @@ impl TileChooser<'_, '_> {
                 1.0,
             ));
         }
-        tile.extents[axis] = self.builder.choose("vector_width", self.key, options);
+        tile.extents[axis] =
+            self.builder.choose_with_long_shots("vector_width", self.key, options, legal);
         tiles_in(tile.extents[axis], lanes)
     }
 
