@@ -132,6 +132,11 @@ impl Contraction {
         self.operands[side] = Operand { packed_order: Some(order), ..packed };
     }
 
+    /// The terms along the depth that one instruction takes.
+    pub fn depth_unit(&self) -> i64 {
+        if self.is_dot_product { DOT_TERMS } else { 1 }
+    }
+
     /// How many of a thread's `registers` values of an axis lie side by side. The rest alternate
     /// with other threads', so that a warp reads neighbouring rows.
     pub fn contiguous(&self, axis: usize, registers: i64) -> i64 {

@@ -1,6 +1,8 @@
 //! A rough count of a tiling's cycles, quick enough to rank a hundred thousand of them.
 
-use tune_schedule::{DOT_TERMS, Spans};
+use std::ops::Range;
+
+use tune_schedule::Spans;
 use tune_target::Gpu;
 
 use super::contraction::{Contraction, SharedTile};
@@ -41,8 +43,7 @@ const INSTRUCTIONS_PER_STEP: f64 = 12.0;
 /// A thread's registers beside its sums and fetched tiles, and the most that leave room for error.
 const OTHER_REGISTERS: i64 = 40;
 const MAX_REGISTERS: i64 = 224;
-/// Blocks share a reduction only up to this many for each SM, and this many partial results in all.
-const FEW_BLOCKS: f64 = 4.0;
+/// Blocks that share a reduction store at most this many partial results.
 const MAX_PARTIALS: i64 = 1 << 26;
 
 /// How many times its bytes an access moves, when it has rows of this many .
@@ -111,8 +112,7 @@ impl Block {
         if registers > (gpu.registers_per_thread(threads as usize) as i64).min(MAX_REGISTERS) {
             return None;
         }
-        let products = (accumulators * volume(step)) as f64
-            / if contraction.is_dot_product { DOT_TERMS as f64 } else { 1.0 };
+        let products = (accumulators * volume(step)) as f64 / contraction.depth_unit() as f64;
         let instructions = products + loads + FILL_COST * fills + INSTRUCTIONS_PER_STEP;
         let doubled_bytes = (2 * shared_bytes - partial_bytes) as usize;
         let resident = gpu.resident_blocks(threads as usize, registers as usize, doubled_bytes);
@@ -128,21 +128,25 @@ impl Block {
         })
     }
 
+    /// How many blocks cover the results.
+    pub fn count(&self, contraction: &Contraction) -> f64 {
+        self.tiles(contraction, 0..contraction.rank)
+    }
+
+    fn tiles(&self, contraction: &Contraction, axes: Range<usize>) -> f64 {
+        axes.map(|axis| tiles_in(contraction.extents[axis], self.tile[axis]) as f64).product()
+    }
+
     /// The cycles of the busiest SM, if the reduction can be shared among that many blocks.
     pub fn cycles(&self, contraction: &Contraction, depth_split: i64, gpu: &Gpu) -> Option<f64> {
         let Contraction { extents, rank, depth, .. } = contraction;
-        let count = |axes: std::ops::Range<usize>| -> f64 {
-            axes.map(|axis| tiles_in(extents[axis], self.tile[axis]) as f64).product()
-        };
-        let (blocks, multiprocessors) = (count(0..*rank), gpu.multiprocessors as f64);
+        let (blocks, multiprocessors) = (self.count(contraction), gpu.multiprocessors as f64);
         let is_even = extents[*depth] % (depth_split * self.tile[*depth]) == 0;
         let partials = volume(&extents[..*rank]).saturating_mul(depth_split);
-        if depth_split > 1
-            && (!is_even || blocks > FEW_BLOCKS * multiprocessors || partials > MAX_PARTIALS)
-        {
+        if depth_split > 1 && (!is_even || partials > MAX_PARTIALS) {
             return None;
         }
-        let steps = count(*rank..extents.len()) / depth_split as f64;
+        let steps = self.tiles(contraction, *rank..extents.len()) / depth_split as f64;
         let queued = (blocks * depth_split as f64 / multiprocessors).ceil();
         let outputs = volume(&self.tile[..*rank]) as f64;
         let row = (0..*rank).rfind(|axis| extents[*axis] > 1).map_or(1, |axis| self.tile[axis]);

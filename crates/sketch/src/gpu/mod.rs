@@ -1,6 +1,7 @@
 //! Rules for GPUs. From the outputs backwards, each stage that is still at the root becomes the
 //! host of a kernel, and takes in the producers that suit that kind of kernel.
 
+mod any_tiling;
 mod contraction;
 mod cycles;
 mod direct;
@@ -70,7 +71,10 @@ impl Rules {
             } else if let Some((contraction, tilings)) = self.contractions.get(&key)
                 && builder.decide("shared_tiles", key, 0.97)
             {
-                let tiling = tilings::choose(builder, key, contraction, tilings);
+                let tiling = match builder.expect("any_tiling", key, false) {
+                    true => any_tiling::choose(builder, key, contraction, &tilings[0], gpu),
+                    false => tilings::choose(builder, key, contraction, tilings).clone(),
+                };
                 let tiled = Tiled::new(builder, key, contraction, tiling);
                 kernels.tiled.insert(tiled.split_depth(builder).unwrap_or(key), tiled);
             } else {

@@ -2,6 +2,8 @@
 
 use tune_schedule::Spans;
 
+use super::loads::volume;
+
 /// Some of a tiling's spatial axes. The others have lengths of 1.
 #[derive(Clone)]
 pub(super) struct Part {
@@ -28,6 +30,10 @@ impl Part {
                 (*registers / factor, *threads * factor, spare / factor);
         }
         part
+    }
+
+    pub fn leaves_threads_idle(&self, slices: i64) -> bool {
+        volume(&self.adding_up(slices).threads) != slices * volume(&self.threads)
     }
 
     /// With the given lengths along the reduction.

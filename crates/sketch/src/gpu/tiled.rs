@@ -26,7 +26,7 @@ use crate::lengths::tiles_in;
 /// A contraction with its tiling chosen, and the stages that it reads.
 pub(super) struct Tiled<'a> {
     contraction: &'a Contraction,
-    tiling: &'a Tiling,
+    tiling: Tiling,
     sources: [StageKey; 2],
     /// The task's stage, which decisions are made for.
     origin: StageKey,
@@ -38,7 +38,7 @@ impl<'a> Tiled<'a> {
         builder: &mut Builder<'_>,
         key: StageKey,
         contraction: &'a Contraction,
-        tiling: &'a Tiling,
+        tiling: Tiling,
     ) -> Self {
         let sources = [0, 1].map(|side| {
             let operand = &contraction.operands[side];
@@ -80,7 +80,7 @@ impl<'a> Tiled<'a> {
 
     /// Lays out the kernel of `host`, which reads the reduction `sum` element for element.
     pub fn schedule(&self, builder: &mut Builder<'_>, host: StageKey, sum: StageKey) {
-        let Tiling { registers, threads, slices, .. } = self.tiling;
+        let Tiling { registers, threads, slices, .. } = &self.tiling;
         let (sum, own_tile) = if *slices == 1 {
             let (_, thread, own_tile) = self.tile(builder, host, registers, threads);
             builder.compute_at(sum, host, thread);
@@ -107,7 +107,7 @@ impl<'a> Tiled<'a> {
 
     /// Gives each slice of the threads its own sums. Returns their stage, and one thread's box.
     fn slice(&self, builder: &mut Builder<'_>, host: StageKey, sum: StageKey) -> (StageKey, Spans) {
-        let Tiling { registers, threads, slices, tile, .. } = self.tiling;
+        let Tiling { registers, threads, slices, tile, .. } = &self.tiling;
         let rank = builder.stage(sum).shape().len();
         let position = match self.tiling.depth_split {
             1 => self.contraction.depth,
@@ -177,7 +177,7 @@ impl<'a> Tiled<'a> {
         own_tile: &[i64],
     ) -> IterKey {
         let Contraction { extents, rank, depth, is_dot_product, .. } = self.contraction;
-        let Tiling { tile, depth_split, slices, .. } = self.tiling;
+        let Tiling { tile, depth_split, slices, .. } = &self.tiling;
         let mut axes: Vec<usize> = (*rank..extents.len()).collect();
         let (mut outer, mut middle, mut inner) = (Loops::new(), Loops::new(), Loops::new());
         if depth_split * slices > 1 {

@@ -2,7 +2,7 @@
 //!
 //! Tile lengths are good or bad only together. So whole tilings are ranked by a rough count of
 //! cycles, and each decision's legal values and priors are those of the tilings that agree with the
-//! decisions before it.
+//! decisions before it. `any_tiling` reaches those that the ranking leaves out.
 
 use std::collections::BTreeMap;
 
@@ -17,13 +17,15 @@ use crate::builder::Builder;
 use crate::capabilities::Capabilities;
 use crate::lengths::tiles_in;
 
-const REGISTER_LENGTHS: [i64; 7] = [1, 2, 3, 4, 6, 7, 8];
-const THREAD_COUNTS: [i64; 13] = [1, 2, 3, 4, 5, 7, 8, 12, 14, 16, 32, 64, 128];
-const DEPTH_SPLITS: [i64; 9] = [1, 2, 3, 4, 6, 8, 12, 16, 32];
-const SLICES: [i64; 5] = [1, 2, 4, 8, 16];
+pub(super) const REGISTER_LENGTHS: [i64; 7] = [1, 2, 3, 4, 6, 7, 8];
+pub(super) const THREAD_COUNTS: [i64; 13] = [1, 2, 3, 4, 5, 7, 8, 12, 14, 16, 32, 64, 128];
+pub(super) const DEPTH_SPLITS: [i64; 9] = [1, 2, 3, 4, 6, 8, 12, 16, 32];
+pub(super) const SLICES: [i64; 5] = [1, 2, 4, 8, 16];
 const MAX_SIDE_REGISTERS: i64 = 8;
 const MAX_SIDE_THREADS: i64 = 128;
 const MAX_THREADS: i64 = 512;
+/// Blocks share a reduction only up to this many for each SM.
+const FEW_BLOCKS: f64 = 4.0;
 /// The share of a side's tiles that must lie inside the tensor.
 const MIN_USEFUL_SHARE: f64 = 0.7;
 /// The ways that are kept of spreading one number of registers and threads over a side's axes.
@@ -56,7 +58,14 @@ pub(super) struct Tiling {
     pub depth_split: i64,
     /// How many groups of a block's threads share each step.
     pub slices: i64,
-    cycles: f64,
+    pub cycles: f64,
+}
+
+impl Tiling {
+    /// Its prior, where that of `best` is 1.
+    pub fn prior(&self, best: &Tiling) -> f32 {
+        ((best.cycles / self.cycles) as f32).powi(SHARPNESS)
+    }
 }
 
 /// The best first. Empty if no tile fits shared memory.
@@ -102,15 +111,15 @@ impl Ranking<'_> {
         let has_few_threads = results / volume(&part.registers) < 256 * gpu.multiprocessors as i64;
         for slices in SLICES.into_iter().filter(|slices| *slices == 1 || has_few_threads) {
             let threads = slices * volume(&part.threads);
-            let is_refused = !self.capabilities.idle_threads
-                && volume(&part.adding_up(slices).threads) != threads;
+            let is_refused = !self.capabilities.idle_threads && part.leaves_threads_idle(slices);
             if is_refused || !(fewest_threads..=MAX_THREADS).contains(&threads) {
                 continue;
             }
             for block in
                 steps.iter().filter_map(|step| Block::new(contraction, part, step, slices, gpu))
             {
-                for depth_split in DEPTH_SPLITS {
+                let are_few = block.count(contraction) <= FEW_BLOCKS * gpu.multiprocessors as f64;
+                for depth_split in DEPTH_SPLITS.into_iter().filter(|it| *it == 1 || are_few) {
                     let cycles = block.cycles(contraction, depth_split, gpu);
                     let Some(cycles) = cycles.filter(|cycles| *cycles <= self.limit) else {
                         continue;
@@ -192,18 +201,21 @@ fn parts(contraction: &Contraction, side: usize, capabilities: Capabilities) -> 
     parts
 }
 
+/// The lengths that one slice's step may have along the depth.
+pub(super) fn depth_lengths(contraction: &Contraction, capabilities: Capabilities) -> Vec<i64> {
+    let (extent, unit) = (contraction.extents[contraction.depth], contraction.depth_unit());
+    let even = (1..=64).map(|length| length * unit).filter(|length| extent % length == 0);
+    let is_uneven = |length: &i64| *length < extent && extent % length != 0;
+    let uneven = [8, 16].map(|length| length * unit).into_iter().filter(is_uneven);
+    even.chain(uneven.filter(|_| capabilities.uneven_tiles)).collect()
+}
+
 /// The lengths of one step along each reduction axis. A window is taken whole or one at a time.
 fn reduction_tiles(contraction: &Contraction, capabilities: Capabilities) -> Vec<Spans> {
-    let Contraction { extents, rank, depth, windows, is_dot_product, .. } = contraction;
-    let (extent, unit) = (extents[*depth], if *is_dot_product { 4 } else { 1 });
-    let mut lengths: Vec<i64> =
-        (1..=64).map(|length| length * unit).filter(|length| extent % length == 0).collect();
-    if lengths.iter().any(|length| length % (8 * unit) == 0) {
-        lengths.retain(|length| length % (4 * unit) == 0);
-    } else if capabilities.uneven_tiles {
-        lengths.extend(
-            [8, 16].map(|length| length * unit).into_iter().filter(|length| *length < extent),
-        );
+    let Contraction { extents, rank, depth, windows, .. } = contraction;
+    let (mut lengths, unit) = (depth_lengths(contraction, capabilities), contraction.depth_unit());
+    if extents[*depth] % (8 * unit) == 0 {
+        lengths.retain(|length| length % (4 * unit) == 0 && extents[*depth] % length == 0);
     }
     let mut steps = Vec::new();
     for (stepped, length) in
@@ -233,21 +245,20 @@ pub(super) fn choose<'a>(
     contraction: &Contraction,
     tilings: &'a [Tiling],
 ) -> &'a Tiling {
-    let best = tilings[0].cycles;
-    let mut left: Vec<(&Tiling, f32)> = tilings
-        .iter()
-        .map(|tiling| (tiling, ((best / tiling.cycles) as f32).powi(SHARPNESS)))
-        .collect();
+    let mut left: Vec<&Tiling> = tilings.iter().collect();
     let mut ask = |kind: &'static str, axis: usize, value_of: &dyn Fn(&Tiling) -> i64| {
         // Tilings come best first, and a value's prior is that of the best that has it.
         let mut options: Vec<(i64, f32)> = Vec::new();
-        for (tiling, prior) in &left {
+        for tiling in &left {
             if options.iter().all(|(value, _)| *value != value_of(tiling)) {
-                options.push((value_of(tiling), prior / left[0].1));
+                options.push((
+                    value_of(tiling),
+                    tiling.prior(&tilings[0]) / left[0].prior(&tilings[0]),
+                ));
             }
         }
         let chosen = builder.choose_for_axis(kind, key, axis, options);
-        left.retain(|(tiling, _)| value_of(tiling) == chosen);
+        left.retain(|tiling| value_of(tiling) == chosen);
     };
     ask("depth_split", 0, &|tiling| tiling.depth_split);
     ask("depth_slices", 0, &|tiling| tiling.slices);
@@ -258,5 +269,5 @@ pub(super) fn choose<'a>(
     for &axis in contraction.windows.iter().chain([&contraction.depth]) {
         ask("reduction_step", axis, &|tiling| tiling.tile[axis]);
     }
-    left[0].0
+    left[0]
 }
