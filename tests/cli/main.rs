@@ -7,6 +7,7 @@ mod exchange;
 mod folder;
 mod frozen;
 mod installation;
+mod layers;
 mod libraries;
 mod limits;
 mod losses;

@@ -20,10 +20,7 @@ pub struct Synopsis {
 
 impl Synopsis {
     pub fn of(task: &Task) -> Synopsis {
-        let varying = depending_on(task, |source| *source == Source::Input);
-        let reads_data = depending_on(task, |source| !matches!(source, Source::Compute(_)));
-        let tensors = task.tensors().iter().zip(varying);
-        let running: Vec<&Tensor> = tensors.filter_map(|(it, runs)| runs.then_some(it)).collect();
+        let running = running(task);
         let types = |ids: &mut dyn Iterator<Item = TensorId>| {
             distinct(ids.map(|id| task.tensor(id).dtype.name())).join(", ")
         };
@@ -31,7 +28,7 @@ impl Synopsis {
             task.inputs().partition(|id| task.tensor(*id).source == Source::Input);
         let weights = constants.into_iter().max_by_key(|id| task.tensor(*id).elements());
         Synopsis {
-            computes: operations(&running, &reads_data).join(" + "),
+            computes: operations(task, &running).join(" + "),
             types: format!(
                 "{} -> {}",
                 types(&mut inputs.into_iter().chain(weights)),
@@ -43,15 +40,14 @@ impl Synopsis {
     }
 }
 
-/// For each tensor, whether it is such a source or is computed from one.
-fn depending_on(task: &Task, is_source: impl Fn(&Source) -> bool) -> Vec<bool> {
-    let mut depends: Vec<bool> = Vec::new();
+/// The tensors that are computed on every run.
+fn running(task: &Task) -> Vec<&Tensor> {
+    let mut varies: Vec<bool> = Vec::new();
     for tensor in task.tensors() {
-        let reads_one =
-            tensor.compute().is_some_and(|it| it.reads().iter().any(|id| depends[id.0]));
-        depends.push(reads_one || is_source(&tensor.source));
+        let reads_one = tensor.compute().is_some_and(|it| it.reads().iter().any(|id| varies[id.0]));
+        varies.push(reads_one || tensor.source == Source::Input);
     }
-    depends
+    task.tensors().iter().zip(varies).filter_map(|(it, varies)| varies.then_some(it)).collect()
 }
 
 /// A gather or a slice reads no more of its source than it has points.
@@ -75,7 +71,7 @@ fn distinct<'a>(words: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
 }
 
 /// The reductions in order, and then the costly functions.
-fn operations(running: &[&Tensor], reads_data: &[bool]) -> Vec<&'static str> {
+fn operations(task: &Task, running: &[&Tensor]) -> Vec<&'static str> {
     use MathFn::*;
     let (mut functions, mut gathers, mut computes) = (BTreeSet::new(), false, false);
     for compute in running.iter().filter_map(|tensor| tensor.compute()) {
@@ -89,7 +85,7 @@ fn operations(running: &[&Tensor], reads_data: &[bool]) -> Vec<&'static str> {
             _ => {}
         });
     }
-    let mut words: Vec<_> = running.iter().filter_map(|it| reduction(it, reads_data)).collect();
+    let mut words: Vec<_> = running.iter().filter_map(|it| reduction(task, it)).collect();
     let compounds = [(["max", "sum"], Exp, "softmax"), (["sum", "sum"], Sqrt, "normalisation")];
     for (parts, function, name) in compounds {
         if parts.iter().all(|part| words.contains(part)) && functions.remove(&function) {
@@ -112,7 +108,7 @@ fn axes_of(expr: &Expr) -> BTreeSet<usize> {
     axes
 }
 
-fn reduction(tensor: &Tensor, reads_data: &[bool]) -> Option<&'static str> {
+fn reduction(task: &Task, tensor: &Tensor) -> Option<&'static str> {
     let compute = tensor.compute()?;
     let (op, rank, extents) =
         (compute.reduction.as_ref()?.op, tensor.shape.len(), tensor.axis_extents());
@@ -136,7 +132,7 @@ fn reduction(tensor: &Tensor, reads_data: &[bool]) -> Option<&'static str> {
     let shares_channel = loops(a).intersection(&loops(b)).any(|axis| *axis < rank);
     let sums_channels = loops(&compute.body).range(rank..).any(|axis| !window.contains(axis));
     Some(match () {
-        _ if compute.reads().iter().any(|id| !reads_data[id.0]) => "Winograd transform",
+        _ if compute.reads().iter().any(|id| task.table(*id).is_some()) => "Winograd transform",
         _ if window.is_empty() => "matmul",
         _ if shares_channel && !sums_channels => "depthwise convolution",
         _ => "convolution",

@@ -1,12 +1,10 @@
 //! Where the next trials gain the network the most for each second that they cost.
 
 use tune_ir::{Group, Task};
-use tune_target::{Execution, Target};
+use tune_target::Target;
 
 use crate::task_search::TaskSearch;
 
-/// What one core draws from its outer caches, at best.
-const CPU_BYTES_PER_CYCLE: f64 = 32.0;
 /// The roofline is rough, so a task that seems to have reached it keeps this much headroom.
 const LEAST_HEADROOM: f64 = 0.06;
 /// Many tasks cannot come near their roofline, so no task is believed to have more than this.
@@ -16,14 +14,13 @@ const CATCH_UP: f64 = 0.25;
 
 /// A time that no schedule beats, from the arithmetic and from the bytes of the arguments.
 pub(crate) fn roofline_seconds(task: &Task, target: &Target) -> f64 {
-    let gigabytes = match target.execution() {
-        Execution::Threads(cpu) => CPU_BYTES_PER_CYCLE * cpu.gigahertz * cpu.threads as f64,
-        Execution::Simt(gpu) => gpu.memory_gigabytes_per_second,
-    };
     let narrowest = task.inputs().map(|id| task.tensor(id).dtype.bytes()).min().unwrap_or(4);
     let bytes: usize = task.arguments().iter().map(|id| task.tensor(*id).bytes()).sum();
-    let arithmetic = task.flops() * narrowest as f64 / 4.0 / target.peak_gigaflops();
-    arithmetic.max(bytes as f64 / gigabytes) * 1e-9
+    target.roofline_seconds(
+        task.flops() * narrowest as f64 / 4.0,
+        bytes as f64,
+        target.peak_gigaflops(),
+    )
 }
 
 /// Each group's fastest alternative and its seconds, among those whose tasks all have a time.

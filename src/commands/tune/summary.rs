@@ -42,7 +42,7 @@ pub fn json(Summary { standing, stop, failures }: &Summary, log: &Path) -> Value
         "wrong": failures.get(&FailureKind::Wrong).map_or(0, |(count, _)| *count),
         "failures": Value::Object(counts.collect()),
         "seconds": standing.elapsed.as_secs_f64(),
-        "search_seconds": standing.thinking.as_secs_f64(),
+        "search_seconds": standing.overhead.as_secs_f64(),
         "total_ms": standing.total_seconds * 1e3,
         "default_total_ms": in_ms(standing.default_total_seconds),
         "complete": standing.is_complete,

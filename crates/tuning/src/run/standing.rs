@@ -36,7 +36,7 @@ pub struct Standing {
     pub trials: usize,
     pub elapsed: Duration,
     /// The part of `elapsed` that went into choosing candidates and fitting models.
-    pub thinking: Duration,
+    pub overhead: Duration,
     /// The tasks' best times, each by how often it runs.
     pub total_seconds: f64,
     pub default_total_seconds: Option<f64>,
@@ -76,7 +76,7 @@ impl Standing {
             tasks: standings.collect(),
             trials: progress.trials,
             elapsed: progress.elapsed,
-            thinking: progress.overhead,
+            overhead: progress.overhead,
             total_seconds: progress.total_seconds,
             default_total_seconds: progress.default_total_seconds,
             is_complete: progress.groups_without_result == 0,
