@@ -51,8 +51,10 @@ fn the_figures_are_the_log_s() {
         .map(|it| it.trim().to_owned() + " ")
         .collect();
     let words = words.split_whitespace().collect::<Vec<_>>().join(" ");
-    // A task's output, then for each log its records, ms, GFLOPS, gain and share.
-    let largest_task = "64 2 2.00 0.0000320 2.00× 75.0% 1 1.00 0.0000640 2.00× 100.0%";
+    // A task's output and types, then for each log its instruction, records, ms, GFLOPS, gain,
+    // share and share of its roofline.
+    let largest_task = "64 float32 -&gt; float32 float32 add 2 2.00 0.0000320 2.00× 75.0% 0% \
+                        float32 add 1 1.00 0.0000640 2.00× 100.0% 0%";
     for expected in [
         ") 5 1 5.00 8.00 2.00×",
         "3.00, without 1 untimed",

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tune_ir::{BinaryOp, DType, MathFn};
-use tune_schedule::{LoopKind, Program, Stmt, Value};
+use tune_schedule::{Loop, LoopKind, Program, Stmt, Value};
 
 /// About how many simple operations a function such as `exp` takes.
 const OPERATIONS_PER_FUNCTION: f64 = 8.0;
@@ -28,7 +28,7 @@ pub enum OperationKind {
 
 impl Operation {
     pub fn main(program: &Program) -> Option<Operation> {
-        let mut tally = Tally { program, work: BTreeMap::new() };
+        let mut tally = Tally { program, work: BTreeMap::new(), threads: [1.0; 3] };
         program.kernels.iter().for_each(|kernel| tally.statement(&kernel.body, 1.0, 1));
         tally.work.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(operation, _)| operation)
     }
@@ -54,12 +54,21 @@ impl OperationKind {
 struct Tally<'a> {
     program: &'a Program,
     work: BTreeMap<Operation, f64>,
+    /// The extents of the enclosing loops over a block's threads.
+    threads: [f64; 3],
 }
 
 impl Tally<'_> {
     /// `runs` counts each lane.
     fn statement(&mut self, statement: &Stmt, runs: f64, lanes: usize) {
         match statement {
+            // An inner loop on the same axis shares its work among the same threads.
+            Stmt::For(Loop { var, kind: LoopKind::Thread(axis), .. }, body) => {
+                let extent = self.program.extent(*var) as f64;
+                let outer = std::mem::replace(&mut self.threads[*axis], extent);
+                self.statement(body, runs / outer * extent, lanes);
+                self.threads[*axis] = outer;
+            }
             Stmt::For(header, body) => {
                 let extent = self.program.extent(header.var);
                 let lanes = if header.kind == LoopKind::Vector { extent as usize } else { lanes };
@@ -68,7 +77,7 @@ impl Tally<'_> {
             // The branch with less work has the edges, which also run less often.
             Stmt::If { then, otherwise, .. } => {
                 let [then, otherwise] = [then, otherwise].map(|branch| {
-                    let mut tally = Tally { program: self.program, work: BTreeMap::new() };
+                    let mut tally = Tally { work: BTreeMap::new(), ..*self };
                     tally.statement(branch, runs, lanes);
                     tally.work
                 });

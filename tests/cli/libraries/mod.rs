@@ -7,4 +7,5 @@ mod expect;
 mod guest;
 mod models;
 mod operators;
+mod profile;
 mod records;
