@@ -2,6 +2,12 @@
 
 use tune_files::Hint;
 
+use crate::output::note;
+
+pub fn help(hint: Hint) {
+    note(format_args!("help: {}", advice(hint)));
+}
+
 pub fn advice(hint: Hint) -> String {
     match hint {
         Hint::InputShapes(Some(example)) => {
@@ -21,6 +27,7 @@ pub fn advice(hint: Hint) -> String {
         Hint::Weights => "check --weights",
         Hint::Strict => "tune those tasks, or build without --strict to use default schedules",
         Hint::LogFormat => "choose the format with --format",
+        Hint::AnsorSpace => "tune with --space ansor to get programs that TVM can replay",
         Hint::Training => "`tune model train LOG... -o FILE` writes a cost model",
         Hint::CompilerLibrary => "--llvm PATH and --nvrtc PATH name the compilers' libraries",
         Hint::CrossCompiler => "--cross-compiler names another C compiler",

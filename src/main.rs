@@ -59,9 +59,7 @@ fn main() -> ExitCode {
         Ok(Status::CheckFailed) => ExitCode::from(CHECK_FAILED),
         Err(error) => {
             output::note(format_args!("error: {}", shortage::explained(&error)));
-            if let Some(hint) = error.hint {
-                output::note(format_args!("help: {}", hints::advice(hint)));
-            }
+            error.hint.into_iter().for_each(hints::help);
             ExitCode::from(if error.kind == ErrorKind::Usage { BAD_USAGE } else { FAILED })
         }
     }

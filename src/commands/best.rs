@@ -7,6 +7,7 @@ use tune_files::{Error, Record, Result, check_not_among, export_best, write_outp
 use tune_target::Target;
 
 use super::Status;
+use crate::hints::help;
 use crate::options::{Format, InputFlags};
 use crate::output::{Output, milliseconds, note, report_logs, table, warn};
 
@@ -52,6 +53,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     )?;
     report_logs(&export.summary);
     export.notes.iter().for_each(warn);
+    export.hint.into_iter().for_each(help);
     let listed: Vec<Value> = export.records.iter().map(described).collect();
     match (&args.output, args.format) {
         (None, None) => output.result(&listed, listing(&export.records))?,

@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::fmt::{Display, Write};
+use std::fmt::Write;
 use std::process::Command;
 use std::sync::Arc;
 
 use serde::Serialize;
 use tune_backend::{Tools, backend_for};
-use tune_files::{Error, Result};
+use tune_files::{Error, Hint, Result};
 use tune_fleet::{DeviceOptions, Devices};
 use tune_target::{Architecture, Execution, Target, cpu_names, tags};
 
 use crate::commands::Status;
+use crate::hints::advice;
 use crate::options::{CompilerFlags, DeviceFlags};
 use crate::output::{Output, table};
 
@@ -53,20 +54,18 @@ struct Ability {
     detail: String,
 }
 
-impl<E: Display> From<Result<String, E>> for Ability {
-    fn from(found: Result<String, E>) -> Ability {
-        Ability {
-            available: found.is_ok(),
-            detail: found.unwrap_or_else(|cause| format!("{cause:#}")),
-        }
+impl From<Result<String>> for Ability {
+    fn from(found: Result<String>) -> Ability {
+        let explained = |error: Error| match error.hint.clone() {
+            Some(hint) => format!("{error}; {}", advice(hint)),
+            None => error.to_string(),
+        };
+        Ability { available: found.is_ok(), detail: found.unwrap_or_else(explained) }
     }
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
-    let open = |kind: &str, options| {
-        Devices::open(&args.device.specs(), &kind.parse().map_err(Error::bug)?, options)
-            .map_err(Error::failed)
-    };
+    let open = |kind: &str, options| args.device.open(&kind.parse().map_err(Error::bug)?, options);
     let describe = |devices: Devices| format!("{}: {}", devices.identity().name, devices.target());
     let cpu = open("llvm", args.device.options())?;
     let no_notices = DeviceOptions { notice: Arc::new(|_| {}), ..args.device.options() };
@@ -74,6 +73,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     let compiler = |target: &Target, driver| -> Ability {
         let found =
             backend_for(target, Tools { driver, ..args.compilers.options().tools }).compiler();
+        let found = found.map_err(|cause| Error::failed(cause).hint(Hint::CompilerLibrary));
         found.map(|it| format!("{}, {}", it.release, it.library.display())).into()
     };
     let nvrtc = match &gpu {
@@ -103,6 +103,7 @@ fn compiler_version(program: &OsStr, remedy: &str) -> Ability {
     asked
         .map(|output| first_line(&output.stdout))
         .map_err(|cause| format!("`{}` does not start: {cause}; {remedy}", program.display()))
+        .map_err(Error::failed)
         .into()
 }
 

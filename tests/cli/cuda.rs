@@ -182,5 +182,5 @@ fn machine_code_is_shown_where_there_is_a_disassembler() {
         );
     }
     folder.fails(&format!("TUNE_NVDISASM=absent {show} {V100}"), 1, "absent");
-    folder.fails(show, 2, "GPU target");
+    folder.fails(show, 2, "another --target");
 }

@@ -207,7 +207,7 @@ fn a_log_without_usable_records_still_decides_the_target() {
         folder.fails(&format!("cp untried resumed; tune {command} --json"), 0, "jetson-agx-xavier");
     }
     let build = "tune build other.tasks -o libx.so --log";
-    folder.fails(&format!("{build} released"), 1, "pass --target");
+    folder.fails(&format!("{build} released"), 1, "with --target");
     folder.write("third.tasks", "task two  input A: float32[2]  output B[i: 2] = A[i] + 1");
     folder.fails("tune build third.tasks --log tried --log v100 -o libx.so", 1, "with --target");
 

@@ -47,6 +47,8 @@ pub enum Hint {
     Weights,
     Strict,
     LogFormat,
+    /// Tuning with only the steps that TVM has.
+    AnsorSpace,
     /// Training a cost model from logs.
     Training,
     /// The library of the back end's compiler.

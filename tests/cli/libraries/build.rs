@@ -140,9 +140,9 @@ fn wrong_data_is_named_with_both_forms() {
     folder.fails(&run("--task 1 --inputs x.npy"), 1, "[5001], but it is float32 [5, 37]");
     folder.fails(&run("--task 1 --inputs misnamed.npz"), 1, r#"it holds ["x"]"#);
     folder.fails(&run("--task 0 --input X=x.npy"), 2, r#"no data for "W""#);
-    folder.fails(&run("--inputs x.npy"), 1, "choose one with --task");
+    folder.fails(&run("--inputs x.npy"), 1, "help: --task");
     folder.fails("tune run two.tasks", 1, "not a whole shared library");
     folder.fails("head -c 9000 libtwo.so > cut.so; tune run cut.so", 1, "not a whole shared");
     assert!(folder.ok(&run("--task 0 --input X=x.npy --input W=w.npy -o y.npy")).contains("37.0"));
-    assert!(text(&folder.read("y.npy")).contains("(5, 19, )"));
+    assert!(text(&folder.read("y.npy")).contains("(5, 19)"));
 }

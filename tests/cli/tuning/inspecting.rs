@@ -23,7 +23,7 @@ fn show_prints_each_form_of_the_best_record() {
             .ok("tune show matmul.tasks --emit cuda --target nvidia/nvidia-v100")
             .contains("__global__")
     );
-    folder.fails("tune show matmul.tasks --emit cuda", 2, "GPU target");
+    folder.fails("tune show matmul.tasks --emit cuda", 2, "another --target");
     folder.fails("tune show two.tasks", 2, "--task");
 }
 

@@ -28,6 +28,8 @@ pub struct Export {
     pub text: String,
     /// What the format left out, and what that costs.
     pub notes: Vec<String>,
+    /// What would let the format hold more.
+    pub hint: Option<Hint>,
 }
 
 /// Without a `format`, logs that are all Ansor's stay so. A `target` picks one device's records.
@@ -53,7 +55,7 @@ pub fn export_best(
     })?;
     let (overall, portable) = (overall.finish(), portable.finish());
     let mut export =
-        Export { summary, records: Vec::new(), text: String::new(), notes: Vec::new() };
+        Export { summary, records: Vec::new(), text: String::new(), notes: Vec::new(), hint: None };
     let is_all_ansor = export.summary.ansor == export.summary.records && workload.is_none();
     match format {
         Some(LogFormat::Ansor) => export.for_tvm(&overall.winners(), portable.winners())?,
@@ -120,7 +122,10 @@ impl Export {
         for best in overall {
             let found =
                 portable.binary_search_by_key(&best.task.number, |record| record.task.number);
-            self.notes.extend(loss(best, found.ok().map(|position| portable[position])));
+            if let Some(loss) = loss(best, found.ok().map(|position| portable[position])) {
+                self.notes.push(loss);
+                self.hint = Some(Hint::AnsorSpace);
+            }
         }
         portable.into_iter().for_each(|record| self.add_ansor(record));
         Ok(())
@@ -152,9 +157,7 @@ impl Export {
 fn loss(best: &Record, exported: Option<&Record>) -> Option<String> {
     let (number, name, why) = (best.task.number, best.task.name(), best.tvm_refusal()?);
     let Some(exported) = exported else {
-        return Some(format!(
-            "task {number} ({name}) is left out: {why}; tune it in Ansor's search space"
-        ));
+        return Some(format!("task {number} ({name}) is left out: {why}"));
     };
     let (ours, theirs) = (best.trial.outcome.seconds()?, exported.trial.outcome.seconds()?);
     Some(format!(

@@ -5,7 +5,7 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use serde_json::Value;
 use tempfile::TempDir;
-use tune_files::{BestRecords, LogFormat, Record, export_best, for_each_record};
+use tune_files::{BestRecords, Hint, LogFormat, Record, export_best, for_each_record};
 use tune_ir::{WeightedTask, Workload, parse_tasks};
 use tune_records::{Device, Failure, FailureKind, LogText, Outcome, Trial};
 use tune_schedule::Step;
@@ -217,9 +217,10 @@ fn an_export_falls_back_from_our_steps_and_says_the_cost() {
         notes.contains("no step `PK`, so the export takes 1.5000 ms instead of 1.0000 ms (+50%)")
     );
 
-    let (records, notes) =
-        export(&ours(cpu(2), [packed, (split(4), Outcome::Unmeasured)]), None).unwrap();
-    assert!(records.is_empty() && notes.contains("--space ansor"), "{notes}");
+    let (_folder, paths) = saved(&ours(cpu(2), [packed, (split(4), Outcome::Unmeasured)]));
+    let export = export_best(&paths, None, Some(LogFormat::Ansor), None).unwrap();
+    assert!(export.records.is_empty() && export.notes.concat().contains("is left out"));
+    assert_eq!(export.hint, Some(Hint::AnsorSpace));
 }
 
 #[test]
@@ -258,7 +259,7 @@ fn an_export_holds_one_device() {
     let v100: Target = "nvidia/nvidia-v100".parse().unwrap();
     let log =
         ours(cpu(2), [(split(4), timed(1.0))]) + &ours(v100.clone(), [(split(8), timed(2.0))]);
-    assert!(export(&log, None).unwrap_err().to_string().contains("choose with --target"));
+    assert_eq!(export(&log, None).unwrap_err().hint, Some(Hint::Target));
     let (records, _) = export(&log, Some(v100)).unwrap();
     assert_eq!((records.len(), records[0]["r"][0][0].as_f64()), (1, Some(2.0)));
 }
