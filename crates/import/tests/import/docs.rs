@@ -22,9 +22,5 @@ fn the_operator_page_is_current() {
             writeln!(page, "| `{name}` | {limits} |").unwrap();
         }
     }
-    let path = tune_testing::repository("docs/operators.md");
-    if std::env::var_os("TUNE_UPDATE_DOCS").is_some() {
-        std::fs::write(&path, &page).unwrap();
-    }
-    assert!(std::fs::read_to_string(path).unwrap() == page, "docs/operators.md is out of date");
+    tune_testing::assert_page_is("docs/operators.md", &page);
 }

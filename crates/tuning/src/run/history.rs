@@ -8,7 +8,6 @@ use std::slice;
 use tune_files::{LogSummary, Record, Result, TaskId, for_each_record};
 use tune_ir::Workload;
 use tune_records::{Device, DeviceId, Lines};
-use tune_schedule::Step;
 use tune_search::{Donor, Past};
 use tune_sketch::SpaceKind;
 use tune_tvm::{AnsorLine, is_ansor_step};
