@@ -54,3 +54,19 @@ fn a_value_that_is_not_legal_never_moves_to_a_long_shot() {
     };
     assert_eq!([width(64), width(128)], [64, 32]);
 }
+
+#[test]
+fn prefetching_a_constant_that_is_read_once_is_a_long_shot() {
+    let product = |rows: usize| {
+        let task = format!(
+            "task dense
+               input x: float32[{rows}, 256]
+               constant w: float32[1024, 256]
+               output y[i: {rows}, j: 1024] = sum(k: 256; x[i, k] * w[j, k])"
+        );
+        Space::new(Arc::new(task.parse().unwrap()), &PROCESSOR.parse().unwrap(), SpaceKind::Full)
+    };
+    assert!(values(&product(1), "prefetch").contains(&1));
+    assert!(!values(&product(1).without_long_shots(), "prefetch").contains(&1));
+    assert!(values(&product(64).without_long_shots(), "prefetch").contains(&1));
+}

@@ -290,11 +290,20 @@ impl Scheduler<'_, '_> {
 
     /// Fetches the next panel of a packed constant while tiles work through the current one.
     fn prefetch(&mut self, key: StageKey, packed: StageKey, nest: &Nest) {
-        let bytes = volume(self.builder.stage(packed).shape())
-            * self.builder.stage(packed).definition.dtype.bytes() as f64;
+        let elements = volume(self.builder.stage(packed).shape());
+        let bytes = elements * self.builder.stage(packed).definition.dtype.bytes() as f64;
         let is_long = |iter: &&IterKey| self.builder.stage(key).iters[iter.0].extent > 1;
         let Some(&innermost) = nest.reduction.iter().rfind(is_long) else { return };
-        if bytes >= MIN_PREFETCHED_BYTES && self.builder.decide("prefetch", key, 0.6) {
+        if bytes < MIN_PREFETCHED_BYTES {
+            return;
+        }
+        // A constant that is read once is one stream, which the hardware fetches ahead by itself.
+        let reads = self.builder.stage(key).formula().map_or(0.0, Formula::iterations);
+        let prefetches = match reads > elements {
+            true => self.builder.decide("prefetch", key, 0.6),
+            false => self.builder.expect("prefetch", key, false),
+        };
+        if prefetches {
             let (stage, source) =
                 (self.builder.state.position(key), self.builder.state.position(packed));
             let iter = self.builder.stage(key).position(innermost);
