@@ -245,9 +245,7 @@ impl Expr {
 
     /// Calls `visitor` on every node, operands before the node that uses them.
     pub fn visit<'a>(&'a self, visitor: &mut impl FnMut(&'a Expr)) {
-        for child in self.children() {
-            child.visit(visitor);
-        }
+        self.children().for_each(|child| child.visit(visitor));
         visitor(self);
     }
 

@@ -89,8 +89,8 @@ impl<'a> Geometry<'a> {
 
     /// How much of each axis is covered while these iterators range. They may be parts of a fused loop.
     pub fn axis_spans(&self, key: StageKey, ranging: &[IterKey]) -> Spans {
-        let (stage, extents) = (self.state.stage(key), &self.extent(key).iters);
-        let mut spans = SmallVec::<[i64; 32]>::from_elem(1, extents.len());
+        let (stage, extents) = (self.state.stage(key), &self.extent(key).iters[..]);
+        let spans = &mut SmallVec::<[i64; 32]>::from_elem(1, extents.len())[..];
         ranging.iter().for_each(|iter| spans[iter.0] = extents[iter.0]);
         for relation in stage.relations.iter().rev() {
             match *relation {
@@ -106,7 +106,7 @@ impl<'a> Geometry<'a> {
                 Relation::Fuse { .. } => {}
             }
         }
-        spans[..stage.formula().map_or(0, |formula| formula.axes.len())].into()
+        Spans::from_slice(&spans[..stage.formula().map_or(0, |formula| formula.axes.len())])
     }
 
     /// The box of `key` that is needed, through any stages between, while the axes of `host` cover

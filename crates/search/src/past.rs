@@ -1,6 +1,6 @@
 //! Trials of earlier runs.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::BuildHasher;
 
 use tune_schedule::{State, Step};
 use tune_sketch::{Answer, Candidate, Space};
@@ -59,7 +59,5 @@ pub(crate) fn fastest_first(trials: &[Past]) -> Vec<(&Past, f64)> {
 
 /// Tells schedules apart within one run.
 pub(crate) fn fingerprint(steps: &[Step]) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    steps.hash(&mut hasher);
-    hasher.finish()
+    foldhash::quality::FixedState::default().hash_one(steps)
 }

@@ -116,7 +116,6 @@ fn walk_outwards(
             visit(spans_of(geometry.axis_spans(host, &ranging)), repeats, 1.0);
         }
         for part in parts.into_iter().rev() {
-            let before = geometry.axis_spans(host, &ranging);
             ranging.push(part);
             let (mut spans, passes) = (geometry.axis_spans(host, &ranging), extents[part.0] as f64);
             if repeats / passes >= threads {
@@ -124,6 +123,7 @@ fn walk_outwards(
                 visit(spans_of(spans), repeats, threads);
                 continue;
             }
+            let before = geometry.axis_spans(host, &ranging[..ranging.len() - 1]);
             let own_passes = (repeats / threads).ceil().max(1.0) as i64;
             spans
                 .iter_mut()
@@ -142,14 +142,16 @@ fn footprint(
     spans: Spans,
     capacities: &[f64; 3],
 ) -> Footprint {
-    let written =
-        Operand { source: key, spans: spans[..geometry.state.stage(key).shape().len()].into() };
+    let written = Operand {
+        source: key,
+        spans: Spans::from_slice(&spans[..geometry.state.stage(key).shape().len()]),
+    };
     let mut footprint = Footprint { shortest_run: LONGEST_RUN, ..Footprint::default() };
-    for Operand { source, spans } in geometry.operands(key, spans).into_iter().chain([written]) {
+    for &Operand { source, ref spans } in geometry.operands(key, spans).iter().chain([&written]) {
         let (stage, shape) = (geometry.state.stage(source), geometry.stored_shape(source));
         let element = stage.definition.dtype.bytes() as f64;
         let partial = spans.iter().zip(shape).rposition(|(span, size)| span < size).unwrap_or(0);
-        let run = element * run_length(&spans, shape);
+        let run = element * run_length(spans, shape);
         let stored = element * volume(shape);
         let bytes =
             (volume(&spans[..partial]) * (run / LINE_BYTES).ceil() * LINE_BYTES).min(stored);

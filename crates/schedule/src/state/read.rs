@@ -54,10 +54,16 @@ impl Read {
         let mut read = Read { input, terms: SmallVec::new(), is_linear: true, irregular: vec![] };
         for (dimension, index) in indices.iter().enumerate() {
             let whole = DimensionTerm { dimension, axis: 0, factor: 1, divisor: 1, modulus: None };
+            // Most indices are one axis, and a search builds many reads.
+            if let Expr::Axis(axis) = *index
+                && extents[axis] > 1
+            {
+                read.terms.push(DimensionTerm { axis, ..whole });
+                continue;
+            }
             let form = read.add(&AxisIndex::outline(index, &extents), whole, &extents);
             read.irregular.extend((form != Form::Aligned).then_some((dimension, form)));
         }
-
         read
     }
 
@@ -86,8 +92,8 @@ impl Read {
             }
             let reach =
                 (values.min(term.modulus.unwrap_or(values)) - 1).saturating_mul(term.factor.abs());
-            spans[term.dimension] =
-                spans[term.dimension].saturating_add(reach).min(shape[term.dimension]);
+            let span = &mut spans[term.dimension];
+            *span = span.saturating_add(reach).min(shape[term.dimension]);
         }
         spans
     }

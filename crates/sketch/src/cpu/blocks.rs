@@ -125,16 +125,15 @@ pub(super) fn choose(
     let mut options = SmallVec::<[(i64, f32); 32]>::new();
     let mut trial = block.clone();
     let mut inner_tiles = 1;
+    let elements = volume(shape);
     for &axis in &axes {
+        trial[axis] = shape[axis];
+        let parts = shape.iter().zip(&trial).map(|(size, length)| tiles_in(*size, *length) as f64);
+        let (other_parts, section) = (parts.product::<f64>(), volume(&trial) / shape[axis] as f64);
         for length in block_lengths(shape[axis], block[axis], capabilities) {
-            trial[axis] = length;
-            let items: f64 = shape
-                .iter()
-                .zip(&trial)
-                .map(|(size, length)| tiles_in(*size, *length) as f64)
-                .product();
-            let busiest = (items / threads).ceil() * volume(&trial).min(volume(shape));
-            let balance = (volume(shape) / threads / busiest).min(1.0) as f32;
+            let items = other_parts * tiles_in(shape[axis], length) as f64;
+            let busiest = (items / threads).ceil() * (section * length as f64).min(elements);
+            let balance = (elements / threads / busiest).min(1.0) as f32;
             let fineness = (items / threads / AMPLE_ITEMS).max(1.0) as f32;
             options.push((
                 inner_tiles * (length / block[axis]),
@@ -142,7 +141,6 @@ pub(super) fn choose(
             ));
         }
         inner_tiles *= tiles_in(shape[axis], block[axis]);
-        trial[axis] = shape[axis];
     }
     let mut tiles = if options.is_empty() { 1 } else { builder.choose("block_rows", key, options) };
     for axis in axes {

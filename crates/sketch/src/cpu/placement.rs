@@ -1,7 +1,7 @@
 //! Where a producer is computed: for each tile of its readers, for each block, or at the root.
 
 use smallvec::SmallVec;
-use tune_schedule::{IterKey, Spans, StageKey, State, volume};
+use tune_schedule::{IterKey, Operand, Spans, StageKey, State, volume};
 use tune_target::Cpu;
 
 use crate::builder::Builder;
@@ -53,16 +53,22 @@ impl Demands {
 
     /// Passes what is needed of a stage on to the stages that it reads.
     pub fn pass_on(&mut self, state: &State, key: StageKey, demand: &Demand) {
-        self.0.resize(state.order().len(), None);
-        let needs = [&demand.block, &demand.tile]
-            .map(|need| need.as_ref().map(|need| (need, state.needs(key, need.spans.clone()))));
+        self.0.resize_with(state.order().len(), || None);
         let inputs = state.stage(key).inputs.iter();
-        for &input in inputs.filter(|input| state.stage(**input).formula().is_some()) {
-            let [block, tile] = needs.each_ref().map(|needs| {
-                let (need, operands) = needs.as_ref()?;
-                let operand = operands.iter().find(|operand| operand.source == input)?;
-                Some(Need { spans: operand.spans.clone(), ..**need })
-            });
+        let mut inputs = inputs.filter(|input| state.stage(**input).formula().is_some()).peekable();
+        if inputs.peek().is_none() {
+            return;
+        }
+        let needs = |need: &Need| state.needs(key, need.spans.clone());
+        let (in_block, in_tile) =
+            (demand.block.as_ref().map(needs), demand.tile.as_ref().map(needs));
+        for &input in inputs {
+            let passed = |need: &Option<Need>, operands: Option<&[Operand]>| {
+                let operand = operands?.iter().find(|operand| operand.source == input)?;
+                Some(Need { spans: operand.spans.clone(), ..*need.as_ref()? })
+            };
+            let block = passed(&demand.block, in_block.as_deref());
+            let tile = passed(&demand.tile, in_tile.as_deref());
             self.0[input.0] = Some(match self.0[input.0].take() {
                 Some(known) => {
                     Demand { block: merged(known.block, block), tile: merged(known.tile, tile) }
