@@ -12,14 +12,14 @@ from pathlib import Path
 
 REGRESSION = 3
 
-# The work of each is in proportion to `n`.
+# The work of each is in proportion to `n`. Shapes stay the same, or the baseline would be refused.
 CASES = {
-    "compute": """task t  input a: float32[{n}, 96, 512]  constant b: float32[512, 512]
-        output c[n: {n}, i: 96, j: 512] = sum(k: 512; a[n, i, k] * b[k, j])""",
-    "memory": """task t  input x: float32[4096]  input w: float32[{n}, 1024, 4096]
-        output y[n: {n}, j: 1024] = sum(k: 4096; x[k] * w[n, j, k])""",
-    "short": """task t  input x: float32[{n}, 16, 512]
-        output y[n: {n}, i: 16, j: 512] = tanh(x[n, i, j])""",
+    "compute": """task t  input a: float32[384, 5, 128]  constant b: float32[5, 128, 512]
+        output c[i: 384, j: 512] = sum(n: {n}, k: 128; a[i, n, k] * b[n, k, j])""",
+    "memory": """task t  input x: float32[4096]  input w: float32[5, 1024, 4096]
+        output y[j: 1024] = sum(n: {n}, k: 4096; x[k] * w[n, j, k])""",
+    "short": """task t  input x: float32[5, 16, 512]
+        output y[i: 16, j: 512] = sum(n: {n}; tanh(x[n, i, j]))""",
 }
 SIZES = {"old": 4, "unchanged": 4, "slower": 5}
 COLUMNS = [(new, old) for old in ("old.json", "old.so") for new in ("unchanged.so", "slower.so")]
