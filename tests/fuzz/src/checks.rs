@@ -1,11 +1,11 @@
 //! What must hold of anything that a parser accepts.
 
-use tune_cost::{Conditions};
+use tune_cost::Conditions;
 use tune_graph::{Network, evaluate_network, plan_arena};
 use tune_ir::{Array, DType, Task, Workload, evaluate, parse_tasks, print_tasks};
-use tune_schedule::{State};
+use tune_schedule::State;
 use tune_search::{Model, Scorer};
-use tune_sketch::{Space};
+use tune_sketch::Space;
 
 /// Anything larger is not evaluated, to keep a run short.
 const MAX_POINTS: f64 = 2000.0;

@@ -8,7 +8,7 @@ mod checks;
 mod mutate;
 mod parsers;
 
-// These are private to their crates. 
+// These are private to their crates.
 #[allow(dead_code)]
 #[path = "../../../crates/bench/src/numpy.rs"]
 mod numpy;

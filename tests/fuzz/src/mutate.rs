@@ -4,7 +4,7 @@ use prost::Message;
 use rand::rngs::SmallRng;
 use rand::seq::{IndexedMutRandom, IndexedRandom};
 use rand::{Rng, SeedableRng};
-use tune_import::{Format};
+use tune_import::Format;
 
 use crate::proto;
 
