@@ -13,6 +13,8 @@ use crate::lengths::tiles_in;
 /// What one block does in one step of the reduction.
 pub(super) struct Block {
     pub tile: Spans,
+    /// Whether its threads have so few registers to spare that the compiler may need more.
+    pub may_spill: bool,
     slices: i64,
     warps: f64,
     /// How many fit an SM at once.
@@ -40,9 +42,9 @@ const NARROW_LOAD_CYCLES: f64 = 1.2;
 /// Copying one vector to shared memory takes this many instructions, and as many of its cycles.
 const FILL_COST: f64 = 6.0;
 const INSTRUCTIONS_PER_STEP: f64 = 12.0;
-/// A thread's registers beside its sums and fetched tiles, and the most that leave room for error.
+/// A thread's registers beside its sums and fetched tiles, and the spare ones that allow for error.
 const OTHER_REGISTERS: i64 = 40;
-const MAX_REGISTERS: i64 = 224;
+const SPARE_REGISTERS: i64 = 31;
 /// Blocks that share a reduction store at most this many partial results.
 const MAX_PARTIALS: i64 = 1 << 26;
 
@@ -109,7 +111,8 @@ impl Block {
         }
         let registers = accumulators + held_bytes / Gpu::WORD_BYTES + OTHER_REGISTERS;
         let warps = tiles_in(threads, Gpu::WARP);
-        if registers > (gpu.registers_per_thread(threads as usize) as i64).min(MAX_REGISTERS) {
+        let spare = gpu.registers_per_thread(threads as usize) as i64 - registers;
+        if spare < 0 {
             return None;
         }
         let products = (accumulators * volume(step)) as f64 / contraction.depth_unit() as f64;
@@ -118,6 +121,7 @@ impl Block {
         let resident = gpu.resident_blocks(threads as usize, registers as usize, doubled_bytes);
         Some(Block {
             tile,
+            may_spill: spare < SPARE_REGISTERS,
             slices,
             warps: warps as f64,
             resident: resident.max(1) as f64,

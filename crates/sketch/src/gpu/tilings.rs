@@ -115,9 +115,9 @@ impl Ranking<'_> {
             if is_refused || !(fewest_threads..=MAX_THREADS).contains(&threads) {
                 continue;
             }
-            for block in
-                steps.iter().filter_map(|step| Block::new(contraction, part, step, slices, gpu))
-            {
+            let blocks =
+                steps.iter().filter_map(|step| Block::new(contraction, part, step, slices, gpu));
+            for block in blocks.filter(|block| !block.may_spill) {
                 let are_few = block.count(contraction) <= FEW_BLOCKS * gpu.multiprocessors as f64;
                 for depth_split in DEPTH_SPLITS.into_iter().filter(|it| *it == 1 || are_few) {
                     let cycles = block.cycles(contraction, depth_split, gpu);
