@@ -120,6 +120,13 @@ impl TimingFlags {
         TimingOptions { number, repeat, min_repeat_ms, timeout, flush_cache, checking_turn: None }
     }
 
+    /// Whether nothing is asked for that only a program on its own can be timed by.
+    pub fn is_automatic(&self) -> bool {
+        self.number.or(self.repeat).or(self.min_repeat_ms).is_none()
+            && !self.flush_cache
+            && self.constants.is_none()
+    }
+
     /// How `selected` of the input's tasks are timed.
     pub fn conditions(&self, loaded: &Loaded, selected: usize) -> Conditions {
         match self.constants {

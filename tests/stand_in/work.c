@@ -215,12 +215,12 @@ EXPORT int cuMemsetD8Async(void *to, unsigned char value, size_t bytes, void *st
 
 /* Launches and their made-up times */
 
-static uint64_t launch_count;
+static uint64_t launch_count, captured_count;
 
 EXPORT int cuLaunchKernel(Function *function, unsigned x, unsigned y, unsigned z, unsigned width,
                           unsigned height, unsigned depth, unsigned shared_bytes, void *stream,
                           void ***arguments, void **extra) {
-  launch_count += !capture_end;
+  *(capture_end ? &captured_count : &launch_count) += 1;
   return base_launch(function, x, y, z, width, height, depth, shared_bytes, stream, arguments, extra);
 }
 
@@ -249,6 +249,13 @@ EXPORT int cuEventRecord(uint64_t *event, void *stream) {
   READY();
   *event = launch_count;
   return SUCCESS;
+}
+
+/* Only differences between the events of one graph mean anything. */
+EXPORT int cuEventRecordWithFlags(uint64_t *event, void *stream, unsigned flags) {
+  READY();
+  *event = captured_count;
+  return capture_end && flags == 1 ? SUCCESS : INVALID_VALUE;
 }
 
 EXPORT int cuEventSynchronize(uint64_t *event) {

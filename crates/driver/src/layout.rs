@@ -24,11 +24,30 @@ pub(crate) struct Module {
     pub packer: Option<Vec<u8>>,
 }
 
+/// What decides where a module's buffers lie.
+#[derive(Clone, Copy)]
+pub(crate) struct Footprint<'a> {
+    pub callee: Callee,
+    pub manifest: &'a Manifest,
+    /// Whether its prepare kernels run during the build.
+    pub is_packed_ahead: bool,
+}
+
 impl Module {
+    fn footprint(&self) -> Footprint<'_> {
+        Footprint {
+            callee: self.callee,
+            manifest: &self.compiled.manifest,
+            is_packed_ahead: self.packer.is_some(),
+        }
+    }
+}
+
+impl Footprint<'_> {
     /// How many `u32` it counts clamped indices in.
     fn tallies(&self) -> usize {
-        let buffers = &self.compiled.manifest.buffers;
-        let tallies = buffers.iter().find(|it| it.role == Role::Argument(TALLIES_ARGUMENT));
+        let tallies =
+            self.manifest.buffers.iter().find(|it| it.role == Role::Argument(TALLIES_ARGUMENT));
         match (self.callee, tallies) {
             (Callee::Routine(_), Some(tallies)) => tallies.bytes / size_of::<u32>(),
             _ => 0,
@@ -45,7 +64,7 @@ pub(crate) enum Weights<'a> {
     /// A module's prepare kernels run on a call's `values`. Each pair is a buffer and its offset.
     Packed {
         module: usize,
-        object: &'a [u8],
+
         values: &'a [ValueId],
         offsets: Vec<(usize, usize)>,
     },
@@ -152,27 +171,59 @@ pub(crate) fn network_entry<'a>(
         shape: port.shape.clone(),
         quantization: port.quantization.map(|q| (q.scale, q.zero_point)),
     };
+    let footprints: Vec<_> = modules.iter().map(Module::footprint).collect();
+    let Placement { entry, layers, weights, .. } =
+        place_network(network, choices, &footprints, has_own_memory);
+    let layer = |(piece, module): (usize, usize)| Layer {
+        name: network.pieces[piece].name.clone(),
+        ..modules[module].layer.clone()
+    };
     let interface = Interface {
         weight: 1,
+        layers: layers.into_iter().map(layer).collect(),
         summaries: modules
             .iter()
-            .filter(|it| it.tallies() == 0)
+            .filter(|it| it.footprint().tallies() == 0)
             .map(|it| it.summary.clone())
             .collect(),
         inputs: network.inputs.iter().map(port).collect(),
         outputs: network.outputs.iter().map(port).collect(),
         ..Interface::default()
     };
+    (Entry { interface, ..entry }, weights)
+}
+
+/// A network's calls and buffers.
+pub(crate) struct Placement<'a> {
+    /// Without its interface.
+    pub entry: Entry,
+    /// The piece and the module of each layer.
+    pub layers: Vec<(usize, usize)>,
+    pub weights: Vec<Weights<'a>>,
+    pub weight_bytes: usize,
+}
+
+/// Leaves out the calls of any routine that is not among `modules`.
+pub(crate) fn place_network<'a>(
+    network: &'a Network,
+    choices: &[usize],
+    modules: &[Footprint<'_>],
+    has_own_memory: bool,
+) -> Placement<'a> {
     let arena = plan_arena(network, choices);
     let positions: BTreeMap<Callee, usize> =
         modules.iter().enumerate().map(|(position, module)| (module.callee, position)).collect();
-    let mut entry = Entry { interface, arena_bytes: arena.bytes, ..Entry::default() };
-    let called = network.calls(choices).map(|call| &modules[positions[&call.callee]]);
-    append(&mut entry.kept_bytes, called.map(Module::tallies).sum::<usize>() * size_of::<u32>());
+    let mut entry = Entry { arena_bytes: arena.bytes, ..Entry::default() };
+    let called = network.calls(choices).filter_map(|call| positions.get(&call.callee));
+    append(
+        &mut entry.kept_bytes,
+        called.map(|it| modules[*it].tallies()).sum::<usize>() * size_of::<u32>(),
+    );
     let mut layout = NetworkLayout {
         network,
         modules,
         entry,
+        layers: Vec::new(),
         activation_bytes: arena.bytes,
         places: arena.offsets.into_iter().map(|(id, offset)| (id, Place::Arena(offset))).collect(),
         has_own_memory,
@@ -181,19 +232,23 @@ pub(crate) fn network_entry<'a>(
         weights: Vec::new(),
         weight_bytes: 0,
     };
-    for (piece, choice) in network.pieces.iter().zip(choices) {
+    for (number, (piece, choice)) in network.pieces.iter().zip(choices).enumerate() {
         for call in &piece.alternatives[*choice] {
-            layout.add_layer(&piece.name, positions[&call.callee], &call.values);
+            if let Some(module) = positions.get(&call.callee) {
+                layout.add_layer(number, *module, &call.values);
+            }
         }
     }
-    (layout.entry, layout.weights)
+    let NetworkLayout { entry, layers, weights, weight_bytes, .. } = layout;
+    Placement { entry, layers, weights, weight_bytes }
 }
 
 /// Weights lie in the order of their first use, so a run reads them as one stream.
-struct NetworkLayout<'a> {
+struct NetworkLayout<'a, 'm> {
     network: &'a Network,
-    modules: &'a [Module],
+    modules: &'m [Footprint<'m>],
     entry: Entry,
+    layers: Vec<(usize, usize)>,
     /// Buffers that last for one task share the arena past this offset.
     activation_bytes: usize,
     places: BTreeMap<ValueId, Place>,
@@ -206,10 +261,10 @@ struct NetworkLayout<'a> {
     weight_bytes: usize,
 }
 
-impl<'a> NetworkLayout<'a> {
-    fn add_layer(&mut self, name: &str, position: usize, values: &'a [ValueId]) {
-        let module = &self.modules[position];
-        let manifest = &module.compiled.manifest;
+impl<'a> NetworkLayout<'a, '_> {
+    fn add_layer(&mut self, piece: usize, position: usize, values: &'a [ValueId]) {
+        let module = self.modules[position];
+        let manifest = module.manifest;
         let (mut places, mut arena_bytes) = (self.prepare(position, values), self.activation_bytes);
         for (buffer, storage) in manifest.buffers.iter().enumerate() {
             let place = match storage.role {
@@ -224,16 +279,11 @@ impl<'a> NetworkLayout<'a> {
         }
         let entry = &mut self.entry;
         entry.arena_bytes = entry.arena_bytes.max(arena_bytes);
-        entry.run.extend(plan_calls(
-            &manifest.run,
-            &places,
-            position,
-            entry.interface.layers.len(),
-        ));
+        entry.run.extend(plan_calls(&manifest.run, &places, position, self.layers.len()));
         entry.tallies += module.tallies();
         // Checking indices is no layer of the model, so its time counts to the next one.
         if module.tallies() == 0 {
-            entry.interface.layers.push(Layer { name: name.to_owned(), ..module.layer.clone() });
+            self.layers.push((piece, position));
         }
     }
 
@@ -277,8 +327,7 @@ impl<'a> NetworkLayout<'a> {
 
     /// Arranges for the module's prepared buffers to be filled, and returns their places.
     fn prepare(&mut self, position: usize, values: &'a [ValueId]) -> BTreeMap<usize, Place> {
-        let module = &self.modules[position];
-        let manifest = &module.compiled.manifest;
+        let Footprint { manifest, is_packed_ahead, .. } = self.modules[position];
         let used = (0..manifest.buffers.len()).filter(|buffer| uses(&manifest.prepare, *buffer));
         let (mut constants, mut filled) = (Vec::new(), Vec::new());
         for buffer in used {
@@ -292,14 +341,14 @@ impl<'a> NetworkLayout<'a> {
             return places.clone();
         }
         let mut places = BTreeMap::new();
-        if let Some(object) = &module.packer {
+        if is_packed_ahead {
             let mut offsets = Vec::new();
             for buffer in filled.into_iter().filter(|buffer| uses(&manifest.run, *buffer)) {
                 let offset = append(&mut self.weight_bytes, manifest.buffers[buffer].bytes);
                 offsets.push((buffer, offset));
                 places.insert(buffer, Place::Weights(offset));
             }
-            self.weights.push(Weights::Packed { module: position, object, values, offsets });
+            self.weights.push(Weights::Packed { module: position, values, offsets });
         } else {
             // What only these calls use is overwritten by the next layer's, so the device never
             // holds a whole network's weights twice.

@@ -28,6 +28,7 @@ mod precision;
 mod report;
 mod request;
 mod routines;
+mod task_layout;
 mod weights;
 
 pub use error::{Error, Result};
@@ -42,4 +43,5 @@ pub use {
     library::build_library,
     options::BuildOptions,
     precision::{Accuracy, Surroundings, lack_of_instructions, load},
+    task_layout::TaskLayout,
 };

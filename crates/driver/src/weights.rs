@@ -17,7 +17,8 @@ pub(crate) fn write_weights(
     let write = |offset, bytes: &[u8]| workshop.write_weights(offset, bytes).map_err(Error::failed);
     weights.par_iter().try_for_each(|weights| match weights {
         Weights::Plain { offset, bytes } => write(*offset, bytes),
-        Weights::Packed { module, object, values, offsets } => {
+        Weights::Packed { module, values, offsets } => {
+            let object = modules[*module].packer.as_ref().expect("only a packer packs ahead");
             let constant = |argument: usize| match &network.values[values[argument].0] {
                 Value::Constant(array) => &array.data[..],
                 _ => unreachable!("prepare kernels read only constants"),

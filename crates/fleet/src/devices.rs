@@ -9,7 +9,8 @@ use tune_backend::Compiled;
 use tune_ir::{Array, Task};
 use tune_measure::protocol::{Reply, Request};
 use tune_measure::{
-    ExecutorKind, Goal, Identity, LibraryJob, LibraryReport, Outcome, Timing, output_arrays,
+    ExecutorKind, Goal, Identity, LibraryJob, LibraryReport, NetworkJob, NetworkTimes, Outcome,
+    Timing, output_arrays,
 };
 use tune_records::Device;
 use tune_target::{Target, TargetSpec};
@@ -106,6 +107,17 @@ impl Devices {
         let request = Request::Duel { key: subject.key, programs: [first.clone(), second.clone()] };
         match self.ask(Some(subject), request)? {
             Reply::Timings(timings) => Ok(Ok(timings)),
+            other => outcome_of(other).map(Err),
+        }
+    }
+
+    /// Times a network's variants in turn on one device. Their programs have been checked.
+    pub fn time_network(
+        &self,
+        job: NetworkJob,
+    ) -> Result<Result<NetworkTimes, Outcome>, MeasureError> {
+        match self.ask(None, Request::Network(job))? {
+            Reply::NetworkTimes(times) => Ok(Ok(times)),
             other => outcome_of(other).map(Err),
         }
     }

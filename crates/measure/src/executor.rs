@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use tune_backend::Compiled;
 use tune_codegen::{Manifest, Role};
-use tune_records::Failure;
+use tune_records::{Failure, FailureKind};
 use tune_target::TargetSpec;
 
-use crate::Identity;
+use crate::{Identity, LoadedNetwork, NetworkJob};
 
 /// Fills what a program must write. As a float it is a NaN.
 pub(crate) const POISON: u8 = 0xff;
@@ -120,6 +120,15 @@ pub trait Executor {
         program: &'a Compiled,
         setup: &Setup<'a>,
     ) -> Result<Box<dyn Loaded + 'a>, Failure>;
+
+    /// No other program is loaded meanwhile.
+    fn load_network(
+        &self,
+        _: &NetworkJob,
+        _threads: usize,
+    ) -> Result<Box<dyn LoadedNetwork + '_>, Failure> {
+        Err(FailureKind::Refused.because("the device does not time networks"))
+    }
 }
 
 pub trait Loaded {

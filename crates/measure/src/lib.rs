@@ -9,6 +9,7 @@ mod identity;
 mod inputs;
 #[allow(unsafe_code)]
 mod library;
+mod network;
 mod outcome;
 pub mod protocol;
 mod timing;
@@ -21,6 +22,7 @@ pub use inputs::output_arrays;
 pub use library::{
     Bench, BenchOptions, EntryTimes, LibraryJob, LibraryReport, Times, Unloadable, example_data,
 };
+pub use network::{LoadedNetwork, NetworkJob, NetworkTimes, Offset, PlacedCall, Variant};
 pub use outcome::{Outcome, Timing};
 pub use protocol::Goal;
 pub use timing::TimingOptions;

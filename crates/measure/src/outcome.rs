@@ -83,11 +83,8 @@ pub struct Timing {
 }
 
 impl Timing {
-    /// The median, or the lower of the two middle samples, since noise only ever adds.
     pub fn seconds(&self) -> f64 {
-        let mut sorted = self.samples.clone();
-        sorted.sort_by(f64::total_cmp);
-        sorted[(sorted.len() - 1) / 2]
+        tune_records::median(&self.samples)
     }
 
     pub fn fastest(&self) -> f64 {

@@ -16,10 +16,13 @@ use tune_ir::Task;
 use tune_records::Failure;
 use tune_target::Target;
 
-use crate::{ExecutorKind, Identity, LibraryJob, LibraryReport, Outcome, Timing, TimingOptions};
+use crate::{
+    ExecutorKind, Identity, LibraryJob, LibraryReport, NetworkJob, NetworkTimes, Outcome, Timing,
+    TimingOptions,
+};
 
 /// The number rises whenever a message changes within a release.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "-4");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "-5");
 pub const GREETING: &str = "tune-worker-protocol ";
 const LONGEST_BANNER: u64 = 64 << 10;
 const LONGEST_FRAME: usize = 2 << 30;
@@ -31,6 +34,8 @@ const FRAME_END: [u8; 4] = *b"ENUT";
 pub enum Goal {
     /// Only whether its answer is right.
     Check,
+    /// Also how long the run that was checked took, which shows only a very slow program.
+    Glance { best: f64 },
     /// Also its time. One far above `best`, the task's best seconds so far, gets fewer runs.
     Time { best: Option<f64> },
 }
@@ -68,6 +73,7 @@ pub enum Request {
     Define(Definition),
     Measure { key: u64, program: Compiled, goal: Goal },
     Duel { key: u64, programs: [Compiled; 2] },
+    Network(NetworkJob),
     Run { task: Task, program: Compiled, inputs: Vec<Bytes> },
     Library { job: LibraryJob, libraries: Vec<Bytes>, data: Vec<Bytes> },
 }
@@ -82,6 +88,7 @@ pub enum Reply {
     Undefined,
     Outcome(Outcome),
     Timings([Timing; 2]),
+    NetworkTimes(NetworkTimes),
     Outputs(Vec<Bytes>),
     Library(LibraryReport, Vec<Bytes>),
     Compiled(Result<MachineCode, Failure>),

@@ -2,6 +2,8 @@
 
 mod appender;
 mod backup;
+mod comparison;
+mod control;
 mod device;
 mod file;
 mod line;
@@ -9,6 +11,8 @@ mod trial;
 mod writer;
 
 pub use appender::Appender;
+pub use comparison::{Comparison, Finding};
+pub use control::{Control, STEADY, median};
 pub use device::{Device, DeviceId};
 pub use file::{Lines, MAX_LINE_BYTES};
 pub use line::{LINE_START, Line, LineError, Run, TrialLine, json_cause, print_model};

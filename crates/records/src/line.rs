@@ -9,6 +9,8 @@ use tune_ir::{Group, Task, TaskHash, WeightedTask, Workload};
 use tune_schedule::Step;
 
 use self::LineError::Malformed;
+use crate::comparison::Comparison;
+use crate::control::Control;
 use crate::device::{Device, DeviceId};
 use crate::trial::{Decision, Failure, FailureKind, Outcome, Trial};
 
@@ -66,6 +68,12 @@ pub enum Line<'a> {
     /// How a run read its model, which the crates that read models make sense of.
     Model(serde_json::Value),
     Trial(TrialLine<'a>),
+    Comparison {
+        device: &'a str,
+        /// When it ended, in seconds since 1970.
+        time: f64,
+        comparison: Comparison,
+    },
     /// A kind of line that a later release added, and that this one can do without.
     Other,
 }
@@ -126,11 +134,17 @@ struct Fields<'a, S, D> {
     #[serde(skip_serializing_if = "Option::is_none")]
     model: Option<serde_json::Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    comparison: Option<Comparison>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     outcome: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     seconds: Option<f64>,
     #[serde(default, skip_serializing_if = "<[f64]>::is_empty")]
     samples: Cow<'a, [f64]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    control: Option<Control>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    batch: Option<u64>,
     #[serde(default, skip_serializing_if = "str::is_empty")]
     reason: Cow<'a, str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -139,6 +153,10 @@ struct Fields<'a, S, D> {
     cold_constants: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     default: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    in_network: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    chosen: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     run: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -188,6 +206,14 @@ impl<'a> Line<'a> {
             }
             "model" => required(fields.model, "model").map(Line::Model),
             "trial" => trial(fields).map(Line::Trial),
+            "comparison" => match required(fields.comparison, "comparison")? {
+                comparison if comparison.is_whole() => Ok(Line::Comparison {
+                    device: required(fields.device, "device")?,
+                    time: required(fields.time, "time")?,
+                    comparison,
+                }),
+                _ => Err(Malformed("the comparison lacks some of its times".into())),
+            },
             _ => Ok(Line::Other),
         }
     }
@@ -203,7 +229,17 @@ fn trial<'a>(fields: Fields<'a, &'a RawValue, &'a RawValue>) -> Result<TrialLine
         seconds => Err(Malformed(format!("a time of {seconds} seconds"))),
     };
     let outcome = match required(fields.outcome, "outcome")? {
-        "timed" => Outcome::Timed { seconds: seconds()?, samples: fields.samples.into_owned() },
+        "timed" => {
+            let (measured, samples) = (seconds()?, fields.samples.into_owned());
+            let control = fields.control.as_ref();
+            if let Some(fault) = control.and_then(|control| control.fault(&samples)) {
+                return Err(Malformed(fault.into()));
+            }
+            Outcome::Timed {
+                seconds: control.map_or(measured, |it| it.estimate(&samples)),
+                samples,
+            }
+        }
         "estimated" => Outcome::Estimated { seconds: seconds()? },
         "checked" => Outcome::Checked,
         "unmeasured" => Outcome::Unmeasured,
@@ -219,6 +255,10 @@ fn trial<'a>(fields: Fields<'a, &'a RawValue, &'a RawValue>) -> Result<TrialLine
         trial: Trial {
             cold_constants: fields.cold_constants,
             is_default: fields.default,
+            in_network: fields.in_network,
+            is_chosen: fields.chosen,
+            batch: fields.batch,
+            control: fields.control,
             predicted_seconds: fields.predicted,
             timestamp: fields.time,
             ..Trial::new(Vec::new(), outcome)
@@ -242,13 +282,18 @@ impl<'a> Printed<'a> {
             identity: None,
             workload: None,
             model: None,
+            comparison: None,
             outcome: None,
             seconds: None,
             samples: Cow::default(),
+            control: None,
+            batch: None,
             reason: Cow::default(),
             predicted: None,
             cold_constants: false,
             default: false,
+            in_network: false,
+            chosen: false,
             run: None,
             time: None,
             steps: None,
@@ -280,6 +325,23 @@ pub(crate) fn print_run(run: Run) -> String {
     Fields { workload: Some(run), ..Printed::of_kind("run") }.print()
 }
 
+pub(crate) fn print_comparison(
+    device: DeviceId,
+    run: Option<f64>,
+    time: f64,
+    comparison: &Comparison,
+) -> String {
+    let (device, comparison) = (device.to_string(), Some(comparison.clone()));
+    Fields {
+        device: Some(&device),
+        run,
+        time: Some(time),
+        comparison,
+        ..Printed::of_kind("comparison")
+    }
+    .print()
+}
+
 pub(crate) fn print_trial(
     task: TaskHash,
     device: DeviceId,
@@ -291,10 +353,14 @@ pub(crate) fn print_trial(
         task: Some(&task),
         device: Some(&device),
         outcome: Some(trial.outcome.name()),
-        seconds: trial.outcome.seconds(),
+        seconds: trial.raw_seconds().or(trial.outcome.seconds()),
+        control: trial.control.clone(),
+        batch: trial.batch,
         predicted: trial.predicted_seconds.filter(|seconds| seconds.is_finite()),
         cold_constants: trial.cold_constants,
         default: trial.is_default,
+        in_network: trial.in_network,
+        chosen: trial.is_chosen,
         run,
         time: trial.timestamp,
         steps: Some(&trial.steps[..]),

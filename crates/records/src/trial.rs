@@ -6,6 +6,8 @@ use std::fmt::Display;
 use serde::{Deserialize, Serialize};
 use tune_schedule::{LowerError, Step};
 
+use crate::control::{Control, median};
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Trial {
     pub steps: Vec<Step>,
@@ -16,6 +18,14 @@ pub struct Trial {
     pub cold_constants: bool,
     /// Whether it is the task's default schedule.
     pub is_default: bool,
+    /// Whether it was timed in its places in the running network.
+    pub in_network: bool,
+    /// Whether it is part of the network that won a run's final comparison.
+    pub is_chosen: bool,
+    /// Trials of one run that share a number were timed together.
+    pub batch: Option<u64>,
+    /// What it was timed beside. The outcome's seconds are then [`Control::estimate`].
+    pub control: Option<Control>,
     /// What the model expected, before the measurement.
     pub predicted_seconds: Option<f64>,
     /// When it ended, in seconds since 1970. A [`LogWriter`](crate::LogWriter) fills this in.
@@ -26,6 +36,20 @@ impl Trial {
     pub fn new(steps: Vec<Step>, outcome: Outcome) -> Trial {
         Trial { steps, outcome, ..Trial::default() }
     }
+
+    /// Whether it is its task's best program as a whole network found it, so that the task's earlier
+    /// times rank behind it, whatever the machine's speed was then.
+    pub fn is_fresh_start(&self) -> bool {
+        self.in_network && self.control.is_none() && self.outcome.measured_seconds().is_some()
+    }
+
+    /// The time as it was measured, with no allowance for drift.
+    pub fn raw_seconds(&self) -> Option<f64> {
+        match &self.outcome {
+            Outcome::Timed { samples, .. } if self.control.is_some() => Some(median(samples)),
+            outcome => outcome.measured_seconds(),
+        }
+    }
 }
 
 /// A kind, a tensor, an axis, and the value chosen.
@@ -34,7 +58,7 @@ pub struct Decision(pub String, pub u16, pub u16, pub i64);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Outcome {
-    /// The answer was right. `seconds` sums up the `samples`, each the time of one run.
+    /// The answer was right. `seconds` ranks it, and each of the `samples` is the time of one run.
     Timed {
         seconds: f64,
         samples: Vec<f64>,

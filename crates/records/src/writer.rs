@@ -9,10 +9,12 @@ use std::time::{Duration, SystemTime};
 use tune_ir::{TaskHash, WeightedTask, Workload};
 
 use crate::appender::Appender;
+use crate::comparison::Comparison;
 use crate::device::{Device, DeviceId};
 use crate::file::Lines;
 use crate::line::{
-    LINE_START, Line, Run, print_device, print_model, print_run, print_task, print_trial,
+    LINE_START, Line, Run, print_comparison, print_device, print_model, print_run, print_task,
+    print_trial,
 };
 use crate::trial::Trial;
 
@@ -143,6 +145,13 @@ impl LogWriter {
         trial.timestamp.get_or_insert_with(unix_time);
         let lines = self.text.trial(task, device, &trial);
         self.append(&lines)
+    }
+
+    pub fn write_comparison(&mut self, device: &Device, comparison: &Comparison) -> io::Result<()> {
+        let definition = self.text.define_device(device);
+        self.append(
+            &(definition + &print_comparison(device.id(), self.text.run, unix_time(), comparison)),
+        )
     }
 
     /// See [`Appender::finish`].

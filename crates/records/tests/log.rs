@@ -29,6 +29,7 @@ fn kinds(path: &Path) -> Vec<&'static str> {
         Ok(Line::Run(_)) => "run",
         Ok(Line::Model(_)) => "model",
         Ok(Line::Trial(_)) => "trial",
+        Ok(Line::Comparison { .. }) => "comparison",
         Ok(Line::Other) | Err(_) => "torn",
     };
     std::fs::read_to_string(path).unwrap().lines().map(kind).collect()
@@ -66,6 +67,10 @@ fn every_outcome_reads_back() {
     assert!(outcomes.is_sorted_by(|a, b| a.rank(b).is_lt()));
     for outcome in outcomes {
         let trial = Trial {
+            in_network: true,
+            is_chosen: true,
+            batch: Some(3),
+            control: None,
             steps: serde_json::from_str(EVERY_STEP).unwrap(),
             outcome,
             decisions: vec![Decision("rows".into(), 2, 0, 8)],

@@ -25,7 +25,11 @@ fn overview(all: &[Series]) -> String {
     const HEADING: [&str; 7] =
         ["Log", "Device", "Records", "Failed", "Tuning s", "Latency ms", "Over defaults"];
     let of_series = |(number, series): (usize, &Series)| {
-        let mut total = milliseconds(series.total_seconds(), series.is_estimate());
+        let (seconds, gain) = match &series.comparison {
+            Some(comparison) => (Some(comparison.kept_seconds()), Text(comparison).to_string()),
+            None => (series.total_seconds(), times(series.default_seconds, series.total_seconds())),
+        };
+        let mut total = milliseconds(seconds, series.is_estimate());
         if series.untimed_groups > 0 {
             total += &format!(", without {} untimed", series.untimed_groups);
         }
@@ -36,7 +40,7 @@ fn overview(all: &[Series]) -> String {
             series.failures.values().sum::<u64>().to_string(),
             short(series.tuning_seconds),
             total,
-            times(series.default_seconds, series.total_seconds()),
+            gain,
         ];
         row(&cells, 2)
     };

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tune_backend::{TaskSummary, Tools, backend_for, summarise};
 use tune_files::{Entry, Leaders, LogSummary, LoggedTask, Record, Result, TaskId, read_entries};
 use tune_ir::{Group, Workload};
-use tune_records::{Device, DeviceId, Failure, FailureKind, Outcome, Run};
+use tune_records::{Comparison, Device, DeviceId, Failure, FailureKind, Outcome, Run};
 use tune_schedule::lower;
 
 const MAX_CURVE_POINTS: usize = 400;
@@ -28,6 +28,8 @@ pub(crate) struct Series {
     pub curve: Vec<(f64, f64)>,
     /// The network's seconds under default schedules, if every piece was timed under one.
     pub default_seconds: Option<f64>,
+    /// Of the whole network, if no trial has come since.
+    pub comparison: Option<Comparison>,
     /// Pieces of the network with no time, which the total leaves out.
     pub untimed_groups: usize,
     /// Predicted and measured seconds, of an even sample of the trials.
@@ -136,7 +138,10 @@ pub(crate) fn read(log: &Path, workload: Option<&Workload>) -> Result<(Vec<Serie
             })
             .collect();
         tasks.sort_by_key(|result| result.task.number);
-        tally.finish(log.display().to_string(), tasks, &network)
+        let comparison =
+            summary.comparisons.get(&id).filter(|(time, _)| tally.last_timestamp <= Some(*time));
+        let series = tally.finish(log.display().to_string(), tasks, &network)?;
+        Some(Series { comparison: comparison.map(|(_, it)| it.clone()), ..series })
     };
     Ok((tallies.into_iter().filter_map(finish).collect(), summary))
 }
@@ -282,6 +287,7 @@ impl Tally {
             tasks,
             curve,
             default_seconds: network.total(&self.defaults, pieces),
+            comparison: None,
             untimed_groups: network.0.len() - pieces,
             predictions: self.predictions,
             failures: self.failures,

@@ -33,4 +33,4 @@ pub use scoring::{Scored, Scorer};
 pub use task_search::Job;
 pub use training::{Series, adapt, train};
 pub use transfer::Donor;
-pub use tuner::Tuner;
+pub use tuner::{Schedules, Tuner};

@@ -36,6 +36,10 @@ impl Limits {
         self.started.elapsed()
     }
 
+    pub fn end_early(&mut self, by: Duration) {
+        self.budget.time = self.budget.time.map(|time| time.saturating_sub(by));
+    }
+
     /// For the run, after it has begun so many.
     pub fn trials_left(&self, begun: usize) -> Result<usize, Stop> {
         match self.budget.trials.map_or(usize::MAX, |limit| limit - begun) {

@@ -52,6 +52,11 @@ pub trait Measure {
     /// search never computes while a batch is measured.
     fn capacity(&self) -> usize;
 
+    /// The most candidates of one task that may be in flight.
+    fn task_capacity(&self) -> usize {
+        usize::MAX
+    }
+
     fn submit(&mut self, batch: Batch);
 
     /// Waits for any batch that was submitted and not yet returned.

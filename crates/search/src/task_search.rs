@@ -198,13 +198,21 @@ impl TaskSearch {
     }
 
     /// The other times were measured against the incumbent's, so they move with it.
-    fn correct_incumbent(&mut self, seconds: f64) {
+    pub fn correct_incumbent(&mut self, seconds: f64) {
         let Some((_, record)) = &mut self.best else { return };
         let old = std::mem::replace(record, seconds);
         let kept = self.kept.iter_mut().map(|trial| &mut trial.seconds);
         let times =
             kept.chain(self.tried.values_mut()).flatten().chain([&mut self.seconds_at_gain]);
         times.for_each(|time| *time = *time / old * seconds);
+    }
+
+    pub fn retime_default(&mut self, seconds: f64) {
+        let Some(default) = &self.default else { return };
+        self.tried.insert(fingerprint(default.state.steps()), Some(seconds));
+        if self.best_seconds().is_none_or(|best| seconds < best) {
+            self.best = Some((default.clone(), seconds));
+        }
     }
 
     fn record(&mut self, model: &Model, candidate: Candidate, seconds: Option<f64>) {

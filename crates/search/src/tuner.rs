@@ -23,7 +23,7 @@ use crate::pace::Pace;
 use crate::past::StoredAnswer;
 use crate::progress::{Progress, Stop};
 use crate::proposer::Proposer;
-use crate::scoring::Scorer;
+use crate::scoring::{Scored, Scorer};
 use crate::strategy::{Turn, next_batch};
 use crate::task_search::{End, Job, TaskSearch};
 use crate::transfer::{Donor, carry, warm_starts};
@@ -40,9 +40,20 @@ const LARGEST_BATCH: usize = 64;
 const LEAST_SCORED_PER_TRIAL: usize = 4;
 /// While other tasks have work, slow checks get this share of the time.
 const SLOW_CHECKS_SHARE: f64 = 0.3;
+/// When the most rewarding tasks have all the trials in flight that they may, another gets a batch if it
+/// promises this share of their reward.
+const WORTH_JOINING: f64 = 0.15;
 const SIMILAR_TASKS: usize = 3;
 /// A report covers every task, so with thousands of them it can cost more than a batch.
 const REPORT_INTERVAL: Duration = Duration::from_millis(100);
+
+/// What a task has to offer a whole network.
+pub struct Schedules {
+    /// With the time that the model predicted before the run.
+    pub default: Option<Scored>,
+    pub does_default_work: bool,
+    pub best: Option<(Candidate, f64)>,
+}
 
 pub struct Tuner<'a> {
     tasks: Vec<TaskSearch>,
@@ -111,7 +122,55 @@ impl<'a> Tuner<'a> {
         &mut self,
         measure: &mut M,
         interrupted: &AtomicBool,
+        report: impl FnMut(&Progress),
+    ) -> Result<Stop, M::Error> {
+        self.run_until(measure, interrupted, report, |_| false)
+    }
+
+    /// The same, but it also returns once every task's default schedule has had its trial.
+    pub fn try_defaults<M: Measure>(
+        &mut self,
+        measure: &mut M,
+        interrupted: &AtomicBool,
+        report: impl FnMut(&Progress),
+    ) -> Result<(), M::Error> {
+        let is_done = |tuner: &Tuner| tuner.unstarted.is_empty() && tuner.postponed.is_empty();
+        self.run_until(measure, interrupted, report, is_done).map(drop)
+    }
+
+    pub fn schedules(&self) -> Vec<Schedules> {
+        let of_task = |task: &TaskSearch| Schedules {
+            default: task
+                .default
+                .clone()
+                .map(|it| Scorer::new(&task.space, task.conditions, self.model).score(it)),
+            does_default_work: task.default_seconds().is_some(),
+            best: task.best.clone(),
+        };
+        self.tasks.iter().map(of_task).collect()
+    }
+
+    /// The job's best schedule has been timed again, and its other times move with that one.
+    pub fn correct(&mut self, job: usize, seconds: f64) {
+        self.tasks[job].correct_incumbent(seconds);
+    }
+
+    /// The job's default schedule has been timed again, beside its best.
+    pub fn retime_default(&mut self, job: usize, seconds: f64) {
+        self.tasks[job].retime_default(seconds);
+    }
+
+    /// Leaves the end of the time budget to the caller.
+    pub fn end_early(&mut self, by: Duration) {
+        self.limits.end_early(by);
+    }
+
+    fn run_until<M: Measure>(
+        &mut self,
+        measure: &mut M,
+        interrupted: &AtomicBool,
         mut report: impl FnMut(&Progress),
+        is_done: impl Fn(&Tuner) -> bool,
     ) -> Result<Stop, M::Error> {
         let mut reported: Option<Instant> = None;
         report(&self.progress());
@@ -120,7 +179,8 @@ impl<'a> Tuner<'a> {
                 let began = Instant::now();
                 let next = match interrupted.load(Ordering::Relaxed) {
                     true => Err(Stop::Interrupted),
-                    false => self.next_batch(measure.capacity()),
+                    false if is_done(self) => Err(Stop::Trials),
+                    false => self.next_batch(measure.capacity(), measure.task_capacity()),
                 };
                 self.overhead += began.elapsed();
                 match next {
@@ -157,7 +217,7 @@ impl<'a> Tuner<'a> {
     }
 
     /// `None` when the chosen task turns out to have nothing new to try.
-    fn next_batch(&mut self, capacity: usize) -> Result<Option<Batch>, Stop> {
+    fn next_batch(&mut self, capacity: usize, task_capacity: usize) -> Result<Option<Batch>, Stop> {
         let allowed = self.limits.trials_left(self.trials + self.in_flight)?;
         if let Some(job) = self.next_to_start().or_else(|| self.next_to_resume(allowed)) {
             return Ok(self.default_batch(job));
@@ -165,9 +225,9 @@ impl<'a> Tuner<'a> {
         let total = || Progress::of(&self.tasks, &self.groups).total_seconds;
         let chosen = match self.limits.has_plateaued(self.trials, self.tasks.len(), total) {
             true => Err(Stop::Plateau),
-            false => {
-                self.most_rewarding().ok_or_else(|| self.limits.why_none_has_room(&self.tasks))
-            }
+            false => self
+                .most_rewarding(task_capacity)
+                .ok_or_else(|| self.limits.why_none_has_room(&self.tasks)),
         };
         let job = match chosen {
             Ok(job) => job,
@@ -177,7 +237,8 @@ impl<'a> Tuner<'a> {
         let is_young = task.earlier_trials + task.trials < SMALL_BATCHES_UNTIL;
         let large = (capacity / BATCHES_IN_FLIGHT).clamp(LARGE_BATCH, LARGEST_BATCH);
         let size = if is_young { SMALL_BATCH } else { large };
-        let count = size.min(self.limits.room(task)).min(allowed);
+        let count =
+            size.min(self.limits.room(task)).min(allowed).min(task_capacity - task.in_flight);
         self.refit();
         let candidates = self.take_turn(job, count.max(1));
         Ok(self.batch(job, candidates))
@@ -243,7 +304,7 @@ impl<'a> Tuner<'a> {
         Some(first)
     }
 
-    fn most_rewarding(&self) -> Option<usize> {
+    fn most_rewarding(&self, task_capacity: usize) -> Option<usize> {
         let sensitivities = sensitivities(&self.groups, &self.tasks);
         let worth = |job: usize| {
             let task = &self.tasks[job];
@@ -251,7 +312,12 @@ impl<'a> Tuner<'a> {
             (job, sensitivities[job] * expected_gain(task) / cost)
         };
         let open = (0..self.tasks.len()).filter(|job| self.limits.room(&self.tasks[*job]) > 0);
-        open.map(worth).max_by(|a, b| a.1.total_cmp(&b.1)).map(|(job, _)| job)
+        let open: Vec<(usize, f64)> = open.map(worth).collect();
+        let least = WORTH_JOINING * open.iter().map(|(_, worth)| *worth).fold(0.0, f64::max);
+        let may_join = |(job, worth): &(usize, f64)| {
+            self.tasks[*job].in_flight < task_capacity && *worth >= least
+        };
+        open.into_iter().filter(may_join).max_by(|a, b| a.1.total_cmp(&b.1)).map(|(job, _)| job)
     }
 
     fn take_turn(&mut self, job: usize, count: usize) -> Vec<Candidate> {

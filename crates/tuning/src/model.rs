@@ -11,7 +11,7 @@ use tune_ir::Workload;
 use tune_search::{Model, ModelError, Series};
 use tune_sketch::{Space, SpaceKind};
 
-use crate::stored::{past, reconciled};
+use crate::stored::{Logged, reconciled};
 
 /// Far above any model that `tune model train` writes.
 const MAX_MODEL_BYTES: u64 = 64 << 20;
@@ -40,7 +40,7 @@ pub fn read_series(
     logs: &[PathBuf],
     workload: Option<&Workload>,
 ) -> Result<(Vec<Series>, LogSummary)> {
-    // Each series is kept with the count of the records that it was offered.
+    // Each series is kept with the count of the records that it was offered, and those that it took.
     let mut all = BTreeMap::new();
     let (mut kept, mut stride) = (0, 1_usize);
     let summary = for_each_record(logs, workload, |record| {
@@ -57,16 +57,16 @@ pub fn read_series(
             trials: Vec::new(),
         };
         let key = (record.task.number, record.device.id(), cold_constants);
-        let (offered, series) = all.entry(key).or_insert_with(|| (0_usize, new()));
+        let (offered, _, trials) = all.entry(key).or_insert_with(|| (0_usize, new(), Vec::new()));
         if offered.is_multiple_of(stride) {
-            series.trials.push(past(record.trial));
+            trials.push(Logged::from(record.trial));
             kept += 1;
         }
         *offered += 1;
         if kept > MOST_RECORDS {
             (kept, stride) = (kept / 2, stride * 2);
-            for (_, series) in all.values_mut() {
-                series.trials = std::mem::take(&mut series.trials).into_iter().step_by(2).collect();
+            for (_, _, trials) in all.values_mut() {
+                *trials = std::mem::take(trials).into_iter().step_by(2).collect();
             }
         }
         Ok(())
@@ -74,7 +74,6 @@ pub fn read_series(
     if all.is_empty() && summary.ansor > 0 && workload.is_none() {
         return Err(Error::failed("Ansor's records do not define their tasks").hint(Hint::Dumps));
     }
-    let distinct =
-        |(_, series): (usize, Series)| Series { trials: reconciled(series.trials), ..series };
+    let distinct = |(_, series, trials)| Series { trials: reconciled(trials), ..series };
     Ok((all.into_values().map(distinct).collect(), summary))
 }

@@ -71,7 +71,12 @@ impl Ending {
         };
         output::warn("the time ran out during a slow step, which was abandoned");
         let standing = Standing { elapsed: started.elapsed(), ..standing };
-        let ended = Summary { standing, stop: Stop::Deadline, failures: Default::default() };
+        let ended = Summary {
+            standing,
+            stop: Stop::Deadline,
+            comparison: None,
+            failures: Default::default(),
+        };
         let text = summary::text(&ended, &self.log, &self.next_command);
         let printed = output.result(&summary::json(&ended, &self.log), text);
         std::process::exit(printed.map_or(crate::FAILED.into(), |()| 0));

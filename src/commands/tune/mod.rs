@@ -51,6 +51,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
         space: args.search.space.into(),
         model: &model,
         conditions: args.timing.conditions(&loaded, tasks.len()),
+        network: loaded.network.as_ref().filter(|_| args.timing.is_automatic()),
         tasks,
         only_new: args.only_new,
         log,

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
-use tune_records::FailureKind;
+use tune_records::{Comparison, FailureKind};
 use tune_search::Stop;
 use tune_tuning::{Summary, TaskStanding};
 
@@ -22,7 +22,7 @@ fn reason(stop: Stop) -> (&'static str, &'static str) {
     }
 }
 
-pub fn json(Summary { standing, stop, failures }: &Summary, log: &Path) -> Value {
+pub fn json(Summary { standing, stop, comparison, failures }: &Summary, log: &Path) -> Value {
     let in_ms = |seconds: Option<f64>| seconds.map(|seconds| seconds * 1e3);
     let task = |task: &TaskStanding| {
         json!({
@@ -45,6 +45,7 @@ pub fn json(Summary { standing, stop, failures }: &Summary, log: &Path) -> Value
         "search_seconds": standing.overhead.as_secs_f64(),
         "total_ms": standing.total_seconds * 1e3,
         "default_total_ms": in_ms(standing.default_total_seconds),
+        "comparison": comparison.as_ref().map(comparison_json),
         "complete": standing.is_complete,
         "estimated": standing.estimated,
         "stop": reason(*stop).0,
@@ -53,7 +54,35 @@ pub fn json(Summary { standing, stop, failures }: &Summary, log: &Path) -> Value
     })
 }
 
-pub fn text(Summary { standing, stop, failures }: &Summary, log: &Path, next: &str) -> String {
+fn comparison_json(comparison: &Comparison) -> Value {
+    let [low, high] = comparison.interval();
+    json!({
+        "default_ms": comparison.default_seconds() * 1e3,
+        "tuned_ms": comparison.tuned_seconds() * 1e3,
+        "gain": comparison.gain(),
+        "gain_low": low,
+        "gain_high": high,
+        "handles": comparison.handles(),
+        "finding": comparison.finding().name(),
+        "kept": if comparison.keeps_tuned() { "tuned" } else { "default" },
+    })
+}
+
+fn comparison_text(comparison: &Comparison) -> String {
+    let [tuned, default] =
+        [comparison.tuned_seconds(), comparison.default_seconds()].map(milliseconds);
+    let kept = if comparison.keeps_tuned() { "" } else { " Builds keep the default schedules." };
+    format!(
+        "Result: the whole network takes {tuned} ms tuned and {default} ms with the default \
+         schedules, so tuning gained {comparison}.{kept}"
+    )
+}
+
+pub fn text(
+    Summary { standing, stop, comparison, failures }: &Summary,
+    log: &Path,
+    next: &str,
+) -> String {
     if standing.tasks.is_empty() {
         return format!(
             "Nothing to tune: the input has no task, or each already has a result in {}",
@@ -76,7 +105,10 @@ pub fn text(Summary { standing, stop, failures }: &Summary, log: &Path, next: &s
             milliseconds(default)
         )
     });
-    lines.push(format!("Result: {}{}.", total(standing), gain.unwrap_or_default()));
+    lines.push(match comparison {
+        Some(comparison) => comparison_text(comparison),
+        None => format!("Result: {}{}.", total(standing), gain.unwrap_or_default()),
+    });
     if standing.estimated {
         lines.push("These times are the cost model's guesses. Nothing was timed.".to_owned());
     }

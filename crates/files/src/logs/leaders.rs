@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use tune_records::{DeviceId, Failure, FailureKind, Outcome};
+use tune_records::{DeviceId, Failure, FailureKind, Outcome, Trial};
 
 use super::reader::{Entry, Fault, decoded};
 use super::record::{Record, TaskId};
@@ -27,6 +27,8 @@ struct Ranking {
     /// Best first.
     leaders: Vec<Leader>,
     is_admitted: HashMap<u64, bool>,
+    /// The timestamp and the seconds of the latest fresh start.
+    fresh_start: Option<(Option<f64>, f64)>,
 }
 
 #[derive(Default)]
@@ -67,16 +69,33 @@ impl Ranking {
             }
             self.leaders.remove(position);
         }
-        let outcome = &entry.trial.outcome;
+        let mut record = entry.without_steps();
+        self.put_behind_fresh_start(&mut record.trial);
+        let outcome = &record.trial.outcome;
         let place =
             self.leaders.partition_point(|it| it.record.trial.outcome.rank(outcome).is_le());
         if place < KEPT && !outcome.is_failure() && self.admit(entry, steps_hash, admits)? {
             let (steps, decisions) = (entry.steps.into(), entry.decisions.map(Into::into));
-            let record = entry.without_steps();
             self.leaders.insert(place, Leader { steps_hash, steps, decisions, record });
             self.leaders.truncate(KEPT);
         }
         Ok(())
+    }
+
+    /// Goes by timestamps, so the order in which logs were joined does not matter.
+    fn put_behind_fresh_start(&mut self, new: &mut Trial) {
+        let is_latest = self.fresh_start.is_none_or(|(known, _)| known <= new.timestamp);
+        if let Some(seconds) = new.outcome.seconds().filter(|_| new.is_fresh_start() && is_latest) {
+            self.fresh_start = Some((new.timestamp, seconds));
+        }
+        let Some((timestamp, least)) = self.fresh_start else { return };
+        let trials = self.leaders.iter_mut().map(|leader| &mut leader.record.trial).chain([new]);
+        for trial in trials.filter(|trial| trial.timestamp < timestamp) {
+            if let Outcome::Timed { seconds, .. } = &mut trial.outcome {
+                *seconds = seconds.max(least.next_up());
+            }
+        }
+        self.leaders.sort_by(|a, b| a.record.trial.outcome.rank(&b.record.trial.outcome));
     }
 
     fn admit(

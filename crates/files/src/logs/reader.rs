@@ -212,6 +212,7 @@ impl Reader {
     }
 
     fn ours(&mut self, line: Line, place: &Place, visit: &mut Visitor) -> Result<(), Unread> {
+        let undefined = |what| Unread::Damaged(format!("no earlier line defines its {what}"));
         match line {
             Line::Task { label, task, tvm_keys } => {
                 let known = self.logged_task(task, tvm_keys);
@@ -228,8 +229,6 @@ impl Reader {
                 self.summary.readings.insert(reading.outline, reading);
             }
             Line::Trial(TrialLine { task, device, run, trial, steps, decisions }) => {
-                let undefined =
-                    |what| Unread::Damaged(format!("no earlier line defines its {what}"));
                 let task = self.tasks.get(task).ok_or_else(|| undefined("task"))?;
                 let (device, id) = self.devices.get(device).ok_or_else(|| undefined("device"))?;
                 let entry = task.as_ref().map(|task| Entry {
@@ -244,6 +243,12 @@ impl Reader {
                     place,
                 });
                 return offer(entry, &mut self.summary, visit);
+            }
+            Line::Comparison { device, time, comparison } => {
+                let (_, id) = self.devices.get(device).ok_or_else(|| undefined("device"))?;
+                if self.summary.comparisons.get(id).is_none_or(|(known, _)| *known <= time) {
+                    self.summary.comparisons.insert(*id, (time, comparison));
+                }
             }
             Line::Other => {}
         }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use tune_records::Run;
+use tune_records::{Comparison, DeviceId, Run};
 use tune_target::{Target, TargetSpec};
 
 use super::record::{LoggedTask, Place, TaskId};
@@ -37,6 +37,8 @@ pub struct LogSummary {
     /// The tasks of the input or, without one, of the logs.
     pub tasks: BTreeMap<TaskId, Arc<LoggedTask>>,
     pub runs: Vec<Run>,
+    /// The latest on each device, with its time.
+    pub comparisons: BTreeMap<DeviceId, (f64, Comparison)>,
     /// How the last run on each model read it, by [`Reading::outline`].
     pub readings: BTreeMap<Fingerprint, Reading>,
     /// Every target that the logs name, whatever its records, by its string. Each comes with the

@@ -2,6 +2,7 @@
 
 mod helpers;
 mod limits;
+mod network;
 mod region;
 
 use std::cell::{RefCell, RefMut};
@@ -15,10 +16,11 @@ use tune_target::Cpu;
 use tune_toolchain::{BoundCall, Image, Pool};
 
 pub use self::limits::with_memory_limits;
+use self::network::{Handle, Network};
 pub use self::region::Region;
 use self::region::Spares;
 use crate::executor::used_in_run;
-use crate::{Executor, Identity, Loaded, POISON, Setup};
+use crate::{Executor, Identity, Loaded, LoadedNetwork, NetworkJob, POISON, Setup};
 
 const LINE_BYTES: usize = 64;
 
@@ -27,6 +29,7 @@ pub struct CpuExecutor {
     /// With its thread count.
     pool: RefCell<Option<(usize, Pool)>>,
     spares: RefCell<Spares>,
+    handle: RefCell<Option<Handle>>,
 }
 
 impl CpuExecutor {
@@ -75,6 +78,20 @@ impl Executor for CpuExecutor {
         };
         loaded.run_watched(&manifest.prepare)?;
         Ok(Box::new(loaded))
+    }
+
+    fn load_network(
+        &self,
+        job: &NetworkJob,
+        threads: usize,
+    ) -> Result<Box<dyn LoadedNetwork + '_>, Failure> {
+        if job.is_new_handle {
+            self.pool.take();
+        }
+        let kept = self.handle.take().filter(|it| !job.is_new_handle && it.holds(job.bytes()));
+        let handle = kept.map_or_else(|| Handle::new(job.bytes()), Ok)?;
+        let handle = RefMut::map(self.handle.borrow_mut(), |slot| slot.insert(handle));
+        Ok(Box::new(Network::load(job, handle, self.pool(threads)?)?))
     }
 }
 
@@ -156,6 +173,7 @@ struct Program<'a> {
 }
 
 /// Calls with the tables of addresses that they point to.
+#[derive(Default)]
 struct Bound {
     calls: Vec<BoundCall>,
     tables: Vec<Vec<*mut c_void>>,
@@ -167,12 +185,16 @@ impl Program<'_> {
     }
 
     fn bind(&self, calls: &[Call], addresses: &[*mut c_void]) -> Result<Bound, Failure> {
-        let mut bound = Bound { calls: Vec::new(), tables: Vec::new() };
+        let mut bound = Bound::default();
         for call in calls {
             let kernel = self.image.kernel(&call.symbol);
             let kernel = kernel.map_err(|error| FailureKind::Wrong.because(error))?;
             let table: Vec<_> = call.buffers.iter().map(|buffer| addresses[*buffer]).collect();
-            bound.calls.push(BoundCall { kernel, buffers: table.as_ptr(), items: sizes(call)?.0 });
+            bound.calls.push(BoundCall {
+                kernel,
+                buffers: table.as_ptr(),
+                items: sizes(call.launch)?.0,
+            });
             bound.tables.push(table);
         }
         Ok(bound)
@@ -183,7 +205,7 @@ impl Program<'_> {
         let mut pool = self.executor.pool(self.threads)?;
         let mut elapsed = Duration::ZERO;
         for (call, bound) in calls.iter().zip(&bound.calls) {
-            let scratch_bytes = sizes(call)?.1;
+            let scratch_bytes = sizes(call.launch)?.1;
             let with_margin = scratch_bytes.saturating_add(helpers::SCRATCH_MARGIN.len());
             pool.reserve_scratch(with_margin).map_err(over_limit)?;
             let start = Instant::now();
@@ -253,8 +275,8 @@ impl Program<'_> {
 }
 
 /// A call's items and its bytes of scratch.
-fn sizes(call: &Call) -> Result<(i64, usize), Failure> {
-    match call.launch {
+fn sizes(launch: Launch) -> Result<(i64, usize), Failure> {
+    match launch {
         Launch::Cpu { items, scratch_bytes } => Ok((items as i64, scratch_bytes)),
         Launch::Gpu { .. } => Err(FailureKind::Wrong.because("a GPU program was sent to a CPU")),
     }

@@ -23,6 +23,8 @@ pub const MAX_DYNAMIC_SHARED_BYTES: i32 = 8;
 
 pub const STREAM_NON_BLOCKING: u32 = 1;
 pub const CAPTURE_THREAD_LOCAL: u32 = 1;
+/// A captured event becomes a node of the graph, and so has a time after each replay.
+pub const EVENT_RECORD_EXTERNAL: u32 = 1;
 
 #[derive(Clone, Copy)]
 #[repr(u32)]
@@ -95,6 +97,7 @@ functions! {
     cuGraphExecDestroy(executable: Handle);
     cuEventCreate(event: *mut Handle, flags: u32);
     cuEventRecord(event: Handle, stream: Handle);
+    cuEventRecordWithFlags(event: Handle, stream: Handle, flags: u32);
     cuEventSynchronize(event: Handle);
     cuEventElapsedTime(milliseconds: *mut f32, start: Handle, end: Handle);
     cuEventDestroy_v2(event: Handle);

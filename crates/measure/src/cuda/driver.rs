@@ -90,6 +90,17 @@ impl Allocation {
     }
 }
 
+impl Event {
+    pub fn new() -> Result<Event> {
+        call!(cuEventCreate(out, 0)).map(Event)
+    }
+
+    /// The device must have passed both.
+    pub fn seconds_until(&self, later: &Event) -> Result<f64> {
+        Ok(f64::from(call!(cuEventElapsedTime(out, self.0, later.0))?) * 1e-3)
+    }
+}
+
 /// The first visible GPU. Asking about it makes no context.
 pub struct Device {
     ordinal: i32,
@@ -159,8 +170,8 @@ impl Context {
         call!(cuCtxSetCurrent(context))?;
         Ok(Context {
             stream: Stream(call!(cuStreamCreate(out, api::STREAM_NON_BLOCKING))?),
-            start: Event(call!(cuEventCreate(out, 0))?),
-            stop: Event(call!(cuEventCreate(out, 0))?),
+            start: Event::new()?,
+            stop: Event::new()?,
         })
     }
 
@@ -219,6 +230,11 @@ impl Context {
         graph.map(Graph)
     }
 
+    /// Adds the event to the graph that is being captured.
+    pub fn mark(&self, event: &Event) -> Result<()> {
+        call!(cuEventRecordWithFlags(event.0, self.stream.0, api::EVENT_RECORD_EXTERNAL))
+    }
+
     pub fn replay(&self, graph: &Graph) -> Result<()> {
         call!(cuGraphLaunch(graph.0, self.stream.0))
     }
@@ -229,6 +245,6 @@ impl Context {
         enqueue()?;
         call!(cuEventRecord(self.stop.0, self.stream.0))?;
         call!(cuEventSynchronize(self.stop.0))?;
-        Ok(f64::from(call!(cuEventElapsedTime(out, self.start.0, self.stop.0))?) * 1e-3)
+        self.start.seconds_until(&self.stop)
     }
 }

@@ -56,7 +56,7 @@ struct Emulation<'a> {
 impl Emulation<'_> {
     fn launch(&mut self, calls: &[Call]) -> Result<(), Failure> {
         for call in calls {
-            let (grid, block, shared_bytes) = launch_of(call)?;
+            let (grid, block, shared_bytes) = launch_of(call.launch)?;
             let sized = self.buffers.iter_mut().zip(&self.program.manifest.buffers);
             let mut all: Vec<_> =
                 sized.map(|(memory, storage)| &mut memory[..storage.bytes]).collect();

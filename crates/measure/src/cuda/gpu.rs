@@ -1,6 +1,6 @@
 //! Runs and times programs on a real GPU.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, RefCell, RefMut};
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::rc::Rc;
@@ -15,7 +15,10 @@ use tune_target::Machine;
 use super::driver::{Allocation, Context, Device, DriverError, Graph, Kernel, Module};
 use super::identity::{JetsonClocks, describe};
 use super::launch_of;
-use crate::{Argument, Caches, Executor, Identity, Loaded, POISON, Setup};
+use super::network::{Handle, Network};
+use crate::{
+    Argument, Caches, Executor, Identity, Loaded, LoadedNetwork, NetworkJob, POISON, Setup,
+};
 
 /// Poison on both sides of what a program writes, which shows a write past either end.
 const GUARD_BYTES: usize = 1024;
@@ -47,6 +50,7 @@ pub struct GpuExecutor {
     /// The last task's inputs and constants, by argument position.
     inputs: RefCell<Option<(u64, Rc<Inputs>)>>,
     last_timing: Cell<Option<Instant>>,
+    handle: RefCell<Option<Handle>>,
     context: Context,
 }
 
@@ -78,6 +82,7 @@ impl GpuExecutor {
             spare: RefCell::default(),
             inputs: RefCell::default(),
             last_timing: Cell::default(),
+            handle: RefCell::default(),
             context: Context::new(&device)?,
         })
     }
@@ -98,6 +103,17 @@ impl GpuExecutor {
             }
         }
         Ok(self.inputs.borrow_mut().insert((setup.key, Rc::new(inputs))).1.clone())
+    }
+
+    /// Repeats `work` until the GPU's clock is up, if it has idled.
+    fn wake(&self, mut work: impl FnMut() -> Result<(), Failure>) -> Result<(), Failure> {
+        let start = Instant::now();
+        let has_idled =
+            self.last_timing.replace(Some(start)).is_none_or(|last| last.elapsed() > IDLE);
+        while has_idled && start.elapsed() < WARM_UP {
+            work()?;
+        }
+        Ok(())
     }
 
     fn bytes_beyond_l2(&self) -> usize {
@@ -177,6 +193,19 @@ impl Executor for GpuExecutor {
         loaded.launch(&loaded.bind(&manifest.prepare, 0)?)?;
         Ok(Box::new(loaded))
     }
+
+    fn load_network(
+        &self,
+        job: &NetworkJob,
+        _: usize,
+    ) -> Result<Box<dyn LoadedNetwork + '_>, Failure> {
+        let kept = self.handle.take().filter(|it| !job.is_new_handle && it.holds(job.bytes()));
+        let handle = kept.map_or_else(|| Handle::new(&self.context, job.bytes()), Ok)?;
+        let handle = RefMut::map(self.handle.borrow_mut(), |slot| slot.insert(handle));
+        let mut network = Network::load(job, handle, &self.context)?;
+        self.wake(|| network.time(0, 1).map(drop))?;
+        Ok(Box::new(network))
+    }
 }
 
 struct Program<'a> {
@@ -207,7 +236,7 @@ impl Program<'_> {
     fn bind(&self, calls: &[Call], turn: usize) -> Result<Vec<Kernel>, Failure> {
         let addresses = &self.rotation[turn % self.rotation.len()];
         let bind = |call: &Call| {
-            let (grid, block, shared_bytes) = launch_of(call)?;
+            let (grid, block, shared_bytes) = launch_of(call.launch)?;
             let arguments = call.buffers.iter().map(|buffer| addresses[*buffer]).collect();
             let function = self.module.function(&call.symbol, shared_bytes)?;
             Ok(Kernel { function, grid, block, shared_bytes, arguments })
@@ -319,12 +348,7 @@ impl Loaded for Program<'_> {
         self.capture(runs as usize)?;
         let (held, graph) = self.graph.as_ref().expect("a graph was just captured");
         let context = &self.executor.context;
-        if self.executor.last_timing.get().is_none_or(|last| last.elapsed() > IDLE) {
-            let start = Instant::now();
-            while start.elapsed() < WARM_UP {
-                context.replay(graph).and_then(|()| context.wait())?;
-            }
-        }
+        self.executor.wake(|| Ok(context.replay(graph).and_then(|()| context.wait())?))?;
         // The device works on this replay while the host enqueues those that are timed.
         context.replay(graph)?;
         let replays = (runs as usize).div_ceil(*held);

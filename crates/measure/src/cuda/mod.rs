@@ -5,11 +5,12 @@ mod driver;
 mod emulated;
 mod gpu;
 mod identity;
+mod network;
 #[cfg(test)]
 mod tests;
 
 use anyhow::{Result, anyhow};
-use tune_codegen::{Call, Launch};
+use tune_codegen::Launch;
 use tune_records::{Failure, FailureKind};
 
 use crate::{Executor, ExecutorKind};
@@ -30,8 +31,8 @@ pub fn gpu_name() -> Result<String> {
 }
 
 /// Its grid, its block, and the shared memory that it must ask for.
-fn launch_of(call: &Call) -> Result<([u32; 3], [u32; 3], usize), Failure> {
-    match call.launch {
+fn launch_of(launch: Launch) -> Result<([u32; 3], [u32; 3], usize), Failure> {
+    match launch {
         Launch::Gpu { grid, block, shared_bytes } => {
             Ok((grid, block, tune_codegen::dynamic_shared_bytes(shared_bytes)))
         }

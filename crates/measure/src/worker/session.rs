@@ -13,7 +13,10 @@ use super::{library, lifeline};
 use crate::cpu::Region;
 use crate::expected::{Expected, Problem};
 use crate::protocol::{Definition, Goal, Reply, Request, Settings};
-use crate::{Caches, Executor, ExecutorKind, LibraryJob, Loaded, Outcome, Setup, Timing, inputs};
+use crate::{
+    Caches, Executor, ExecutorKind, LibraryJob, Loaded, NetworkJob, NetworkTimes, Outcome, Setup,
+    Timing, inputs,
+};
 
 /// Tasks are kept up to this size or an eighth of the memory, and the last one at any size.
 const MOST_KEPT_BYTES: usize = 512 << 20;
@@ -91,6 +94,9 @@ impl Session {
             }),
             Request::Duel { key, programs } => self
                 .with_case(key, |session, case| Ok(Reply::Timings(session.duel(case, &programs)?))),
+            Request::Network(job) => {
+                self.time_network(&job).map(Reply::NetworkTimes).map_err(Outcome::from)
+            }
             Request::Run { task, program, inputs } => {
                 self.run(&task, &program, &inputs).map(Reply::Outputs).map_err(Outcome::from)
             }
@@ -220,7 +226,11 @@ impl Session {
         self.confirm(case)?;
         let Case { task, inputs, expected, sampler, .. } = case;
         let setup = self.setup(task, inputs, case.setup_key, case.network_constant_bytes);
-        let best = if let Goal::Time { best } = goal { best } else { None };
+        let best = match goal {
+            Goal::Check => None,
+            Goal::Glance { best } => Some(best),
+            Goal::Time { best } => best,
+        };
         let (mut loaded, first) = self.run_once(task, program, &setup, best)?;
         self.allow_work(task);
         let mut problem = Problem { task, sampler, time_left: self.checking_turn() };
@@ -229,6 +239,9 @@ impl Session {
         }
         if goal == Goal::Check || self.is_emulated {
             return Ok(Outcome::Checked);
+        }
+        if let Goal::Glance { .. } = goal {
+            return Ok(Outcome::Timed(Timing { samples: vec![first.max(1e-9)], number: 1 }));
         }
         let mut stopwatch = |runs| self.time(loaded.as_mut(), runs, first);
         Ok(Outcome::Timed(self.settings.timing.time(&mut stopwatch, first, best)?))
@@ -246,6 +259,18 @@ impl Session {
         let mut time_a = |runs| self.time(a.as_mut(), runs, first_of_a);
         let mut time_b = |runs| self.time(b.as_mut(), runs, first_of_b);
         self.settings.timing.duel([&mut time_a, &mut time_b])
+    }
+
+    /// Every program has been checked already.
+    fn time_network(&self, job: &NetworkJob) -> Result<NetworkTimes, Failure> {
+        self.check_memory(job.bytes().into_iter().fold(0, usize::saturating_add))?;
+        // The user's timeout is for one program, and this runs many.
+        lifeline::allow(super::LONGEST_STEP);
+        let mut network = self.executor.load_network(job, self.settings.threads)?;
+        let allow = |seconds: f64| {
+            lifeline::allow(Duration::from_secs_f64(10.0 + WORST_SLOWDOWN * seconds))
+        };
+        job.time(network.as_mut(), allow)
     }
 
     fn run_once<'a>(

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
 
 use rayon::prelude::*;
 use tune_backend::Compiled;
@@ -12,11 +13,15 @@ use tune_driver::{Code, Compiler};
 use tune_files::{Error, Result};
 use tune_fleet::{Devices, MeasureError};
 use tune_ir::WeightedTask;
-use tune_measure::Timing;
-use tune_records::{Failure, FailureKind, Outcome};
+
+use tune_records::{Failure, FailureKind, Outcome, Trial};
 use tune_search::{Batch, Measured, Scored, Verdict};
 
+use tune_sketch::Candidate;
+
+use super::clock::Clock;
 use super::journal::{Entry, Journal};
+use super::reading::Reading;
 use crate::checker::Checker;
 
 /// A smaller spill may lie outside the main loop, so timing decides.
@@ -31,26 +36,27 @@ pub(super) struct Trials<'a> {
     pub is_estimating: bool,
     pub network_constant_bytes: usize,
     pub journal: &'a Journal<'a>,
-    pub must_stop: &'a (dyn Fn() -> bool + Sync),
+    pub clock: Clock<'a>,
     /// Why a task can have no result at all, for each such task.
     pub faults: Mutex<Vec<String>>,
 }
 
 pub(super) struct TaskTrials<'a> {
-    task: &'a WeightedTask,
+    pub task: &'a WeightedTask,
     checker: OnceLock<Checker<'a>>,
     /// The hash of all code that was tried.
     codes: Mutex<HashSet<u64>>,
     least_spilled_bytes: AtomicUsize,
     is_known_as_slow: AtomicBool,
     /// Held while challenges are settled and reported, so that they are seen in one order.
-    pub incumbent: Mutex<Option<Incumbent>>,
+    incumbent: Mutex<Option<Incumbent>>,
 }
 
 /// The fastest program of a task so far.
+#[derive(Clone)]
 pub(super) struct Incumbent {
     pub entry: Entry,
-    pub code: Compiled,
+    pub code: Arc<Compiled>,
     pub record: f64,
 }
 
@@ -58,14 +64,8 @@ pub(super) struct Incumbent {
 pub(super) struct Contender {
     /// Its candidate's position in the batch.
     pub index: usize,
-    pub code: Compiled,
+    pub code: Arc<Compiled>,
     pub reading: Option<Reading>,
-}
-
-pub(super) struct Reading {
-    pub timing: Timing,
-    /// The timing's median, less the machine's drift.
-    pub seconds: f64,
 }
 
 /// A batch on its way.
@@ -77,6 +77,30 @@ pub(super) struct Pass<'a, 'run> {
     pub contenders: Vec<Contender>,
     /// Each candidate that had new code, with that code's hash.
     codes: Vec<(usize, u64)>,
+    /// The batch's number in the log.
+    number: u64,
+}
+
+impl Trials<'_> {
+    /// Whether kernels are timed on the processor that compiles and searches.
+    pub fn shares_this_cpu(&self) -> bool {
+        self.devices.is_some_and(Devices::shares_this_cpu)
+    }
+
+    /// The best schedule of the log that the run resumed from.
+    pub fn resumed(
+        &self,
+        (candidate, record): (Candidate, f64),
+        default: &Candidate,
+    ) -> Option<Incumbent> {
+        let code = Arc::new(self.compiler.compile(&candidate.state).ok()?);
+        let is_default = candidate.state.steps() == default.state.steps();
+        Some(Incumbent {
+            entry: Entry { candidate, is_default, predicted_seconds: None },
+            code,
+            record,
+        })
+    }
 }
 
 impl<'a> TaskTrials<'a> {
@@ -89,6 +113,10 @@ impl<'a> TaskTrials<'a> {
             is_known_as_slow: AtomicBool::new(false),
             incumbent: Mutex::default(),
         }
+    }
+
+    pub fn incumbent(&self) -> MutexGuard<'_, Option<Incumbent>> {
+        self.incumbent.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The code's hash, unless it has been tried.
@@ -105,7 +133,8 @@ impl<'a, 'run> Pass<'a, 'run> {
         let verdicts = vec![Verdict::Skipped; batch.candidates.len()];
         let measured = Measured { verdicts, ..Measured::default() };
         let (contenders, codes) = Default::default();
-        Pass { trials, task: &trials.tasks[batch.job], batch, measured, contenders, codes }
+        let number = trials.journal.new_batch();
+        Pass { trials, task: &trials.tasks[batch.job], batch, measured, contenders, codes, number }
     }
 
     /// Makes a contender of each candidate that compiles.
@@ -115,7 +144,8 @@ impl<'a, 'run> Pass<'a, 'run> {
             return sources.into_iter().try_for_each(|(index, _)| self.log_estimate(index));
         };
         let (indices, sources): (Vec<usize>, Vec<Source>) = sources.into_iter().unzip();
-        let compiled = self.trials.compiler.compile_all(&sources, self.trials.must_stop);
+        let compiled =
+            self.trials.compiler.compile_all(&sources, &|| self.trials.clock.must_stop());
         for code in compiled.iter().flatten().flatten() {
             self.task.least_spilled_bytes.fetch_min(code.spilled_bytes, Ordering::Relaxed);
         }
@@ -126,7 +156,7 @@ impl<'a, 'run> Pass<'a, 'run> {
                     if self.entry(index).is_default {
                         checker.adopt(&code);
                     }
-                    self.contenders.push(Contender { index, code, reading: None });
+                    self.contenders.push(Contender { index, code: Arc::new(code), reading: None });
                 }
                 Err(refusal) => self.log(index, Outcome::Failed(refusal))?,
             }
@@ -167,14 +197,19 @@ impl<'a, 'run> Pass<'a, 'run> {
         Ok(sources)
     }
 
+    pub fn programs(&self) -> Vec<Arc<Compiled>> {
+        self.contenders.iter().map(|contender| contender.code.clone()).collect()
+    }
+
     /// Code that got no trial may come again.
-    pub fn release_skipped_code(&self) {
+    pub fn finish(self, elapsed: Duration) -> Measured {
         let mut codes = self.task.codes.lock().unwrap_or_else(PoisonError::into_inner);
         for (index, hash) in &self.codes {
             if self.measured.verdicts[*index] == Verdict::Skipped {
                 codes.remove(hash);
             }
         }
+        Measured { elapsed, ..self.measured }
     }
 
     /// Leaves the rest of the batch for when the evaluator has had more turns.
@@ -189,16 +224,8 @@ impl<'a, 'run> Pass<'a, 'run> {
         }
     }
 
-    /// The best schedule of the log that the run resumed from.
     pub fn resumed_incumbent(&self) -> Option<Incumbent> {
-        let (candidate, seconds) = self.batch.incumbent.clone()?;
-        let code = self.trials.compiler.compile(&candidate.state).ok()?;
-        let is_default = candidate.state.steps() == self.batch.default.state.steps();
-        Some(Incumbent {
-            entry: Entry { candidate, is_default, predicted_seconds: None },
-            code,
-            record: seconds,
-        })
+        self.trials.resumed(self.batch.incumbent.clone()?, &self.batch.default)
     }
 
     /// Only the loss of every device ends the run.
@@ -246,11 +273,17 @@ impl<'a, 'run> Pass<'a, 'run> {
     }
 
     pub fn log(&mut self, index: usize, outcome: Outcome) -> Result<()> {
-        self.measured.verdicts[index] = outcome.seconds().map_or(Verdict::Failed, Verdict::Timed);
-        self.write(&self.entry(index), outcome)
+        self.log_trial(index, Trial { outcome, ..Trial::default() })
     }
 
-    pub fn write(&self, entry: &Entry, outcome: Outcome) -> Result<()> {
-        self.trials.journal.write(self.task.task, entry, outcome)
+    pub fn log_trial(&mut self, index: usize, trial: Trial) -> Result<()> {
+        self.measured.verdicts[index] =
+            trial.outcome.seconds().map_or(Verdict::Failed, Verdict::Timed);
+        self.write(&self.entry(index), trial)
+    }
+
+    pub fn write(&self, entry: &Entry, trial: Trial) -> Result<()> {
+        let batch = Some(self.number).filter(|_| !self.trials.is_estimating);
+        self.trials.journal.write(self.task.task, entry, Trial { batch, ..trial })
     }
 }

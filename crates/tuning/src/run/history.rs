@@ -14,7 +14,7 @@ use tune_tvm::{AnsorLine, is_ansor_step};
 
 use super::options::TuneOptions;
 use super::standing::Observer;
-use crate::stored::{past, reconciled};
+use crate::stored::{Logged, past, reconciled};
 
 /// How many of its fastest schedules a donor offers.
 const OFFERED: usize = 4;
@@ -23,7 +23,7 @@ pub(super) struct History<'a> {
     device: &'a Device,
     space: SpaceKind,
     /// By task number: the trials that were made as this run makes them.
-    own: Vec<Vec<Past>>,
+    own: Vec<Vec<Logged>>,
     /// Measured donors sort before estimated ones, and those before the ones with no time.
     donors: BTreeMap<(u8, TaskId, DeviceId), Donor>,
     /// How many records the last scan found fit to lend: of the input's tasks, and of others.
@@ -107,7 +107,7 @@ impl<'a> History<'a> {
     }
 
     pub fn has_result(&self, task: usize) -> bool {
-        self.own[task].iter().any(|past| past.seconds.is_some())
+        self.own[task].iter().any(|logged| logged.past.seconds.is_some())
     }
 
     pub fn take(&mut self, task: usize) -> Vec<Past> {
@@ -127,7 +127,7 @@ impl<'a> History<'a> {
         self.lent = [0; 2];
         let summary = for_each_record(logs, Some(workload), |record| {
             match record.task.index.filter(|_| is_own(&record) && self.is_in_space(&record)) {
-                Some(task) => self.own[task].push(past(record.trial)),
+                Some(task) => self.own[task].push(record.trial.into()),
                 None => self.offer(record),
             }
             Ok(())

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use tune_files::{Error, InFile, Result, blame_memory_limit, restoration_warning};
 use tune_ir::WeightedTask;
-use tune_records::{Device, Failure, FailureKind, LogWriter, Outcome, Trial};
+use tune_records::{Comparison, Device, Failure, FailureKind, LogWriter, Outcome, Trial};
 use tune_sketch::Candidate;
 use tune_toolchain::uninterrupted;
 
@@ -20,6 +21,7 @@ pub(super) struct Journal<'a> {
     pub cold_constants: bool,
     pub observer: &'a dyn Observer,
     pub writer: Mutex<LogWriter>,
+    pub batches: AtomicU64,
     pub failures: Mutex<BTreeMap<FailureKind, (usize, String)>>,
 }
 
@@ -32,14 +34,19 @@ pub(super) struct Entry {
 }
 
 impl Journal<'_> {
-    pub fn write(&self, task: &WeightedTask, entry: &Entry, outcome: Outcome) -> Result<()> {
+    pub fn new_batch(&self) -> u64 {
+        self.batches.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// `trial` is what became of the entry's schedule.
+    pub fn write(&self, task: &WeightedTask, entry: &Entry, trial: Trial) -> Result<()> {
         // The schedule is not at fault, and a logged failure would bar it from later runs.
-        if let Outcome::Failed(Failure { kind: FailureKind::NotCompiled, reason }) = &outcome
+        if let Outcome::Failed(Failure { kind: FailureKind::NotCompiled, reason }) = &trial.outcome
             && let Some(message) = blame_memory_limit(reason)
         {
             return Err(Error::failed(message));
         }
-        if let Outcome::Failed(Failure { kind, reason }) = &outcome {
+        if let Outcome::Failed(Failure { kind, reason }) = &trial.outcome {
             self.count(*kind, format!("task `{}`: {reason}", task.task.name));
         }
         let trial = Trial {
@@ -47,10 +54,16 @@ impl Journal<'_> {
             cold_constants: self.cold_constants,
             is_default: entry.is_default,
             predicted_seconds: entry.predicted_seconds,
-            ..Trial::new(entry.candidate.state.steps().to_vec(), outcome)
+            steps: entry.candidate.state.steps().to_vec(),
+            ..trial
         };
         let mut writer = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
         uninterrupted(|| writer.write(task, &self.device, trial)).in_file(self.path)
+    }
+
+    pub fn write_comparison(&self, comparison: &Comparison) -> Result<()> {
+        let mut writer = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
+        uninterrupted(|| writer.write_comparison(&self.device, comparison)).in_file(self.path)
     }
 
     /// Fails unless every trial is in the log.

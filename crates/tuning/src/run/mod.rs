@@ -1,30 +1,36 @@
 //! A tuning run: from tasks, devices and a budget to a log.
 
 mod batch;
+mod clock;
 mod dispatch;
-mod drift;
 mod history;
 mod journal;
+mod network;
 mod options;
+mod reading;
 mod standing;
 mod timing;
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
+use std::thread::scope;
 
 use rayon::prelude::*;
 use tune_driver::Compiler;
 use tune_files::{Error, InFile, Result};
+use tune_graph::Network;
 use tune_ir::{Group, WeightedTask, Workload};
 use tune_records::LogWriter;
-use tune_search::{Job, Options, Stop, Tuner};
+use tune_search::{Job, Options, Progress, Stop, Tuner};
 use tune_sketch::Space;
 
 use self::batch::{TaskTrials, Trials};
+use self::clock::Clock;
 use self::dispatch::Dispatcher;
 use self::history::History;
 pub use self::history::is_ansor_log;
 use self::journal::Journal;
+use self::network::{Ending, InNetwork, Rounds};
 pub use self::options::{Judge, TuneOptions};
 pub use self::standing::{Observer, Standing, Summary, TaskStanding};
 use crate::checker::{compiler_for, constant_bytes};
@@ -79,12 +85,15 @@ pub fn tune(
         cold_constants: options.conditions.cold_constants,
         observer,
         writer: Mutex::new(writer),
+        batches: Default::default(),
         failures: Mutex::default(),
     };
-    let has_failed = AtomicBool::new(false);
-    let must_stop = || {
-        let is_late = search.budget.time.is_some_and(|time| options.started.elapsed() >= time);
-        is_late || options.interrupted.load(Ordering::Relaxed) || has_failed.load(Ordering::Relaxed)
+    let clock = Clock {
+        started: options.started,
+        budget: search.budget.time,
+        reserved: Default::default(),
+        interrupted: options.interrupted,
+        has_failed: Default::default(),
     };
     let trials = Trials {
         tasks: tasks.iter().map(|(_, task)| TaskTrials::new(task)).collect(),
@@ -97,24 +106,57 @@ pub fn tune(
             0
         },
         journal: &journal,
-        must_stop: &must_stop,
+        clock,
         faults: Mutex::default(),
     };
-    let stop = std::thread::scope(|scope| {
-        let report =
-            |progress: &_| observer.advanced(&Standing::new(&tasks, progress, is_estimating));
-        let ended = tuner.run(&mut Dispatcher::new(scope, &trials), options.interrupted, report);
-        ended.inspect_err(|_| has_failed.store(true, Ordering::Relaxed))
-    })?;
+    let report = |progress: &_| observer.advanced(&Standing::new(&tasks, progress, is_estimating));
+    let is_whole = !is_estimating && selected.iter().copied().eq(0..workload.tasks.len());
+    let network = options.network.filter(|_| is_whole).map(|it| (it, &workload.groups[..]));
+    let (stop, ending) = search_all(&mut tuner, &trials, network, report)?;
 
     journal.finish()?;
     let faults = trials.faults.into_inner().unwrap_or_default();
+    let mut standing = Standing::new(&tasks, &tuner.progress(), is_estimating);
+    ending.iter().for_each(|ending| standing.end_with(ending, &workload.groups));
     let summary = Summary {
-        standing: Standing::new(&tasks, &tuner.progress(), is_estimating),
+        standing,
+        comparison: ending.map(|ending| ending.comparison),
         stop: if tasks.is_empty() { Stop::SpaceExhausted } else { stop },
         failures: journal.failures.lock().map_err(Error::bug)?.clone(),
     };
     conclude(summary, faults, observer)
+}
+
+/// A network's default schedules are timed on their own, since it cannot run until it has them all.
+fn search_all(
+    tuner: &mut Tuner,
+    trials: &Trials,
+    network: Option<(&Network, &[Group])>,
+    report: impl Fn(&Progress) + Copy,
+) -> Result<(Stop, Option<Ending>)> {
+    let Clock { interrupted, has_failed, reserved, .. } = &trials.clock;
+    // Threads that are still at work end before their scope does.
+    let fail = |_: &Error| has_failed.store(true, Ordering::Relaxed);
+    let mut opened = None;
+    if let Some(network) = network {
+        scope(|it| {
+            tuner
+                .try_defaults(&mut Dispatcher::new(it, trials), interrupted, report)
+                .inspect_err(fail)
+        })?;
+        opened = InNetwork::open(network, trials, tuner)?;
+    }
+    let Some(opened) = opened else {
+        let stop = scope(|it| {
+            tuner.run(&mut Dispatcher::new(it, trials), interrupted, report).inspect_err(fail)
+        })?;
+        return Ok((stop, None));
+    };
+    tuner.end_early(*reserved.get_or_init(|| opened.time_to_reserve()));
+    let stop = scope(|it| {
+        tuner.run(&mut Rounds::new(it, &opened), interrupted, report).inspect_err(fail)
+    })?;
+    Ok((stop, opened.end()?))
 }
 
 /// A run that could only fail is a failure, with the first cause.

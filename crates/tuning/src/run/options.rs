@@ -8,6 +8,7 @@ use tune_cost::Conditions;
 use tune_driver::CompilerOptions;
 use tune_files::{Error, Hint, Reading, Result};
 use tune_fleet::Devices;
+use tune_graph::Network;
 use tune_records::Device;
 use tune_search::{Model, Options};
 use tune_sketch::SpaceKind;
@@ -37,6 +38,8 @@ pub struct TuneOptions<'a> {
     /// Logs whose best schedules open the search.
     pub from: Vec<PathBuf>,
     pub conditions: Conditions,
+    /// The workload's network, if candidates are to be timed in their places in it.
+    pub network: Option<&'a Network>,
     pub compilers: CompilerOptions,
     /// The types of the model that the tasks are from, for the log.
     pub reading: Option<Reading>,

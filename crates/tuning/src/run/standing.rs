@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tune_ir::WeightedTask;
-use tune_records::FailureKind;
+use tune_ir::{Group, WeightedTask};
+use tune_records::{Comparison, FailureKind};
 use tune_search::{Progress, Stop};
+
+use super::network::Ending;
 
 pub trait Observer: Sync {
     /// Called when the search starts and as batches end, at most ten times a second.
@@ -50,6 +52,8 @@ pub struct Standing {
 pub struct Summary {
     pub standing: Standing,
     pub stop: Stop,
+    /// Of the whole network, if the run ended with one. The totals are then its times.
+    pub comparison: Option<Comparison>,
     /// How many trials failed in each way, with the first one's task and reason.
     pub failures: BTreeMap<FailureKind, (usize, String)>,
 }
@@ -81,6 +85,22 @@ impl Standing {
             default_total_seconds: progress.default_total_seconds,
             is_complete: progress.groups_without_result == 0,
             estimated,
+        }
+    }
+
+    /// Takes the times and the alternatives of the network that won.
+    pub(super) fn end_with(&mut self, ending: &Ending, groups: &[Group]) {
+        self.total_seconds = ending.comparison.kept_seconds();
+        self.default_total_seconds = Some(ending.comparison.default_seconds());
+        for (task, [kept, default]) in self.tasks.iter_mut().zip(&ending.seconds) {
+            task.best_seconds = kept.or(task.best_seconds);
+            task.default_seconds = default.or(task.default_seconds);
+            task.runs = 0;
+        }
+        for (group, choice) in groups.iter().zip(&ending.choices) {
+            group.alternatives[*choice]
+                .iter()
+                .for_each(|task| self.tasks[*task].runs += group.weight);
         }
     }
 }
