@@ -12,9 +12,10 @@ import onnx
 from onnx import helper, numpy_helper
 
 IMAGE_SIZES = [128, 144, 160, 176, 192, 240, 272]
-SEQUENCE_LENGTHS = [40, 64, 77, 96, 150]
+SEQUENCE_LENGTHS = [40, 64, 77, 96, 150, 400]
 HIDDEN_SIZES = [192, 256, 320, 448, 512, 640, 896]
 WIDEST_PLAIN = 384
+STEPS = 30
 
 # Before and after a layer or a block.
 Channels = tuple[int, int]
@@ -39,7 +40,9 @@ class Graph:
         return name
 
     def weights(self, *shape: int) -> str:
-        return self.constant(np.random.default_rng(len(self.constants)).random(shape, np.float32))
+        """Small and of both signs, so that activations stay finite for calibration."""
+        values = np.random.default_rng(len(self.constants)).standard_normal(shape, np.float32)
+        return self.constant(values / np.float32(np.sqrt(values.size / min(shape[0], shape[-1]))))
 
     def conv(self, x: str, channels: Channels, size: int, stride: int = 1, groups: int = 1) -> str:
         before, after = channels
@@ -73,7 +76,7 @@ def bottleneck(graph: Graph, x: str, channels: Channels, stride: int, rng: rando
     before, after = channels
     middle = max(32, after // rng.choice([64, 128]) * 32)
     x = graph.node("Relu", graph.conv(x, (before, middle), 1))
-    x = graph.conv(x, (middle, middle), 3, stride, rng.choice([1, 1, 1, 8]))
+    x = graph.conv(x, (middle, middle), 3, stride, rng.choice([1, 1, 8, 16]))
     return graph.conv(graph.node("Relu", x), (middle, after), 1)
 
 
@@ -149,3 +152,19 @@ def transformer(rng: random.Random) -> onnx.ModelProto:
     wide = graph.node("Gelu", graph.dense(x, hidden, 4 * hidden))
     x = add_and_normalise(x, graph.dense(wide, 4 * hidden, hidden))
     return graph.model(x, [1, length, hidden])
+
+
+def temporal(rng: random.Random) -> onnx.ModelProto:
+    """Convolutions over a clip or a signal, and a recurrent layer."""
+    extents = rng.choice([[6, 20, 20], [4, 36, 36], [900], [2400]])
+    before, hidden = rng.choice([32, 48, 96]), rng.choice([96, 192, 320])
+    graph, x, rank = Graph([1, before, *extents]), "x", len(extents)
+    for stride in [1, 2, 1]:
+        filters = graph.weights(before * stride, before, *[3] * rank)
+        geometry = {"pads": [1] * 2 * rank, "strides": [stride] * rank}
+        x, before = graph.node("Relu", graph.node("Conv", x, filters, **geometry)), before * stride
+    steps = graph.node("Reshape", x, graph.constant([1, before, -1]))
+    steps = graph.node("Slice", steps, *(graph.constant([it]) for it in (0, STEPS, 2)))
+    steps = graph.node("Transpose", steps, perm=[2, 0, 1])
+    gates = [graph.weights(1, 4 * hidden, width) for width in (before, hidden)]
+    return graph.model(graph.node("LSTM", steps, *gates, hidden_size=hidden), [STEPS, 1, 1, hidden])

@@ -1,7 +1,7 @@
 //! Which schedule each task gets, and which alternative each group.
 
 use std::cell::LazyCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
 use std::sync::OnceLock;
 
@@ -34,6 +34,8 @@ pub(crate) struct Chosen<'a> {
 pub(crate) struct Chooser<'a> {
     workload: &'a Workload,
     compiler: &'a Compiler,
+    /// The tasks of alternatives that only a measurement can choose.
+    long_shots: Option<&'a BTreeSet<usize>>,
     conditions: Conditions,
     /// For each task, the most fitting first.
     records: Vec<Vec<&'a Record>>,
@@ -42,17 +44,19 @@ pub(crate) struct Chooser<'a> {
 
 impl<'a> Chooser<'a> {
     pub fn new(
-        workload: &'a Workload,
+        loaded: &'a Loaded,
         records: Option<&'a BestRecords>,
         compiler: &'a Compiler,
         conditions: Conditions,
     ) -> Chooser<'a> {
+        let workload = &loaded.workload;
         let tasks = workload.tasks.iter().map(|weighted| &weighted.task);
         let of = |task| records.map_or(Vec::new(), |all| all.for_task(task, compiler.target()));
         Chooser {
             workload,
             compiler,
             conditions,
+            long_shots: loaded.network.as_ref().map(|network| &network.long_shots),
             records: tasks.clone().map(|task| of(task)).collect(),
             defaults: tasks.map(|_| OnceLock::new()).collect(),
         }
@@ -98,8 +102,9 @@ impl<'a> Chooser<'a> {
         let latest = alternatives.iter().filter_map(|tasks| self.chosen_at(tasks)).reduce(f64::max);
         let is_recorded = |task: &usize| !self.records[*task].is_empty();
         let measured = |task: usize| self.measured_seconds(self.records[task].first()?);
-        let recorded = |task: usize| is_recorded(&task).then(|| self.estimated_seconds(task));
-        let estimated = |task: usize| Some(self.estimated_seconds(task));
+        let is_likely = |task: &usize| self.long_shots.is_none_or(|all| !all.contains(task));
+        let estimated = |task: usize| is_likely(&task).then(|| self.estimated_seconds(task));
+        let recorded = |task: usize| is_recorded(&task).then(|| estimated(task))?;
         let fastest = |seconds: &dyn Fn(usize) -> Option<f64>| {
             let open = alternatives
                 .iter()

@@ -44,7 +44,7 @@ pub fn build_library(
     let backend = compiler.backend();
     let task_count = options.task.map_or(workload.tasks.len(), |_| 1);
     let conditions = conditions(loaded, task_count);
-    let chooser = Chooser::new(workload, records, &compiler, conditions);
+    let chooser = Chooser::new(loaded, records, &compiler, conditions);
     let alternatives = options.task.map_or_else(|| chooser.alternatives(), |_| BTreeMap::new());
     let weights = weights_of_chosen_tasks(workload, &alternatives);
     let tasks: Vec<usize> = match (options.task, network) {

@@ -9,7 +9,7 @@ use tune_ir::{AxisVar, Expr, TensorId};
 
 use crate::Index;
 use crate::dag::Role;
-use crate::draft::Draft;
+use crate::draft::{Draft, Entry};
 use crate::rewrite::loads_in;
 
 /// A tensor, and the first of two neighbouring axes of it. Reduction axes follow the spatial ones.
@@ -64,6 +64,16 @@ impl Draft {
 
     /// Merges neighbouring axes wherever no index tells them apart.
     pub fn merge_axes(&mut self) {
+        self.merge_axes_unless(|_| true);
+    }
+
+    /// The same, but a constant holds no axes apart. It divides its indices, once, ahead of time.
+    pub fn merge_axes_through_constants(&mut self) {
+        self.merge_axes_unless(|entry| !entry.is_constant);
+    }
+
+    /// Only the formulas of the stages that `may_object` keep axes apart.
+    fn merge_axes_unless(&mut self, may_object: fn(&Entry) -> bool) {
         let mut seams = BTreeSet::new();
         for (position, entry) in self.entries.iter().enumerate() {
             let inner =
@@ -75,7 +85,7 @@ impl Draft {
         while seams.len() < before {
             before = seams.len();
             for seam in seams.clone().into_iter().rev() {
-                if !self.can_merge(seam, &seams) {
+                if !self.can_merge(seam, &seams, may_object(&self.entries[seam.0])) {
                     seams.remove(&seam);
                 }
             }
@@ -83,12 +93,12 @@ impl Draft {
         // A tensor's loads are merged before the axes of the stages that make them.
         for position in 0..self.entries.len() {
             for (_, axis) in seams.range((position, 0)..(position + 1, 0)).rev() {
-                self.merge(position, *axis);
+                self.merge(position, *axis, may_object(&self.entries[position]));
             }
         }
     }
 
-    fn can_merge(&self, (position, axis): Seam, seams: &BTreeSet<Seam>) -> bool {
+    fn can_merge(&self, (position, axis): Seam, seams: &BTreeSet<Seam>, may_object: bool) -> bool {
         let tensor = &self.entries[position].tensor;
         let readers_agree = axis >= tensor.shape.len()
             || self.reads_of(position).iter().all(|(reader, indices)| {
@@ -108,19 +118,22 @@ impl Draft {
                 }
             });
         let together = Together { axis, extents: tensor.axis_extents(), seams };
-        readers_agree && tensor.compute().is_none_or(|compute| together.in_expr(&compute.body))
+        readers_agree
+            && tensor.compute().is_none_or(|compute| !may_object || together.in_expr(&compute.body))
     }
 
-    fn merge(&mut self, position: usize, axis: usize) {
+    fn merge(&mut self, position: usize, axis: usize, are_together: bool) {
         let tensor = &self.entries[position].tensor;
         let is_spatial = axis < tensor.shape.len();
         let rank = tensor.shape.len() - usize::from(is_spatial);
         let mut extents = tensor.axis_extents();
         let inner = extents.remove(axis + 1);
         extents[axis] *= inner;
-        // The two appear only as `outer * extent + inner`, so the inner one can stand for both.
         let mut values = Index::axes(&extents);
-        values.insert(axis, 0.into());
+        let whole = values[axis].clone();
+        // Where the two appear only as `outer * extent + inner`, the inner one can stand for both.
+        let parts = if are_together { [0.into(), whole] } else { [&whole / inner, &whole % inner] };
+        values.splice(axis..=axis, parts);
         self.reshape(position, extents.split_at(rank), &values, |mut at| {
             if is_spatial {
                 let outer = at.remove(axis);

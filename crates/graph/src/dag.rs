@@ -34,6 +34,10 @@ pub(crate) struct Note {
     pub folded: Option<Arc<Compute>>,
     /// Other nodes with the same elements in the same order, computed another way.
     pub variants: Vec<TensorId>,
+    /// It is a variant that release 13145b8 lacked, so it changes no other task, and no task's number.
+    pub is_later_variant: bool,
+    /// It is a variant that multiplies in float32, where the node that it stands for was narrowed.
+    pub is_wider_than_asked: bool,
     pub layer: Arc<Layer>,
     /// The routine that fills it, and that routine's operand.
     pub routine: Option<(Routine, TensorId)>,
@@ -50,6 +54,8 @@ impl Note {
             data,
             folded: None,
             variants: Vec::new(),
+            is_later_variant: false,
+            is_wider_than_asked: false,
             layer,
             routine: None,
             is_revised: false,

@@ -164,14 +164,18 @@ impl Draft {
             is_constant: true,
             is_kept: false,
         };
-        for entry in &mut self.entries[position..] {
-            entry.tensor.renumber_loads(|id| TensorId(id.0 + usize::from(id.0 >= position)));
-        }
-        replace_loads(&mut self.entries[position].tensor, read, |at| match at == indices {
+        self.insert(position, copy);
+        replace_loads(&mut self.entries[position + 1].tensor, read, |at| match at == indices {
             true => Expr::Load(TensorId(position), axes.iter().map(|id| Expr::Axis(*id)).collect()),
             false => Expr::Load(read, at),
         });
-        self.entries.insert(position, copy);
+    }
+
+    pub fn insert(&mut self, position: usize, new: Entry) {
+        for entry in &mut self.entries[position..] {
+            entry.tensor.renumber_loads(|id| TensorId(id.0 + usize::from(id.0 >= position)));
+        }
+        self.entries.insert(position, new);
     }
 
     /// Drops a tensor that nothing reads.

@@ -35,8 +35,21 @@ impl Cluster {
         all.filter(|read| !self.members.contains(read))
     }
 
+    /// Its anchor's variants, of the first release or of later ones.
+    pub fn variants(
+        &self,
+        dag: &Dag,
+        are_later: bool,
+    ) -> impl Iterator<Item = (TensorId, TensorId)> {
+        let all = self
+            .anchor
+            .into_iter()
+            .flat_map(|anchor| dag.note(anchor).variants.iter().map(move |it| (anchor, *it)));
+        all.filter(move |(_, variant)| dag.note(*variant).is_later_variant == are_later)
+    }
+
     pub fn has_variants(&self, dag: &Dag) -> bool {
-        self.anchor.is_some_and(|anchor| !dag.note(anchor).variants.is_empty())
+        self.variants(dag, false).next().is_some()
     }
 }
 

@@ -18,9 +18,11 @@
 //! ```
 
 mod arena;
+mod arrangement;
 mod axes;
 mod chains;
 mod dag;
+mod deferral;
 mod draft;
 mod error;
 mod evaluate;
@@ -28,7 +30,7 @@ mod fold;
 mod fusion;
 mod graph;
 mod index;
-mod interleave;
+
 mod layout;
 mod lower;
 mod narrow;

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use tune_ir::{Routine, TaskHash, TensorId};
 
+use crate::arrangement::{Arrangements, blocked, interleavings, transposed};
 use crate::chains::chains;
 use crate::dag::Dag;
 use crate::draft::Draft;
 use crate::fusion::{Cluster, partition};
-use crate::interleave::interleavings;
+
 use crate::{Call, Callee, Network, Piece, Port, Result, Value, ValueId, ensure};
 
 /// A task's name lists at most this many operators.
@@ -19,6 +20,16 @@ const OPERATORS_IN_NAME: usize = 4;
 /// Axes are split before they are merged, so that both sides of a load have the same digits.
 const PASSES: &[fn(&mut Draft)] =
     &[Draft::arrange_constants, Draft::inline, Draft::split_axes, Draft::merge_axes];
+
+/// The same with what has been learned since the first release. Its tasks stand beside those of
+/// [`PASSES`], which released logs name.
+const LATER_PASSES: &[fn(&mut Draft)] = &[
+    Draft::arrange_constants,
+    Draft::inline,
+    Draft::defer_normalisation,
+    Draft::split_axes,
+    Draft::merge_axes_through_constants,
+];
 
 /// Nodes, and which of them are the network's inputs and outputs.
 #[derive(Clone, Debug, Default)]
@@ -34,11 +45,18 @@ impl Model {
         ensure!(!self.outputs.is_empty(), "the model has no outputs");
         let clusters = partition(&self.dag);
         let mut lowering = Lowering::new(self, interleavings(&self.dag, &clusters));
-        for chain in chains(&self.dag, &clusters) {
+        let chains = chains(&self.dag, &clusters);
+        for chain in &chains {
             let name = self.dag.note(chain[0].anchor.unwrap_or(chain[0].root)).layer.name.clone();
-            let alternatives = lowering.alternatives(&chain);
+            let alternatives = lowering.alternatives(chain);
             let alternatives = alternatives.map_err(|error| error.at(format!("node `{name}`")))?;
             lowering.network.pieces.push(Piece { name, alternatives });
+        }
+        // Users name tasks by their numbers, so those of later releases come last.
+        for (piece, chain) in
+            chains.iter().enumerate().filter(|(_, it)| !it[0].is_routine(&self.dag))
+        {
+            lowering.add_later_alternatives(piece, chain)?;
         }
         Ok(lowering.network)
     }
@@ -47,19 +65,29 @@ impl Model {
 /// An anchor, and the node to compute in its place.
 type Variant = Option<(TensorId, TensorId)>;
 
+/// The decisions that make one task of some clusters.
+#[derive(Clone, Copy, Default)]
+struct Way<'a> {
+    variant: Variant,
+    /// With a word for the task's name.
+    arrangements: Option<(&'static str, &'a Arrangements)>,
+    is_later: bool,
+}
+
 struct Lowering<'a> {
     dag: &'a Dag,
-    interleavings: BTreeMap<TensorId, i64>,
+    interleavings: Arrangements,
     network: Network,
     values: BTreeMap<TensorId, ValueId>,
     tasks: HashMap<TaskHash, usize>,
+
     routines: HashMap<&'a Routine, usize>,
     /// The revised nodes, and those that they read.
     near_revisions: BTreeSet<TensorId>,
 }
 
 impl<'a> Lowering<'a> {
-    fn new(graph: &'a Model, interleavings: BTreeMap<TensorId, i64>) -> Lowering<'a> {
+    fn new(graph: &'a Model, interleavings: Arrangements) -> Lowering<'a> {
         let (mut network, mut values) = (Network::default(), BTreeMap::new());
         for (position, (port, node)) in graph.inputs.iter().enumerate() {
             values.insert(*node, ValueId(network.values.len()));
@@ -86,19 +114,65 @@ impl<'a> Lowering<'a> {
         let mut alternatives = Vec::new();
         for apart in (0..chain.len()).rev() {
             let tasks = chain[..apart].chunks(1).chain([&chain[apart..]]);
-            alternatives.push(tasks.map(|task| self.call(task, None)).collect::<Result<_>>()?);
+            alternatives
+                .push(tasks.map(|task| self.call(task, Way::default())).collect::<Result<_>>()?);
         }
-        if let Some(anchor) = chain[0].anchor {
-            for variant in &self.dag.note(anchor).variants {
-                alternatives.push(vec![self.call(chain, Some((anchor, *variant)))?]);
-            }
+        for variant in chain[0].variants(self.dag, false) {
+            alternatives
+                .push(vec![self.call(chain, Way { variant: Some(variant), ..Way::default() })?]);
         }
         Ok(alternatives)
     }
 
+    /// Other algorithms for one cluster, the later passes, and other arrangements between the clusters.
+    fn add_later_alternatives(&mut self, piece: usize, chain: &[&Cluster]) -> Result<()> {
+        let later = Way { is_later: true, ..Way::default() };
+        for (position, cluster) in chain.iter().enumerate() {
+            for variant in cluster.variants(self.dag, true) {
+                let mut calls = self.network.pieces[piece].alternatives[0].clone();
+                calls[position] =
+                    self.call(&[cluster], Way { variant: Some(variant), ..Way::default() })?;
+                let is_wider = self.dag.note(variant.1).is_wider_than_asked;
+                self.offer(piece, calls, is_wider);
+            }
+        }
+        let fused = vec![self.call(chain, later)?];
+        self.offer(piece, fused, false);
+        let by_columns = transposed(self.dag, chain);
+        if !by_columns.is_empty() {
+            let fused =
+                vec![self.call(
+                    chain,
+                    Way { arrangements: Some(("transposed", &by_columns)), ..later },
+                )?];
+            self.offer(piece, fused, true);
+        }
+        let in_blocks = blocked(self.dag, chain);
+        if !in_blocks.is_empty()
+            && in_blocks.keys().all(|node| !self.interleavings.contains_key(node))
+        {
+            let way = Way { arrangements: Some(("blocked", &in_blocks)), ..later };
+            let apart = chain.chunks(1).map(|task| self.call(task, way)).collect::<Result<_>>()?;
+            self.offer(piece, apart, true);
+        }
+        Ok(())
+    }
+
+    fn offer(&mut self, piece: usize, calls: Vec<Call>, is_long_shot: bool) {
+        let alternatives = &mut self.network.pieces[piece].alternatives;
+        if !alternatives.contains(&calls) {
+            let is_new =
+                |task: &usize| alternatives.iter().flatten().all(|it| it.task() != Some(*task));
+            self.network.long_shots.extend(
+                calls.iter().filter_map(Call::task).filter(|it| is_long_shot && is_new(it)),
+            );
+            alternatives.push(calls);
+        }
+    }
+
     /// One task for all of `clusters`.
-    fn call(&mut self, clusters: &[&Cluster], variant: Variant) -> Result<Call> {
-        let dag = self.dag;
+    fn call(&mut self, clusters: &[&Cluster], way: Way) -> Result<Call> {
+        let (dag, variant) = (self.dag, way.variant);
         let is_root = |node| clusters.iter().any(|cluster| cluster.root == node);
         let is_argument = |node: TensorId| {
             let note = dag.note(node);
@@ -110,11 +184,16 @@ impl<'a> Lowering<'a> {
         for entry in &mut draft.entries {
             entry.is_kept = is_root(entry.node);
         }
-        draft.interleave(&self.interleavings);
-        for pass in PASSES {
+        draft.rearrange(&self.interleavings);
+        let mut name = self.task_name(clusters, variant);
+        if let Some((word, arrangements)) = way.arrangements {
+            draft.rearrange(arrangements);
+            name = format!("{word}_{name}");
+        }
+        for pass in if way.is_later { LATER_PASSES } else { PASSES } {
             pass(&mut draft);
         }
-        let (task, nodes) = draft.into_task(&self.task_name(clusters, variant))?;
+        let (task, nodes) = draft.into_task(&name)?;
         let tasks = &mut self.network.tasks;
         let task = *self.tasks.entry(task.identity()).or_insert_with(|| {
             tasks.push(Arc::new(task));

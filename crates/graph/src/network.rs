@@ -103,6 +103,8 @@ pub struct Network {
     /// The tasks that an earlier release may not have had, because they hold or touch an operator
     /// that was corrected or that became a routine.
     pub revised: BTreeSet<usize>,
+    /// The tasks of alternatives that a build takes only if they were measured to be the fastest.
+    pub long_shots: BTreeSet<usize>,
     /// Whether it multiplies or stores in narrower types than the model's formulas are written in.
     pub is_narrowed: bool,
     /// In the order in which they run.

@@ -12,6 +12,7 @@ use tune_records::Failure;
 const SHORTEST_SAMPLE: f64 = 1e-3;
 /// In a shorter network, fetching another variant's code would show in the times.
 const LONGEST_WARMED: f64 = 4e-3;
+
 /// The filler repeats after this many bytes.
 pub(crate) const FILLER_BYTES: usize = 1 << 20;
 

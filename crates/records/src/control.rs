@@ -70,9 +70,13 @@ impl Control {
 
     /// The time that ranks the candidate. It is below the record only if the candidate won.
     pub fn estimate(&self, candidate: &[f64]) -> f64 {
+        let (seconds, slowdown) = (self.without_drift(candidate), self.slowdown());
         match self.is_beaten_by(candidate) {
-            true => self.without_drift(candidate).min(self.record.next_down()),
-            false => self.without_drift(candidate).max(self.record.next_up()),
+            false => seconds.max(self.record.next_up()),
+            // Programs can win in turn as the machine changes, so crediting each would lower the
+            // record without end. It falls only to a time that was measured.
+            true if slowdown > STEADY => median(candidate).min(self.record.next_down()),
+            true => seconds.min(self.record.next_down()),
         }
     }
 
@@ -125,7 +129,8 @@ mod tests {
 
     #[test]
     fn a_slow_spell_hides_no_clear_winner_and_makes_no_narrow_one() {
-        assert_eq!(turns(&[20.0; 3]).estimate(&[16.0; 3]), 8.0);
+        assert_eq!(turns(&[20.0; 3]).estimate(&[16.0; 3]), 10.0_f64.next_down());
+        assert_eq!(turns(&[12.0; 3]).estimate(&[9.0; 3]), 9.0);
         assert_eq!(turns(&[20.0; 3]).estimate(&[19.5; 3]), 10.0_f64.next_up());
         assert_eq!(turns(&[20.0; 3]).estimate(&[24.0; 3]), 12.0);
         assert_eq!(turns(&[10.2; 3]).estimate(&[11.0; 3]), 11.0);

@@ -124,7 +124,20 @@ impl<'a> Tuner<'a> {
         interrupted: &AtomicBool,
         report: impl FnMut(&Progress),
     ) -> Result<Stop, M::Error> {
-        self.run_until(measure, interrupted, report, |_| false)
+        self.run_for(usize::MAX, measure, interrupted, report)
+            .map(|stop| stop.unwrap_or(Stop::Trials))
+    }
+
+    /// The same, but it returns `None` once it has made so many more trials.
+    pub fn run_for<M: Measure>(
+        &mut self,
+        trials: usize,
+        measure: &mut M,
+        interrupted: &AtomicBool,
+        report: impl FnMut(&Progress),
+    ) -> Result<Option<Stop>, M::Error> {
+        let last = self.trials.saturating_add(trials);
+        self.run_until(measure, interrupted, report, |tuner| tuner.trials >= last)
     }
 
     /// The same, but it also returns once every task's default schedule has had its trial.
@@ -171,16 +184,18 @@ impl<'a> Tuner<'a> {
         interrupted: &AtomicBool,
         mut report: impl FnMut(&Progress),
         is_done: impl Fn(&Tuner) -> bool,
-    ) -> Result<Stop, M::Error> {
+    ) -> Result<Option<Stop>, M::Error> {
         let mut reported: Option<Instant> = None;
         report(&self.progress());
         loop {
             if self.in_flight < measure.capacity() {
                 let began = Instant::now();
                 let next = match interrupted.load(Ordering::Relaxed) {
-                    true => Err(Stop::Interrupted),
-                    false if is_done(self) => Err(Stop::Trials),
-                    false => self.next_batch(measure.capacity(), measure.task_capacity()),
+                    true => Err(Some(Stop::Interrupted)),
+                    false if is_done(self) => Err(None),
+                    false => {
+                        self.next_batch(measure.capacity(), measure.task_capacity()).map_err(Some)
+                    }
                 };
                 self.overhead += began.elapsed();
                 match next {

@@ -30,6 +30,8 @@ impl Cpu {
             return Err(ImpossibleTarget::Triple(self.triple.clone()));
         }
         within("threads", self.threads, COUNT)?;
+        within("memory_nodes", self.topology.memory_nodes, COUNT)?;
+        within("slowest_core_percent", self.topology.slowest_core_percent, 1..=100)?;
         within("l1_bytes", self.l1_bytes, BYTES)?;
         within("l2_bytes", self.l2_bytes, BYTES)?;
         within("l3_bytes", self.l3_bytes, BYTES)

@@ -153,6 +153,7 @@ impl Cpu {
             l1_bytes: found.cache_kibibytes[0] << 10,
             l2_bytes: found.cache_kibibytes[1] << 10,
             l3_bytes: found.cache_kibibytes[2] << 10,
+            topology: Default::default(),
         };
         cpu.derive_isa();
         Some(cpu)

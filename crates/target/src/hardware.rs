@@ -191,6 +191,22 @@ pub struct Cpu {
     pub l2_bytes: usize,
     /// Shared by all cores.
     pub l3_bytes: usize,
+    #[serde(default)]
+    pub topology: Topology,
+}
+
+/// How the cores that run the kernels differ from each other.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Topology {
+    /// The slowest core's speed, in hundredths of the fastest one's.
+    pub slowest_core_percent: usize,
+    pub memory_nodes: usize,
+}
+
+impl Default for Topology {
+    fn default() -> Topology {
+        Topology { slowest_core_percent: 100, memory_nodes: 1 }
+    }
 }
 
 impl Cpu {

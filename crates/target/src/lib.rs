@@ -24,7 +24,7 @@ mod spec;
 
 pub use cpus::cpu_names;
 pub use error::{ImpossibleTarget, TargetError};
-pub use hardware::{Architecture, Cpu, Execution, Gpu, Isa, Target};
+pub use hardware::{Architecture, Cpu, Execution, Gpu, Isa, Target, Topology};
 pub use machine::Machine;
 pub use matrix::{Bit, Fragment, Fragments, MatrixInstruction, Product};
 pub use spec::{TargetSpec, tags};

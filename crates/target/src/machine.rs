@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cores::{CPUS, first_online, usable_cores};
+use crate::cores::{CPUS, first_online, topology, usable_cores};
 use crate::cpus::known_features;
 use crate::error::TargetError;
 use crate::hardware::{Architecture, Cpu, Gpu, Target};
@@ -77,7 +77,7 @@ fn detect() -> Cpu {
     for (feature, _) in known_features(Architecture::HOST) {
         cpu.set_feature(feature, host_has(feature));
     }
-    cpu.threads = usable_cores();
+    (cpu.threads, cpu.topology) = (usable_cores(), topology());
     let first = first_online(Path::new(CPUS));
     if let Ok(kilohertz) = read(first.join("cpufreq/cpuinfo_max_freq")).parse::<f64>() {
         cpu.gigahertz = kilohertz / 1e6;

@@ -44,8 +44,31 @@ impl Cpu {
     /// Short pieces of another core's lines, which no prefetcher foresees.
     pub const BYTES_PER_CYCLE_FROM_ANOTHER_CORE: f64 = 1.2;
     /// Starting a kernel on the other threads and waiting for them, and taking one item.
-    pub const CYCLES_PER_PARALLEL_KERNEL: f64 = 1500.0;
+    const CYCLES_PER_PARALLEL_KERNEL: f64 = 1500.0;
     pub const CYCLES_PER_ITEM: f64 = 25.0;
+    /// What each thread after the second adds to a kernel's start and end: a line each way.
+    const CYCLES_PER_FURTHER_THREAD: f64 = 100.0;
+    /// What all cores together draw from memory in a cycle.
+    pub const SHARED_BYTES_PER_CYCLE: f64 = 40.0;
+    /// How many times as long a line takes from a core of another memory node.
+    const OTHER_NODE_SLOWDOWN: f64 = 2.5;
+
+    /// Starting a kernel on so many threads, and waiting for them.
+    pub fn cycles_to_share(&self, threads: f64) -> f64 {
+        (Cpu::CYCLES_PER_PARALLEL_KERNEL
+            + Cpu::CYCLES_PER_FURTHER_THREAD * (threads - 2.0).max(0.0))
+            * self.distance()
+    }
+
+    /// The mean time of a line between two cores, as a multiple of that within one node.
+    pub fn distance(&self) -> f64 {
+        1.0 + (Cpu::OTHER_NODE_SLOWDOWN - 1.0) * (1.0 - 1.0 / self.topology.memory_nodes as f64)
+    }
+
+    /// How much later, in items, a kernel ends if the slowest core takes its last one.
+    pub fn straggling_items(&self) -> f64 {
+        100.0 / self.topology.slowest_core_percent as f64 - 1.0
+    }
 }
 
 /// Fixed by CUDA's architectures.

@@ -160,7 +160,7 @@ impl CpuSpec {
     fn resolve(&self, device: &Cpu) -> Cpu {
         let mut cpu = self.named.as_deref().unwrap_or(device).clone();
         if cpu.architecture() == device.architecture() {
-            cpu.threads = device.threads;
+            (cpu.threads, cpu.topology) = (device.threads, device.topology);
         }
         cpu.threads = self.threads.unwrap_or(cpu.threads);
         for (name, enabled) in &self.features {

@@ -1,8 +1,10 @@
 /* The thread pool deals each thread the same contiguous share of every call's items, so a layer
  * finds its input in the cache of the thread that wrote it. A thread takes its share from the
- * front, and then takes what is left of other shares from the back. A call ends when its items are
- * done, not when every thread has reported, so a thread that is asleep or has lost its core delays
- * nobody. */
+ * front, and then takes what is left of the next few shares from the back. Only the caller looks at
+ * every share, so the pool's work for one call grows no faster than the threads.
+ *
+ * A call ends when its items are done, not when every thread has reported, so a thread that is asleep
+ * or has lost its core delays nobody. */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif
@@ -27,6 +29,8 @@ enum {
     LINE_BYTES = 128,
     STACK_BYTES = 8 << 20,
     CHUNKS_PER_SHARE = 16,
+    /* A worker stops helping once it has found this many shares empty. */
+    MOST_EMPTY_SHARES = 3,
     /* A waiting thread keeps its core for this long, then offers it to others, then sleeps. */
     SPIN_NANOSECONDS = 100000,
     YIELD_NANOSECONDS = 2000000,
@@ -170,10 +174,11 @@ static int drain_share(tune_pool *pool, int thread, int owner) {
 }
 
 static void help_others(tune_pool *pool, int thread) {
-    for (int step = 1; step < pool->threads; step++) {
+    int patience = thread ? MOST_EMPTY_SHARES : pool->threads;
+    for (int step = 1; step < pool->threads && patience; step++) {
         /* A new share means that the next call has begun. */
         if (has_chunks(atomic_load_explicit(&pool->slots[thread].share, memory_order_relaxed))) return;
-        drain_share(pool, thread, (thread + step) % pool->threads);
+        patience -= !drain_share(pool, thread, (thread + step) % pool->threads);
     }
 }
 

@@ -83,7 +83,7 @@ impl Sharing {
         let overhang = geometry.overhang_of(root, items, &item);
         Sharing {
             items,
-            threads: busy_threads(items, overhang, cpu.threads as f64),
+            threads: busy_threads(items, overhang, cpu),
             item_run: run_length(&item, stage.shape()) * stage.definition.dtype.bytes() as f64,
             is_in_order: parallel.is_some_and(|iter| shares_out_in_order(geometry, root, *iter)),
         }
@@ -116,7 +116,7 @@ impl StageCost {
             reads_packed: stage.inputs.iter().any(|input| state.stage(*input).is_packed),
             ..StageCost::default()
         };
-        cost.add_own_work(conditions);
+        cost.add_own_work(constant_bytes(geometry, key), conditions);
         cost.add_threads(geometry, key, cpu, conditions);
         cost
     }
@@ -129,17 +129,20 @@ impl StageCost {
         }
     }
 
-    fn add_own_work(&mut self, conditions: Conditions) {
+    fn add_own_work(&mut self, constant_bytes: f64, conditions: Conditions) {
         let (issue, traffic, threads) = (&self.issue, &self.traffic, self.sharing.threads);
         let [first, second, third] = [0, 1, 2]
             .map(|cache| traffic.bytes_into[cache] / Cpu::BYTES_PER_CYCLE[cache] / threads);
+        let third = third.max(traffic.bytes_into[2] / Cpu::SHARED_BYTES_PER_CYCLE);
         let restarts = (1.0 + RUN_START_BYTES / traffic.shortest_run).min(SHORT_RUN_SLOWDOWN);
         self.memory_cycles = first.max((second + third) * restarts);
         let decoding = DECODING_COST * (issue.statements / DECODED_STATEMENTS).min(MOST_DECODING);
         let computing = issue.cycles / threads * (1.0 + decoding);
         let warm = overlapped(computing, self.memory_cycles, self.exposure());
         if conditions.cold_constants {
-            self.cold_cycles = traffic.constant_bytes / Cpu::BYTES_PER_CYCLE[2];
+            let by_all_threads = constant_bytes.min(traffic.constant_bytes * threads);
+            self.cold_cycles = (traffic.constant_bytes / Cpu::BYTES_PER_CYCLE[2])
+                .max(by_all_threads / Cpu::SHARED_BYTES_PER_CYCLE);
         }
         let exposure = if self.prefetches { EXPOSED_PREFETCHED } else { EXPOSED_COLD };
         self.cycles = overlapped(warm, self.cold_cycles, exposure);
@@ -158,16 +161,20 @@ impl StageCost {
         let Sharing { items, threads, is_in_order, .. } = self.sharing;
         let (is_root, all_threads) = (geometry.root(key) == key, cpu.threads as f64);
         if is_root && geometry.state.stage(key).argument.is_none() && cpu.threads > 1 {
-            self.cycles += self.buffer_bytes / Cpu::BYTES_PER_CYCLE_BETWEEN_CORES / all_threads;
+            self.cycles += cpu.distance() * self.buffer_bytes
+                / Cpu::BYTES_PER_CYCLE_BETWEEN_CORES
+                / all_threads;
         }
         if conditions.cold_constants && !is_in_order {
             let foreign = activation_bytes(geometry, key) * (1.0 - 1.0 / all_threads);
-            self.crossing_cycles =
-                self.exposure() * foreign / threads / Cpu::BYTES_PER_CYCLE_FROM_ANOTHER_CORE;
+            self.crossing_cycles = cpu.distance() * self.exposure() * foreign
+                / threads
+                / Cpu::BYTES_PER_CYCLE_FROM_ANOTHER_CORE;
             self.cycles += self.crossing_cycles;
         }
         if is_root && items > 1.0 {
-            self.cycles += Cpu::CYCLES_PER_PARALLEL_KERNEL + Cpu::CYCLES_PER_ITEM * items / threads;
+            self.cycles += cpu.cycles_to_share(items.min(all_threads))
+                + Cpu::CYCLES_PER_ITEM * items / threads;
         }
     }
 }
@@ -189,6 +196,12 @@ fn shares_out_in_order(geometry: &Geometry<'_>, root: StageKey, parallel: IterKe
     first_axis.is_some_and(|axis| geometry.axis_spans(root, &[outermost])[axis] > 1)
 }
 
+fn constant_bytes(geometry: &Geometry<'_>, key: StageKey) -> f64 {
+    let inputs = geometry.state.stage(key).inputs.iter().map(|input| geometry.state.stage(*input));
+    let constants = inputs.filter(|stage| stage.is_constant);
+    constants.map(|stage| volume(stage.shape()) * stage.definition.dtype.bytes() as f64).sum()
+}
+
 /// The task's inputs and outputs that a stage touches, constants aside.
 pub(super) fn activation_bytes(geometry: &Geometry<'_>, key: StageKey) -> f64 {
     let state = geometry.state;
@@ -200,12 +213,13 @@ pub(super) fn activation_bytes(geometry: &Geometry<'_>, key: StageKey) -> f64 {
 }
 
 /// How many threads are busy on average, when items at the edges are smaller by `overhang` in all.
-fn busy_threads(items: f64, overhang: f64, threads: f64) -> f64 {
+fn busy_threads(items: f64, overhang: f64, cpu: &Cpu) -> f64 {
     if items == 1.0 {
         return 1.0;
     }
     // In whole items. A thread that is done takes over what another has not begun.
-    let work = items / overhang;
+    let (work, threads) = (items / overhang, cpu.threads as f64);
     let busiest = (items / threads).ceil().min(work / threads + 0.5).max(1.0).max(work / threads);
-    (work / busiest).max(1.0) * (1.0 - STRAGGLING / (items / threads).max(1.0))
+    (work / (busiest + cpu.straggling_items())).max(1.0)
+        * (1.0 - STRAGGLING / (items / threads).max(1.0))
 }

@@ -55,7 +55,9 @@ impl Narrower<'_> {
                     DType::F16 => (a.stored * b.stored).cast(DType::F32),
                     _ => a.value(DType::F32) * b.value(DType::F32),
                 };
-                return Ok(Some(self.anchor(sum, &product)));
+                let node = self.anchor(sum, &product);
+                self.nodes.keep_variants(node);
+                return Ok(Some(node));
             }
             ([a, b], DType::F32) => {
                 // Integer activations are decoded once, ahead of the sum.

@@ -13,11 +13,13 @@ pub(super) struct Rebuilder<'a> {
     pub new: Dag,
     /// The new node that holds the values of each old one so far. The next is the current one.
     pub moved: Vec<TensorId>,
+    /// Among the old nodes.
+    wider_variants: Vec<TensorId>,
 }
 
 impl<'a> Rebuilder<'a> {
     pub fn new(old: &'a Dag) -> Rebuilder<'a> {
-        Rebuilder { old, new: Dag::default(), moved: Vec::new() }
+        Rebuilder { old, new: Dag::default(), moved: Vec::new(), wider_variants: Vec::new() }
     }
 
     pub fn current(&self) -> TensorId {
@@ -143,9 +145,20 @@ impl<'a> Rebuilder<'a> {
         (shape, substitute(expr, &values), used.into_iter().map(Expr::Axis).collect())
     }
 
+    /// Lets a sum of halves keep the variants of the current node, whose place it takes.
+    pub fn keep_variants(&mut self, sum: TensorId) {
+        let variants = &self.old.note(self.current()).variants;
+        self.new.notes[sum.0].variants.clone_from(variants);
+        self.wider_variants.extend(variants);
+    }
+
     pub fn finish(mut self, model: &Model) -> Model {
         for variant in self.new.notes.iter_mut().flat_map(|note| &mut note.variants) {
             *variant = self.moved[variant.0];
+        }
+        for variant in &self.wider_variants {
+            let note = &mut self.new.notes[self.moved[variant.0].0];
+            (note.is_later_variant, note.is_wider_than_asked) = (true, true);
         }
         let [inputs, outputs] = [&model.inputs, &model.outputs].map(|ports| -> Vec<_> {
             ports.iter().map(|(port, node)| (port.clone(), self.moved[node.0])).collect()

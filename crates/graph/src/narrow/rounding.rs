@@ -189,13 +189,17 @@ impl Rounding<'_> {
         let Some(weights) = self.narrow_weights(&contraction, dtype)? else { return Ok(None) };
         let (activation, indices) = &contraction.operands[0];
         let product = Expr::Load(self.read_as[activation.0], indices.clone()) * weights;
-        Ok(Some(self.nodes.reduce(
+        let sum = self.nodes.reduce(
             self.nodes.shape(),
             Some(ReduceOp::Sum),
             contraction.reduced(),
             Role::Anchor,
             &product,
-        )))
+        );
+        if stored.is_none() && dtype.is_half() {
+            self.nodes.keep_variants(sum);
+        }
+        Ok(Some(sum))
     }
 
     fn narrow_weights(&mut self, contraction: &Contraction, dtype: DType) -> Result<Option<Expr>> {

@@ -1,6 +1,9 @@
-//! Winograd's F(2, 3) and F(4, 3) as alternatives to a 3 x 3 convolution of stride 1.
+//! Winograd's F(2, 3) and F(4, 3) as alternatives to a convolution with windows of 3 and stride 1.
 //!
-//! Each two-dimensional transform is two small sums, one along each axis of a tile.
+//! It transforms along one or two axes, each by one small sum. The windows along any other axes are
+//! summed as they are.
+
+use std::ops::Range;
 
 use tune_ir::{DType, Expr, ReduceOp, Table};
 
@@ -16,6 +19,9 @@ const MIN_CHANNEL_RATIO: i64 = 8;
 const MIN_TILES: i64 = 9;
 /// With this many large tiles, small ones are not worth the time to tune.
 const AMPLE_TILES: i64 = 64;
+
+/// A third would double the weights again, and multiply the rounding errors.
+const MOST_AXES: usize = 2;
 
 type Matrix = &'static [&'static [f64]];
 
@@ -70,6 +76,13 @@ impl Algorithm {
     fn tiles(&self, extent: i64) -> i64 {
         (extent + self.side - 1) / self.side
     }
+
+    /// The batch and the spatial extents of a result of `shape`, in tiles along `axes`.
+    fn grid(&self, shape: &[i64], axes: &[usize]) -> Vec<i64> {
+        let mut grid = shape[..shape.len() - 1].to_vec();
+        axes.iter().for_each(|axis| grid[axis + 1] = self.tiles(grid[axis + 1]));
+        grid
+    }
 }
 
 impl Graph {
@@ -81,9 +94,11 @@ impl Graph {
         weights: &View,
         windows: &[Window],
     ) -> Result<()> {
-        let Ok([batch, filters, height, width]) = direct.dimensions() else { return Ok(()) };
         let is_plain = |window: &Window| (window.size, window.stride, window.dilation) == (3, 1, 1);
-        let suits = windows.iter().all(is_plain)
+        let plain: Vec<usize> =
+            (0..windows.len()).filter(|axis| is_plain(&windows[*axis])).collect();
+        let (axes, filters) = (&plain[plain.len().saturating_sub(MOST_AXES)..], direct.shape[1]);
+        let suits = !axes.is_empty()
             && [x.dtype, weights.dtype] == [DType::F32; 2]
             && self.is_constant(weights)
             && !self.is_constant(x)
@@ -94,7 +109,7 @@ impl Graph {
         let Some(node) = self.dense_node(&stored).filter(|_| suits) else { return Ok(()) };
 
         let tiles =
-            |algorithm: &Algorithm| batch * algorithm.tiles(height) * algorithm.tiles(width);
+            |algorithm: &Algorithm| algorithm.grid(&stored.shape, axes).iter().product::<i64>();
         let layer = self.dag.note(node).layer.clone();
         for algorithm in [&SMALL, &LARGE] {
             let is_outdone = algorithm.side < LARGE.side && tiles(&LARGE) >= AMPLE_TILES;
@@ -102,12 +117,15 @@ impl Graph {
                 continue;
             }
             self.begin_layer(&layer.name, &format!("winograd{}", algorithm.side));
-            let variant = self.winograd(algorithm, x, weights, windows, &stored.shape)?;
+            let variant = self.winograd((algorithm, axes), x, weights, windows, &stored.shape)?;
             let same_shape = |other: &tune_ir::TensorId| {
                 self.dag.tensors[other.0].shape == self.dag.tensors[node.0].shape
             };
             let variant = self.dense_node(&variant).filter(same_shape);
-            self.dag.notes[node.0].variants.extend(variant);
+            if let Some(variant) = variant {
+                self.dag.notes[variant.0].is_later_variant = [axes.len(), windows.len()] != [2, 2];
+                self.dag.notes[node.0].variants.push(variant);
+            }
         }
         self.begin_layer(&layer.name, &layer.operator);
         Ok(())
@@ -116,55 +134,75 @@ impl Graph {
     /// The convolution's result, of `shape` with channels last.
     fn winograd(
         &mut self,
-        algorithm: &Algorithm,
+        (algorithm, axes): (&Algorithm, &[usize]),
         x: &View,
         weights: &View,
         windows: &[Window],
         shape: &[i64],
     ) -> Result<View> {
-        let (side, span) = (algorithm.side, algorithm.side + 2);
-        let (rows, columns) = (algorithm.tiles(shape[1]), algorithm.tiles(shape[2]));
-        let margin = |axis: usize, tiles: i64| {
-            (windows[axis].before, tiles * side + 2 - windows[axis].before - x.shape[axis + 2])
-        };
-        let amounts = [(0, 0), (0, 0), margin(0, rows), margin(1, columns)];
+        let (side, count, rank) = (algorithm.side, axes.len(), windows.len());
+        let others: Vec<usize> = (0..rank).filter(|axis| !axes.contains(axis)).collect();
+        let (grid, spans) = (algorithm.grid(shape, axes), vec![side + 2; count]);
+        let (mut amounts, mut padded_grid) = (vec![(0, 0); 2], grid.clone());
+        for (axis, window) in windows.iter().enumerate() {
+            let reach = match axes.contains(&axis) {
+                true => grid[axis + 1] * side + 2,
+                false => {
+                    padded_grid[axis + 1] = (grid[axis + 1] - 1) * window.stride + window.span();
+                    padded_grid[axis + 1]
+                }
+            };
+            amounts.push((window.before, reach - window.before - x.shape[axis + 2]));
+        }
         let zero = Padding::Fill(View::scalar(0.0, x.dtype));
-        let padded = self.pad_in_order(x, &amounts, &zero, channels_last(1, 2))?;
-        let tiles = padded.reindex(&[span, span, shape[0], rows, columns, x.shape[1]], |at| {
-            vec![at[2].clone(), at[5].clone(), &at[3] * side + &at[0], &at[4] * side + &at[1]]
+        let padded = self.pad_in_order(x, &amounts, &zero, channels_last(1, rank))?;
+        // From here on, a tensor's axes are those within a tile, the grid's, and the channels.
+        let channel = count + 1 + rank;
+        let tiles = padded.reindex(&[&spans[..], &padded_grid, &[x.shape[1]]].concat(), |at| {
+            let mut positions = at[count + 1..channel].to_vec();
+            for (within, axis) in axes.iter().enumerate() {
+                positions[*axis] = &positions[*axis] * side + &at[within];
+            }
+            [&[at[count].clone(), at[channel].clone()], &positions[..]].concat()
         })?;
-        let data = self.transform(&tiles, algorithm.input, 0)?;
-        let filters = self.transform(&weights.transpose(&[2, 3, 1, 0])?, algorithm.weights, 0)?;
+        let data = self.transform(&tiles, algorithm.input, 0..count)?;
+        let taps = axes.iter().chain(&others).map(|axis| axis + 2);
+        let filters = weights.transpose(&taps.chain([1, 0]).collect::<Vec<_>>())?;
+        let filters = self.transform(&filters, algorithm.weights, 0..count)?;
 
-        let products = with(&data.shape, 5, shape[3]);
-        let loops = Loops::anchor(&products, ReduceOp::Sum, &data.shape[5..], Order::Verbatim);
+        let products = [&spans[..], &grid, &[shape[rank + 1]]].concat();
+        let loops =
+            Loops::anchor(&products, ReduceOp::Sum, &filters.shape[count..=rank], Order::Verbatim);
         let products = self.add(loops, |at| {
-            data.at(&[&at[..5], &at[6..]].concat())
-                * filters.at(&[0, 1, 6, 5].map(|n| at[n].clone()))
+            let (at, step) = at.split_at(channel + 1);
+            let mut source = with(at, channel, step[others.len()].clone());
+            for (axis, tap) in others.iter().zip(step) {
+                let (window, position) = (windows[*axis], &mut source[count + 1 + axis]);
+                *position = &*position * window.stride + tap * window.dilation;
+            }
+            data.at(&source) * filters.at(&[&at[..count], step, &at[channel..]].concat())
         })?;
+        let by_tile: Vec<usize> = (count..channel).chain(0..count).chain([channel]).collect();
         let tiles =
-            self.transform(&products.transpose(&[2, 3, 4, 0, 1, 5])?, algorithm.output, 3)?;
+            self.transform(&products.transpose(&by_tile)?, algorithm.output, rank + 1..channel)?;
         self.add(Loops::map(shape, Order::Verbatim), |at| {
-            let (row, column) = (&at[1], &at[2]);
-            tiles.at(&[
-                at[0].clone(),
-                row / side,
-                column / side,
-                row % side,
-                column % side,
-                at[3].clone(),
-            ])
+            let mut source = at[..=rank].to_vec();
+            for axis in axes {
+                source[axis + 1] = &at[axis + 1] / side;
+                source.push(&at[axis + 1] % side);
+            }
+            tiles.at(&[&source[..], &at[rank + 1..]].concat())
         })
     }
 
-    /// Multiplies by `matrix` along `first` and then along the next axis.
-    fn transform(&mut self, tiles: &View, matrix: Matrix, first: usize) -> Result<View> {
+    /// Multiplies by `matrix` along each of `axes` in turn.
+    fn transform(&mut self, tiles: &View, matrix: Matrix, axes: Range<usize>) -> Result<View> {
         let extents = [matrix.len() as i64, matrix[0].len() as i64];
         let entry = |at: &[i64]| matrix[at[0] as usize][at[1] as usize] as f32;
         let table = Table::new(&extents, |at| Expr::Float(entry(at).into(), DType::F32));
         let table = self.add(Loops::map(&extents, Order::Verbatim), |_| table.expr())?;
         let mut result = tiles.clone();
-        for axis in [first, first + 1] {
+        for axis in axes {
             let shape = with(&result.shape, axis, extents[0]);
             let loops = Loops::anchor(&shape, ReduceOp::Sum, &extents[1..], Order::Verbatim);
             result = self.add(loops, |at| {

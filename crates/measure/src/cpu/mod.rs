@@ -88,8 +88,7 @@ impl Executor for CpuExecutor {
         if job.is_new_handle {
             self.pool.take();
         }
-        let kept = self.handle.take().filter(|it| !job.is_new_handle && it.holds(job.bytes()));
-        let handle = kept.map_or_else(|| Handle::new(job.bytes()), Ok)?;
+        let handle = Handle::for_job(job, self.handle.take())?;
         let handle = RefMut::map(self.handle.borrow_mut(), |slot| slot.insert(handle));
         Ok(Box::new(Network::load(job, handle, self.pool(threads)?)?))
     }

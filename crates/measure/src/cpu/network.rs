@@ -10,6 +10,10 @@ use tune_toolchain::{BoundCall, Image, Memory, Pool};
 use super::{Bound, over_limit, sizes};
 use crate::network::{FILLER_BYTES, LoadedNetwork, NetworkJob, Offset, PlacedCall, filler};
 
+/// A library's handles share their weights, and filling more than this takes long. So a new handle
+/// gets new constants only below it.
+const MOST_RENEWED_BYTES: usize = 64 << 20;
+
 /// What a library's handle would own. It is kept from one job to the next.
 pub struct Handle {
     constants: Memory,
@@ -17,19 +21,27 @@ pub struct Handle {
 }
 
 impl Handle {
-    /// Leaves room for variants that need a little more.
-    pub fn new(bytes: [usize; 2]) -> Result<Handle, Failure> {
-        let filler = filler();
-        let filled = |bytes: usize| {
-            let mut memory = Memory::new(bytes.saturating_add(bytes / 8)).map_err(over_limit)?;
+    /// Keeps what the job allows of the `last` one. New memory has room for larger variants.
+    pub fn for_job(job: &NetworkJob, last: Option<Handle>) -> Result<Handle, Failure> {
+        let (constants, working) = last.map(|it| (it.constants, it.working)).unzip();
+        let memory = |last: Option<Memory>, bytes: usize, is_renewed: bool| {
+            if let Some(last) = last.filter(|it| !is_renewed && bytes <= it.len()) {
+                return Ok(last);
+            }
+            let (mut memory, filler) =
+                (Memory::new(bytes.saturating_add(bytes / 8)).map_err(over_limit)?, filler());
             memory.chunks_mut(FILLER_BYTES).for_each(|it| it.copy_from_slice(&filler[..it.len()]));
             Ok::<_, Failure>(memory)
         };
-        Ok(Handle { constants: filled(bytes[0])?, working: filled(bytes[1])? })
-    }
-
-    pub fn holds(&self, [constants, working]: [usize; 2]) -> bool {
-        constants <= self.constants.len() && working <= self.working.len()
+        let [constant_bytes, working_bytes] = job.bytes();
+        Ok(Handle {
+            constants: memory(
+                constants,
+                constant_bytes,
+                job.is_new_handle && constant_bytes < MOST_RENEWED_BYTES,
+            )?,
+            working: memory(working, working_bytes, job.is_new_handle)?,
+        })
     }
 
     fn address(&self, offset: &Offset) -> *mut c_void {

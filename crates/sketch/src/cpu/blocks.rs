@@ -11,8 +11,14 @@ use crate::lengths::tiles_in;
 
 pub(super) type Axes = SmallVec<[usize; 8]>;
 
-/// The numbers of parts that an axis is cut into. They include what thread counts divide.
+/// The numbers of parts that an axis is cut into, besides those that suit the thread count.
 const PART_COUNTS: [i64; 14] = [1, 2, 3, 4, 6, 7, 8, 12, 14, 16, 24, 32, 64, 128];
+
+/// Each thread may get up to this many equal parts of one axis.
+const MOST_PARTS_EACH: i64 = 4;
+/// A kernel with more handovers' worth of work for each thread is a long shot on so few.
+const MOST_HANDOVERS_EACH: f64 = 8.0;
+const FEWER_THREADS_PRIOR: f32 = 0.3;
 
 /// A block's prior falls with this power of the threads' imbalance, and beyond this many items each.
 const BALANCE_SHARPNESS: i32 = 6;
@@ -74,10 +80,20 @@ impl Roles {
 }
 
 /// Lengths of blocks that are whole tiles and cut an axis about evenly, longest first.
-fn block_lengths(size: i64, tile: i64, capabilities: Capabilities) -> impl Iterator<Item = i64> {
+fn block_lengths(
+    size: i64,
+    tile: i64,
+    threads: i64,
+    capabilities: Capabilities,
+) -> impl Iterator<Item = i64> {
     let tiles = tiles_in(size, tile);
+    // Two axes can share the threads between them, if each takes a divisor.
+    let divisors = (1..threads).filter(move |parts| threads % parts == 0);
+    let multiples = (1..=MOST_PARTS_EACH).map(move |each| each * threads);
     let counts = PART_COUNTS
         .into_iter()
+        .chain(divisors)
+        .chain(multiples)
         .filter(move |parts| *parts < tiles)
         .map(move |parts| tiles_in(tiles, parts));
     let lengths = counts
@@ -86,12 +102,23 @@ fn block_lengths(size: i64, tile: i64, capabilities: Capabilities) -> impl Itera
     lengths.filter(move |length| capabilities.can_tile(size, *length))
 }
 
+/// Chooses how many threads share a kernel of so many `handovers`' worth of work: all of them, or a
+/// half, a quarter and so on. Whether it has just one is another decision.
+fn choose_threads(builder: &mut Builder<'_>, cpu: &Cpu, key: StageKey, handovers: f64) -> i64 {
+    let all = cpu.threads as i64;
+    let fewer =
+        || std::iter::successors(Some(all / 2), |count| Some(count / 2)).take_while(|it| *it > 1);
+    let likely = fewer().filter(|count| handovers <= MOST_HANDOVERS_EACH * *count as f64);
+    let options = likely.map(|count| (count, FEWER_THREADS_PRIOR)).chain([(all, 1.0)]);
+    builder.choose_with_long_shots("threads", key, options, fewer())
+}
+
 /// Chooses the part of a root stage that is one item of work for a thread.
 pub(super) fn choose(
     builder: &mut Builder<'_>,
     cpu: &Cpu,
     key: StageKey,
-    shape: &[i64],
+    (shape, handovers): (&[i64], f64),
     tile: &Tile,
     roles: &Roles,
 ) -> Spans {
@@ -99,7 +126,11 @@ pub(super) fn choose(
     if builder.stage(key).is_constant {
         return block;
     }
-    let (capabilities, threads) = (builder.capabilities, cpu.threads as f64);
+    let (capabilities, count) =
+        (builder.capabilities, choose_threads(builder, cpu, key, handovers));
+    // The pool wakes a thread for each item, so only fewer items leave some out.
+    let (threads, most_items) =
+        (count as f64, if count < cpu.threads as i64 { count as f64 } else { f64::INFINITY });
     if let Some(column) = roles.column {
         let (size, narrowest) = (shape[column], block[column]);
         let prior = |length: i64| match length {
@@ -108,9 +139,11 @@ pub(super) fn choose(
             _ if roles.has_reuse => 0.2,
             _ => 0.05,
         };
-        let options =
-            block_lengths(size, narrowest, capabilities).map(|length| (length, prior(length)));
-        block[column] = builder.choose("block_columns", key, options);
+        let options = block_lengths(size, narrowest, count, capabilities)
+            .filter(|length| tiles_in(size, *length) as f64 <= most_items)
+            .map(|length| (length, prior(length)));
+        let whole = tiles_in(size, narrowest) * narrowest;
+        block[column] = builder.choose("block_columns", key, options.chain([(whole, 1.0)]));
     }
 
     // The other axes fill from the innermost, so one number says how far a block reaches.
@@ -130,9 +163,13 @@ pub(super) fn choose(
         trial[axis] = shape[axis];
         let parts = shape.iter().zip(&trial).map(|(size, length)| tiles_in(*size, *length) as f64);
         let (other_parts, section) = (parts.product::<f64>(), volume(&trial) / shape[axis] as f64);
-        for length in block_lengths(shape[axis], block[axis], capabilities) {
+        for length in block_lengths(shape[axis], block[axis], count, capabilities) {
             let items = other_parts * tiles_in(shape[axis], length) as f64;
-            let busiest = (items / threads).ceil() * (section * length as f64).min(elements);
+            if items > most_items {
+                continue;
+            }
+            let busiest = ((items / threads).ceil() + cpu.straggling_items())
+                * (section * length as f64).min(elements);
             let balance = (elements / threads / busiest).min(1.0) as f32;
             let fineness = (items / threads / AMPLE_ITEMS).max(1.0) as f32;
             options.push((

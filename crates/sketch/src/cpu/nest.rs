@@ -103,7 +103,15 @@ impl Scheduler<'_, '_> {
         let roles = Roles::of(&plan.tile, &region);
         let block = match level {
             Level::Root => {
-                blocks::choose(self.builder, self.cpu, leader, &region, &plan.tile, &roles)
+                let handovers = self.handovers(key);
+                blocks::choose(
+                    self.builder,
+                    self.cpu,
+                    leader,
+                    (&region, handovers),
+                    &plan.tile,
+                    &roles,
+                )
             }
             _ => region.clone(),
         };
@@ -313,7 +321,7 @@ impl Scheduler<'_, '_> {
     }
 
     /// Producers may yet join this stage's kernel, so their work counts too.
-    fn is_worth_sharing(&mut self, key: StageKey) -> bool {
+    fn handovers(&self, key: StageKey) -> f64 {
         let state = &self.builder.state;
         let earlier = state.order()[..=state.position(key).0].iter().map(|key| state.stage(*key));
         let running = earlier.filter(|stage| {
@@ -321,8 +329,11 @@ impl Scheduler<'_, '_> {
         });
         let work =
             |formula: &Formula| formula.iterations() * f64::from(2 + formula.work.weighted());
-        let handovers = running.filter_map(|stage| stage.formula()).map(work).sum::<f64>()
-            / OPERATIONS_PER_HANDOVER;
+        running.filter_map(|stage| stage.formula()).map(work).sum::<f64>() / OPERATIONS_PER_HANDOVER
+    }
+
+    fn is_worth_sharing(&mut self, key: StageKey) -> bool {
+        let handovers = self.handovers(key);
         match handovers {
             _ if self.cpu.threads == 1 => false,
             ..FEW_HANDOVERS => self.builder.expect("parallel", key, false),

@@ -35,6 +35,9 @@ pub use self::options::{Judge, TuneOptions};
 pub use self::standing::{Observer, Standing, Summary, TaskStanding};
 use crate::checker::{compiler_for, constant_bytes};
 
+/// A network is surveyed again after this many trials, and whenever their number has doubled.
+const TRIALS_BETWEEN_SURVEYS: usize = 256;
+
 /// Tunes until the budget is spent. Every trial is in the log by the end of its batch.
 pub fn tune(
     workload: &Workload,
@@ -146,17 +149,25 @@ fn search_all(
         })?;
         opened = InNetwork::open(network, trials, tuner)?;
     }
-    let Some(opened) = opened else {
+    let Some(mut opened) = opened else {
         let stop = scope(|it| {
             tuner.run(&mut Dispatcher::new(it, trials), interrupted, report).inspect_err(fail)
         })?;
         return Ok((stop, None));
     };
-    tuner.end_early(*reserved.get_or_init(|| opened.time_to_reserve()));
-    let stop = scope(|it| {
-        tuner.run(&mut Rounds::new(it, &opened), interrupted, report).inspect_err(fail)
-    })?;
-    Ok((stop, opened.end()?))
+    tuner.end_early(*reserved.get_or_init(|| opened.time_to_reserve()) + opened.time_of_contests());
+    loop {
+        let trials = tuner.progress().trials.max(TRIALS_BETWEEN_SURVEYS);
+        let stop = scope(|it| {
+            tuner
+                .run_for(trials, &mut Rounds::new(it, &opened), interrupted, report)
+                .inspect_err(fail)
+        })?;
+        match stop {
+            Some(stop) => return Ok((stop, opened.end()?)),
+            None => opened.survey_again(tuner)?,
+        }
+    }
 }
 
 /// A run that could only fail is a failure, with the first cause.

@@ -47,7 +47,7 @@ impl Standings {
             choices.push(choice);
             seconds += group.weight as f64 * sum;
         }
-        Some(Standings { lineup: Lineup { choices, programs }, records, seconds })
+        Some(Standings { lineup: Lineup { choices, programs, places: 1.0 }, records, seconds })
     }
 
     /// A group and its alternative in which to time the task: one that is in use if there is any,
@@ -102,6 +102,14 @@ fn variants_of(tasks: &[usize], apart: &BTreeSet<[usize; 2]>) -> Vec<usize> {
 }
 
 impl Contest {
+    /// A longer network runs only the first few of the layers that it repeats.
+    fn longest_run(self) -> f64 {
+        match self {
+            Contest::Screening => 0.025,
+            Contest::Duel => 0.05,
+        }
+    }
+
     /// A reading for each entrant, unless no alternative that can run holds its task.
     pub fn hold(
         self,
@@ -109,10 +117,11 @@ impl Contest {
         standings: &Standings,
         entrants: &[Entrant],
     ) -> Result<Vec<Option<Reading>>, Halt> {
+        let share = (self.longest_run() / standings.seconds).min(1.0);
         // Each entrant's lineup and its control's.
         let (mut lineups, mut places) = (Vec::new(), vec![None; entrants.len()]);
         for heat in heats(entrants.iter().map(|it| standings.home_of(timer.groups, it.task))) {
-            let mut control = standings.lineup.clone();
+            let mut control = Lineup { places: share, ..standings.lineup.clone() };
             heat.choices.iter().for_each(|(group, choice)| control.choices[*group] = *choice);
             let order: Vec<usize> = timer.tasks_in_order(&control.choices).collect();
             let neighbours =
@@ -133,7 +142,7 @@ impl Contest {
             Contest::Screening => (SCREENING_TURNS, SCREENING_SECONDS),
             Contest::Duel => (DUEL_TURNS, DUEL_SECONDS),
         };
-        let turns = (seconds / (lineups.len() as f64 * standings.seconds)) as usize;
+        let turns = (seconds / (lineups.len() as f64 * share * standings.seconds)) as usize;
         let times = timer.time(&lineups, turns.clamp(least, most), false)?;
         let read = |(entrant, place): (&Entrant, Option<[usize; 2]>)| {
             self.reading(

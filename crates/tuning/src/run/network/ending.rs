@@ -14,14 +14,17 @@ use crate::run::reading::Reading;
 /// One library's speed differs from handle to handle, so the interval is taken over these.
 const HANDLES: usize = 6;
 const LEAST_HANDLES: usize = 3;
+/// About what it takes to make one, and to load the programs.
+const HANDLE_SECONDS: f64 = 0.04;
 const MOST_TURNS: usize = 40;
 /// The comparison's share of the run's time, and the most seconds that this comes to.
 const SHARE: f64 = 0.06;
 const MOST_SECONDS: f64 = 6.0;
 /// An alternative is timed again if its records come to less than this factor of the fastest one's.
-const WITHIN_REACH: f64 = 1.15;
+const WITHIN_REACH: f64 = 1.3;
 /// The survey of the alternatives takes about this many runs.
 const SURVEY_RUNS: f64 = 7.0;
+const CONTEST_RUNS: f64 = 8.0;
 
 /// What the final comparison found.
 pub(in crate::run) struct Ending {
@@ -39,9 +42,14 @@ struct Side {
 }
 
 impl InNetwork<'_, '_> {
+    /// About how long after its last compile a round ends.
+    pub fn time_of_contests(&self) -> Duration {
+        Duration::from_secs_f64(CONTEST_RUNS * self.seconds)
+    }
+
     /// What the ending needs of the budget.
     pub fn time_to_reserve(&self) -> Duration {
-        let handles = HANDLES as f64 * (self.handle_seconds + 2.0 * self.seconds);
+        let handles = HANDLES as f64 * (HANDLE_SECONDS + 3.0 * self.seconds);
         let has_rivals = self.timer.groups.iter().any(|group| group.alternatives.len() > 1);
         let survey = if has_rivals { SURVEY_RUNS * self.seconds } else { 0.0 };
         Duration::from_secs_f64(survey + handles.max(self.comparing_seconds()))
@@ -92,7 +100,10 @@ impl InNetwork<'_, '_> {
             [(_, fastest), (_, next), ..] => next <= WITHIN_REACH * fastest,
             _ => false,
         };
-        if !self.timer.groups.iter().any(is_close) {
+        let needed = (SURVEY_RUNS + 3.0 * HANDLES as f64) * self.seconds;
+        if !self.timer.groups.iter().any(is_close)
+            || self.trials.clock.seconds_left() < 0.8 * needed
+        {
             return Ok(standings.lineup.choices.clone());
         }
         let surveyed = self.survey(standings, WITHIN_REACH)?;
@@ -112,12 +123,17 @@ impl InNetwork<'_, '_> {
             default.clone().or(tuned.clone())
         };
         let programs: Vec<_> = self.defaults.iter().zip(&tuned.programs).map(or_tuned).collect();
-        let predicted = |task: usize| Some(self.defaults[task].as_ref()?.record);
+        let is_likely = |task: &usize| !self.timer.network.long_shots.contains(task);
+        let predicted =
+            |task: usize| Some(self.defaults[task].as_ref().filter(|_| is_likely(&task))?.record);
         let groups = self.timer.groups.iter().zip(&tuned.lineup.choices);
         let choices =
             groups.map(|(group, tuned)| ranked(group, predicted).first().map_or(*tuned, |it| it.0));
         let codes = programs.iter().map(|program| Some(program.as_ref()?.code.clone()));
-        Side { lineup: Lineup { choices: choices.collect(), programs: codes.collect() }, programs }
+        Side {
+            lineup: Lineup { choices: choices.collect(), programs: codes.collect(), places: 1.0 },
+            programs,
+        }
     }
 
     /// Fills in the comparison, and returns each side's times on all handles together.
@@ -128,8 +144,8 @@ impl InNetwork<'_, '_> {
     ) -> Result<Option<[Times; 2]>, Halt> {
         let (clock, mut all) = (&self.trials.clock, None::<[Times; 2]>);
         let each = self.comparing_seconds().min(clock.seconds_left()) / HANDLES as f64;
-        let turns =
-            (((each - self.handle_seconds) / (2.0 * self.seconds)) as usize).clamp(1, MOST_TURNS);
+        let turns = (((each - HANDLE_SECONDS - self.seconds) / (2.0 * self.seconds)) as usize)
+            .clamp(1, MOST_TURNS);
         for handle in 0..HANDLES {
             if handle >= LEAST_HANDLES && clock.seconds_left() <= 0.0 {
                 break;

@@ -22,6 +22,8 @@ pub(super) struct Lineup {
     pub choices: Vec<usize>,
     /// By task. Every task of those alternatives has one.
     pub programs: Vec<Option<Arc<Compiled>>>,
+    /// The share of each group's places that run, from its first. At 1 it is the whole network.
+    pub places: f64,
 }
 
 /// Why a network has no times.
@@ -80,7 +82,7 @@ impl Times {
 
 /// Times lineups of one network.
 pub(super) struct Timer<'a> {
-    network: &'a Network,
+    pub network: &'a Network,
     pub groups: &'a [Group],
     /// By piece. A routine is in no group.
     groups_of_pieces: Vec<Option<usize>>,
@@ -186,12 +188,23 @@ impl<'a> Timer<'a> {
                 buffers: call.buffers.into_iter().map(offset).collect(),
             });
         }
+        let runs = self.pieces_that_run(lineup.places);
         let layer = |(piece, program): (usize, usize)| Layer {
             group: self.groups_of_pieces[piece].expect("a task's piece is in a group"),
             task: programs[program].0,
         };
-        let layers = layout.layers.into_iter().map(layer).collect();
+        let kept = layout.layers.into_iter().zip(calls).filter(|((piece, _), _)| runs[*piece]);
+        let (layers, calls) = kept.map(|(place, calls)| (layer(place), calls)).unzip();
         (Variant { layers: calls, constant_bytes, working_bytes }, layers)
+    }
+
+    fn pieces_that_run(&self, share: f64) -> Vec<bool> {
+        let mut seen = vec![0.0; self.groups.len()];
+        let mut runs = |group: usize| {
+            seen[group] += 1.0;
+            seen[group] - 1.0 < share * self.groups[group].weight as f64
+        };
+        self.groups_of_pieces.iter().map(|group| group.is_some_and(&mut runs)).collect()
     }
 }
 

@@ -11,7 +11,6 @@ mod rounds;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
 
 use rayon::prelude::*;
 use tune_files::Result;
@@ -39,9 +38,8 @@ pub(super) struct InNetwork<'a, 'run> {
     timer: Timer<'a>,
     /// By task: the default program, where it works, with its predicted seconds as the record.
     defaults: Vec<Option<Incumbent>>,
-    /// About how long a run takes, and how long the device takes to make a handle.
+    /// About how long a run takes.
     seconds: f64,
-    handle_seconds: f64,
     has_failed: AtomicBool,
 }
 
@@ -70,12 +68,21 @@ impl<'a, 'run> InNetwork<'a, 'run> {
             timer: Timer::new(network, groups, devices, has_own_memory),
             defaults: gather_programs(trials, tuner),
             seconds: progress.total_seconds,
-            handle_seconds: 0.0,
+
             has_failed: AtomicBool::new(false),
         };
         let started =
             opened.start_afresh(tuner).and_then(|()| opened.let_defaults_challenge(tuner));
         Ok(opened.survive(started)?.map(|()| opened).filter(|it| it.standings().is_some()))
+    }
+
+    /// Rival alternatives are ranked by their records, which the machine's drift pulls apart.
+    pub fn survey_again(&mut self, tuner: &mut Tuner) -> Result<()> {
+        if self.trials.clock.seconds_left_for_trials() < LEAST_RUNS * self.seconds {
+            return Ok(());
+        }
+        let surveyed = self.start_afresh(tuner);
+        self.survive(surveyed).map(drop)
     }
 
     /// `None` once the device has failed to run the network.
@@ -126,11 +133,10 @@ impl<'a, 'run> InNetwork<'a, 'run> {
 
     /// Gives every incumbent the record that it has in the network, now.
     fn start_afresh(&mut self, tuner: &mut Tuner) -> Result<(), Halt> {
-        let (Some(standings), began) = (self.standings(), Instant::now()) else { return Ok(()) };
+        let Some(standings) = self.standings() else { return Ok(()) };
         let surveyed = self.survey(&standings, f64::INFINITY)?;
         self.seconds = median(&surveyed[0].1.totals());
-        let running: f64 = surveyed.iter().flat_map(|(_, times)| times.totals()).sum();
-        self.handle_seconds = (began.elapsed().as_secs_f64() - running).max(0.0);
+
         let batch = Some(self.trials.journal.new_batch());
         for (job, task) in self.trials.tasks.iter().enumerate() {
             let samples = surveyed.iter().find_map(|(_, times)| times.of_task(job));
