@@ -16,6 +16,8 @@ SEQUENCE_LENGTHS = [40, 64, 77, 96, 150, 400]
 HIDDEN_SIZES = [192, 256, 320, 448, 512, 640, 896]
 WIDEST_PLAIN = 384
 STEPS = 30
+# Four layers of this width have 64 MiB of float32 weights.
+BALLAST_WIDTH = 2048
 
 # Before and after a layer or a block.
 Channels = tuple[int, int]
@@ -168,3 +170,20 @@ def temporal(rng: random.Random) -> onnx.ModelProto:
     steps = graph.node("Transpose", steps, perm=[2, 0, 1])
     gates = [graph.weights(1, 4 * hidden, width) for width in (before, hidden)]
     return graph.model(graph.node("LSTM", steps, *gates, hidden_size=hidden), [STEPS, 1, 1, hidden])
+
+
+def add_ballast(model: onnx.ModelProto) -> None:
+    """Adds another output, whose weights push all others out of the caches."""
+    graph, rng, x = model.graph, np.random.default_rng(0), "ballast"
+    graph.initializer.append(
+        numpy_helper.from_array(np.ones((1, BALLAST_WIDTH), np.float32), "row")
+    )
+    graph.node.append(helper.make_node("ReduceMax", ["x"], ["peak"], keepdims=0))
+    graph.node.append(helper.make_node("Mul", ["peak", "row"], [x]))
+    for layer in range(4):
+        values = rng.standard_normal([BALLAST_WIDTH] * 2, np.float32) / np.float32(BALLAST_WIDTH)
+        graph.initializer.append(numpy_helper.from_array(values, f"{x}.weights"))
+        graph.node.append(helper.make_node("MatMul", [x, f"{x}.weights"], [x := f"ballast{layer}"]))
+    graph.output.append(
+        helper.make_tensor_value_info(x, onnx.TensorProto.FLOAT, [1, BALLAST_WIDTH])
+    )

@@ -86,38 +86,30 @@ impl<'a> Chooser<'a> {
         Scorer::new(&self.space(task), self.conditions, Model::shipped()).seconds(state)
     }
 
-    /// When a final comparison last chose all of these tasks, if their records are still the best.
-    fn chosen_at(&self, tasks: &[usize]) -> Option<f64> {
-        let chosen_at = |task: &usize| {
-            let record = self.records[*task].first()?;
-            let is_chosen = record.trial.is_chosen && self.measured_seconds(record).is_some();
-            record.trial.timestamp.filter(|_| is_chosen)
-        };
-        tasks.iter().try_fold(f64::INFINITY, |time, task| Some(time.min(chosen_at(task)?)))
-    }
-
-    /// The position of the one that a final comparison chose, or else of the fastest. Measured alternatives outrank those with any record, and
-    /// those outrank the rest; times of different kinds are never compared.
+    /// The position of the one that a final comparison chose, or else of the fastest. What was measured
+    /// on this target outranks a choice made on another, that outranks any other record, and records
+    /// outrank the rest. Times of different kinds are never compared.
     fn alternative(&self, alternatives: &[Vec<usize>]) -> usize {
-        let latest = alternatives.iter().filter_map(|tasks| self.chosen_at(tasks)).reduce(f64::max);
-        let is_recorded = |task: &usize| !self.records[*task].is_empty();
+        type Seconds<'a> = &'a dyn Fn(usize) -> Option<f64>;
         let measured = |task: usize| self.measured_seconds(self.records[task].first()?);
-        let is_likely = |task: &usize| self.long_shots.is_none_or(|all| !all.contains(task));
-        let estimated = |task: usize| is_likely(&task).then(|| self.estimated_seconds(task));
-        let recorded = |task: usize| is_recorded(&task).then(|| estimated(task))?;
-        let fastest = |seconds: &dyn Fn(usize) -> Option<f64>| {
-            let open = alternatives
-                .iter()
-                .enumerate()
-                .filter(|(_, tasks)| self.chosen_at(tasks) == latest);
-            let totals = open.filter_map(|(position, tasks)| {
+        let recorded = |task: usize| self.records[task].first()?.trial.outcome.seconds();
+        let is_likely = |task: usize| self.long_shots.is_none_or(|all| !all.contains(&task));
+        let estimated = |task: usize| is_likely(task).then(|| self.estimated_seconds(task));
+        let replayed = |task: usize| self.records[task].first().and_then(|_| estimated(task));
+        let fastest = |seconds: Seconds| {
+            let totals = alternatives.iter().enumerate().filter_map(|(position, tasks)| {
                 Some((position, tasks.iter().map(|task| seconds(*task)).sum::<Option<f64>>()?))
             });
             totals.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(position, _)| position)
         };
+        let is_chosen =
+            |task: usize| self.records[task].first().is_some_and(|it| it.trial.is_chosen);
+        let chosen = |seconds: Seconds| fastest(&|task| seconds(task).filter(|_| is_chosen(task)));
         match alternatives.len() {
             1 => 0,
-            _ => (fastest(&measured).or_else(|| fastest(&recorded)))
+            _ => (chosen(&measured).or_else(|| fastest(&measured)))
+                .or_else(|| chosen(&recorded))
+                .or_else(|| fastest(&replayed))
                 .or_else(|| fastest(&estimated))
                 .unwrap_or(0),
         }

@@ -36,8 +36,8 @@ pub(crate) struct Note {
     pub variants: Vec<TensorId>,
     /// It is a variant that release 13145b8 lacked, so it changes no other task, and no task's number.
     pub is_later_variant: bool,
-    /// It is a variant that multiplies in float32, where the node that it stands for was narrowed.
-    pub is_wider_than_asked: bool,
+    /// It is a variant that only a measurement may choose.
+    pub is_long_shot: bool,
     pub layer: Arc<Layer>,
     /// The routine that fills it, and that routine's operand.
     pub routine: Option<(Routine, TensorId)>,
@@ -55,7 +55,7 @@ impl Note {
             folded: None,
             variants: Vec::new(),
             is_later_variant: false,
-            is_wider_than_asked: false,
+            is_long_shot: false,
             layer,
             routine: None,
             is_revised: false,

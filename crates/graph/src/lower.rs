@@ -132,8 +132,7 @@ impl<'a> Lowering<'a> {
                 let mut calls = self.network.pieces[piece].alternatives[0].clone();
                 calls[position] =
                     self.call(&[cluster], Way { variant: Some(variant), ..Way::default() })?;
-                let is_wider = self.dag.note(variant.1).is_wider_than_asked;
-                self.offer(piece, calls, is_wider);
+                self.offer(piece, calls, self.dag.note(variant.1).is_long_shot);
             }
         }
         let fused = vec![self.call(chain, later)?];

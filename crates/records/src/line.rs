@@ -145,6 +145,8 @@ struct Fields<'a, S, D> {
     control: Option<Control>,
     #[serde(skip_serializing_if = "Option::is_none")]
     batch: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    continues: Option<f64>,
     #[serde(default, skip_serializing_if = "str::is_empty")]
     reason: Cow<'a, str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -258,6 +260,7 @@ fn trial<'a>(fields: Fields<'a, &'a RawValue, &'a RawValue>) -> Result<TrialLine
             in_network: fields.in_network,
             is_chosen: fields.chosen,
             batch: fields.batch,
+            continues: fields.continues,
             control: fields.control,
             predicted_seconds: fields.predicted,
             timestamp: fields.time,
@@ -288,6 +291,7 @@ impl<'a> Printed<'a> {
             samples: Cow::default(),
             control: None,
             batch: None,
+            continues: None,
             reason: Cow::default(),
             predicted: None,
             cold_constants: false,
@@ -356,6 +360,7 @@ pub(crate) fn print_trial(
         seconds: trial.raw_seconds().or(trial.outcome.seconds()),
         control: trial.control.clone(),
         batch: trial.batch,
+        continues: trial.continues,
         predicted: trial.predicted_seconds.filter(|seconds| seconds.is_finite()),
         cold_constants: trial.cold_constants,
         default: trial.is_default,

@@ -22,6 +22,8 @@ pub struct Trial {
     pub in_network: bool,
     /// Whether it is part of the network that won a run's final comparison.
     pub is_chosen: bool,
+    /// The timestamp of the earliest trial that its run went on from, if it was timed with no control.
+    pub continues: Option<f64>,
     /// Trials of one run that share a number were timed together.
     pub batch: Option<u64>,
     /// What it was timed beside. The outcome's seconds are then [`Control::estimate`].
@@ -35,12 +37,6 @@ pub struct Trial {
 impl Trial {
     pub fn new(steps: Vec<Step>, outcome: Outcome) -> Trial {
         Trial { steps, outcome, ..Trial::default() }
-    }
-
-    /// Whether it is its task's best program as a whole network found it, so that the task's earlier
-    /// times rank behind it, whatever the machine's speed was then.
-    pub fn is_fresh_start(&self) -> bool {
-        self.in_network && self.control.is_none() && self.outcome.measured_seconds().is_some()
     }
 
     /// The time as it was measured, with no allowance for drift.

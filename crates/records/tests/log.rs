@@ -3,8 +3,8 @@ use std::time::Duration;
 
 use tune_ir::{WeightedTask, Workload};
 use tune_records::{
-    Decision, Device, Failure, FailureKind, Line, LineError, Lines, LogWriter, MAX_LINE_BYTES,
-    Outcome, Trial,
+    Control, Decision, Device, Failure, FailureKind, Line, LineError, Lines, LogText, LogWriter,
+    MAX_LINE_BYTES, Outcome, Trial,
 };
 use tune_schedule::Step;
 use tune_testing::random_task;
@@ -70,6 +70,7 @@ fn every_outcome_reads_back() {
             in_network: true,
             is_chosen: true,
             batch: Some(3),
+            continues: Some(2.5),
             control: None,
             steps: serde_json::from_str(EVERY_STEP).unwrap(),
             outcome,
@@ -89,6 +90,29 @@ fn every_outcome_reads_back() {
         assert_eq!(Trial { steps, decisions, ..line.trial }, trial);
     }
     assert_eq!(kinds(log.path()), ["task", "device", "trial", "trial", "trial", "trial", "trial"]);
+}
+
+#[test]
+fn a_line_holds_what_was_measured_and_a_reader_allows_for_drift() {
+    let control = Control { record: 1.0, samples: vec![2.0], ..Control::default() };
+    let outcome = Outcome::Timed { seconds: 1.5, samples: vec![3.0] };
+    let trial = Trial { control: Some(control), ..Trial::new(Vec::new(), outcome.clone()) };
+    let text = LogText::default().trial(&task(), &device(), &trial);
+    let line = text.lines().last().unwrap();
+    assert!(
+        line.contains(r#""seconds":3.0,"samples":[3.0],"control":{"record":1.0,"samples":[2.0]}"#),
+        "{line}"
+    );
+    assert!(matches!(Line::parse(line), Ok(Line::Trial(read)) if read.trial.outcome == outcome));
+    for (whole, damaged) in [("[2.0]", "[0.0]"), ("[3.0]", "[]"), ("[2.0]", "[],\"in_turn\":true")]
+    {
+        assert!(Line::parse(&line.replace(whole, damaged)).is_err(), "{damaged}");
+    }
+    let comparison = |times| {
+        format!(r#"{{"v":1,"kind":"comparison","device":"d","time":1,"comparison":{times}}}"#)
+    };
+    assert!(Line::parse(&comparison(r#"{"default":[[1],[1]],"tuned":[[1],[2]]}"#)).is_ok());
+    assert!(Line::parse(&comparison(r#"{"default":[[1]],"tuned":[[1],[]]}"#)).is_err());
 }
 
 #[test]

@@ -166,6 +166,20 @@ impl Network {
         Network(stated.unwrap_or_else(|| (0..summary.tasks.len()).map(alone).collect()))
     }
 
+    /// With only the alternatives that a final comparison chose, where it chose any.
+    fn as_chosen(&self, tasks: &[TaskResult]) -> Network {
+        let is_chosen =
+            |task: &usize| tasks[*task].best.as_ref().is_some_and(|it| it.trial.is_chosen);
+        let narrowed = |group: &Group| {
+            let chosen = group.alternatives.iter().filter(|tasks| tasks.iter().all(is_chosen));
+            match chosen.cloned().collect::<Vec<_>>() {
+                none if none.is_empty() => group.clone(),
+                alternatives => Group { alternatives, ..*group },
+            }
+        };
+        Network(self.0.iter().map(narrowed).collect())
+    }
+
     /// For each piece that has a time: its weight, its fastest alternative, and that one's seconds.
     fn fastest<'a>(
         &'a self,
@@ -261,7 +275,7 @@ impl Tally {
 
     fn finish(self, log: String, mut tasks: Vec<TaskResult>, network: &Network) -> Option<Series> {
         let mut pieces = 0;
-        for (weight, members, _) in network.fastest(&self.best) {
+        for (weight, members, _) in network.as_chosen(&tasks).fastest(&self.best) {
             pieces += 1;
             members
                 .iter()

@@ -59,7 +59,7 @@ pub fn read_series(
         let key = (record.task.number, record.device.id(), cold_constants);
         let (offered, _, trials) = all.entry(key).or_insert_with(|| (0_usize, new(), Vec::new()));
         if offered.is_multiple_of(stride) {
-            trials.push(Logged::from(record.trial));
+            trials.push(Logged::from(record));
             kept += 1;
         }
         *offered += 1;

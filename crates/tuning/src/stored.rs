@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use tune_records::{Decision, Trial};
+use tune_files::Record;
+use tune_records::{Decision, FreshStart, Trial};
 use tune_schedule::Step;
 use tune_search::{Past, StoredAnswer};
 use tune_sketch::{Answer, Candidate};
@@ -25,12 +26,19 @@ pub(crate) fn past(trial: Trial) -> Past {
 #[derive(Clone)]
 pub(crate) struct Logged {
     pub past: Past,
-    is_fresh_start: bool,
+    run: Option<f64>,
+    pub timestamp: Option<f64>,
+    fresh_start: Option<FreshStart>,
 }
 
-impl From<Trial> for Logged {
-    fn from(trial: Trial) -> Logged {
-        Logged { is_fresh_start: trial.is_fresh_start(), past: past(trial) }
+impl From<Record> for Logged {
+    fn from(Record { trial, run, .. }: Record) -> Logged {
+        Logged {
+            run,
+            timestamp: trial.timestamp,
+            fresh_start: FreshStart::of(&trial, run),
+            past: past(trial),
+        }
     }
 }
 
@@ -38,20 +46,22 @@ impl From<Trial> for Logged {
 /// a schedule counts. Where it corrects the leader's time, the times that had been measured
 /// against the leader move with it, as they did in the run.
 pub(crate) fn reconciled(logged: Vec<Logged>) -> Vec<Past> {
-    let (mut trials, fresh_starts): (Vec<Past>, Vec<bool>) =
-        logged.into_iter().map(|it| (it.past, it.is_fresh_start)).unzip();
-    let (mut leader, mut corrections) = (None::<(usize, f64)>, vec![1.0; trials.len()]);
-    for (at, past) in trials.iter().enumerate() {
-        let leads =
-            |seconds: &f64| fresh_starts[at] || leader.is_none_or(|leader| *seconds < leader.1);
-        let Some(seconds) = past.seconds.filter(leads) else { continue };
-        let is_corrected =
-            |(known, _): &(usize, f64)| fresh_starts[at] || trials[*known].steps == past.steps;
-        if let Some((_, record)) = leader.filter(is_corrected) {
-            corrections[at] = seconds / record;
+    let (mut leader, mut corrections) = (None::<(usize, f64)>, vec![1.0; logged.len()]);
+    for (at, Logged { past, fresh_start, .. }) in logged.iter().enumerate() {
+        let Some(seconds) = past.seconds else { continue };
+        if let Some((known, record)) = leader.map(|(known, record)| (&logged[known], record)) {
+            let is_replaced =
+                fresh_start.is_some_and(|start| start.follows(known.run, known.timestamp));
+            if !is_replaced && seconds >= record {
+                continue;
+            }
+            if is_replaced || known.past.steps == past.steps {
+                corrections[at] = seconds / record;
+            }
         }
         leader = Some((at, seconds));
     }
+    let mut trials: Vec<Past> = logged.into_iter().map(|it| it.past).collect();
     let mut factor = 1.0;
     for (at, past) in trials.iter_mut().enumerate().rev() {
         // Rounding must not lift a tie over the leader.
@@ -81,9 +91,24 @@ mod tests {
         };
         let log = [(0, 12.0), (1, 8.0), (2, 10.0), (1, 4.0), (3, 7.0)].map(past);
         let reconcile = |log: &[Past], fresh_start| {
-            let logged = |(at, past): (usize, &Past)| Logged {
-                past: past.clone(),
-                is_fresh_start: Some(at) == fresh_start,
+            let logged = |(at, past): (usize, &Past)| {
+                let outcome = tune_records::Outcome::Timed {
+                    seconds: past.seconds.unwrap(),
+                    samples: Vec::new(),
+                };
+                let (run, timestamp) = (Some(0.0), Some(at as f64));
+                let trial = Trial {
+                    in_network: Some(at) == fresh_start,
+                    timestamp,
+                    outcome,
+                    ..Trial::default()
+                };
+                Logged {
+                    past: past.clone(),
+                    run,
+                    timestamp,
+                    fresh_start: FreshStart::of(&trial, run),
+                }
             };
             reconciled(log.iter().enumerate().map(logged).collect())
         };

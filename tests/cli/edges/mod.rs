@@ -166,3 +166,19 @@ fn chained_views_stay_small_on_a_gpu() {
         assert!(code.contains("__global__") && code.len() < 100_000, "{} bytes", code.len());
     }
 }
+
+#[test]
+fn long_attention_stores_no_matrix_of_scores() {
+    const SCORES_KIB: usize = 12 * 1500 * 1500 * 4 / 1024;
+    let Some(folder) = folder_with("long_attention") else { return };
+    let peak = "import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)";
+    folder.write("peak.py", peak);
+    let avx2 = cfg!(target_arch = "x86_64").then_some("llvm -mcpu=core-avx2");
+    for target in ["llvm"].into_iter().chain(avx2) {
+        folder.ok(&format!("tune build cases.onnx --target '{target}' --threads 2 -o libcases.so"));
+        let used = folder.ok(&format!(r#""$TUNE_TEST_PYTHON" peak.py {RUN} --expect right.npz"#));
+        assert!(used.trim().parse::<usize>().unwrap() < SCORES_KIB * 3 / 4, "{target}: {used}");
+    }
+}

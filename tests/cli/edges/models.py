@@ -158,6 +158,13 @@ def pooled_convolution(m):
     m.expect(m("LayerNormalization", m("Flatten", pooled), m.weights(512)), [])
 
 
+def long_attention(m):
+    q, k, v = (m.rng.standard_normal((12, 1500, 32)).astype(np.float32) for _ in range(3))
+    powers = np.exp(q @ k.mT / 8)
+    scores = m("MatMul", m.given(q / 8), m("Transpose", m.given(k), perm=[0, 2, 1]))
+    m.expect(m("MatMul", m("Softmax", scores), m.given(v)), powers @ v / powers.sum(-1)[..., None])
+
+
 def revised(m):
     """The first release's log for this model is in tests/frozen/v1.models."""
     rows = m("Gather", m.weights(50, 24), m.given([1, 2, 3, 4, 5], np.int64))

@@ -1,6 +1,7 @@
 //! Tuning, and the commands that read what it logs.
 
 mod dumps;
+mod in_network;
 mod inspecting;
 mod learning;
 mod refusals;

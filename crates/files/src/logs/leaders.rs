@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use tune_records::{DeviceId, Failure, FailureKind, Outcome, Trial};
+use tune_records::{DeviceId, Failure, FailureKind, FreshStart, Outcome};
 
 use super::reader::{Entry, Fault, decoded};
 use super::record::{Record, TaskId};
@@ -27,8 +27,8 @@ struct Ranking {
     /// Best first.
     leaders: Vec<Leader>,
     is_admitted: HashMap<u64, bool>,
-    /// The timestamp and the seconds of the latest fresh start.
-    fresh_start: Option<(Option<f64>, f64)>,
+    /// Those that no other follows.
+    fresh_starts: Vec<FreshStart>,
 }
 
 #[derive(Default)]
@@ -70,7 +70,7 @@ impl Ranking {
             self.leaders.remove(position);
         }
         let mut record = entry.without_steps();
-        self.put_behind_fresh_start(&mut record.trial);
+        self.put_behind_fresh_starts(&mut record);
         let outcome = &record.trial.outcome;
         let place =
             self.leaders.partition_point(|it| it.record.trial.outcome.rank(outcome).is_le());
@@ -83,16 +83,25 @@ impl Ranking {
     }
 
     /// Goes by timestamps, so the order in which logs were joined does not matter.
-    fn put_behind_fresh_start(&mut self, new: &mut Trial) {
-        let is_latest = self.fresh_start.is_none_or(|(known, _)| known <= new.timestamp);
-        if let Some(seconds) = new.outcome.seconds().filter(|_| new.is_fresh_start() && is_latest) {
-            self.fresh_start = Some((new.timestamp, seconds));
+    fn put_behind_fresh_starts(&mut self, new: &mut Record) {
+        let starts = &mut self.fresh_starts;
+        if let Some(start) = FreshStart::of(&new.trial, new.run)
+            && !starts.iter().any(|known| known.follows(new.run, new.trial.timestamp))
+        {
+            starts.retain(|known| !start.follows(known.run, Some(known.timestamp)));
+            starts.insert(0, start);
+            starts.truncate(KEPT);
         }
-        let Some((timestamp, least)) = self.fresh_start else { return };
-        let trials = self.leaders.iter_mut().map(|leader| &mut leader.record.trial).chain([new]);
-        for trial in trials.filter(|trial| trial.timestamp < timestamp) {
+        if starts.is_empty() {
+            return;
+        }
+        for Record { trial, run, .. } in
+            self.leaders.iter_mut().map(|it| &mut it.record).chain([new])
+        {
+            let later = starts.iter().filter(|start| start.follows(*run, trial.timestamp));
+            let least = later.map(|start| start.seconds.next_up()).fold(0.0, f64::max);
             if let Outcome::Timed { seconds, .. } = &mut trial.outcome {
-                *seconds = seconds.max(least.next_up());
+                *seconds = seconds.max(least);
             }
         }
         self.leaders.sort_by(|a, b| a.record.trial.outcome.rank(&b.record.trial.outcome));
@@ -131,7 +140,8 @@ fn supersedes(new: &Entry, old: &Record) -> bool {
         | (Outcome::Estimated { .. }, Outcome::Estimated { .. })
             if new.ansor.is_none() =>
         {
-            new.trial.timestamp >= old.trial.timestamp && new.trial.outcome != old.trial.outcome
+            new.trial.timestamp >= old.trial.timestamp
+                && (new.trial.outcome != old.trial.outcome || new.trial.in_network)
         }
         (new, old) => new.rank(old).is_lt(),
     }

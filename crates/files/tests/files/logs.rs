@@ -263,3 +263,30 @@ fn an_export_holds_one_device() {
     let (records, _) = export(&log, Some(v100)).unwrap();
     assert_eq!((records.len(), records[0]["r"][0][0].as_f64()), (1, Some(2.0)));
 }
+
+#[test]
+fn a_fresh_start_outranks_the_runs_that_it_knew_and_no_others() {
+    let line = |run: f64, length: i64, seconds: f64, fresh_start: Option<Option<f64>>| {
+        let trial = Trial {
+            timestamp: Some(run + length as f64),
+            in_network: fresh_start.is_some(),
+            continues: fresh_start.flatten(),
+            ..Trial::new(split(length), timed(seconds))
+        };
+        let text = LogText::default().trial(&task(), &Device::new("board", cpu(2)), &trial);
+        text.replace("\"time\":", &format!("\"run\":{run},\"time\":"))
+    };
+    let best = |lines: [&String; 2]| {
+        let [forwards, backwards] = [[0, 1], [1, 0]].map(|order| {
+            let records = read(&order.map(|at| lines[at].as_str()).concat());
+            records.winners()[0].trial.steps.clone()
+        });
+        assert_eq!(forwards, backwards);
+        forwards
+    };
+    let lucky = line(100.0, 2, 1.0, None);
+    assert_eq!(best([&lucky, &line(100.0, 4, 2.0, Some(None))]), split(4));
+    assert_eq!(best([&lucky, &line(200.0, 4, 2.0, Some(Some(102.0)))]), split(4));
+    assert_eq!(best([&lucky, &line(200.0, 4, 2.0, Some(None))]), split(2));
+    assert_eq!(best([&line(100.0, 8, 1.5, None), &line(100.0, 4, 2.0, Some(None))]), split(8));
+}

@@ -13,7 +13,7 @@ pub(super) struct Rebuilder<'a> {
     pub new: Dag,
     /// The new node that holds the values of each old one so far. The next is the current one.
     pub moved: Vec<TensorId>,
-    /// Among the old nodes.
+    /// Among the old nodes: those that multiply in float32, for a sum that was narrowed.
     wider_variants: Vec<TensorId>,
 }
 
@@ -158,7 +158,7 @@ impl<'a> Rebuilder<'a> {
         }
         for variant in &self.wider_variants {
             let note = &mut self.new.notes[self.moved[variant.0].0];
-            (note.is_later_variant, note.is_wider_than_asked) = (true, true);
+            (note.is_later_variant, note.is_long_shot) = (true, true);
         }
         let [inputs, outputs] = [&model.inputs, &model.outputs].map(|ports| -> Vec<_> {
             ports.iter().map(|(port, node)| (port.clone(), self.moved[node.0])).collect()

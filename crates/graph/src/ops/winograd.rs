@@ -1,4 +1,4 @@
-//! Winograd's F(2, 3) and F(4, 3) as alternatives to a convolution with windows of 3 and stride 1.
+//! Winograd's F(2, 3) and F(4, 3) as alternatives to a convolution with windows of 3.
 //!
 //! It transforms along one or two axes, each by one small sum. The windows along any other axes are
 //! summed as they are.
@@ -28,6 +28,7 @@ type Matrix = &'static [&'static [f64]];
 struct Algorithm {
     /// The side of an output tile.
     side: i64,
+    stride: i64,
     input: Matrix,
     weights: Matrix,
     output: Matrix,
@@ -35,6 +36,7 @@ struct Algorithm {
 
 const SMALL: Algorithm = Algorithm {
     side: 2,
+    stride: 1,
     input: &[
         &[1.0, 0.0, -1.0, 0.0],
         &[0.0, 1.0, 1.0, 0.0],
@@ -47,6 +49,7 @@ const SMALL: Algorithm = Algorithm {
 
 const LARGE: Algorithm = Algorithm {
     side: 4,
+    stride: 1,
     input: &[
         &[4.0, 0.0, -5.0, 0.0, 1.0, 0.0],
         &[0.0, -4.0, -4.0, 1.0, 1.0, 0.0],
@@ -71,7 +74,36 @@ const LARGE: Algorithm = Algorithm {
     ],
 };
 
+/// F(2, 2) for the two outer taps, on the even pixels. The middle tap reads the odd ones as they are.
+const STRIDED: Algorithm = Algorithm {
+    side: 2,
+    stride: 2,
+    input: &[
+        &[1.0, 0.0, -1.0, 0.0, 0.0],
+        &[0.0, 0.0, 1.0, 0.0, 0.0],
+        &[0.0, 0.0, -1.0, 0.0, 1.0],
+        &[0.0, 1.0, 0.0, 0.0, 0.0],
+        &[0.0, 0.0, 0.0, 1.0, 0.0],
+    ],
+    weights: &[
+        &[1.0, 0.0, 0.0],
+        &[1.0, 0.0, 1.0],
+        &[0.0, 0.0, 1.0],
+        &[0.0, 1.0, 0.0],
+        &[0.0, 1.0, 0.0],
+    ],
+    output: &[&[1.0, 1.0, 0.0, 1.0, 0.0], &[0.0, 1.0, 1.0, 0.0, 1.0]],
+};
+
 impl Algorithm {
+    /// The last axes along which it can take the windows' place.
+    fn axes(&self, windows: &[Window]) -> Vec<usize> {
+        let suits = |it: &Window| (it.size, it.stride, it.dilation) == (3, self.stride, 1);
+        let mut axes: Vec<usize> =
+            (0..windows.len()).filter(|axis| suits(&windows[*axis])).collect();
+        axes.split_off(axes.len().saturating_sub(MOST_AXES))
+    }
+
     /// How many tiles cover an extent.
     fn tiles(&self, extent: i64) -> i64 {
         (extent + self.side - 1) / self.side
@@ -94,12 +126,14 @@ impl Graph {
         weights: &View,
         windows: &[Window],
     ) -> Result<()> {
-        let is_plain = |window: &Window| (window.size, window.stride, window.dilation) == (3, 1, 1);
-        let plain: Vec<usize> =
-            (0..windows.len()).filter(|axis| is_plain(&windows[*axis])).collect();
-        let (axes, filters) = (&plain[plain.len().saturating_sub(MOST_AXES)..], direct.shape[1]);
-        let suits = !axes.is_empty()
-            && [x.dtype, weights.dtype] == [DType::F32; 2]
+        let (axes, algorithms) = match (LARGE.axes(windows), STRIDED.axes(windows)) {
+            (axes, _) if !axes.is_empty() => (axes, &[&SMALL, &LARGE][..]),
+            // Along one axis it would save only a sixth of the products.
+            (_, axes) if axes.len() == MOST_AXES => (axes, &[&STRIDED][..]),
+            _ => return Ok(()),
+        };
+        let (axes, filters) = (&axes[..], direct.shape[1]);
+        let suits = [x.dtype, weights.dtype] == [DType::F32; 2]
             && self.is_constant(weights)
             && !self.is_constant(x)
             && filters * x.shape[1] >= MIN_CHANNEL_RATIO * (filters + x.shape[1])
@@ -111,8 +145,10 @@ impl Graph {
         let tiles =
             |algorithm: &Algorithm| algorithm.grid(&stored.shape, axes).iter().product::<i64>();
         let layer = self.dag.note(node).layer.clone();
-        for algorithm in [&SMALL, &LARGE] {
-            let is_outdone = algorithm.side < LARGE.side && tiles(&LARGE) >= AMPLE_TILES;
+        for &algorithm in algorithms {
+            let is_strided = algorithm.stride > 1;
+            let is_outdone =
+                !is_strided && algorithm.side < LARGE.side && tiles(&LARGE) >= AMPLE_TILES;
             if tiles(algorithm) < MIN_TILES || is_outdone {
                 continue;
             }
@@ -123,7 +159,9 @@ impl Graph {
             };
             let variant = self.dense_node(&variant).filter(same_shape);
             if let Some(variant) = variant {
-                self.dag.notes[variant.0].is_later_variant = [axes.len(), windows.len()] != [2, 2];
+                let note = &mut self.dag.notes[variant.0];
+                note.is_later_variant = is_strided || [axes.len(), windows.len()] != [2, 2];
+                note.is_long_shot = is_strided;
                 self.dag.notes[node.0].variants.push(variant);
             }
         }
@@ -141,12 +179,13 @@ impl Graph {
         shape: &[i64],
     ) -> Result<View> {
         let (side, count, rank) = (algorithm.side, axes.len(), windows.len());
+        let (span, step) = (algorithm.input.len() as i64, side * algorithm.stride);
         let others: Vec<usize> = (0..rank).filter(|axis| !axes.contains(axis)).collect();
-        let (grid, spans) = (algorithm.grid(shape, axes), vec![side + 2; count]);
+        let (grid, spans) = (algorithm.grid(shape, axes), vec![span; count]);
         let (mut amounts, mut padded_grid) = (vec![(0, 0); 2], grid.clone());
         for (axis, window) in windows.iter().enumerate() {
             let reach = match axes.contains(&axis) {
-                true => grid[axis + 1] * side + 2,
+                true => (grid[axis + 1] - 1) * step + span,
                 false => {
                     padded_grid[axis + 1] = (grid[axis + 1] - 1) * window.stride + window.span();
                     padded_grid[axis + 1]
@@ -161,7 +200,7 @@ impl Graph {
         let tiles = padded.reindex(&[&spans[..], &padded_grid, &[x.shape[1]]].concat(), |at| {
             let mut positions = at[count + 1..channel].to_vec();
             for (within, axis) in axes.iter().enumerate() {
-                positions[*axis] = &positions[*axis] * side + &at[within];
+                positions[*axis] = &positions[*axis] * step + &at[within];
             }
             [&[at[count].clone(), at[channel].clone()], &positions[..]].concat()
         })?;

@@ -1,9 +1,10 @@
 //! How networks are cut into tasks.
 
-use tune_graph::{Network, Value, plan_arena};
+use tune_graph::{Mix, Network, Precision, Types, Value, plan_arena};
+use tune_import::read_model;
 use tune_ir::Task;
 
-use crate::case::{Case, generate};
+use crate::case::{Case, Tolerance, generate};
 
 fn first_choices(network: &Network) -> Vec<&str> {
     let calls = network.pieces.iter().flat_map(|piece| &piece.alternatives[0]);
@@ -65,6 +66,49 @@ fn networks_fuse_as_documented() {
     assert_eq!(stored(&grouped.tasks[1]), [6, 6, 4, 16], "narrow groups are stored last");
     for name in ["transformer", "winograd", "recurrent", "dense_block", "tangle_0"] {
         assert_sound_arena(&network(name));
+    }
+}
+
+#[test]
+fn later_alternatives_come_after_those_of_the_first_release() {
+    let Some(out) = generate("onnx_cases.py", &[]) else { return };
+    let network = |name: &str| Case::read(&out.path().join(name)).unwrap().import().unwrap();
+    let long_shots = |network: &Network| -> Vec<String> {
+        network.long_shots.iter().map(|task| network.tasks[*task].name.clone()).collect()
+    };
+
+    let convolutions = network("winograd_in_other_ranks");
+    let first =
+        convolutions.tasks.iter().position(|task| task.name.starts_with("winograd")).unwrap();
+    assert!(convolutions.tasks[first..].iter().all(|task| task.name.starts_with("winograd")));
+    assert_eq!(convolutions.pieces.iter().filter(|it| it.alternatives.len() > 1).count(), 4);
+    assert_eq!(long_shots(&convolutions), ["winograd2_conv"]);
+
+    let attention = network("long_attention");
+    let lengths = attention.pieces[0].alternatives.iter().map(Vec::len);
+    assert_eq!(lengths.collect::<Vec<_>>(), [3, 2, 1, 1, 1]);
+    assert_eq!(long_shots(&attention), ["transposed_matmul_then_softmax_then_matmul"]);
+    let scores = |task: usize| {
+        attention.tasks[task].tensors().iter().filter(|it| it.elements() == 2 * 288 * 256).count()
+    };
+    assert_eq!([scores(4), scores(5)], [3, 2], "the shares are not stored");
+
+    assert_eq!(long_shots(&network("wide_inverted_residual")), ["blocked_conv_relu"; 3]);
+}
+
+#[test]
+fn a_convolution_in_halves_keeps_float32_alternatives_as_long_shots() {
+    let Some(out) = generate("onnx_cases.py", &[]) else { return };
+    let case = Case::read(&out.path().join("winograd")).unwrap();
+    let model = read_model(&case.model, &case.options, &mut Vec::new()).unwrap();
+    for products in [Precision::BFloat16, Precision::Float16] {
+        let all = Types { products: Some(products), weights: None };
+        let network = model.network(&Mix { all, ..Mix::default() }).unwrap();
+        let names = network.long_shots.iter().map(|task| &network.tasks[*task].name);
+        assert_eq!(names.filter(|name| name.starts_with("winograd")).count(), 4);
+        let tolerance =
+            Tolerance { relative: 0.0, of_largest: 0.02, integer_steps: 0.0, ignores_zeros: false };
+        assert_eq!(case.mismatch(&network, tolerance), None);
     }
 }
 

@@ -113,6 +113,29 @@ def winograd(m):
     return [m("Conv", m("Relu", m("Add", y, x)), m.weights(24, 16, 3, 3))]
 
 
+def winograd_in_other_ranks(m):
+    def conv(extents, kernel, **attributes):
+        return m("Conv", m.input(1, 16, *extents), m.weights(24, 16, *kernel), **attributes)
+
+    return [
+        conv([45], [3], pads=[1, 0]),
+        conv([9, 7], [3, 2], pads=[1, 0, 1, 1], strides=[1, 2], dilations=[1, 2]),
+        conv([5, 6, 9], [3, 3, 3], pads=[1] * 6, strides=[2, 1, 1]),
+        conv([13, 10], [3, 3], pads=[1, 0, 1, 1], strides=[2, 2]),
+    ]
+
+
+def long_attention(m):
+    q, k, v = m.input(2, 288, 8), m.input(2, 8, 256), m.input(2, 256, 8)
+    return [m("MatMul", m("Softmax", m("MatMul", q, k)), v)]
+
+
+def wide_inverted_residual(m):
+    y = m("Relu", m("Conv", m.input(1, 4, 38, 38), m.weights(96, 4, 1, 1), m.weights(96)))
+    y = m("Conv", y, m.weights(96, 1, 3, 3), m.weights(96), group=96, pads=[1, 1, 1, 1])
+    return [m("Relu", m("Conv", m("Relu", y), m.weights(4, 96, 1, 1)))]
+
+
 def grouped_block(m):
     y = m("Relu", m("Conv", m.input(1, 8, 6, 6), m.weights(64, 8, 1, 1), m.weights(64)))
     y = m("Conv", y, m.weights(64, 4, 3, 3), m.weights(64), group=16, pads=[1, 1, 1, 1])
@@ -346,6 +369,9 @@ def many_factors(m):
 RANDOM = [convolution, transposed_convolution, pooling, tangle]
 FIXED = [
     winograd,
+    winograd_in_other_ranks,
+    long_attention,
+    wide_inverted_residual,
     grouped_block,
     large_inverted_residual,
     dense_block,

@@ -110,6 +110,11 @@ impl<'a> History<'a> {
         self.own[task].iter().any(|logged| logged.past.seconds.is_some())
     }
 
+    /// The timestamp of the earliest trial that the run goes on from.
+    pub fn earliest(&self) -> Option<f64> {
+        self.own.iter().flatten().filter_map(|logged| logged.timestamp).reduce(f64::min)
+    }
+
     pub fn take(&mut self, task: usize) -> Vec<Past> {
         reconciled(std::mem::take(&mut self.own[task]))
     }
@@ -127,7 +132,7 @@ impl<'a> History<'a> {
         self.lent = [0; 2];
         let summary = for_each_record(logs, Some(workload), |record| {
             match record.task.index.filter(|_| is_own(&record) && self.is_in_space(&record)) {
-                Some(task) => self.own[task].push(record.trial.into()),
+                Some(task) => self.own[task].push(record.into()),
                 None => self.offer(record),
             }
             Ok(())

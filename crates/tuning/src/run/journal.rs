@@ -22,6 +22,8 @@ pub(super) struct Journal<'a> {
     pub observer: &'a dyn Observer,
     pub writer: Mutex<LogWriter>,
     pub batches: AtomicU64,
+    /// As in [`Trial::continues`].
+    pub continues: Option<f64>,
     pub failures: Mutex<BTreeMap<FailureKind, (usize, String)>>,
 }
 
@@ -52,6 +54,7 @@ impl Journal<'_> {
         let trial = Trial {
             decisions: logged_decisions(&entry.candidate),
             cold_constants: self.cold_constants,
+            continues: self.continues.filter(|_| trial.in_network && trial.control.is_none()),
             is_default: entry.is_default,
             predicted_seconds: entry.predicted_seconds,
             steps: entry.candidate.state.steps().to_vec(),

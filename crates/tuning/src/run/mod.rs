@@ -65,6 +65,7 @@ pub fn tune(
     writer.begin_run(workload, &device, options.started.elapsed()).in_file(&options.log)?;
 
     let target = judge.target();
+    let continues = history.earliest();
     let histories: Vec<_> = selected.iter().map(|index| history.take(*index)).collect();
     let jobs = tasks.par_iter().zip(histories).map(|((_, task), history)| Job {
         space: Space::new(task.task.clone(), target, options.space),
@@ -89,6 +90,7 @@ pub fn tune(
         observer,
         writer: Mutex::new(writer),
         batches: Default::default(),
+        continues,
         failures: Mutex::default(),
     };
     let clock = Clock {
