@@ -1,7 +1,7 @@
 """One round of measuring random tasks' programs.
 
-Half of a task's programs are random, so that the model sees bad schedules too. The others are chosen
-by the model so far, so that it is corrected where it would lead a search astray.
+Half of a task's programs are random, so that the model sees bad schedules too. The others are
+chosen by the model so far, so that it is corrected where it would lead a search astray.
 """
 
 import random

@@ -19,4 +19,6 @@ pub struct Description {
     pub estimate_seconds: f64,
     /// Whether a GPU's warp uses less than half of the sectors that it fetches of some constant.
     pub gathers_constant: bool,
+    /// Whether the items of a CPU's longest kernel leave many of the threads idle in its last round.
+    pub divides_unevenly: bool,
 }

@@ -54,6 +54,7 @@ impl Run {
 }
 
 /// Tasks and devices have labels, by which later lines refer to them.
+#[expect(clippy::large_enum_variant, reason = "nearly every line is a trial")]
 pub enum Line<'a> {
     Task {
         label: &'a str,

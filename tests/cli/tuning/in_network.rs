@@ -159,8 +159,10 @@ fn the_network_and_not_the_lone_timing_decides() {
         "{summary}"
     );
     assert_near(&summary["total_ms"], total);
-    assert_near(&summary["default_total_ms"], 3.0 * 1.6);
-    assert_near(&comparison["gain"], 3.0 * 1.6 / total);
+    let untuned = folder.json("tune build net.cfg -o libuntuned.so");
+    let default_total = untuned["entries"][0]["layers"].as_array().unwrap().len() as f64 * 1.6;
+    assert_near(&summary["default_total_ms"], default_total);
+    assert_near(&comparison["gain"], default_total / total);
 
     // Neither the order of a log's lines nor leaving out the losers changes the build.
     let definitions = "grep -v '\"kind\":\"\\(trial\\|comparison\\)\"' tune.jsonl";

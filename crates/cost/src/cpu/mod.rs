@@ -47,5 +47,6 @@ pub(crate) fn describe(state: &State, cpu: &Cpu, conditions: Conditions) -> Desc
         features: features::features(&all),
         estimate_seconds: all.cycles / (cpu.gigahertz * 1e9),
         gathers_constant: false,
+        divides_unevenly: all.main.sharing.is_uneven(cpu),
     }
 }

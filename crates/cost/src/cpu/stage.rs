@@ -72,6 +72,14 @@ pub(super) struct Sharing {
 }
 
 impl Sharing {
+    /// A kernel with items for at most half of the threads has chosen to leave the others alone.
+    pub fn is_uneven(&self, cpu: &Cpu) -> bool {
+        const LEAST_BUSY_SHARE: f64 = 0.85;
+        let threads = cpu.threads as f64;
+        let places = (self.items / threads).ceil() * threads;
+        self.items > (threads / 2.0).max(1.0) && self.items < LEAST_BUSY_SHARE * places
+    }
+
     fn of(geometry: &Geometry<'_>, root: StageKey, cpu: &Cpu) -> Sharing {
         let (stage, extents) = (geometry.state.stage(root), &geometry.extent(root).iters);
         let outermost = stage.loops.iter().find(|iter| extents[iter.0] > 1);

@@ -129,6 +129,7 @@ impl GpuProgram {
             features,
             estimate_seconds: total_seconds,
             gathers_constant: subject.constant_sector_use() < LEAST_SECTOR_USE,
+            divides_unevenly: false,
         }
     }
 }
@@ -145,6 +146,7 @@ pub(crate) fn describe(
             features: vec![0.0; FEATURES.len()],
             estimate_seconds: REFUSED_SECONDS,
             gathers_constant: false,
+            divides_unevenly: false,
         },
     }
 }

@@ -57,7 +57,7 @@ fn default_schedules_divide_evenly_among_the_threads() {
             shares.iter().copied().fold(1.0, f64::min),
         );
         println!("{threads} threads: {mean:.2} on average, and at least {least:.2}");
-        assert!(mean > 0.9 && least >= 0.75, "{threads} threads: {shares:?}");
+        assert!(mean > 0.9 && least >= 0.85, "{threads} threads: {shares:?}");
     }
 }
 

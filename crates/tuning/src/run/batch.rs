@@ -68,6 +68,12 @@ pub(super) struct Contender {
     pub reading: Option<Reading>,
 }
 
+impl Contender {
+    pub fn apparent_seconds(&self) -> f64 {
+        self.reading.as_ref().map_or(f64::INFINITY, Reading::apparent_seconds)
+    }
+}
+
 /// A batch on its way.
 pub(super) struct Pass<'a, 'run> {
     pub trials: &'a Trials<'run>,
@@ -199,6 +205,20 @@ impl<'a, 'run> Pass<'a, 'run> {
 
     pub fn programs(&self) -> Vec<Arc<Compiled>> {
         self.contenders.iter().map(|contender| contender.code.clone()).collect()
+    }
+
+    /// Logs every contender that has a reading, and makes the best of them the incumbent if it won.
+    pub fn settle(&mut self, incumbent: &mut Option<Incumbent>) -> Result<()> {
+        self.contenders.sort_by_key(|contender| contender.index);
+        for Contender { index, code, reading } in std::mem::take(&mut self.contenders) {
+            let Some(reading) = reading else { continue };
+            let record = reading.seconds();
+            self.log_trial(index, reading.into_trial())?;
+            if incumbent.as_ref().is_none_or(|incumbent| record < incumbent.record) {
+                *incumbent = Some(Incumbent { entry: self.entry(index), code, record });
+            }
+        }
+        Ok(())
     }
 
     /// Code that got no trial may come again.

@@ -30,8 +30,9 @@ use self::dispatch::Dispatcher;
 use self::history::History;
 pub use self::history::is_ansor_log;
 use self::journal::Journal;
-use self::network::{Ending, InNetwork, Rounds};
+use self::network::{InNetwork, Rounds};
 pub use self::options::{Judge, TuneOptions};
+use self::standing::Ending;
 pub use self::standing::{Observer, Standing, Summary, TaskStanding};
 use crate::checker::{compiler_for, constant_bytes};
 

@@ -1,10 +1,7 @@
-//! From a batch's measurements to its records, and to its task's best program.
+//! From a program's measurements to its record.
 
-use tune_files::Result;
 use tune_measure::Timing;
 use tune_records::{Control, Outcome, Trial, median};
-
-use super::batch::{Contender, Incumbent, Pass};
 
 /// What was measured of a program, and of the incumbent beside it.
 #[derive(Clone, Debug, Default)]
@@ -16,13 +13,10 @@ pub(super) struct Reading {
 }
 
 impl Reading {
-    /// Of a program on its own, beside the incumbent's `samples`, if there are any.
-    pub fn alone(timing: Timing, incumbent: Option<&Incumbent>, samples: &[f64]) -> Reading {
-        let control = incumbent.map(|it| Control {
-            record: it.record,
-            samples: samples.into(),
-            ..Control::default()
-        });
+    /// Of a program on its own, beside the `samples` of the incumbent, if one has a `record`.
+    pub fn alone(timing: Timing, record: Option<f64>, samples: &[f64]) -> Reading {
+        let control =
+            record.map(|record| Control { record, samples: samples.into(), ..Control::default() });
         Reading { samples: timing.samples, control, in_network: false }
     }
 
@@ -40,27 +34,5 @@ impl Reading {
     pub fn into_trial(self) -> Trial {
         let outcome = Outcome::Timed { seconds: self.seconds(), samples: self.samples };
         Trial { outcome, control: self.control, in_network: self.in_network, ..Trial::default() }
-    }
-}
-
-impl Contender {
-    pub fn apparent_seconds(&self) -> f64 {
-        self.reading.as_ref().map_or(f64::INFINITY, Reading::apparent_seconds)
-    }
-}
-
-impl Pass<'_, '_> {
-    /// Logs every contender that has a reading, and makes the best of them the incumbent if it won.
-    pub fn settle(&mut self, incumbent: &mut Option<Incumbent>) -> Result<()> {
-        self.contenders.sort_by_key(|contender| contender.index);
-        for Contender { index, code, reading } in std::mem::take(&mut self.contenders) {
-            let Some(reading) = reading else { continue };
-            let record = reading.seconds();
-            self.log_trial(index, reading.into_trial())?;
-            if incumbent.as_ref().is_none_or(|incumbent| record < incumbent.record) {
-                *incumbent = Some(Incumbent { entry: self.entry(index), code, record });
-            }
-        }
-        Ok(())
     }
 }

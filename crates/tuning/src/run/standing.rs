@@ -7,8 +7,6 @@ use tune_ir::{Group, WeightedTask};
 use tune_records::{Comparison, FailureKind};
 use tune_search::{Progress, Stop};
 
-use super::network::Ending;
-
 pub trait Observer: Sync {
     /// Called when the search starts and as batches end, at most ten times a second.
     fn advanced(&self, standing: &Standing);
@@ -56,6 +54,15 @@ pub struct Summary {
     pub comparison: Option<Comparison>,
     /// How many trials failed in each way, with the first one's task and reason.
     pub failures: BTreeMap<FailureKind, (usize, String)>,
+}
+
+/// What the final comparison found.
+pub(super) struct Ending {
+    pub comparison: Comparison,
+    /// Each group's alternative in the network that won.
+    pub choices: Vec<usize>,
+    /// By task: its seconds in that network, and in the default one.
+    pub seconds: Vec<[Option<f64>; 2]>,
 }
 
 impl Standing {

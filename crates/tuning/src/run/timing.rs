@@ -115,7 +115,7 @@ impl Pass<'_, '_> {
             is_steady = slower.seconds() <= SHIFTED * faster.seconds();
         }
         for (position, timing) in timings {
-            let reading = Reading::alone(timing, incumbent.as_ref(), beside);
+            let reading = Reading::alone(timing, incumbent.as_ref().map(|it| it.record), beside);
             // Noise only ever adds.
             if reading.apparent_seconds() < self.contenders[position].apparent_seconds() {
                 self.contenders[position].reading = Some(reading);

@@ -10,6 +10,7 @@ use super::contest::Standings;
 use super::lineup::{Halt, Lineup, Times, ranked};
 use crate::run::batch::Incumbent;
 use crate::run::reading::Reading;
+use crate::run::standing::Ending;
 
 /// One library's speed differs from handle to handle, so the interval is taken over these.
 const HANDLES: usize = 6;
@@ -25,15 +26,6 @@ const WITHIN_REACH: f64 = 1.3;
 /// The survey of the alternatives takes about this many runs.
 const SURVEY_RUNS: f64 = 7.0;
 const CONTEST_RUNS: f64 = 8.0;
-
-/// What the final comparison found.
-pub(in crate::run) struct Ending {
-    pub comparison: Comparison,
-    /// Each group's alternative in the network that won.
-    pub choices: Vec<usize>,
-    /// By task: its seconds in that network, and in the default one.
-    pub seconds: Vec<[Option<f64>; 2]>,
-}
 
 /// A whole network, and the program of each task.
 struct Side {

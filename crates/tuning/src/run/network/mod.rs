@@ -20,7 +20,7 @@ use tune_records::{Trial, median};
 use tune_search::{Schedules, Tuner};
 
 use self::contest::{Contest, Entrant, Standings};
-pub(super) use self::ending::Ending;
+
 use self::lineup::{Halt, Lineup, Timer, Times, ranked};
 pub(super) use self::rounds::Rounds;
 use super::batch::{Incumbent, TaskTrials, Trials};

@@ -133,8 +133,10 @@ impl Pass<'_, '_> {
                     kept.push(index);
                     Ok(())
                 }
-                Outcome::Timed(timing) => pass
-                    .log_trial(index, Reading::alone(timing, Some(&incumbent), &[]).into_trial()),
+                Outcome::Timed(timing) => pass.log_trial(
+                    index,
+                    Reading::alone(timing, Some(incumbent.record), &[]).into_trial(),
+                ),
                 failure => pass.log(index, failure.into()),
             }
         })?;
