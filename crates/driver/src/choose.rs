@@ -1,13 +1,14 @@
 //! Which schedule each task gets, and which alternative each group.
 
 use std::cell::LazyCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::iter;
 use std::sync::OnceLock;
 
 use rayon::prelude::*;
 use tune_cost::Conditions;
 use tune_files::{BestRecords, Error, Loaded, Record, Result};
+use tune_graph::Network;
 use tune_ir::Workload;
 use tune_records::Outcome;
 use tune_schedule::State;
@@ -34,8 +35,7 @@ pub(crate) struct Chosen<'a> {
 pub(crate) struct Chooser<'a> {
     workload: &'a Workload,
     compiler: &'a Compiler,
-    /// The tasks of alternatives that only a measurement can choose.
-    long_shots: Option<&'a BTreeSet<usize>>,
+    network: Option<&'a Network>,
     conditions: Conditions,
     /// For each task, the most fitting first.
     records: Vec<Vec<&'a Record>>,
@@ -56,7 +56,7 @@ impl<'a> Chooser<'a> {
             workload,
             compiler,
             conditions,
-            long_shots: loaded.network.as_ref().map(|network| &network.long_shots),
+            network: loaded.network.as_ref(),
             records: tasks.clone().map(|task| of(task)).collect(),
             defaults: tasks.map(|_| OnceLock::new()).collect(),
         }
@@ -93,9 +93,10 @@ impl<'a> Chooser<'a> {
         type Seconds<'a> = &'a dyn Fn(usize) -> Option<f64>;
         let measured = |task: usize| self.measured_seconds(self.records[task].first()?);
         let recorded = |task: usize| self.records[task].first()?.trial.outcome.seconds();
-        let is_likely = |task: usize| self.long_shots.is_none_or(|all| !all.contains(&task));
+        let is_likely = |task: usize| self.network.is_none_or(|it| !it.long_shots.contains(&task));
         let estimated = |task: usize| is_likely(task).then(|| self.estimated_seconds(task));
         let replayed = |task: usize| self.records[task].first().and_then(|_| estimated(task));
+        let suits_default = |task: &usize| self.network.is_none_or(|it| it.suits_default(*task));
         let fastest = |seconds: Seconds| {
             let totals = alternatives.iter().enumerate().filter_map(|(position, tasks)| {
                 Some((position, tasks.iter().map(|task| seconds(*task)).sum::<Option<f64>>()?))
@@ -110,7 +111,7 @@ impl<'a> Chooser<'a> {
             _ => (chosen(&measured).or_else(|| fastest(&measured)))
                 .or_else(|| chosen(&recorded))
                 .or_else(|| fastest(&replayed))
-                .or_else(|| fastest(&estimated))
+                .or_else(|| fastest(&|task| Some(task).filter(suits_default).and_then(estimated)))
                 .unwrap_or(0),
         }
     }

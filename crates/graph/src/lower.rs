@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use tune_ir::limits::VAST_BYTES;
 use tune_ir::{Routine, TaskHash, TensorId};
 
 use crate::arrangement::{Arrangements, blocked, interleavings, transposed};
@@ -136,9 +137,14 @@ impl<'a> Lowering<'a> {
             }
         }
         let fused = vec![self.call(chain, later)?];
-        self.offer(piece, fused, false);
+        self.offer(piece, fused.clone(), false);
         let by_columns = transposed(self.dag, chain);
         if !by_columns.is_empty() {
+            if self.dag.tensors[chain[0].root.0].bytes() > VAST_BYTES {
+                let others =
+                    self.network.pieces[piece].alternatives.iter().filter(|it| **it != fused);
+                self.network.wasteful.extend(others.filter_map(|calls| calls[0].task()));
+            }
             let fused =
                 vec![self.call(
                     chain,

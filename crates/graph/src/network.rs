@@ -105,6 +105,8 @@ pub struct Network {
     pub revised: BTreeSet<usize>,
     /// The tasks of alternatives that a build takes only if they were measured to be the fastest.
     pub long_shots: BTreeSet<usize>,
+    /// Where attention's scores are vast, the first tasks of the alternatives that may have to store them.
+    pub wasteful: BTreeSet<usize>,
     /// Whether it multiplies or stores in narrower types than the model's formulas are written in.
     pub is_narrowed: bool,
     /// In the order in which they run.
@@ -112,6 +114,11 @@ pub struct Network {
 }
 
 impl Network {
+    /// Whether a build with no record may take an alternative that has this task.
+    pub fn suits_default(&self, task: usize) -> bool {
+        !self.long_shots.contains(&task) && !self.wasteful.contains(&task)
+    }
+
     /// The tasks with their weights. Pieces that offer the same tasks make one group.
     pub fn workload(&self) -> Workload {
         let unweighted = |task: &Arc<Task>| WeightedTask::new(task.clone(), 0);

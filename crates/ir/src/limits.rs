@@ -18,3 +18,5 @@ pub(crate) const MAX_CHAINED_DEPTH: usize = 1024;
 pub const MAX_NODES: usize = 100_000;
 /// How many `F16` products a kernel may add up in `F16`, before they join an `F32` sum.
 pub const HALF_PRODUCT_RUN: usize = 8;
+/// A result of more bytes than this fits no cache, so a default avoids storing one between two steps.
+pub const VAST_BYTES: usize = 32 << 20;

@@ -16,6 +16,6 @@ pub use loops::{
 pub use lower::{LowerError, MAX_SHUFFLED_STRIDE, infer_bounds, lower, native_lanes};
 pub use state::{
     Definition, DimensionTerm, Factor, Formula, Iter, IterKey, Place, Prefetch, Read, Relation,
-    Spans, Stage, StageKey, State, StepError, StoredFactor, Work,
+    Scaled, Spans, Stage, StageKey, State, StepError, StoredFactor, Work,
 };
 pub use step::{Annotation, IterId, LayoutPart, Scope, StageId, Step, UnrollLimit};

@@ -152,4 +152,8 @@ pub enum Step {
     /// `SW`, ours: reorders the vectors in each line of a shared stage, so that Tensor Cores read it
     /// without bank conflicts.
     Swizzle { stage: StageId },
+    /// `ON`, ours: computes a softmax's maximum or total in the loop over tiles of the same terms that
+    /// `target` sums. Each pass adds its tile, and rescales the sums if the maximum rose. A stage that
+    /// came after `target` moves to just before it.
+    ComputeOnline { stage: StageId, target: StageId, iter: IterId },
 }

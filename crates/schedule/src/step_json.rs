@@ -134,6 +134,7 @@ steps! {
     "WD" Widen { stage, reader }
     "AC" AsyncCopy { stage, tiles }
     "SW" Swizzle { stage }
+    "ON" ComputeOnline { stage, target, iter }
 }
 
 impl<'de> Deserialize<'de> for Step {

@@ -101,6 +101,8 @@ fn a_step_that_cannot_apply_says_why() {
         (r#"["AC",1,3]"#, "only a shared stage"),
         (r#"["CHR",1,"shared",[3]],["AC",2,9]"#, "room for 2 to 8 tiles"),
         (r#"["SW",1]"#, "only a shared stage"),
+        (r#"["ON",1,3,2]"#, "not a reduction over one axis"),
+        (r#"["ON",3,4,0]"#, "only a reduction's loop"),
         (r#"["DP",4,0]"#, "needs a sum of products"),
         (r#"["DP",3,0]"#, "needs a reduction loop"),
         (r#"["WD",1,3]"#, "only a narrow factor"),

@@ -3,7 +3,7 @@
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use tune_cost::Conditions;
-use tune_schedule::{Place, State};
+use tune_schedule::State;
 use tune_sketch::{Answer, Candidate, Space, answer_to};
 
 use crate::model::Model;
@@ -21,12 +21,10 @@ const LEAST_GAIN: f32 = 0.002;
 const MOST_PREDICTED_GAIN: f32 = 0.4;
 /// A GPU's estimate was fitted on few of our programs, so the priors count too: an answer below this
 /// share of its decision's highest prior must gain this much, in log seconds. So must a schedule
-/// that gathers a constant, or that divides unevenly among more threads than the model has met.
+/// that gathers a constant or divides unevenly among the threads, and once for each vast result that it stores.
 const UNLIKELY_PRIOR: f32 = 0.1;
 const UNLIKELY_PENALTY: f32 = 0.4;
-/// On a CPU, so must a schedule for each intermediate result of more bytes than this that it stores
-/// whole. No cache holds one, and the model was trained on none so large.
-const VAST_BYTES: i64 = 32 << 20;
+
 /// A schedule with fewer other answers than this is likely to share a rejected one's fault. The
 /// more were rejected, the more must differ.
 const LEAST_DIFFERENCES: usize = 2;
@@ -86,21 +84,10 @@ fn best_unlike(
         let penalties = usize::from(is_unlikely)
             + usize::from(description.gathers_constant)
             + usize::from(description.divides_unevenly)
-            + if space.target().is_simt() { 0 } else { vast_stages(&candidate.state) }
+            + candidate.state.vast_results()
             + 2 * rejected.iter().map(likeness).sum::<usize>();
         estimate + correction.max(floor) + UNLIKELY_PENALTY * penalties as f32
     })
-}
-
-fn vast_stages(state: &State) -> usize {
-    let stages = state.order().iter().map(|key| state.stage(*key));
-    let stored =
-        stages.filter(|it| it.place == Place::Root && it.argument.is_none() && !it.is_constant);
-    stored
-        .filter(|it| {
-            it.shape().iter().product::<i64>() * it.definition.dtype.bytes() as i64 > VAST_BYTES
-        })
-        .count()
 }
 
 /// Descends from the few cheapest of `starts`, which must not be empty.

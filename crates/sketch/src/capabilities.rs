@@ -18,6 +18,7 @@ pub(crate) struct Capabilities {
     /// Matrix instructions, and the copies of factors in other types that they need.
     pub dot_products: bool,
     pub double_buffering: bool,
+    pub online_softmax: bool,
     /// Vectors along a reduction axis.
     pub vector_reductions: bool,
     /// Accumulators that stay in registers without a cache write.
@@ -38,6 +39,7 @@ impl Capabilities {
             packing: is_full,
             dot_products: is_full,
             double_buffering: is_full,
+            online_softmax: is_full,
             vector_reductions: is_full,
             implicit_accumulators: is_full,
             unit_loops: is_full,

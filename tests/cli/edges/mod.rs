@@ -182,3 +182,20 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)";
         assert!(used.trim().parse::<usize>().unwrap() < SCORES_KIB * 3 / 4, "{target}: {used}");
     }
 }
+
+#[test]
+fn long_attention_is_one_kernel_on_a_gpu() {
+    let Some(folder) = folder_with("long_attention").filter(|_| has_nvrtc()) else { return };
+    for flags in ["jetson-agx-xavier", "nvidia-v100 --precision float16", "nvidia-h100"] {
+        let flags = format!("cases.onnx --target nvidia/{flags}");
+        let built = folder.json(&format!("tune build {flags} -o libcases.so"));
+        let layers = built["entries"][0]["layers"].as_array().unwrap();
+        let attention =
+            layers.iter().find(|it| it["task_name"].as_str().unwrap().contains("softmax"));
+        let attention = attention.unwrap();
+        assert_eq!(attention["task_name"], "matmul_then_softmax_then_matmul", "{flags}");
+        let source =
+            folder.ok(&format!("tune show {flags} --task {} --emit cuda", attention["task"]));
+        assert_eq!(source.matches("__global__").count(), 1, "{flags}");
+    }
+}

@@ -69,9 +69,11 @@ impl Executor for Simulated {
             (true, "noisy") => [0.4, 3.0][self.handles.get() as usize % 2],
             _ => 1.0,
         };
+        let is_slow = job.is_new_handle && self.pretence == "slows_down";
+        let unit = if is_slow { 2e-3 } else { 1e-3 };
         let seconds = |calls: &Vec<PlacedCall>| {
             let code = &job.codes[calls[0].code];
-            1e-3 * if defaults.contains(code) { 1.6 } else { slowness(code) * for_tuned }
+            unit * if defaults.contains(code) { 1.6 } else { slowness(code) * for_tuned }
         };
         Ok(Box::new(InPlace(
             job.variants.iter().map(|it| it.layers.iter().map(seconds).collect()).collect(),
@@ -200,6 +202,14 @@ fn a_noisy_machine_is_said_to_be_so() {
     );
     let again = "tune net.cfg --trials-per-task 4 --device exec:env --worker-path ./worker";
     assert!(folder.ok(again).contains("95% interval"));
+}
+
+#[test]
+fn a_slow_spell_in_the_comparison_is_pointed_out() {
+    for (pretence, is_said) in [("slows_down", true), ("tuned_loses", false)] {
+        let said = text(&tune(pretence).0.read("said"));
+        assert_eq!(said.contains("the machine slowed down"), is_said, "{said}");
+    }
 }
 
 #[test]

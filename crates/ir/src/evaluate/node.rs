@@ -62,6 +62,8 @@ pub(super) enum Node {
     Not(DType, Box<Node>),
     Select(DType, Box<[Node; 3]>),
     Cast(DType, DType, Box<Node>),
+    /// An exponential, rounded to a half. An online softmax rounds some multiple of it.
+    RoundedPower(DType, Box<Node>),
     Call(MathFn, DType, Vec<Node>),
     /// An index that reads no data but goes through floats, which must round as in the kernel.
     Index(Expr),
@@ -90,6 +92,9 @@ impl Node {
             Expr::Not(a) => Node::Not(a.dtype(tensors), Box::new(of(a))),
             Expr::Select(a, b, c) => {
                 Node::Select(b.dtype(tensors), Box::new([of(a), of(b), of(c)]))
+            }
+            Expr::Cast(to, a) if to.is_half() && is_stored_exponential(a, tensors) => {
+                Node::RoundedPower(*to, Box::new(of(a)))
             }
             Expr::Cast(to, a) => Node::Cast(a.dtype(tensors), *to, Box::new(of(a))),
             Expr::Call(function, arguments) => {
@@ -156,6 +161,11 @@ impl Node {
                 let value = a.value.cast(*from, *to);
                 bounded::<M>(value, || rounding::cast(a, *from, *to, value))
             }
+            Node::RoundedPower(to, operand) => {
+                let a = operand.value(axes, memory);
+                let value = a.value.cast(DType::F32, *to);
+                bounded::<M>(value, || rounding::rescaled(a, *to, value))
+            }
             Node::Call(function, dtype, arguments) => {
                 let x = arguments[0].value(axes, memory);
                 let y = arguments.get(1).map_or(Bounded::default(), |y| y.value(axes, memory));
@@ -164,6 +174,13 @@ impl Node {
             }
         }
     }
+}
+
+fn is_stored_exponential(expr: &Expr, tensors: &[Tensor]) -> bool {
+    let Expr::Load(read, _) = expr else { return false };
+    let is_exponential =
+        |it: &Compute| it.reduction.is_none() && matches!(it.body, Expr::Call(MathFn::Exp, _));
+    tensors[read.0].dtype == DType::F32 && tensors[read.0].compute().is_some_and(is_exponential)
 }
 
 fn bounded<M: Memory>(value: Scalar, error: impl FnOnce() -> f64) -> Bounded {

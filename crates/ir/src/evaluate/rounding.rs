@@ -140,6 +140,11 @@ pub(super) fn cast(a: Bounded, from: DType, to: DType, result: Scalar) -> f64 {
     }
 }
 
+/// A kernel that scales `a` before it rounds, and scales back afterwards, rounds to another neighbour.
+pub(super) fn rescaled(a: Bounded, to: DType, result: Scalar) -> f64 {
+    a.error + rounding(result.to_f64(to), to)
+}
+
 pub(super) fn math(function: MathFn, x: Bounded, y: Bounded, z: f64, dtype: DType) -> f64 {
     use MathFn::*;
     let corners = x.ends().map(|x| y.ends().map(|y| call(function, x, y)));

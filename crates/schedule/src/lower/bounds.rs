@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use super::online::Online;
 use super::region::Span;
 use super::translate::translate;
 use super::{LowerError, gpu};
@@ -31,11 +32,16 @@ pub(super) struct StageBounds {
     pub memory: Option<Memory>,
     /// The computed stages that read it, directly or through inlined ones.
     pub readers: Vec<StageKey>,
+    /// The online softmax that runs in its first loop.
+    pub online: Option<Online>,
+    /// The terms that one pass of an online stage covers.
+    window: Option<Span>,
     /// Every iterator's extent and variable, by [`IterKey`].
     iters: Vec<(i64, Var)>,
 }
 
 /// A stage's axes in terms of its loops.
+#[derive(Clone)]
 pub(super) struct Point {
     pub axes: Vec<Index>,
     /// Whether the element exists and is visited for the first time.
@@ -48,12 +54,14 @@ pub(super) struct Bounds {
     stages: Vec<StageBounds>,
     pub variables: Vec<Variable>,
     pub ranges: Ranges,
+    pub is_on_gpu: bool,
 }
 
 impl Bounds {
-    pub fn infer(state: &State, on_gpu: bool) -> Result<Bounds, LowerError> {
+    pub fn infer(state: &State, is_on_gpu: bool) -> Result<Bounds, LowerError> {
         let stages = vec![StageBounds::default(); state.order().len()];
-        let mut bounds = Bounds { stages, variables: Vec::new(), ranges: Ranges::default() };
+        let mut bounds =
+            Bounds { stages, variables: Vec::new(), ranges: Ranges::default(), is_on_gpu };
         for &key in state.order().iter().rev() {
             let stage = state.stage(key);
             let readers = state.readers(key).flat_map(|reader| match state.stage(reader).place {
@@ -62,9 +70,10 @@ impl Bounds {
             });
             bounds.stages[key.0].readers = readers.collect::<BTreeSet<_>>().into_iter().collect();
             if stage.is_computed() {
-                bounds.place(state, key, on_gpu)?;
+                bounds.place(state, key)?;
                 bounds.stages[key.0].region = bounds.region(state, key)?;
                 bounds.declare_loops(stage, key);
+                bounds.stages[key.0].online = Online::of(state, &bounds, key)?;
             }
         }
         Ok(bounds)
@@ -74,16 +83,22 @@ impl Bounds {
         &self.stages[key.0]
     }
 
-    fn place(&mut self, state: &State, key: StageKey, on_gpu: bool) -> Result<(), LowerError> {
+    fn place(&mut self, state: &State, key: StageKey) -> Result<(), LowerError> {
         let stage = state.stage(key);
         let Place::At(host, iter) = stage.place else {
             let other = if stage.is_prepared() { Memory::Prepared } else { Memory::Intermediate };
             self.stages[key.0].memory = Some(stage.argument.map_or(other, Memory::Argument));
             return Ok(());
         };
+        let online = self.of(host).online.as_ref().filter(|_| stage.is_online);
+        // An online stage outlives the loop, as its host's sums do.
+        let epilogue = online.and(state.host(host)).map(|(epilogue, _)| epilogue);
+        let window = online.map(|online| online.window.clone());
         let is_inside = |reader: StageKey| {
             let is_attachment = |outer: &BoundLoop| (outer.stage, outer.iter) == (host, iter);
-            reader == host || self.of(reader).enclosing.iter().any(is_attachment)
+            reader == host
+                || Some(reader) == epilogue
+                || self.of(reader).enclosing.iter().any(is_attachment)
         };
         if let Some(outside) = self.of(key).readers.iter().find(|reader| !is_inside(**reader)) {
             let (name, host, reader) =
@@ -94,8 +109,10 @@ impl Bounds {
         }
         let depth = state.stage(host).position(iter).0;
         let enclosing = [&self.of(host).enclosing[..], &self.of(host).loops[..=depth]].concat();
-        let memory = if on_gpu { gpu::memory_of(stage, &enclosing)? } else { Memory::Local };
+        let memory =
+            if self.is_on_gpu { gpu::memory_of(stage, &enclosing)? } else { Memory::Local };
         (self.stages[key.0].enclosing, self.stages[key.0].memory) = (enclosing, Some(memory));
+        self.stages[key.0].window = window;
         Ok(())
     }
 
@@ -135,13 +152,14 @@ impl Bounds {
     }
 
     fn declare_loops(&mut self, stage: &Stage, key: StageKey) {
-        let spatial: Vec<i64> = self.of(key).region.iter().map(|span| span.extent).collect();
+        let spans = self.of(key).region.iter().chain(&self.of(key).window);
+        let lengths: Vec<i64> = spans.map(|span| span.extent).collect();
         let declare = |(extent, name): (i64, String)| {
             self.variables.push(Variable { name, extent });
             (extent, self.ranges.declare(extent))
         };
         let iters: Vec<_> =
-            stage.extents(&spatial).into_iter().zip(iter_names(stage)).map(declare).collect();
+            stage.extents(&lengths).into_iter().zip(iter_names(stage)).map(declare).collect();
         let bound = |&iter: &IterKey| {
             let ((extent, var), known) = (iters[iter.0], stage.iters[iter.0]);
             BoundLoop {
@@ -200,6 +218,12 @@ impl Bounds {
             let reach = self.ranges.bounds(&span.first);
             spatial_guards.extend((reach.low < 0).then(|| axis.clone()));
             spatial_guards.extend((reach.high + span.extent > *size).then(|| axis.below(*size)));
+        }
+        if let Some((axis, window)) = values.last_mut().zip(own.window.as_ref()) {
+            axis.add_multiple(&window.first, 1);
+            let terms = stage.iters[own.region.len()].extent;
+            let overhangs = self.ranges.bounds(&window.first).high + window.extent > terms;
+            reduction_guards.extend(overhangs.then(|| axis.below(terms)));
         }
         Point { axes: values, spatial_guards, reduction_guards }
     }

@@ -5,6 +5,7 @@ mod gpu;
 mod hints;
 mod loop_plan;
 mod nest;
+mod online;
 mod region;
 mod specialize;
 mod tighten;

@@ -4,6 +4,7 @@ mod accuracy;
 mod definition;
 mod insertion;
 mod loop_steps;
+mod online;
 mod placement;
 mod products;
 mod read;
@@ -15,10 +16,13 @@ mod storage;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use tune_ir::limits::VAST_BYTES;
 use tune_ir::{Task, TensorId};
 
 use crate::{IterId, StageId, Step};
 pub use definition::{Definition, Formula, Work};
+pub(crate) use online::LOWEST_PEAK;
+pub use online::Scaled;
 pub use products::StoredFactor;
 pub(crate) use products::is_narrow;
 pub use read::{DimensionTerm, Read, Spans};
@@ -113,6 +117,9 @@ impl State {
                 self.storage_align(*stage, *iter, *factor, *offset)
             }
             Step::ComputeAt { stage, target, iter } => self.compute_at(*stage, *target, *iter),
+            Step::ComputeOnline { stage, target, iter } => {
+                self.compute_online(*stage, *target, *iter)
+            }
             Step::Inline { stage } => self.inline(*stage),
             Step::ComputeRoot { stage } => self.compute_root(*stage),
             Step::CacheRead { stage, scope, readers } => self.cache_read(*stage, *scope, readers),
@@ -144,6 +151,18 @@ impl State {
 
     pub fn stage(&self, key: StageKey) -> &Stage {
         &self.stages[key.0]
+    }
+
+    /// How many intermediate results are stored whole, though no cache could hold them.
+    pub fn vast_results(&self) -> usize {
+        let is_vast = |stage: &&Stage| {
+            let elements = stage.shape().iter().product::<i64>() as usize;
+            stage.place == Place::Root
+                && stage.argument.is_none()
+                && !stage.is_constant
+                && elements * stage.definition.dtype.bytes() > VAST_BYTES
+        };
+        self.order().iter().map(|key| self.stage(*key)).filter(is_vast).count()
     }
 
     /// How the next step names a stage.

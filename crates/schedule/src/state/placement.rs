@@ -15,7 +15,7 @@ impl State {
         } else if self.stage(host).place == Place::Inline {
             bail!("`{}` is inlined, so it has no loops", self.stage(host).name());
         }
-        self.stages[key.0].place = Place::At(host, iter);
+        self.place(key, Place::At(host, iter));
         Ok(())
     }
 
@@ -28,17 +28,21 @@ impl State {
         } else if self.has_attachments(key) {
             bail!("`{}` cannot be inlined while a stage is attached to it", stage.name());
         }
-        self.stages[key.0].place = Place::Inline;
+        self.place(key, Place::Inline);
         Ok(())
     }
 
     pub(super) fn compute_root(&mut self, id: StageId) -> Result<()> {
         let key = self.computed(id)?;
-        self.stages[key.0].place = Place::Root;
+        self.place(key, Place::Root);
         Ok(())
     }
 
-    fn intermediate(&self, id: StageId) -> Result<StageKey> {
+    fn place(&mut self, key: StageKey, place: Place) {
+        (self.stages[key.0].place, self.stages[key.0].is_online) = (place, false);
+    }
+
+    pub(super) fn intermediate(&self, id: StageId) -> Result<StageKey> {
         let key = self.computed(id)?;
         match self.stage(key).is_output() {
             true => {

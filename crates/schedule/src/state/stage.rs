@@ -76,6 +76,8 @@ pub struct Stage {
     /// Whether a `Pack` step made it.
     pub is_packed: bool,
     pub place: Place,
+    /// Whether each pass of the loop that it is in adds some terms to a result that outlives the loop.
+    pub is_online: bool,
     pub scope: Option<Scope>,
     /// Every iterator that the stage has had.
     pub iters: Vec<Iter>,
@@ -117,6 +119,7 @@ impl Stage {
             is_constant,
             is_packed: false,
             place: Place::Root,
+            is_online: false,
             scope: None,
             relations: Vec::new(),
             unroll_limit: None,
@@ -177,8 +180,8 @@ impl Stage {
         )
     }
 
-    /// Every iterator's extent, by [`IterKey`], when the spatial axes have these.
-    pub fn extents(&self, spatial: &[i64]) -> SmallVec<[i64; 32]> {
+    /// Every iterator's extent, by [`IterKey`], when the first axes have these.
+    pub fn extents(&self, leading: &[i64]) -> SmallVec<[i64; 32]> {
         // A GPU's grid cannot shrink with the region, so whatever feeds a bound loop stays whole.
         let mut is_bound: SmallVec<[bool; 32]> =
             self.iters.iter().map(|iter| iter.annotation.is_bound()).collect();
@@ -193,7 +196,7 @@ impl Stage {
             }
         }
         let mut extents: SmallVec<[i64; 32]> = self.iters.iter().map(|iter| iter.extent).collect();
-        extents[..spatial.len()].copy_from_slice(spatial);
+        extents[..leading.len()].copy_from_slice(leading);
         for relation in &self.relations {
             match *relation {
                 Relation::Split { parent, outer, inner, factor } => {

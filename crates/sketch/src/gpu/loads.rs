@@ -151,3 +151,15 @@ pub(super) fn stored_readers(state: &State, key: StageKey) -> Vec<StageKey> {
     }
     readers
 }
+
+/// For each dimension of a stage, the host's axis that it follows.
+pub(super) type Following = Vec<Option<usize>>;
+
+/// How a load of a stage with this shape follows the host, if each of its indices is such an axis.
+pub(super) fn following(load: &Load, shape: &[i64], reader: &Following) -> Option<Following> {
+    let follow = |(dimension, size): (usize, &i64)| match size {
+        1 => Some(None),
+        _ => reader.get(load.axis_at(dimension)?).copied().filter(Option::is_some),
+    };
+    shape.iter().enumerate().map(follow).collect()
+}

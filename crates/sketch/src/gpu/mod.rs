@@ -6,11 +6,13 @@ mod contraction;
 mod cycles;
 mod direct;
 mod loads;
+mod online;
 mod packing;
 mod part;
 mod rows;
 mod staging;
 mod steps;
+
 mod tiled;
 mod tilings;
 mod warps;
@@ -27,13 +29,17 @@ use crate::structure::{Inlining, Structure, fusable_producer};
 use contraction::Contraction;
 use direct::Direct;
 use loads::{is_read_once, stored_loads, terms, volume};
+use online::Online;
 use rows::Rows;
 use steps::{near, powers_of_two, spread};
+
 use tiled::Tiled;
 use tilings::Tiling;
 
 /// Another kernel costs microseconds, so repeating work is this much likelier to pay than on a CPU.
 const INLINING_BONUS: f32 = 10.0;
+/// An online softmax saves traffic to memory, but its tiles are smaller.
+const ONLINE_PRIOR: f32 = 0.5;
 const PREPARING_THREADS: usize = 128;
 /// A shorter reduction is never shared among blocks.
 const MIN_SPLIT_TERMS: i64 = 2048;
@@ -47,6 +53,7 @@ pub(crate) struct Rules {
     contractions: BTreeMap<StageKey, (Contraction, Vec<Tiling>)>,
     /// The same for those that Tensor Cores can compute.
     by_warps: BTreeMap<StageKey, (Contraction, Vec<Tiling>)>,
+    online: Vec<Online>,
 }
 
 impl Rules {
@@ -62,7 +69,12 @@ impl Rules {
             let tilings = tilings::promising(&contraction, gpu, capabilities);
             (!tilings.is_empty()).then_some((key, (contraction, tilings)))
         };
+        let outputs = state.order().iter().filter(|key| state.stage(**key).is_output());
+        let online = outputs
+            .filter(|_| capabilities.online_softmax)
+            .filter_map(|key| Online::of(state, structure, *key, gpu, capabilities));
         Rules {
+            online: online.collect(),
             contractions: plain.clone().filter_map(|key| ranked(*key, None)).collect(),
             by_warps: plain.filter_map(|key| ranked(*key, Some(gpu))).collect(),
         }
@@ -70,7 +82,16 @@ impl Rules {
 
     pub fn apply(&self, builder: &mut Builder<'_>, gpu: &Gpu) {
         let mut kernels = Kernels { tiled: BTreeMap::new(), partials: BTreeSet::new() };
-        for key in (0..builder.structure.tensors()).rev().map(StageKey) {
+        let mut hosts = BTreeSet::new();
+        for online in &self.online {
+            if builder.decide("online_softmax", online.host, ONLINE_PRIOR) {
+                online.schedule(builder);
+                hosts.extend(online.stages());
+            }
+        }
+        for key in
+            (0..builder.structure.tensors()).rev().map(StageKey).filter(|key| !hosts.contains(key))
+        {
             if let Inlining::Optional(probability) = builder.structure.inlining(key) {
                 if builder.decide("inline", key, 1.0 - (1.0 - probability) / INLINING_BONUS) {
                     builder.inline(key);
@@ -85,13 +106,12 @@ impl Rules {
                     true => any_tiling::choose(builder, key, contraction, &tilings[0], gpu),
                     false => tilings::choose(builder, key, contraction, tilings).clone(),
                 };
-                let tiled = Tiled::new(builder, key, contraction, tiling, gpu);
+                let tiled = Tiled::new(builder, key, contraction, tiling).staged(builder, gpu);
                 kernels.tiled.insert(tiled.split_depth(builder), tiled);
             } else {
                 kernels.partials.extend(split_long_reduction(builder, key, gpu));
             }
         }
-        let mut hosts = BTreeSet::new();
         while let Some(&host) = builder
             .state
             .order()
@@ -131,13 +151,15 @@ impl Kernels<'_> {
         }
         let own_sum = stage.is_reduction().then(|| builder.cache_write(host));
         if let Some((tiled, sum)) = self.tiled.get(&host).zip(own_sum) {
-            return tiled.schedule(builder, host, sum);
+            tiled.schedule(builder, host, sum);
+            return;
         }
         if let Some(sum) = fusable_producer(&builder.state, host)
             && let Some(tiled) = self.tiled.get(&sum)
             && is_read_once(&stored_loads(&builder.state, host), sum)
         {
-            return tiled.schedule(builder, host, sum);
+            tiled.schedule(builder, host, sum);
+            return;
         }
 
         let state = &builder.state;

@@ -12,7 +12,7 @@ use std::ops::RangeInclusive;
 use tune_schedule::{Annotation, IterKey, StageKey, State};
 use tune_target::Gpu;
 
-use super::loads::{Load, formula, stored_loads, stored_readers, terms, volume};
+use super::loads::{Following, following, formula, stored_loads, stored_readers, terms, volume};
 use super::packing::{pack_along, packable};
 use super::steps::{SCALAR_PRIOR, block_sizes, near, powers_of_two, spread, vectors_fill};
 use crate::builder::{Builder, Loops};
@@ -55,18 +55,6 @@ pub(super) struct Sharing {
     pub lanes: i64,
     /// How many neighbouring elements a thread takes at a time.
     width: i64,
-}
-
-/// For each dimension of a stage, the host's axis that it follows.
-type Following = Vec<Option<usize>>;
-
-/// How a load of a stage with this shape follows the host, if each of its indices is such an axis.
-fn following(load: &Load, shape: &[i64], reader: &Following) -> Option<Following> {
-    let follow = |(dimension, size): (usize, &i64)| match size {
-        1 => Some(None),
-        _ => reader.get(load.axis_at(dimension)?).copied().filter(Option::is_some),
-    };
-    shape.iter().enumerate().map(follow).collect()
 }
 
 impl Rows {

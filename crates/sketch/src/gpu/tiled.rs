@@ -31,6 +31,7 @@ pub(super) struct Tiled<'a> {
     contraction: &'a Contraction,
     tiling: Tiling,
     staging: Staging,
+    may_double_buffer: bool,
     sources: [StageKey; 2],
     /// For each source, the inlined stage through which it is read with the other signedness.
     flipped: [Option<StageKey>; 2],
@@ -46,7 +47,6 @@ impl<'a> Tiled<'a> {
         mut key: StageKey,
         contraction: &'a Contraction,
         tiling: Tiling,
-        gpu: &Gpu,
     ) -> Self {
         let mut flipped = [None; 2];
         if let Some(side) = contraction.warps.and_then(|warps| warps.flipped_side) {
@@ -76,8 +76,29 @@ impl<'a> Tiled<'a> {
                 order.is_sorted() && layout.iter().map(|part| &part.extent).eq(&operand.shape);
             if is_as_given { source } else { pack(builder, source, key, layout) }
         });
-        let staging = Staging::choose(builder, key, contraction, &tiling, gpu);
-        Tiled { contraction, tiling, staging, sources, flipped, origin: key }
+        let may_double_buffer = builder.capabilities.double_buffering;
+        Tiled {
+            contraction,
+            tiling,
+            staging: Staging::default(),
+            may_double_buffer,
+            sources,
+            flipped,
+            origin: key,
+        }
+    }
+
+    /// Lets its tiles take all of a block's shared memory.
+    pub fn staged(self, builder: &mut Builder<'_>, gpu: &Gpu) -> Self {
+        Tiled {
+            staging: Staging::choose(builder, self.origin, self.contraction, &self.tiling, gpu),
+            ..self
+        }
+    }
+
+    /// For steps that do more than fetch and multiply, and so cannot overlap.
+    pub fn single_buffered(self) -> Self {
+        Tiled { may_double_buffer: false, ..self }
     }
 
     /// Returns the stage that is tiled. If blocks share the reduction, it is one of partial results.
@@ -91,8 +112,9 @@ impl<'a> Tiled<'a> {
         builder.factor_reduction(self.origin, parts[0], 0)
     }
 
-    /// Lays out the kernel of `host`, which reads the reduction `sum` element for element.
-    pub fn schedule(&self, builder: &mut Builder<'_>, host: StageKey, sum: StageKey) {
+    /// Lays out the kernel of `host`, which reads the reduction `sum` element for element. Returns the
+    /// loop over the steps.
+    pub fn schedule(&self, builder: &mut Builder<'_>, host: StageKey, sum: StageKey) -> IterKey {
         let Tiling { registers, threads, slices, .. } = &self.tiling;
         let (sum, own_tile) = if *slices == 1 {
             let (_, thread, own_tile) =
@@ -103,7 +125,7 @@ impl<'a> Tiled<'a> {
             self.slice(builder, host, sum)
         };
         let steps = self.tile_reduction(builder, sum, &own_tile);
-        let is_double_buffered = builder.capabilities.double_buffering
+        let is_double_buffered = self.may_double_buffer
             && self.staging.asynchronous_tiles.is_none()
             && builder.decide("double_buffer", self.origin, 0.95);
         for side in 0..2 {
@@ -123,6 +145,7 @@ impl<'a> Tiled<'a> {
                 builder.apply(Step::DoubleBuffer { stage });
             }
         }
+        steps
     }
 
     /// Gives each slice of the threads its own sums. Returns their stage, and one thread's box.

@@ -75,14 +75,53 @@ pub(super) fn promising(
     gpu: &Gpu,
     capabilities: Capabilities,
 ) -> Vec<Tiling> {
+    ranked(contraction, gpu, capabilities, None)
+}
+
+/// What a kernel asks of one of its several contractions, whose reduction it cannot share.
+#[derive(Clone, Copy)]
+pub(super) struct Within<'a> {
+    /// Whether threads may cover the results so.
+    pub admits: &'a dyn Fn(&Part) -> bool,
+    /// The length of a step, if that is given.
+    pub step: Option<i64>,
+}
+
+pub(super) fn within(
+    contraction: &Contraction,
+    gpu: &Gpu,
+    capabilities: Capabilities,
+    within: Within,
+) -> Vec<Tiling> {
+    ranked(contraction, gpu, capabilities, Some(within))
+}
+
+fn ranked(
+    contraction: &Contraction,
+    gpu: &Gpu,
+    capabilities: Capabilities,
+    within: Option<Within>,
+) -> Vec<Tiling> {
     let [rows, columns, batches] = [0, 1, 2].map(|side| parts(contraction, side, capabilities));
-    let steps = reduction_tiles(contraction, capabilities);
-    let mut ranking =
-        Ranking { contraction, gpu, capabilities, tilings: Vec::new(), limit: f64::INFINITY };
+    let steps = match within.and_then(|it| it.step) {
+        Some(length) => vec![Spans::from_elem(length, 1)],
+        None => reduction_tiles(contraction, capabilities),
+    };
+    let may_share = within.is_none();
+    let mut ranking = Ranking {
+        contraction,
+        gpu,
+        capabilities,
+        may_share,
+        tilings: Vec::new(),
+        limit: f64::INFINITY,
+    };
     for (batch, row) in batches.iter().flat_map(|batch| rows.iter().map(move |row| (batch, row))) {
         let partial = batch.joined(row);
         for column in &columns {
-            if volume(&partial.threads) * volume(&column.threads) <= MAX_THREADS {
+            if volume(&partial.threads) * volume(&column.threads) <= MAX_THREADS
+                && within.is_none_or(|it| (it.admits)(&partial.joined(column)))
+            {
                 ranking.add(&partial.joined(column), &steps);
             }
         }
@@ -98,6 +137,8 @@ struct Ranking<'a> {
     contraction: &'a Contraction,
     gpu: &'a Gpu,
     capabilities: Capabilities,
+    /// Whether slices and blocks may share the reduction.
+    may_share: bool,
     tilings: Vec<Tiling>,
     /// A tiling of more cycles would not be kept.
     limit: f64,
@@ -106,11 +147,13 @@ struct Ranking<'a> {
 impl Ranking<'_> {
     /// Adds the ways to reduce for one tiling of the results.
     fn add(&mut self, part: &Part, steps: &[Spans]) {
-        let Ranking { contraction, gpu, .. } = *self;
+        let Ranking { contraction, gpu, may_share, .. } = *self;
         let results = volume(&contraction.extents[..contraction.rank]);
         let fewest_threads = if results >= 4096 { Gpu::WARP } else { 1 };
         let has_few_threads = results / volume(&part.registers) < 256 * gpu.multiprocessors as i64;
-        for slices in SLICES.into_iter().filter(|slices| *slices == 1 || has_few_threads) {
+        for slices in
+            SLICES.into_iter().filter(|slices| *slices == 1 || may_share && has_few_threads)
+        {
             let threads = slices * volume(&part.threads);
             let is_refused = !self.capabilities.idle_threads && part.leaves_threads_idle(slices);
             if is_refused || !(fewest_threads..=MAX_THREADS).contains(&threads) {
@@ -119,7 +162,8 @@ impl Ranking<'_> {
             let blocks =
                 steps.iter().filter_map(|step| Block::new(contraction, part, step, slices, gpu));
             for block in blocks.filter(|block| !block.may_spill) {
-                let are_few = block.count(contraction) <= FEW_BLOCKS * gpu.multiprocessors as f64;
+                let are_few = may_share
+                    && block.count(contraction) <= FEW_BLOCKS * gpu.multiprocessors as f64;
                 for depth_split in DEPTH_SPLITS.into_iter().filter(|it| *it == 1 || are_few) {
                     let cycles = block.cycles(contraction, depth_split, gpu);
                     let Some(cycles) = cycles.filter(|cycles| *cycles <= self.limit) else {

@@ -4,7 +4,7 @@ use tune_codegen::{Launch, Source};
 use tune_ir::Task;
 use tune_sketch::Space;
 use tune_target::Target;
-use tune_testing::{random_task, seeds, skip};
+use tune_testing::{Case, random_task, seeds, skip};
 use tune_toolchain::{Cubin, Nvrtc};
 
 use crate::harness::{
@@ -13,10 +13,13 @@ use crate::harness::{
 };
 use crate::properties::AWKWARD;
 
-/// Compiles a sample, and checks that it fits and uses the shared memory that lowering counted.
 pub fn compile(nvrtc: &Nvrtc, space: &Space, sampler: &mut Sampler) -> Cubin {
-    let case = sample(space, sampler);
-    let (Source { text, manifest }, gpu) = (printed(&case), space.target().gpu().unwrap());
+    compile_case(nvrtc, &sample(space, sampler))
+}
+
+/// Also checks that it fits, and uses the shared memory that lowering counted.
+pub fn compile_case(nvrtc: &Nvrtc, case: &Case) -> Cubin {
+    let (Source { text, manifest }, gpu) = (printed(case), case.target.gpu().unwrap());
     case.check(|_| {
         let cubin =
             nvrtc.compile(&text, gpu.arch).unwrap_or_else(|error| panic!("{error}\n{text}"));

@@ -5,6 +5,8 @@
 mod compiled;
 mod dumps;
 mod harness;
+mod online_softmax;
 mod opaque_fragments;
 mod properties;
+
 mod tensor_cores;

@@ -20,6 +20,11 @@ impl Reading {
         Reading { samples: timing.samples, control, in_network: false }
     }
 
+    /// Of a program in the network, where it had no rival.
+    pub fn in_place(samples: Vec<f64>) -> Reading {
+        Reading { samples, control: None, in_network: true }
+    }
+
     /// Its time, were it no matter of luck.
     pub fn apparent_seconds(&self) -> f64 {
         self.control.as_ref().map_or(median(&self.samples), |it| it.without_drift(&self.samples))

@@ -7,7 +7,10 @@ use tune_schedule::{Annotation, IterId, StageId, State, Step};
 
 /// Whether TVM knows this step.
 pub fn is_ansor_step(step: &Step) -> bool {
-    use Step::{AsyncCopy, DotProduct, DoubleBuffer, FlipSign, Pack, Prefetch, Swizzle, Widen};
+    use Step::{
+        AsyncCopy, ComputeOnline, DotProduct, DoubleBuffer, FlipSign, Pack, Prefetch, Swizzle,
+        Widen,
+    };
     !matches!(
         step,
         Pack { .. }
@@ -18,6 +21,7 @@ pub fn is_ansor_step(step: &Step) -> bool {
             | Widen { .. }
             | AsyncCopy { .. }
             | Swizzle { .. }
+            | ComputeOnline { .. }
     )
 }
 

@@ -50,7 +50,11 @@ impl WholeTiles<'_> {
             return conditions.to_vec();
         };
         let outside = &self.enclosing[..*depth];
-        let is_within_tile = |test: &&Index| !test.any_var(&mut |var| outside.contains(&var));
+        let is_term = |var: Var| !outside.contains(&var) && !destination.index.uses(var);
+        let is_within_tile = |test: &&Index| {
+            !test.any_var(&mut |var| outside.contains(&var))
+                || test.any_var(&mut |var| is_term(var))
+        };
         let needed: Vec<Index> = conditions.iter().filter(is_within_tile).cloned().collect();
 
         let (mut reaches, mut is_harmless) = (Vec::new(), needed.len() < conditions.len());

@@ -17,6 +17,11 @@ pub fn memory_of(stage: &Stage, enclosing: &[BoundLoop]) -> Result<Memory, Lower
     let memory = match stage.scope {
         Some(Scope::Shared) => Memory::Shared,
         Some(Scope::Local) => Memory::Local,
+        _ if annotations()
+            .any(|iter| iter.annotation.thread_axis().is_some() && !iter.is_reduction) =>
+        {
+            Memory::Shared
+        }
         _ if enclosing.iter().any(is_within_block) => Memory::Local,
         _ => Memory::Shared,
     };

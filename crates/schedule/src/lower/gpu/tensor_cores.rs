@@ -63,7 +63,8 @@ impl Warps<'_> {
     fn statement(&mut self, statement: &Stmt, mut thread: Option<Var>) -> Stmt {
         match (statement, thread) {
             (Stmt::For(Loop { var, kind: LoopKind::Thread(axis), .. }, _), _) => {
-                if thread.is_some() || *axis > 0 || self.program.extent(*var) != self.threads {
+                // A shared stage's loop over the threads takes the place of its host's.
+                if *axis > 0 || self.program.extent(*var) != self.threads {
                     return statement.clone();
                 }
                 thread = Some(*var);

@@ -26,6 +26,8 @@ const WITHIN_REACH: f64 = 1.3;
 /// The survey of the alternatives takes about this many runs.
 const SURVEY_RUNS: f64 = 7.0;
 const CONTEST_RUNS: f64 = 8.0;
+/// Tuning only gains, so a network that takes this factor longer than in a survey shows a slow spell.
+const SLOW_SPELL: f64 = 1.2;
 
 /// A whole network, and the program of each task.
 struct Side {
@@ -77,12 +79,19 @@ impl InNetwork<'_, '_> {
             let [kept, default] = [winner, 0].map(|side| times[side].of_task(job));
             seconds.push([&kept, &default].map(|samples| samples.as_deref().map(median)));
             if let (Some(samples), Some(program)) = (kept, &sides[winner].programs[job]) {
-                let timed = Reading { samples, control: None, in_network: true }.into_trial();
+                let timed = Reading::in_place(samples).into_trial();
                 let trial = Trial { is_chosen: true, batch, timestamp, ..timed };
                 journal.write(task.task, &program.entry, trial)?;
             }
         }
         journal.write_comparison(&comparison)?;
+        if comparison.kept_seconds() > SLOW_SPELL * self.seconds {
+            journal.observer.warn(&format!(
+                "the machine slowed down for the final comparison, so its times are too long. \
+                 Earlier in this run the network took {:.3} ms",
+                self.seconds * 1e3
+            ));
+        }
         Ok(Some(Ending { comparison, choices: sides[winner].lineup.choices.clone(), seconds }))
     }
 
@@ -115,7 +124,7 @@ impl InNetwork<'_, '_> {
             default.clone().or(tuned.clone())
         };
         let programs: Vec<_> = self.defaults.iter().zip(&tuned.programs).map(or_tuned).collect();
-        let is_likely = |task: &usize| !self.timer.network.long_shots.contains(task);
+        let is_likely = |task: &usize| self.timer.network.suits_default(*task);
         let predicted =
             |task: usize| Some(self.defaults[task].as_ref().filter(|_| is_likely(&task))?.record);
         let groups = self.timer.groups.iter().zip(&tuned.lineup.choices);

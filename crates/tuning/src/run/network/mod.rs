@@ -141,7 +141,7 @@ impl<'a, 'run> InNetwork<'a, 'run> {
         for (job, task) in self.trials.tasks.iter().enumerate() {
             let samples = surveyed.iter().find_map(|(_, times)| times.of_task(job));
             if let (Some(samples), Some(incumbent)) = (samples, &mut *task.incumbent()) {
-                let reading = Reading { samples, control: None, in_network: true };
+                let reading = Reading::in_place(samples);
                 incumbent.record = reading.seconds();
                 tuner.correct(job, incumbent.record);
                 let trial = Trial { batch, ..reading.into_trial() };

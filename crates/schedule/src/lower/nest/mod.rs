@@ -1,5 +1,7 @@
 //! Builds each stage's loop nest, with its buffer, guards, accumulators and attached stages.
 
+mod carry;
+
 use tune_ir::{DType, ReduceOp};
 use tune_target::Target;
 
@@ -23,8 +25,15 @@ pub(super) fn build(
 ) -> Result<Program, LowerError> {
     let program = Program { variables: bounds.variables.clone(), ..Program::default() };
     let layouts = vec![None; state.order().len()];
-    let mut builder =
-        Builder { state, bounds, target, program, ranges: bounds.ranges.clone(), layouts };
+    let mut builder = Builder {
+        state,
+        bounds,
+        target,
+        program,
+        ranges: bounds.ranges.clone(),
+        layouts,
+        starts: Vec::new(),
+    };
     for &key in state.order().iter().filter(|key| state.stage(**key).place != Place::Inline) {
         builder.layouts[key.0] = Some(builder.lay_out(key)?);
     }
@@ -44,6 +53,8 @@ pub(super) fn build(
 #[derive(Clone)]
 struct Layout {
     buffer: BufferId,
+    /// For a running peak, the factors by which its last rise scales the sums. They lie as it does.
+    decay: Option<BufferId>,
     strides: Vec<i64>,
     offset: Index,
 }
@@ -56,9 +67,12 @@ struct Builder<'a> {
     ranges: Ranges,
     /// By [`StageKey`].
     layouts: Vec<Option<Layout>>,
+    /// What the online stages that have been built do before their host's loop.
+    starts: Vec<Stmt>,
 }
 
 /// What a stage's innermost statement needs.
+#[derive(Clone)]
 struct Element {
     point: Point,
     destination: Access,
@@ -101,8 +115,10 @@ impl Builder<'_> {
         let dtype = stage.definition.dtype;
         let dtype = if holds_sums { accumulator_type(dtype) } else { dtype };
         let buffer = Buffer::new(stage.name().to_owned(), dtype, elements, memory);
+        let decay = Buffer::new(format!("{}.decay", stage.name()), dtype, elements, memory);
         let buffer = self.program.add_buffer(Buffer { staging: stage.staging, ..buffer });
-        Ok(Layout { buffer, strides, offset })
+        let decay = self.is_peak(key).then(|| self.program.add_buffer(decay));
+        Ok(Layout { buffer, decay, strides, offset })
     }
 
     fn layout(&self, key: StageKey) -> &Layout {
@@ -141,7 +157,19 @@ impl Builder<'_> {
                 self.nest(key, &plan, 0..plan.loops.len(), &element, store)?
             }
         };
-        Ok(self.ranges.simplify_statement(&nest))
+        let nest = self.ranges.simplify_statement(&nest);
+        if state.stage(key).is_online {
+            let start = self.start(key, &plan, &element);
+            self.starts.push(start);
+        }
+        Ok(match &bounds.of(key).online {
+            Some(online) => {
+                // An earlier pass of the epilogue may still be reading the totals.
+                let starts = self.starts.split_off(self.starts.len() - online.stages.len());
+                Stmt::block([Stmt::Barrier].into_iter().chain(starts).chain([nest]))
+            }
+            None => nest,
+        })
     }
 
     fn element(&mut self, key: StageKey, plan: &LoopPlan) -> Result<Element, LowerError> {
@@ -185,9 +213,18 @@ impl Builder<'_> {
                 producers.push((producer, self.stage(producer, plan.unroll_limit)?));
             }
             statements.extend(gpu::with_barriers(self.bounds, producers));
+            if position == 0 {
+                statements.push(self.rescale(key, plan, &plan.loops[1..], element));
+            }
             body = Stmt::block(statements.into_iter().chain([body]));
-            for &producer in each.attached.iter().rev() {
-                body = Stmt::allocate(self.layout(producer).buffer, body);
+            for &producer in
+                each.attached.iter().rev().filter(|it| !self.state.stage(**it).is_online)
+            {
+                let buffers = self
+                    .carried_buffers(producer)
+                    .into_iter()
+                    .chain([self.layout(producer).buffer]);
+                body = buffers.fold(body, |body, buffer| Stmt::allocate(buffer, body));
             }
             body = each.around(body);
             if let Stmt::For(header, _) = &mut body {
@@ -253,6 +290,15 @@ impl Builder<'_> {
                 format!("`{name}` reduces across threads, so its spatial loops must come first");
             return Err(LowerError::Refused(cause));
         }
+        let is_online = self.state.stage(key).is_online;
+        if is_online && (crosses_threads || start != Some(first))
+            || self.bounds.of(key).online.is_some() && !is_in_registers
+        {
+            let name = self.state.stage(key).name();
+            return Err(LowerError::Refused(format!(
+                "`{name}` is part of an online softmax, so one thread must make each of its results"
+            )));
+        }
         let so_far = Value::Load(element.destination.clone());
         let (inner, end) = match start {
             Some(start) if start == first => {
@@ -317,18 +363,21 @@ impl Builder<'_> {
             }
         };
         let initial = Stmt::guarded(exists.clone(), Stmt::Store(accumulator.clone(), initial));
-        let mut finish = self.store(key, plan, element, total);
+        let mut finish = match self.state.stage(key).is_online {
+            true => self.carry(key, plan, element, total),
+            false => vec![self.store(key, plan, element, total)],
+        };
         if let Some(threads) = loops.iter().find(|each| each.reduces_across_threads()) {
             if self.bounds.of(key).memory != Some(Memory::Local) {
-                finish = Loop::new(self.declare(threads.var, "first", 1), threads.kind, 1)
-                    .around(finish);
+                let first = Loop::new(self.declare(threads.var, "first", 1), threads.kind, 1);
+                finish = vec![first.around(Stmt::block(finish))];
             }
-            finish = Stmt::block([Stmt::AllReduce(op, accumulator), finish]);
+            finish = vec![Stmt::block([Stmt::AllReduce(op, accumulator), Stmt::block(finish)])];
         }
         let body = [
             wrap(tile.iter().copied(), initial),
             self.nest(key, plan, start..plan.loops.len(), element, update)?,
-            wrap(spatial.iter().copied(), finish),
+            Stmt::block(finish.into_iter().map(|each| wrap(spatial.iter().copied(), each))),
         ];
         Ok(Stmt::allocate(buffer, Stmt::block(body)))
     }
