@@ -184,7 +184,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)";
 }
 
 #[test]
-fn long_attention_is_one_kernel_on_a_gpu() {
+fn long_attention_is_online_on_a_gpu() {
     let Some(folder) = folder_with("long_attention").filter(|_| has_nvrtc()) else { return };
     for flags in ["jetson-agx-xavier", "nvidia-v100 --precision float16", "nvidia-h100"] {
         let flags = format!("cases.onnx --target nvidia/{flags}");
@@ -194,8 +194,7 @@ fn long_attention_is_one_kernel_on_a_gpu() {
             layers.iter().find(|it| it["task_name"].as_str().unwrap().contains("softmax"));
         let attention = attention.unwrap();
         assert_eq!(attention["task_name"], "matmul_then_softmax_then_matmul", "{flags}");
-        let source =
-            folder.ok(&format!("tune show {flags} --task {} --emit cuda", attention["task"]));
-        assert_eq!(source.matches("__global__").count(), 1, "{flags}");
+        let loops = folder.ok(&format!("tune show {flags} --task {}", attention["task"]));
+        assert!(loops.contains(".decay"), "{flags}: {loops}");
     }
 }

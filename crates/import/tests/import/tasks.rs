@@ -92,6 +92,7 @@ fn later_alternatives_come_after_those_of_the_first_release() {
         attention.tasks[task].tensors().iter().filter(|it| it.elements() == 2 * 288 * 256).count()
     };
     assert_eq!([scores(4), scores(5)], [3, 2], "the shares are not stored");
+    assert_eq!(network("attention_with_masked_rows").pieces[0].alternatives.len(), 5);
 
     assert_eq!(long_shots(&network("wide_inverted_residual")), ["blocked_conv_relu"; 3]);
 }

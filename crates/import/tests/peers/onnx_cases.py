@@ -130,6 +130,14 @@ def long_attention(m):
     return [m("MatMul", m("Softmax", m("MatMul", q, k)), v)]
 
 
+def attention_with_masked_rows(m):
+    """As PyTorch exports it, with zeros in place of the NaN of a row that sees no key."""
+    q, k, v = m.input(2, 288, 8), m.input(2, 8, 256), m.input(2, 256, 8)
+    mask = np.where(np.arange(288)[:, None] - 20 > np.arange(256), 0, -np.inf).astype(np.float32)
+    shares = m("Softmax", m("Add", m("MatMul", q, k), mask))
+    return [m("MatMul", m("Where", m("IsNaN", shares), np.float32(0), shares), v)]
+
+
 def wide_inverted_residual(m):
     y = m("Relu", m("Conv", m.input(1, 4, 38, 38), m.weights(96, 4, 1, 1), m.weights(96)))
     y = m("Conv", y, m.weights(96, 1, 3, 3), m.weights(96), group=96, pads=[1, 1, 1, 1])
@@ -371,6 +379,7 @@ FIXED = [
     winograd,
     winograd_in_other_ranks,
     long_attention,
+    attention_with_masked_rows,
     wide_inverted_residual,
     grouped_block,
     large_inverted_residual,
