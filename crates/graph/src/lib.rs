@@ -38,6 +38,7 @@ mod network;
 mod ops;
 mod rewrite;
 mod scalar;
+mod strassen;
 mod values;
 mod view;
 

@@ -11,6 +11,7 @@ use crate::chains::chains;
 use crate::dag::Dag;
 use crate::draft::Draft;
 use crate::fusion::{Cluster, partition};
+use crate::strassen;
 
 use crate::{Call, Callee, Network, Piece, Port, Result, Value, ValueId, ensure};
 
@@ -85,6 +86,8 @@ struct Lowering<'a> {
     routines: HashMap<&'a Routine, usize>,
     /// The revised nodes, and those that they read.
     near_revisions: BTreeSet<TensorId>,
+    /// Strassen's algorithm adds neighbouring rows, which must not come from different samples.
+    is_one_sample: bool,
 }
 
 impl<'a> Lowering<'a> {
@@ -104,7 +107,18 @@ impl<'a> Lowering<'a> {
         let revised = (0..dag.notes.len()).map(TensorId).filter(|it| dag.note(*it).is_revised);
         let near_revisions = revised.flat_map(|node| dag.operands(node).chain([node])).collect();
         let (tasks, routines) = Default::default();
-        Lowering { dag, interleavings, network, values, tasks, routines, near_revisions }
+        let is_one_sample =
+            network.inputs.iter().all(|port| port.shape.len() < 2 || port.shape[0] == 1);
+        Lowering {
+            dag,
+            interleavings,
+            network,
+            values,
+            tasks,
+            routines,
+            near_revisions,
+            is_one_sample,
+        }
     }
 
     /// The clusters apart, then with more and more of the last ones fused, then any variants.
@@ -134,6 +148,19 @@ impl<'a> Lowering<'a> {
                 calls[position] =
                     self.call(&[cluster], Way { variant: Some(variant), ..Way::default() })?;
                 self.offer(piece, calls, self.dag.note(variant.1).is_long_shot);
+            }
+            for levels in 1..=strassen::MOST_LEVELS {
+                if !self.is_one_sample || cluster.anchor.is_none() {
+                    break;
+                }
+                let (mut draft, name) = self.draft(&[cluster], later)?;
+                if !draft.multiply_by_strassen(levels) {
+                    break;
+                }
+                let mut calls = self.network.pieces[piece].alternatives[0].clone();
+                calls[position] =
+                    self.call_draft(&[cluster], (draft, format!("strassen{levels}_{name}")))?;
+                self.offer(piece, calls, true);
             }
         }
         let fused = vec![self.call(chain, later)?];
@@ -177,6 +204,12 @@ impl<'a> Lowering<'a> {
 
     /// One task for all of `clusters`.
     fn call(&mut self, clusters: &[&Cluster], way: Way) -> Result<Call> {
+        let draft = self.draft(clusters, way)?;
+        self.call_draft(clusters, draft)
+    }
+
+    /// The task's tensors, and its name.
+    fn draft(&self, clusters: &[&Cluster], way: Way) -> Result<(Draft, String)> {
         let (dag, variant) = (self.dag, way.variant);
         let is_root = |node| clusters.iter().any(|cluster| cluster.root == node);
         let is_argument = |node: TensorId| {
@@ -198,6 +231,15 @@ impl<'a> Lowering<'a> {
         for pass in if way.is_later { LATER_PASSES } else { PASSES } {
             pass(&mut draft);
         }
+        Ok((draft, name))
+    }
+
+    fn call_draft(
+        &mut self,
+        clusters: &[&Cluster],
+        (draft, name): (Draft, String),
+    ) -> Result<Call> {
+        let dag = self.dag;
         let (task, nodes) = draft.into_task(&name)?;
         let tasks = &mut self.network.tasks;
         let task = *self.tasks.entry(task.identity()).or_insert_with(|| {

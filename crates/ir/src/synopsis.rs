@@ -128,8 +128,11 @@ fn reduction(task: &Task, tensor: &Tensor) -> Option<&'static str> {
     };
     let shares_channel = loops(a).intersection(&loops(b)).any(|axis| *axis < rank);
     let sums_channels = loops(&compute.body).range(rank..).any(|axis| !window.contains(axis));
+    let table = compute.reads().into_iter().find(|id| task.table(*id).is_some());
+    let table_rank = table.map(|id| task.tensor(id).shape.len());
     Some(match () {
-        _ if compute.reads().iter().any(|id| task.table(*id).is_some()) => "Winograd transform",
+        _ if table_rank == Some(3) => "Strassen's sums",
+        _ if table_rank.is_some() => "Winograd transform",
         _ if window.is_empty() => "matmul",
         _ if shares_channel && !sums_channels => "depthwise convolution",
         _ => "convolution",

@@ -37,7 +37,7 @@ pub(crate) fn leaders<'a>(
 }
 
 /// How many seconds the network gains when each task gains one. A task of a losing alternative
-/// counts by its chance of catching up, which shrinks as it is tuned.
+/// counts by its chance of catching up, which shrinks as it is tuned and as it nears its roofline.
 pub(crate) fn sensitivities(groups: &[Group], tasks: &[TaskSearch]) -> Vec<f64> {
     let mut sensitivities = vec![0.0; tasks.len()];
     for (group, leader) in leaders(groups, |task| Some(tasks[task].expected_seconds())) {
@@ -46,7 +46,7 @@ pub(crate) fn sensitivities(groups: &[Group], tasks: &[TaskSearch]) -> Vec<f64> 
             let seconds: f64 = alternative.iter().map(|task| tasks[*task].expected_seconds()).sum();
             for task in alternative {
                 let trials = (tasks[*task].trials + tasks[*task].earlier_trials) as f64;
-                let reach = CATCH_UP / (1.0 + trials / 16.0).sqrt();
+                let reach = CATCH_UP.min(headroom(&tasks[*task])) / (1.0 + trials / 16.0).sqrt();
                 sensitivities[*task] +=
                     group.weight as f64 * (-(seconds / leading).ln() / reach).exp();
             }
@@ -64,13 +64,18 @@ pub(crate) fn cheapest_first(groups: &[Group], tasks: &[TaskSearch]) -> Vec<usiz
     order
 }
 
+/// The share of its time that the task may yet lose.
+fn headroom(task: &TaskSearch) -> f64 {
+    (1.0 - task.roofline_seconds / task.expected_seconds()).clamp(LEAST_HEADROOM, MOST_HEADROOM)
+}
+
 /// The seconds that the task's next trial is expected to save.
 pub(crate) fn expected_gain(task: &TaskSearch) -> f64 {
     let seconds = task.expected_seconds();
-    let headroom = (1.0 - task.roofline_seconds / seconds).clamp(LEAST_HEADROOM, MOST_HEADROOM);
+
     let trials = (task.earlier_trials + task.trials + task.in_flight) as f64;
     // The best of n draws improves by about 1/n of what is left, and less once it has stalled.
-    let from_sampling = 0.5 * headroom / (trials + 0.5 * task.stale as f64 + 2.0);
+    let from_sampling = 0.5 * headroom(task) / (trials + 0.5 * task.stale as f64 + 2.0);
     let momentum = 0.5 * task.recent_gain * 0.9_f64.powi(task.in_flight as i32);
     seconds * (from_sampling + momentum)
 }

@@ -34,6 +34,8 @@ pub(super) struct Standings {
     pub lineup: Lineup,
     pub records: Vec<Option<f64>>,
     pub seconds: f64,
+    /// By group: its places, and the seconds of one.
+    groups: Vec<[f64; 2]>,
 }
 
 impl Standings {
@@ -41,13 +43,32 @@ impl Standings {
     pub fn new(groups: &[Group], programs: Vec<Option<(Arc<Compiled>, f64)>>) -> Option<Standings> {
         let (programs, records): (Vec<_>, Vec<Option<f64>>) =
             programs.into_iter().map(Option::unzip).unzip();
-        let (mut choices, mut seconds) = (Vec::new(), 0.0);
-        for group in groups {
-            let (choice, sum) = *ranked(group, |task| records[task]).first()?;
-            choices.push(choice);
-            seconds += group.weight as f64 * sum;
-        }
-        Some(Standings { lineup: Lineup { choices, programs, places: 1.0 }, records, seconds })
+        let leader = |group| ranked(group, |task| records[task]).first().copied();
+        let (choices, sums): (Vec<usize>, Vec<f64>) =
+            groups.iter().map(leader).collect::<Option<_>>()?;
+        let groups: Vec<_> =
+            groups.iter().zip(sums).map(|(it, sum)| [it.weight as f64, sum]).collect();
+        let seconds = groups.iter().map(|[places, each]| places * each).sum();
+        Some(Standings {
+            lineup: Lineup { choices, programs, places: 1.0 },
+            records,
+            seconds,
+            groups,
+        })
+    }
+
+    /// The network with so few of the layers that it repeats that it takes about `longest`, and the
+    /// seconds that it does take. Every group keeps one place.
+    pub fn shortened(&self, longest: f64) -> (Lineup, f64) {
+        let places = (longest / self.seconds).min(1.0);
+        let seconds = self.groups.iter().map(|[all, each]| (places * all).ceil() * each).sum();
+        (Lineup { places, ..self.lineup.clone() }, seconds)
+    }
+
+    /// The group's alternatives that take at most `reach` times the fastest one's seconds, from that one on.
+    pub fn rivals(&self, group: &Group, reach: f64) -> Vec<usize> {
+        let ranked = ranked(group, |task| self.records[task]);
+        ranked.iter().filter(|it| it.1 <= reach * ranked[0].1).map(|it| it.0).collect()
     }
 
     /// A group and its alternative in which to time the task: one that is in use if there is any,
@@ -103,7 +124,7 @@ fn variants_of(tasks: &[usize], apart: &BTreeSet<[usize; 2]>) -> Vec<usize> {
 
 impl Contest {
     /// A longer network runs only the first few of the layers that it repeats.
-    fn longest_run(self) -> f64 {
+    pub fn longest_run(self) -> f64 {
         match self {
             Contest::Screening => 0.025,
             Contest::Duel => 0.05,
@@ -117,11 +138,11 @@ impl Contest {
         standings: &Standings,
         entrants: &[Entrant],
     ) -> Result<Vec<Option<Reading>>, Halt> {
-        let share = (self.longest_run() / standings.seconds).min(1.0);
+        let (shortened, run_seconds) = standings.shortened(self.longest_run());
         // Each entrant's lineup and its control's.
         let (mut lineups, mut places) = (Vec::new(), vec![None; entrants.len()]);
         for heat in heats(entrants.iter().map(|it| standings.home_of(timer.groups, it.task))) {
-            let mut control = Lineup { places: share, ..standings.lineup.clone() };
+            let mut control = shortened.clone();
             heat.choices.iter().for_each(|(group, choice)| control.choices[*group] = *choice);
             let order: Vec<usize> = timer.tasks_in_order(&control.choices).collect();
             let neighbours =
@@ -142,7 +163,7 @@ impl Contest {
             Contest::Screening => (SCREENING_TURNS, SCREENING_SECONDS),
             Contest::Duel => (DUEL_TURNS, DUEL_SECONDS),
         };
-        let turns = (seconds / (lineups.len() as f64 * share * standings.seconds)) as usize;
+        let turns = (seconds / (lineups.len() as f64 * run_seconds)) as usize;
         let times = timer.time(&lineups, turns.clamp(least, most), false)?;
         let read = |(entrant, place): (&Entrant, Option<[usize; 2]>)| {
             self.reading(

@@ -5,9 +5,9 @@ use std::time::Duration;
 use tune_files::Result;
 use tune_records::{Comparison, Trial, median, unix_time};
 
-use super::InNetwork;
-use super::contest::Standings;
+use super::contest::{Contest, Standings};
 use super::lineup::{Halt, Lineup, Times, ranked};
+use super::{InNetwork, LONGEST_SURVEYED, SURVEY_TURNS};
 use crate::run::batch::Incumbent;
 use crate::run::reading::Reading;
 use crate::run::standing::Ending;
@@ -22,9 +22,8 @@ const MOST_TURNS: usize = 40;
 const SHARE: f64 = 0.06;
 const MOST_SECONDS: f64 = 6.0;
 /// An alternative is timed again if its records come to less than this factor of the fastest one's.
-const WITHIN_REACH: f64 = 1.3;
-/// The survey of the alternatives takes about this many runs.
-const SURVEY_RUNS: f64 = 7.0;
+const WITHIN_REACH: f64 = 1.15;
+/// A round's contests take about this many shortened runs for each rival alternative.
 const CONTEST_RUNS: f64 = 8.0;
 /// Tuning only gains, so a network that takes this factor longer than in a survey shows a slow spell.
 const SLOW_SPELL: f64 = 1.2;
@@ -38,15 +37,33 @@ struct Side {
 impl InNetwork<'_, '_> {
     /// About how long after its last compile a round ends.
     pub fn time_of_contests(&self) -> Duration {
-        Duration::from_secs_f64(CONTEST_RUNS * self.seconds)
+        Duration::from_secs_f64(CONTEST_RUNS * self.heats_seconds(Contest::Duel.longest_run()))
     }
 
     /// What the ending needs of the budget.
     pub fn time_to_reserve(&self) -> Duration {
         let handles = HANDLES as f64 * (HANDLE_SECONDS + 3.0 * self.seconds);
-        let has_rivals = self.timer.groups.iter().any(|group| group.alternatives.len() > 1);
-        let survey = if has_rivals { SURVEY_RUNS * self.seconds } else { 0.0 };
-        Duration::from_secs_f64(survey + handles.max(self.comparing_seconds()))
+        Duration::from_secs_f64(self.last_survey_seconds() + handles.max(self.comparing_seconds()))
+    }
+
+    fn last_survey_seconds(&self) -> f64 {
+        match self.standings().map_or(1, |it| self.most_rivals(&it)) {
+            1 => 0.0,
+            _ => (SURVEY_TURNS[0] + 1) as f64 * self.heats_seconds(LONGEST_SURVEYED),
+        }
+    }
+
+    /// Of one shortened run under each of the close alternatives.
+    fn heats_seconds(&self, longest: f64) -> f64 {
+        let of = |standings: Standings| {
+            self.most_rivals(&standings) as f64 * standings.shortened(longest).1
+        };
+        self.standings().map_or(0.0, of)
+    }
+
+    fn most_rivals(&self, standings: &Standings) -> usize {
+        let groups = self.timer.groups.iter();
+        groups.map(|group| standings.rivals(group, WITHIN_REACH).len()).max().unwrap_or(1)
     }
 
     fn comparing_seconds(&self) -> f64 {
@@ -97,14 +114,8 @@ impl InNetwork<'_, '_> {
 
     /// The records of rival alternatives come from different moments, so close ones are timed in turn.
     fn fastest_alternatives(&self, standings: &Standings) -> Result<Vec<usize>, Halt> {
-        let is_close = |group| match ranked(group, |task| standings.records[task])[..] {
-            [(_, fastest), (_, next), ..] => next <= WITHIN_REACH * fastest,
-            _ => false,
-        };
-        let needed = (SURVEY_RUNS + 3.0 * HANDLES as f64) * self.seconds;
-        if !self.timer.groups.iter().any(is_close)
-            || self.trials.clock.seconds_left() < 0.8 * needed
-        {
+        let needed = self.last_survey_seconds() + 3.0 * LEAST_HANDLES as f64 * self.seconds;
+        if self.most_rivals(standings) == 1 || self.trials.clock.seconds_left() < needed {
             return Ok(standings.lineup.choices.clone());
         }
         let surveyed = self.survey(standings, WITHIN_REACH)?;

@@ -16,12 +16,12 @@ use rayon::prelude::*;
 use tune_files::Result;
 use tune_graph::Network;
 use tune_ir::Group;
-use tune_records::{Trial, median};
+use tune_records::Trial;
 use tune_search::{Schedules, Tuner};
 
 use self::contest::{Contest, Entrant, Standings};
 
-use self::lineup::{Halt, Lineup, Timer, Times, ranked};
+use self::lineup::{Halt, Lineup, Timer, Times};
 pub(super) use self::rounds::Rounds;
 use super::batch::{Incumbent, TaskTrials, Trials};
 use super::journal::Entry;
@@ -32,6 +32,8 @@ const LEAST_RUNS: f64 = 30.0;
 /// The turns of a survey of the alternatives, and the seconds that it may spend on more than the least.
 const SURVEY_TURNS: [usize; 2] = [3, 15];
 const SURVEY_SECONDS: f64 = 0.3;
+/// A longer network is surveyed on the first few of the layers that it repeats.
+const LONGEST_SURVEYED: f64 = 0.1;
 
 pub(super) struct InNetwork<'a, 'run> {
     trials: &'a Trials<'run>,
@@ -112,20 +114,16 @@ impl<'a, 'run> InNetwork<'a, 'run> {
     /// Times the network under each group's first, second and later alternatives, up to `reach` times
     /// the fastest one's seconds.
     fn survey(&self, standings: &Standings, reach: f64) -> Result<Vec<(Lineup, Times)>, Halt> {
-        let rivals = |group| {
-            let mut ranked = ranked(group, |task| standings.records[task]);
-            let fastest = ranked[0].1;
-            ranked.retain(|(_, seconds)| *seconds <= reach * fastest);
-            ranked
-        };
-        let rivals: Vec<_> = self.timer.groups.iter().map(rivals).collect();
+        let rivals: Vec<_> =
+            self.timer.groups.iter().map(|it| standings.rivals(it, reach)).collect();
+        let (shortened, run_seconds) = standings.shortened(LONGEST_SURVEYED);
         let lineup = |rank: usize| Lineup {
-            choices: rivals.iter().map(|ranked| ranked.get(rank).unwrap_or(&ranked[0]).0).collect(),
-            ..standings.lineup.clone()
+            choices: rivals.iter().map(|ranked| *ranked.get(rank).unwrap_or(&ranked[0])).collect(),
+            ..shortened.clone()
         };
         let lineups: Vec<Lineup> =
             (0..rivals.iter().map(Vec::len).max().unwrap_or(1)).map(lineup).collect();
-        let turns = (SURVEY_SECONDS / (lineups.len() as f64 * standings.seconds)) as usize;
+        let turns = (SURVEY_SECONDS / (lineups.len() as f64 * run_seconds)) as usize;
         let times =
             self.timer.time(&lineups, turns.clamp(SURVEY_TURNS[0], SURVEY_TURNS[1]), false)?;
         Ok(lineups.into_iter().zip(times).collect())
@@ -135,7 +133,6 @@ impl<'a, 'run> InNetwork<'a, 'run> {
     fn start_afresh(&mut self, tuner: &mut Tuner) -> Result<(), Halt> {
         let Some(standings) = self.standings() else { return Ok(()) };
         let surveyed = self.survey(&standings, f64::INFINITY)?;
-        self.seconds = median(&surveyed[0].1.totals());
 
         let batch = Some(self.trials.journal.new_batch());
         for (job, task) in self.trials.tasks.iter().enumerate() {
@@ -148,6 +145,7 @@ impl<'a, 'run> InNetwork<'a, 'run> {
                 self.trials.journal.write(task.task, &incumbent.entry, trial)?;
             }
         }
+        self.seconds = self.standings().map_or(self.seconds, |it| it.seconds);
         Ok(())
     }
 
