@@ -75,15 +75,16 @@ fn a_log_keeps_the_types_and_the_calibration() {
 #[test]
 fn the_error_stays_within_its_bound_and_a_looser_one_narrows_more() {
     let Some(folder) = folder_with("convolutional") else { return };
-    let errors = [0.004, 0.2].map(|bound| {
+    let error_within = |bound: f64| {
         let built =
             folder.json(&format!("tune build m.onnx {INT8} --max-error {bound} -o libm.so"));
         folder.ok(&format!("{RUN} --tolerance {bound}"));
         let error = built["error"].as_f64().unwrap();
         assert!(error > 0.0 && error <= bound, "{built}");
         error
-    });
-    assert!(errors[1] > 0.004, "{errors:?}");
+    };
+    // Only some layers can then be bytes, whether or not this CPU has halves for the rest.
+    error_within(0.9 * error_within(0.2));
     let said =
         folder.shell("tune build m.onnx --calibration samples.npz --max-error 20% -o libm.so");
     assert!((text(&said.stdout) + &text(&said.stderr)).contains("Error against float32"));

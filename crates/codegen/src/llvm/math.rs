@@ -41,6 +41,7 @@ const LOG: &[f64] = &[2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0];
 const LN_2_HEAD: f64 = 355.0 / 512.0;
 
 const MANTISSA_BITS: i64 = 23;
+const EXPONENT_BIAS: i64 = 127;
 
 impl Printer<'_> {
     pub(super) fn math(&mut self, function: MathFn, dtype: DType, arguments: &[Name]) -> Name {
@@ -133,7 +134,8 @@ impl Printer<'_> {
     /// `exp(x) = 2^n * exp(r)`, where `x = n * ln(2) + r`.
     fn exp(&mut self, x: &str) -> Name {
         // Adding this leaves no bits for a fraction, so the sum's low bits are the nearest integer.
-        const ROUNDER: f64 = (3 << (MANTISSA_BITS - 1)) as f64;
+        // They also get the bias of two exponents.
+        const ROUNDER: f64 = ((3 << (MANTISSA_BITS - 1)) + 2 * EXPONENT_BIAS) as f64;
         let (x, rounder) = (self.clamp(x, -105.0, 89.0), self.float(ROUNDER, F32));
         let shifted = self.add_multiple(&rounder, &x, LOG2_E);
         let n = self.binary(BinaryOp::Sub, F32, &shifted, &rounder);
@@ -154,11 +156,10 @@ impl Printer<'_> {
         }
         // Two factors, as 2^n alone would overflow or vanish at the ends of the range.
         let bits = self.convert("bitcast", &shifted, "float", "i32");
-        let n = self.with_integer(BinaryOp::Sub, &bits, i64::from((ROUNDER as f32).to_bits()));
-        let half = self.with_integer(BinaryOp::ShiftRight, &n, 1);
-        for part in [self.binary(BinaryOp::Sub, I32, &n, &half), half] {
-            let biased = self.with_integer(BinaryOp::Add, &part, 127);
-            let bits = self.with_integer(BinaryOp::ShiftLeft, &biased, MANTISSA_BITS);
+        let half = self.with_integer(BinaryOp::ShiftRight, &bits, 1);
+        let [whole, half] =
+            [bits, half].map(|it| self.with_integer(BinaryOp::ShiftLeft, &it, MANTISSA_BITS));
+        for bits in [self.binary(BinaryOp::Sub, I32, &whole, &half), half] {
             let power = self.convert("bitcast", &bits, "i32", "float");
             result = self.binary(BinaryOp::Mul, F32, &result, &power);
         }

@@ -134,8 +134,11 @@ impl Search<'_, '_> {
     }
 
     fn seconds(&mut self, network: &Network) -> f64 {
-        let new =
-            network.tasks.par_iter().filter(|task| !self.estimates.contains_key(&task.identity()));
+        let likely =
+            network.tasks.par_iter().enumerate().filter(|(at, _)| network.suits_default(*at));
+        let new = likely
+            .map(|(_, task)| task)
+            .filter(|task| !self.estimates.contains_key(&task.identity()));
         let estimated: Vec<_> = new
             .map(|task| {
                 let space = Space::new(task.clone(), self.target, SpaceKind::Full);
@@ -144,9 +147,11 @@ impl Search<'_, '_> {
             })
             .collect();
         self.estimates.extend(estimated);
-        let total = |tasks: Vec<usize>| {
-            tasks.iter().map(|task| self.estimates[&network.tasks[*task].identity()]).sum()
+        let of_task = |task: &usize| match network.suits_default(*task) {
+            true => self.estimates[&network.tasks[*task].identity()],
+            false => f64::INFINITY,
         };
+        let total = |tasks: Vec<usize>| tasks.iter().map(of_task).sum();
         let pieces = network.pieces.iter().filter_map(|piece| piece.tasks());
         pieces.map(|ways| ways.into_iter().map(total).fold(f64::INFINITY, f64::min)).sum()
     }

@@ -138,6 +138,17 @@ def attention_with_masked_rows(m):
     return [m("MatMul", m("Where", m("IsNaN", shares), np.float32(0), shares), v)]
 
 
+def large_products(m):
+    x = m.input(1, 192, 384)
+    y = m("Relu", m("Add", m("MatMul", x, m.weights(384, 384)), m.weights(384)))
+    image = m("Conv", m.input(1, 192, 16, 16), m.weights(192, 192, 1, 1), strides=[2, 2])
+    return [m("Add", x, y), image]
+
+
+def large_product_of_two_samples(m):
+    return [m("MatMul", m.input(2, 96, 384), m.weights(384, 384))]
+
+
 def wide_inverted_residual(m):
     y = m("Relu", m("Conv", m.input(1, 4, 38, 38), m.weights(96, 4, 1, 1), m.weights(96)))
     y = m("Conv", y, m.weights(96, 1, 3, 3), m.weights(96), group=96, pads=[1, 1, 1, 1])
@@ -378,6 +389,8 @@ RANDOM = [convolution, transposed_convolution, pooling, tangle]
 FIXED = [
     winograd,
     winograd_in_other_ranks,
+    large_products,
+    large_product_of_two_samples,
     long_attention,
     attention_with_masked_rows,
     wide_inverted_residual,
