@@ -3,12 +3,13 @@
 //! Each level makes seven products of halves in place of eight. Rows are halved into even and odd
 //! ones, so that a block of neighbouring rows needs no others. Terms and columns are cut in the middle.
 
-use tune_ir::{DType, Expr, ReduceOp, Source, Table, TensorId};
+use tune_ir::limits::MAX_RANK;
+use tune_ir::{BinaryOp, DType, Expr, ReduceOp, Source, Table, Tensor, TensorId};
 
-use crate::Index;
 use crate::dag::{Role, stage};
 use crate::draft::{Draft, Entry};
 use crate::rewrite::{axes_in, exprs, simplify, substitute};
+use crate::{Index, with};
 
 pub(crate) const MOST_LEVELS: usize = 2;
 /// By level, the least rows. With fewer, reading the enlarged weights costs more than the products saved.
@@ -58,11 +59,12 @@ impl Draft {
         };
         let Some(position) = self.entries.iter().rposition(is_anchor) else { return false };
         let Some([data, weights]) = self.large_product(position, levels) else { return false };
-        let extents = self.entries[position].tensor.axis_extents();
-        let (row, parts) = (extents.len() - 3, 1 << levels);
-        let grid = [&extents[..row], &[extents[row] / parts]].concat();
-        let (columns, terms) = (extents[row + 1] / parts, extents[row + 2] / parts);
-        self.cut_results(position, levels);
+        let (mut grid, parts) = (self.entries[position].tensor.axis_extents(), 1 << levels);
+        let [columns, terms] = [0, 1].map(|at| grid[grid.len() - 2 + at] / parts);
+        grid.truncate(grid.len() - 2);
+        let Some(row) = grid.iter().rposition(|extent| extent % parts == 0) else { return false };
+        grid[row] /= parts;
+        self.cut_results(position, row, levels);
 
         let mut stages = Stages { draft: self, position, levels };
         let data = stages.transform(
@@ -70,12 +72,16 @@ impl Draft {
             false,
             &[&grid[..], &[terms]].concat(),
             |[rows, halves], at| {
-                let within = [&at[row] * parts + rows, 0.into(), halves * terms + &at[row + 1]];
-                substitute(&data, &exprs(&[&at[..row], &within].concat()))
+                let (place, term) = at.split_at(grid.len());
+                let place = with(place, row, &place[row] * parts + rows);
+                substitute(
+                    &data,
+                    &exprs(&[&place[..], &[0.into(), halves * terms + &term[0]]].concat()),
+                )
             },
         );
         let weights = stages.transform(&WEIGHTS, true, &[terms, columns], |[halves, sides], at| {
-            let unused = vec![Index::from(0); row + 1];
+            let unused = vec![Index::from(0); grid.len()];
             substitute(
                 &weights,
                 &exprs(
@@ -89,20 +95,19 @@ impl Draft {
             let (term, column) = (std::slice::from_ref(term), std::slice::from_ref(column));
             load(data, &[outer, term]) * load(weights, &[&at[..levels], term, column])
         });
-        stages.combine(products, &grid, columns);
+        stages.combine(products, grid.split_at(row + 1), columns);
         true
     }
 
-    /// The loads of activations and of weights, if the stage is a float32 product whose last axes are
-    /// rows and columns.
+    /// The loads of activations and of weights, if the stage is a float32 product whose last axis is
+    /// the columns.
     fn large_product(&self, position: usize, levels: usize) -> Option<[Expr; 2]> {
         let tensor = &self.entries[position].tensor;
         let (compute, rank) = (tensor.compute()?, tensor.shape.len());
-        let (&[.., rows, columns], &[terms]) = (&tensor.shape[..], &tensor.axis_extents()[rank..])
-        else {
+        let (&[.., columns], &[terms]) = (&tensor.shape[..], &tensor.axis_extents()[rank..]) else {
             return None;
         };
-        let (Expr::Binary(tune_ir::BinaryOp::Mul, a, b), ReduceOp::Sum) =
+        let (Expr::Binary(BinaryOp::Mul, a, b), ReduceOp::Sum) =
             (&compute.body, compute.reduction.as_ref()?.op)
         else {
             return None;
@@ -126,7 +131,8 @@ impl Draft {
             && self.entries[..position].iter().all(is_wide)
             && axes_in(std::slice::from_ref(&weights)) == [rank - 1, rank]
             && !axes_in(std::slice::from_ref(&data)).contains(&(rank - 1))
-            && [rows % parts, terms % parts, columns % (parts * LANES)] == [0; 3]
+            && [terms % parts, columns % (parts * LANES)] == [0; 2]
+            && rank + 2 * levels + 2 <= MAX_RANK
             && all_rows >= MIN_ROWS[levels - 1]
             && terms * columns >= MIN_RATIO[levels - 1] * (terms + columns)
             && (all_rows.max(terms) * columns).max(all_rows * terms) < i64::from(i32::MAX) / 4;
@@ -134,26 +140,33 @@ impl Draft {
     }
 
     /// Gives the product and its epilogue an axis for each halving, so that a tile can hold every part.
-    fn cut_results(&mut self, product: usize, levels: usize) {
+    fn cut_results(&mut self, product: usize, row: usize, levels: usize) {
         let old = self.entries[product].tensor.shape.clone();
-        let (row, parts, halvings) = (old.len() - 2, 1 << levels, vec![2; levels]);
-        let columns = old[row + 1] / parts;
-        let shape = [&old[..row], &[old[row] / parts], &halvings, &halvings, &[columns]].concat();
-        let (of_rows, of_columns) = (row..row + 1 + levels, row + 1 + levels..shape.len());
+        let (column, parts, halvings) = (old.len() - 1, 1 << levels, vec![2; levels]);
+        let cut = |(axis, extent): (usize, &i64)| match axis {
+            _ if axis == row => [&[extent / parts], &halvings[..]].concat(),
+            _ if axis == column => [&halvings[..], &[extent / parts]].concat(),
+            _ => vec![*extent],
+        };
+        let digits: Vec<Vec<i64>> = old.iter().enumerate().map(cut).collect();
+        let shape = digits.concat();
         for position in product..self.entries.len() {
             let Entry { tensor, is_constant, .. } = &self.entries[position];
             if tensor.shape != old || *is_constant || tensor.compute().is_none() {
                 continue;
             }
             let reduced = tensor.axis_extents().split_off(old.len());
-            let new = Index::axes(&[&shape[..], &reduced].concat());
-            let joined = [&of_rows, &of_columns]
-                .map(|it| Index::flatten(&new[it.clone()], &shape[it.clone()]));
-            let values = [&new[..row], &joined, &new[shape.len()..]].concat();
+            let mut new = Index::axes(&[&shape[..], &reduced].concat()).into_iter();
+            let join = |extents: &Vec<i64>| {
+                Index::flatten(&new.by_ref().take(extents.len()).collect::<Vec<_>>(), extents)
+            };
+            let mut values: Vec<Index> = digits.iter().map(join).collect();
+            values.extend(new);
             self.reshape(position, (&shape, &reduced), &values, |at| {
-                let rows = Index::unflatten(&at[row], &shape[of_rows.clone()]);
-                [&at[..row], &rows, &Index::unflatten(&at[row + 1], &shape[of_columns.clone()])]
-                    .concat()
+                at.iter()
+                    .zip(&digits)
+                    .flat_map(|(index, extents)| index.unflatten(extents))
+                    .collect()
             });
         }
     }
@@ -167,7 +180,7 @@ struct Stages<'a> {
 }
 
 impl Stages<'_> {
-    fn insert(&mut self, tensor: tune_ir::Tensor, role: Role, is_constant: bool) -> TensorId {
+    fn insert(&mut self, tensor: Tensor, role: Role, is_constant: bool) -> TensorId {
         let node = self.draft.entries[self.position].node;
         self.draft.insert(self.position, Entry { tensor, node, role, is_constant, is_kept: false });
         self.position += 1;
@@ -227,20 +240,26 @@ impl Stages<'_> {
     }
 
     /// Adds up the products, the last level's first. The last sum takes the place of the plain product.
-    fn combine(&mut self, products: TensorId, grid: &[i64], columns: i64) {
+    /// The rows' halvings go between the two parts of the grid.
+    fn combine(&mut self, products: TensorId, (grid, inner): (&[i64], &[i64]), columns: i64) {
         let (table, levels, mut last) = (self.table(&RESULTS), self.levels, products);
         for level in (0..levels).rev() {
             let halvings = vec![2; levels - level];
-            let shape = [grid, &vec![PRODUCTS; level], &halvings, &halvings, &[columns]].concat();
+            let shape =
+                [grid, &vec![PRODUCTS; level], &halvings, inner, &halvings, &[columns]].concat();
             let sums = sum_of(&shape, &[PRODUCTS], |at| {
                 let (place, at) = at.split_at(grid.len());
                 let (outer, at) = at.split_at(level);
                 let (rows, at) = at.split_at(halvings.len());
+                let (within, at) = at.split_at(inner.len());
                 let (sides, at) = at.split_at(halvings.len());
                 let (column, product) = at.split_at(1);
                 let source = match last == products {
-                    true => load(last, &[outer, product, place, column]),
-                    false => load(last, &[place, outer, product, &rows[1..], &sides[1..], column]),
+                    true => load(last, &[outer, product, place, within, column]),
+                    false => load(
+                        last,
+                        &[place, outer, product, &rows[1..], within, &sides[1..], column],
+                    ),
                 };
                 source * load(table, &[product, &rows[..1], &sides[..1]])
             });
@@ -252,7 +271,7 @@ impl Stages<'_> {
     }
 }
 
-fn sum_of(shape: &[i64], reduced: &[i64], term: impl FnOnce(&[Index]) -> Expr) -> tune_ir::Tensor {
+fn sum_of(shape: &[i64], reduced: &[i64], term: impl FnOnce(&[Index]) -> Expr) -> Tensor {
     let extents = [shape, reduced].concat();
     let body = simplify(&term(&Index::axes(&extents)), &extents);
     stage(DType::F32, shape.to_vec(), Some(ReduceOp::Sum), reduced, body)

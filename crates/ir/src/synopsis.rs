@@ -131,7 +131,7 @@ fn reduction(task: &Task, tensor: &Tensor) -> Option<&'static str> {
     let table = compute.reads().into_iter().find(|id| task.table(*id).is_some());
     let table_rank = table.map(|id| task.tensor(id).shape.len());
     Some(match () {
-        _ if table_rank == Some(3) => "Strassen's sums",
+        _ if table_rank == Some(3) => "Strassen transform",
         _ if table_rank.is_some() => "Winograd transform",
         _ if window.is_empty() => "matmul",
         _ if shares_channel && !sums_channels => "depthwise convolution",

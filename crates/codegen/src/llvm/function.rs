@@ -91,6 +91,28 @@ impl Function {
         name
     }
 
+    /// The place of the next line.
+    pub fn mark(&mut self) -> usize {
+        self.current().body.len()
+    }
+
+    /// Puts each instruction since `mark` as early as its operands allow, unless there are branches.
+    pub fn order_by_depth(&mut self, mark: usize) {
+        let body = &mut self.current().body;
+        let (mut depths, mut lines) = (HashMap::new(), Vec::new());
+        for line in body[mark..].split_inclusive('\n') {
+            let Some((name, instruction)) = line.trim_start().split_once(" = ") else { return };
+            let operands =
+                instruction.split([' ', ',', ')', '\n']).filter_map(|word| depths.get(word));
+            let depth = operands.max().map_or(0, |deepest| deepest + 1);
+            depths.insert(name, depth);
+            lines.push((depth, line));
+        }
+        lines.sort_by_key(|(depth, _)| *depth);
+        let ordered: String = lines.into_iter().map(|(_, line)| line).collect();
+        body.replace_range(mark.., &ordered);
+    }
+
     pub fn enter(&mut self) {
         self.scopes.push(Scope::default());
     }

@@ -3,6 +3,7 @@
 //! Registers are assigned and addresses are hoisted while printing, so LLVM has little to do
 //! before it selects instructions.
 
+mod abreast;
 mod arithmetic;
 mod dot;
 mod function;

@@ -13,7 +13,7 @@ const VERSIONS_PER_BUFFER: usize = 1 << 20;
 impl Printer<'_> {
     pub(super) fn statement(&mut self, statement: &Stmt) {
         match statement {
-            Stmt::Block(statements) => statements.iter().for_each(|each| self.statement(each)),
+            Stmt::Block(statements) => self.block(statements),
             Stmt::For(header, body) if header.kind == LoopKind::Vector => {
                 self.vector_loop(header.var, body)
             }

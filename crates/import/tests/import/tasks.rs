@@ -96,8 +96,11 @@ fn later_alternatives_come_after_those_of_the_first_release() {
 
     assert_eq!(long_shots(&network("wide_inverted_residual")), ["blocked_conv_relu"; 3]);
 
-    let names = long_shots(&network("large_products"));
-    assert_eq!(names, ["strassen1_conv", "strassen1_matmul_add_relu", "strassen2_matmul_add_relu"]);
+    let names = long_shots(&network("large_products")).join(" ");
+    assert_eq!(
+        names,
+        "strassen1_conv strassen1_matmul_add_relu strassen2_matmul_add_relu strassen1_matmul"
+    );
     assert_eq!(long_shots(&network("large_product_of_two_samples")), [""; 0]);
 }
 

@@ -141,8 +141,9 @@ def attention_with_masked_rows(m):
 def large_products(m):
     x = m.input(1, 192, 384)
     y = m("Relu", m("Add", m("MatMul", x, m.weights(384, 384)), m.weights(384)))
-    image = m("Conv", m.input(1, 192, 16, 16), m.weights(192, 192, 1, 1), strides=[2, 2])
-    return [m("Add", x, y), image]
+    image = m("Conv", m.input(1, 192, 16, 18), m.weights(192, 192, 1, 1), strides=[2, 2])
+    windows = m("Transpose", m.input(1, 2, 5, 2, 5, 192), perm=[0, 1, 3, 2, 4, 5])
+    return [m("Add", x, y), image, m("MatMul", windows, m.weights(192, 192))]
 
 
 def large_product_of_two_samples(m):
