@@ -67,28 +67,19 @@ impl Draft {
         self.cut_results(position, row, levels);
 
         let mut stages = Stages { draft: self, position, levels };
-        let data = stages.transform(
-            &DATA,
-            false,
-            &[&grid[..], &[terms]].concat(),
-            |[rows, halves], at| {
-                let (place, term) = at.split_at(grid.len());
-                let place = with(place, row, &place[row] * parts + rows);
-                substitute(
-                    &data,
-                    &exprs(&[&place[..], &[0.into(), halves * terms + &term[0]]].concat()),
-                )
-            },
-        );
-        let weights = stages.transform(&WEIGHTS, true, &[terms, columns], |[halves, sides], at| {
-            let unused = vec![Index::from(0); grid.len()];
-            substitute(
-                &weights,
-                &exprs(
-                    &[&unused[..], &[sides * columns + &at[1], halves * terms + &at[0]]].concat(),
-                ),
-            )
-        });
+        let data_at = |[rows, halves]: [Index; 2], at: &[Index]| {
+            let (place, term) = at.split_at(grid.len());
+            let mut axes = with(place, row, &place[row] * parts + rows);
+            axes.extend([0.into(), halves * terms + &term[0]]);
+            substitute(&data, &exprs(&axes))
+        };
+        let weight_at = |[halves, sides]: [Index; 2], at: &[Index]| {
+            let mut axes = vec![Index::from(0); grid.len()];
+            axes.extend([sides * columns + &at[1], halves * terms + &at[0]]);
+            substitute(&weights, &exprs(&axes))
+        };
+        let data = stages.transform(&DATA, false, &[&grid[..], &[terms]].concat(), data_at);
+        let weights = stages.transform(&WEIGHTS, true, &[terms, columns], weight_at);
         let shape = [&vec![PRODUCTS; levels][..], &grid, &[columns]].concat();
         let products = stages.sum(&shape, &[terms], false, |at| {
             let (outer, [column, term]) = at.split_last_chunk().expect("it has both");
@@ -122,7 +113,7 @@ impl Draft {
             _ => return None,
         }
         .map(|load| Expr::clone(load));
-        let (all_rows, parts) = (tensor.elements() as i64 / columns, 1 << levels);
+        let (all_rows, parts) = (tensor.elements() / columns, 1 << levels);
         // Narrow weights would be stored wide again.
         let is_wide = |entry: &Entry| {
             entry.tensor.source != Source::Constant || entry.tensor.dtype == DType::F32

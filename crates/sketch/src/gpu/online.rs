@@ -102,6 +102,11 @@ impl Online {
         let (columns, row) = (&last.sides[1 - side], *last.sides[side].last()?);
         let own = (0..last.rank).map(|axis| (!columns.contains(&axis)).then_some(axis)).collect();
         let followed = follow_back(state, &fed, own, [second, host], last.depth)?;
+        let has_contiguous_rows = match *followed[&first].last_chunk()? {
+            [outer, inner] if [outer, inner] == [Some(row), Some(last.depth)] => true,
+            [outer, inner] if [inner, outer] == [Some(row), Some(last.depth)] => false,
+            _ => return None,
+        };
         let tiler = Tiler { state, gpu, capabilities, last: &last, followed: &followed, row };
         let mut shapes = Vec::new();
         for height in HEIGHTS.into_iter().filter(|it| *it < 2 * last.extents[row]) {
@@ -112,7 +117,7 @@ impl Online {
             }
         }
         shapes.sort_by(|a, b| a.cycles().total_cmp(&b.cycles()));
-        let has_contiguous_rows = followed[&first].last() == Some(&Some(last.depth));
+
         let contractions = [first, second];
         (!shapes.is_empty()).then_some(Online {
             host,
