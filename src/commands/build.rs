@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use tune_driver::{Build, BuildReport};
-use tune_files::{Error, Result};
+use tune_files::{Error, Result, Shaping};
 use tune_fleet::DeviceOptions;
 
 use crate::commands::Status;
@@ -61,8 +61,16 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     build.logs = args.logs;
     build.task = args.task;
     build.strict = args.strict;
+    Shaping {
+        input_shapes: build.input_shapes,
+        dims: build.dims,
+        input_values: build.input_values,
+        model_inputs: build.model_inputs,
+        model_outputs: build.model_outputs,
+        state: build.state,
+        max_extent: build.max_extent,
+    } = args.input.shaping();
     build.weights = args.input.weights;
-    build.input_shapes = args.input.input_shapes;
     build.precision = args.input.precision;
     build.weight_precision = args.input.weight_precision;
     build.calibration = args.input.calibration;

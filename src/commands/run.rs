@@ -137,7 +137,12 @@ fn error_listing(arrays: &[(String, Array)], errors: &[OutputError], tolerance: 
             name.escape_debug().to_string(),
             format!("{:.2e}", error.error),
             format!("{verdict} {tolerance:e}"),
-            worst.unwrap_or_default(),
+            worst
+                .or(error
+                    .expected_shape
+                    .as_ref()
+                    .map(|it| format!("its shape is {:?}, not {it:?}", array.shape)))
+                .unwrap_or_default(),
         ]
     };
     let heading = ["output", "error", "verdict", "worst"].map(String::from).to_vec();

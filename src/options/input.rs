@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tune_backend::Tools;
 use tune_driver::{Accuracy, Precision, Surroundings, WeightPrecision, load};
-use tune_files::{InputOptions, Loaded, Result, check_not_among};
+use tune_files::{InputOptions, Loaded, Result, Shaping, check_not_among};
 use tune_graph::Types;
 use tune_ir::{DType, Workload};
 use tune_target::Target;
@@ -20,9 +20,27 @@ pub struct InputFlags {
     #[arg(long, value_name = "FILE")]
     pub weights: Option<PathBuf>,
 
-    /// Shapes of a model's inputs: "a:[1,3,224,224] b:[1,8]" or a:1x3x224x224,b:1x8
+    /// Shapes of a model's inputs: "a:[1,3,224,224] b:[1,1..512]" or a:1x3x224x224,b:1x8
     #[arg(long, value_name = "SHAPES")]
     pub input_shapes: Option<String>,
+    /// Named dimensions, each a value or a range that one library serves: "batch=1,tokens=1..512"
+    #[arg(long, value_name = "NAME=RANGE,..")]
+    pub dims: Vec<String>,
+    /// Makes inputs constants: "rate=16000,scales=[0,1,0]"
+    #[arg(long, value_name = "NAME=VALUE,..")]
+    pub input_values: Vec<String>,
+    /// Cuts the model, so that these tensors are inputs
+    #[arg(long, value_name = "NAME,..")]
+    pub model_inputs: Vec<String>,
+    /// Cuts the model, so that these tensors are its outputs
+    #[arg(long, value_name = "NAME,..")]
+    pub model_outputs: Vec<String>,
+    /// Keeps outputs in the handle as the next run's inputs: "present.*=past.*", or TFLite's `variables`
+    #[arg(long, value_name = "OUTPUT=INPUT,..")]
+    pub state: Vec<String>,
+    /// The bound on a size that depends on data, where the model gives none
+    #[arg(long, value_name = "N")]
+    pub max_extent: Option<u64>,
 
     /// The type of the products in convolutions and matmuls [default: the log's, else the model's own]
     #[arg(long, value_name = "TYPE", ignore_case = true, value_parser = one_of(Precision::ALL, Precision::dtype))]
@@ -76,12 +94,26 @@ pub struct Context<'a> {
 }
 
 impl InputFlags {
+    /// A flag that is repeated is one list.
+    pub fn shaping(&self) -> Shaping {
+        let joined = |texts: &[String]| (!texts.is_empty()).then(|| texts.join(","));
+        Shaping {
+            input_shapes: self.input_shapes.clone(),
+            dims: joined(&self.dims),
+            input_values: joined(&self.input_values),
+            model_inputs: joined(&self.model_inputs),
+            model_outputs: joined(&self.model_outputs),
+            state: joined(&self.state),
+            max_extent: self.max_extent,
+        }
+    }
+
     /// Reads the inputs, or `network_info/` if there are none, and says how they were read.
     pub fn load(&self, paths: &[PathBuf], context: Context) -> Result<Loaded> {
         let Context { logs, prefer_gpu, may_be_empty, target, tools } = context;
-        let (weights, input_shapes) = (self.weights.clone(), self.input_shapes.clone());
+        let (weights, shaping) = (self.weights.clone(), self.shaping());
         let types = Types { products: self.precision, weights: self.weight_precision };
-        let options = InputOptions { weights, input_shapes, types, prefer_gpu, may_be_empty };
+        let options = InputOptions { weights, shaping, types, prefer_gpu, may_be_empty };
         let accuracy =
             Accuracy { calibration: self.calibration.clone(), max_error: self.max_error };
         let around = Surroundings {

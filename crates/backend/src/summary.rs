@@ -1,6 +1,6 @@
 //! What a profile says of a task, beside its time.
 
-use tune_ir::{DType, Routine, Synopsis, Task};
+use tune_ir::{DType, Routine, Size, Synopsis, Task};
 use tune_schedule::Program;
 use tune_target::{Product, Target};
 use tune_toolchain::TaskSummary;
@@ -41,8 +41,9 @@ pub fn summarise(
         types,
         arithmetic: main.dtype.to_string(),
         instruction: if main.lanes > 1 { format!("{name} x{}", main.lanes) } else { name.into() },
-        peak_flops: flops * width,
-        bytes,
+        // Work that varies has no one roofline.
+        peak_flops: if task.symbols().is_empty() { flops * width } else { 0.0 },
+        bytes: if task.symbols().is_empty() { bytes } else { 0.0 },
     }
 }
 
@@ -51,11 +52,11 @@ pub fn summarise_routine(number: usize, routine: &Routine) -> TaskSummary {
     TaskSummary {
         task: number,
         computes: routine.name().into(),
-        shape: routine.shape.to_vec(),
+        shape: routine.shape.map(Size::bound).to_vec(),
         types: routine.dtype.to_string(),
         arithmetic: routine.dtype.to_string(),
         instruction: "routine".into(),
         peak_flops: 0.0,
-        bytes: routine.shape.iter().product::<i64>() as f64 * routine.dtype.bytes() as f64,
+        bytes: routine.elements().fixed().unwrap_or(0) as f64 * routine.dtype.bytes() as f64,
     }
 }

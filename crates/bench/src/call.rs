@@ -24,6 +24,8 @@ pub struct LibraryCall {
     pub device: Option<Arc<Devices>>,
 }
 
+type Shape = Vec<i64>;
+
 /// What one run of a library gave.
 pub struct Ran {
     pub outputs: Vec<(String, Array)>,
@@ -58,6 +60,16 @@ impl LibraryCall {
             .map_err(|it| Error::file(&self.path, it).hint(Hint::Task))
     }
 
+    /// The shapes and the bytes of the inputs, and then the constants, in its files.
+    pub(crate) fn arrays(&self, interface: &Interface) -> Result<(Vec<Shape>, Vec<Vec<u8>>)> {
+        Ok(self
+            .inputs
+            .read(interface)?
+            .into_iter()
+            .map(|array| (array.shape, Vec::from(array.data)))
+            .unzip())
+    }
+
     pub(crate) fn describe(&self) -> Result<Description> {
         Description::read(&self.path).in_file(&self.path)
     }
@@ -84,14 +96,15 @@ impl LibraryCall {
 /// Runs a library once, and returns its outputs by name.
 pub fn run_library(call: &LibraryCall) -> Result<Ran> {
     let interface = &call.interface()?;
-    let job = LibraryJob::Run { task: call.task, threads: call.threads };
-    let (report, outputs) = call.perform(&job, &[], &call.inputs.read(interface)?)?;
-    let LibraryReport::Ran { clamped_indices } = report else {
+    let (shapes, data) = call.arrays(interface)?;
+    let job = LibraryJob::Run { task: call.task, threads: call.threads, shapes };
+    let (report, outputs) = call.perform(&job, &[], &data)?;
+    let LibraryReport::Ran { clamped_indices, output_shapes } = report else {
         return Err(Error::bug("a run gave times"));
     };
-    let arrays = interface.outputs.iter().zip(outputs).map(|(port, data)| {
-        let array = Array { dtype: port.dtype, shape: port.shape.clone(), data: data.into() };
-        (port.name.clone(), array)
-    });
+    let arrays =
+        interface.outputs.iter().zip(output_shapes).zip(outputs).map(|((port, shape), data)| {
+            (port.name.clone(), Array { dtype: port.dtype, shape, data: data.into() })
+        });
     Ok(Ran { outputs: arrays.collect(), clamped_indices })
 }

@@ -27,6 +27,9 @@ pub struct OutputError {
     /// Its expected value.
     #[serde(skip)]
     pub expected: f64,
+    /// If the output has another.
+    #[serde(skip)]
+    pub expected_shape: Option<Vec<i64>>,
     pub ok: bool,
 }
 
@@ -47,6 +50,15 @@ impl Expected {
 }
 
 fn compare(port: &Port, found: &Array, wanted: &Array, tolerance: f64) -> OutputError {
+    if found.shape != wanted.shape {
+        return OutputError {
+            error: f64::INFINITY,
+            error_at: None,
+            expected: 0.0,
+            expected_shape: Some(wanted.shape.clone()),
+            ok: false,
+        };
+    }
     let (mut largest, mut error_at) = (0.0, None);
     for index in 0..wanted.len() {
         let difference = difference(found, wanted, index);
@@ -56,7 +68,7 @@ fn compare(port: &Port, found: &Array, wanted: &Array, tolerance: f64) -> Output
     }
     let error = largest / scale(port, wanted);
     let expected = error_at.map_or(0.0, |index| wanted.f64_at(index));
-    OutputError { error, error_at, expected, ok: error <= tolerance }
+    OutputError { error, error_at, expected, expected_shape: None, ok: error <= tolerance }
 }
 
 fn difference(found: &Array, wanted: &Array, index: usize) -> f64 {
@@ -91,7 +103,7 @@ mod tests {
     use super::*;
 
     fn error(found: Array, wanted: Array, quantization: Option<(f32, i32)>) -> f64 {
-        let port = Port { name: "y".into(), dtype: found.dtype, shape: vec![2], quantization };
+        let port = Port { quantization, ..Port::new("y", found.dtype, &[2]) };
         compare(&port, &found, &wanted, 0.0).error
     }
 

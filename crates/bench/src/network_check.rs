@@ -8,7 +8,7 @@ use tune_files::{BestRecords, Error, Loaded, Result};
 use tune_fleet::Devices;
 use tune_graph::evaluate_network;
 use tune_ir::{Array, DType};
-use tune_measure::{LibraryJob, example_data};
+use tune_measure::{LibraryJob, LibraryReport, example_data};
 
 use crate::call::LibraryCall;
 
@@ -35,25 +35,33 @@ pub fn verify_network(
     };
     let folder = tune_toolchain::Scratch::new().map_err(Error::failed)?;
     let built = build_library(loaded, records, options, &folder.path().join("libnetwork.so"))?;
-    let data = example_data(&built.entries[0]);
+    let interface = built.entries[0].at(&[]).map_err(Error::bug)?;
+    let data = example_data(&interface);
     let call = LibraryCall { path: built.library, device, ..LibraryCall::default() };
-    let (_, outputs) = call.perform(&LibraryJob::Run { task: None, threads: None }, &[], &data)?;
+    let job = LibraryJob::Run { task: None, threads: None, shapes: Vec::new() };
+    let (LibraryReport::Ran { output_shapes, .. }, outputs) = call.perform(&job, &[], &data)?
+    else {
+        return Err(Error::bug("a run gave times"));
+    };
 
-    let inputs = network.inputs.iter().zip(data).map(|(port, data)| Array {
+    let inputs = interface.inputs.iter().zip(data).map(|(port, data)| Array {
         dtype: port.dtype,
         shape: port.shape.clone(),
         data: data.into(),
     });
     let plainest = vec![0; network.pieces.len()];
-    let expected = evaluate_network(network, &plainest, &inputs.collect::<Vec<_>>());
-    let checks = network.outputs.iter().zip(expected).zip(outputs).map(|((port, right), data)| {
-        compare(
-            &port.name,
-            &Array { data: data.into(), ..right.clone() },
-            &right,
-            network.is_narrowed,
-        )
-    });
+    let expected =
+        evaluate_network(network, &plainest, &inputs.collect::<Vec<_>>()).map_err(Error::failed)?;
+    let found = output_shapes.into_iter().zip(outputs);
+    let checks =
+        network.outputs.iter().zip(expected).zip(found).map(|((port, right), (shape, data))| {
+            compare(
+                &port.name,
+                &Array { dtype: right.dtype, shape, data: data.into() },
+                &right,
+                network.is_narrowed,
+            )
+        });
     let excess = |check: &NetworkCheck| check.error / check.allowed;
     Ok(checks.max_by(|a, b| excess(a).total_cmp(&excess(b))))
 }
@@ -62,7 +70,8 @@ pub fn verify_network(
 /// are narrow, one rounding that goes the other way changes many later ones.
 fn compare(name: &str, ours: &Array, right: &Array, is_narrowed: bool) -> NetworkCheck {
     let pairs = || (0..right.len()).map(|index| (ours.f64_at(index), right.f64_at(index)));
-    let sizes = pairs().map(|(_, right)| right.abs()).filter(|size| size.is_finite());
+    let sizes =
+        (0..right.len()).map(|index| right.f64_at(index).abs()).filter(|size| size.is_finite());
     let largest = sizes.fold(f64::from(f32::MIN_POSITIVE), f64::max);
     let allowed = match right.dtype {
         float if float.is_float() && is_narrowed => 0.1 * largest,
@@ -76,7 +85,11 @@ fn compare(name: &str, ours: &Array, right: &Array, is_narrowed: bool) -> Networ
         false if !ours.is_nan() => (ours - right).abs(),
         _ => 0.0,
     };
-    let error = pairs().map(difference).fold(0.0, f64::max);
+    let error = if ours.shape == right.shape {
+        pairs().map(difference).fold(0.0, f64::max)
+    } else {
+        f64::INFINITY
+    };
     NetworkCheck { ok: error <= allowed, output: name.to_owned(), error, allowed }
 }
 

@@ -35,10 +35,13 @@ pub(crate) fn by_task<'a>(
     let whole_ms = times.values().map(|(_, ms)| ms).sum::<f64>().max(f64::MIN_POSITIVE);
     let profile = |summary: &TaskSummary| {
         let (runs, total_ms) = *times.get(&summary.task)?;
-        let roofline_share = roof.as_ref().filter(|_| total_ms > 0.0).map(|(target, peak)| {
-            1e3 * target.roofline_seconds(summary.peak_flops, summary.bytes, *peak) * runs as f64
-                / total_ms
-        });
+        let roofline_share = roof.as_ref().filter(|_| total_ms > 0.0 && summary.bytes > 0.0).map(
+            |(target, peak)| {
+                1e3 * target.roofline_seconds(summary.peak_flops, summary.bytes, *peak)
+                    * runs as f64
+                    / total_ms
+            },
+        );
         Some(TaskProfile {
             summary: summary.clone(),
             runs,

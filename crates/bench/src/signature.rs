@@ -16,7 +16,7 @@ pub struct Signature {
 impl Signature {
     pub(crate) fn of(interface: &Interface, weight: u64) -> Signature {
         let listed = |ports: &[Port]| {
-            ports.iter().map(|port| format!("{}{:?}", port.dtype, port.shape)).collect()
+            ports.iter().map(|port| format!("{}{}", port.dtype, port.spelled_shape())).collect()
         };
         Signature {
             weight,

@@ -1,10 +1,12 @@
 //! A library's times, as a whole, by task and by layer.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
+use tune_ir::Interval;
 
 use serde::Serialize;
-use tune_files::{Error, Result};
+use tune_files::{Error, Hint, Result, parse_shapes};
 use tune_measure::{Bench, BenchOptions, EntryTimes, LibraryJob, LibraryReport, Times};
 use tune_target::Target;
 use tune_toolchain::{Interface, Layer};
@@ -16,11 +18,13 @@ use crate::signature::Signature;
 /// The version of a [`BenchReport`] as JSON.
 pub(crate) const FORMAT: u32 = 1;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct BenchSettings {
     /// How long to run the library for.
     pub time: Duration,
     pub profile: bool,
+    /// The size to time, where the library's vary.
+    pub input_shapes: Option<String>,
 }
 
 /// For a library of several tasks, each time is their weighted sum.
@@ -100,6 +104,17 @@ pub fn bench_library(call: &LibraryCall, settings: &BenchSettings) -> Result<Ben
     Ok(Timed::measure(call, settings, &[])?.report())
 }
 
+fn one_size_each(text: &str) -> anyhow::Result<BTreeMap<String, Vec<i64>>> {
+    let fixed = |(name, ranges): (String, Vec<Interval>)| {
+        anyhow::ensure!(
+            ranges.iter().all(|it| it.low == it.high),
+            "one size is timed, so `{name}` cannot have a range"
+        );
+        Ok((name, ranges.iter().map(|it| it.low).collect()))
+    };
+    parse_shapes(text)?.into_iter().map(fixed).collect()
+}
+
 impl Timed {
     /// Times the library in turn with any `others`.
     pub(crate) fn measure(
@@ -108,19 +123,28 @@ impl Timed {
         others: &[PathBuf],
     ) -> Result<Timed> {
         let description = call.describe()?;
-        let interfaces = match call.task.is_none() && call.inputs.is_empty() {
+        let mut interfaces = match call.task.is_none() && call.inputs.is_empty() {
             true => description.entries,
             false => vec![call.interface()?],
         };
-        let data = match call.inputs.is_empty() {
-            true => Vec::new(),
-            false => call.inputs.read(&interfaces[0])?,
+        let (mut shapes, data) = match call.inputs.is_empty() {
+            true => Default::default(),
+            false => call.arrays(&interfaces[0])?,
         };
+        if let [only] = &mut interfaces[..] {
+            let unfit = |cause| Error::usage(cause).hint(Hint::InputShapes(None));
+            if let Some(text) = &settings.input_shapes {
+                shapes = only.shapes_given(&one_size_each(text).map_err(unfit)?).map_err(unfit)?;
+            }
+            // The report says what was timed.
+            *only = only.at(&shapes).map_err(unfit)?;
+        }
         let job = LibraryJob::Bench(BenchOptions {
             tasks: match interfaces.as_slice() {
                 [_] => vec![call.task],
                 several => several.iter().map(|interface| interface.task).collect(),
             },
+            shapes,
             threads: call.threads,
             seconds: settings.time.as_secs_f64(),
             profile: settings.profile && interfaces.len() == 1,

@@ -14,6 +14,17 @@ pub fn describe(
     conditions: Conditions,
     constants: &GpuConstants,
 ) -> Description {
+    if !state.symbols().is_empty() {
+        // A trial runs at every sample, and the largest takes most of its time.
+        let each = tune_ir::samples(state.symbols())
+            .into_iter()
+            .map(|values| describe(&state.at(&values), target, conditions, constants));
+        let add = |before: Description, last: Description| Description {
+            estimate_seconds: before.estimate_seconds + last.estimate_seconds,
+            ..last
+        };
+        return each.reduce(add).expect("there is a sample");
+    }
     match target.execution() {
         Execution::Threads(cpu) => cpu::describe(state, cpu, conditions),
         Execution::Simt(_) => gpu::describe(state, target, conditions, constants),

@@ -111,7 +111,11 @@ impl<'a> Chooser<'a> {
             _ => (chosen(&measured).or_else(|| fastest(&measured)))
                 .or_else(|| chosen(&recorded))
                 .or_else(|| fastest(&replayed))
-                .or_else(|| fastest(&|task| Some(task).filter(suits_default).and_then(estimated)))
+                .or_else(|| {
+                    fastest(&|task| {
+                        Some(task).filter(suits_default).map(|it| self.estimated_seconds(it))
+                    })
+                })
                 .unwrap_or(0),
         }
     }

@@ -46,6 +46,11 @@ fn advice(hint: Hint) -> Option<String> {
             return Some(format!("set `Build::input_shapes`, as in \"{example}\""));
         }
         Hint::InputShapes(None) => "input_shapes",
+        Hint::Dims => "dims",
+        Hint::InputValues => "input_values",
+        Hint::State => "state",
+        Hint::Cut(_) => "model_inputs` and `Build::model_outputs",
+        Hint::MaxExtent => "max_extent",
         Hint::Target => "target",
         Hint::Weights => "weights",
         Hint::Strict => "strict",

@@ -1,13 +1,15 @@
 //! Gives each buffer of a task or a network its place in a library.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use tune_backend::Compiled;
-use tune_codegen::{Call, Manifest, Role, TALLIES_ARGUMENT};
+use tune_codegen::{Call, Launch, Manifest, Role};
 use tune_graph::{Callee, Network, Value, ValueId, plan_arena};
-use tune_ir::{Source, Task, TensorId};
+use tune_ir::{Size, Source, Task, TensorId};
 use tune_toolchain::{Entry, Interface, Layer, Place, PlannedCall, Port, TaskSummary, Upload};
+
+use crate::flow::{FlowBuilder, described};
 
 /// A cache line, and the widest vector.
 const ALIGNMENT: usize = 64;
@@ -46,12 +48,11 @@ impl Module {
 impl Footprint<'_> {
     /// How many `u32` it counts clamped indices in.
     fn tallies(&self) -> usize {
-        let tallies =
-            self.manifest.buffers.iter().find(|it| it.role == Role::Argument(TALLIES_ARGUMENT));
-        match (self.callee, tallies) {
-            (Callee::Routine(_), Some(tallies)) => tallies.bytes / size_of::<u32>(),
-            _ => 0,
-        }
+        self.manifest
+            .buffers
+            .iter()
+            .find(|it| it.role == Role::Tallies)
+            .map_or(0, |it| it.bytes / size_of::<u32>())
     }
 }
 
@@ -81,6 +82,22 @@ fn uses(calls: &[Call], buffer: usize) -> bool {
     calls.iter().any(|call| call.buffers.contains(&buffer))
 }
 
+/// The kernels of a run at any sizes, each with its items or its grid.
+fn general_calls(manifest: &Manifest) -> Vec<(Call, [Size; 3])> {
+    let work = |call: &Call| match call.launch {
+        Launch::Cpu { items, .. } => [items as i64, 1, 1].map(Size::from),
+        Launch::Gpu { grid, .. } => grid.map(|extent| i64::from(extent).into()),
+    };
+    let fixed = || manifest.run.iter().map(|call| (call.clone(), work(call))).collect();
+    manifest.scaling.as_ref().map_or_else(fixed, |it| it.run.clone())
+}
+
+/// Whether a run uses the buffer at some size.
+fn runs_on(manifest: &Manifest, buffer: usize) -> bool {
+    let mut general = manifest.scaling.iter().flat_map(|it| &it.run);
+    uses(&manifest.run, buffer) || general.any(|(call, _)| call.buffers.contains(&buffer))
+}
+
 /// `places` has an entry for each buffer that the calls use.
 fn plan_calls(
     calls: &[Call],
@@ -91,7 +108,12 @@ fn plan_calls(
     let plan = |call: &Call| PlannedCall {
         module,
         symbol: call.symbol.clone(),
-        buffers: call.buffers.iter().map(|buffer| places[buffer]).collect(),
+        buffers: call
+            .buffers
+            .iter()
+            .map(|buffer| places[buffer])
+            .chain(call.sizes.iter().map(|it| Place::Size(it.into())))
+            .collect(),
         launch: call.launch,
         layer,
     };
@@ -101,7 +123,7 @@ fn plan_calls(
 /// Room for what the prepare calls read or write, which outlives them only if `run` uses it.
 fn prepared_place(entry: &mut Entry, manifest: &Manifest, buffer: usize) -> Place {
     let bytes = manifest.buffers[buffer].bytes;
-    match uses(&manifest.run, buffer) {
+    match runs_on(manifest, buffer) {
         true => Place::Kept(append(&mut entry.kept_bytes, bytes)),
         false => Place::Setup(append(&mut entry.setup_bytes, bytes)),
     }
@@ -113,8 +135,7 @@ pub(crate) fn task_entry(task: &Task, modules: &[Module], position: usize) -> En
     let manifest = &module.compiled.manifest;
     let port = |id: &TensorId| {
         let tensor = task.tensor(*id);
-        let (name, shape) = (tensor.name.clone(), tensor.shape.clone());
-        Port { name, dtype: tensor.dtype, shape, quantization: None }
+        Port::new(&tensor.name, tensor.dtype, &tensor.shape)
     };
     let mut places = BTreeMap::new();
     for (argument, id) in task.arguments().iter().enumerate() {
@@ -143,7 +164,7 @@ pub(crate) fn task_entry(task: &Task, modules: &[Module], position: usize) -> En
     }
     for (buffer, storage) in manifest.buffers.iter().enumerate() {
         let place = match storage.role {
-            Role::Argument(_) => continue,
+            Role::Argument(_) | Role::Tallies => continue,
             Role::Prepared => prepared_place(&mut entry, manifest, buffer),
             Role::Intermediate => Place::Arena(append(&mut entry.arena_bytes, storage.bytes)),
         };
@@ -165,15 +186,11 @@ pub(crate) fn network_entry<'a>(
     modules: &'a [Module],
     has_own_memory: bool,
 ) -> (Entry, Vec<Weights<'a>>) {
-    let port = |port: &tune_graph::Port| Port {
-        name: port.name.clone(),
-        dtype: port.dtype,
-        shape: port.shape.clone(),
-        quantization: port.quantization.map(|q| (q.scale, q.zero_point)),
-    };
+    let example = network.example_values();
+    let port = |port: &tune_graph::Port| described(port, |size| size.at(&example));
     let footprints: Vec<_> = modules.iter().map(Module::footprint).collect();
     let Placement { entry, layers, weights, .. } =
-        place_network(network, choices, &footprints, has_own_memory);
+        place_network(network, choices, &footprints, has_own_memory, Purpose::Library);
     let layer = |(piece, module): (usize, usize)| Layer {
         name: network.pieces[piece].name.clone(),
         ..modules[module].layer.clone()
@@ -186,6 +203,7 @@ pub(crate) fn network_entry<'a>(
             .filter(|it| it.footprint().tallies() == 0)
             .map(|it| it.summary.clone())
             .collect(),
+        is_dynamic: !network.is_fixed(),
         inputs: network.inputs.iter().map(port).collect(),
         outputs: network.outputs.iter().map(port).collect(),
         ..Interface::default()
@@ -203,12 +221,20 @@ pub(crate) struct Placement<'a> {
     pub weight_bytes: usize,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Library,
+    /// Every task runs once at its samples, whatever the branches and the ranges around it.
+    Timing,
+}
+
 /// Leaves out the calls of any routine that is not among `modules`.
 pub(crate) fn place_network<'a>(
     network: &'a Network,
     choices: &[usize],
     modules: &[Footprint<'_>],
     has_own_memory: bool,
+    purpose: Purpose,
 ) -> Placement<'a> {
     let arena = plan_arena(network, choices);
     let positions: BTreeMap<Callee, usize> =
@@ -231,16 +257,43 @@ pub(crate) fn place_network<'a>(
         prepared: BTreeMap::new(),
         weights: Vec::new(),
         weight_bytes: 0,
+        shared: HashMap::new(),
+        flow: (purpose == Purpose::Library && !network.is_fixed()).then(FlowBuilder::default),
     };
-    for (number, (piece, choice)) in network.pieces.iter().zip(choices).enumerate() {
-        for call in &piece.alternatives[*choice] {
-            if let Some(module) = positions.get(&call.callee) {
-                layout.add_layer(number, *module, &call.values);
+    let pieces = network.pieces.iter().zip(choices).enumerate();
+    let mut calls: Vec<_> = pieces
+        .flat_map(|(number, (piece, choice))| {
+            piece.alternatives[*choice].iter().map(move |call| (number, call))
+        })
+        .collect();
+    if purpose == Purpose::Timing {
+        // One pass for each range of sizes, so that a layer does not find its weights in the cache.
+        let lowest = |task: usize| network.tasks[task].symbols().iter().map(|it| it.low).max();
+        calls.sort_by_key(|(_, call)| {
+            call.task().filter(|_| !call.only_if.is_empty()).and_then(lowest)
+        });
+    }
+    for (piece, call) in calls {
+        match (call.callee, positions.get(&call.callee)) {
+            (_, Some(module)) => layout.add_layer(piece, *module, call),
+            (Callee::Control(control), _) if purpose == Purpose::Library => {
+                let places: Vec<Place> =
+                    call.values.iter().map(|it| layout.place_of(*it)).collect();
+                layout
+                    .flow
+                    .iter_mut()
+                    .for_each(|flow| flow.control(&network.controls[control], &places));
             }
+            _ => {}
         }
     }
-    let NetworkLayout { entry, layers, weights, weight_bytes, .. } = layout;
-    Placement { entry, layers, weights, weight_bytes }
+    let NetworkLayout { entry, layers, weights, weight_bytes, flow, .. } = layout;
+    Placement {
+        entry: Entry { flow: flow.map(|it| it.finish(network)), ..entry },
+        layers,
+        weights,
+        weight_bytes,
+    }
 }
 
 /// Weights lie in the order of their first use, so a run reads them as one stream.
@@ -257,21 +310,22 @@ struct NetworkLayout<'a, 'm> {
     stored: BTreeMap<ValueId, usize>,
     /// The prepared buffers of a module on some constants, which a recurrent layer's steps share.
     prepared: BTreeMap<(usize, Vec<ValueId>), BTreeMap<usize, Place>>,
+    /// The same by their recipes, which the programs for different sizes share.
+    shared: HashMap<(u64, Vec<ValueId>), Place>,
     weights: Vec<Weights<'a>>,
     weight_bytes: usize,
+    flow: Option<FlowBuilder>,
 }
 
 impl<'a> NetworkLayout<'a, '_> {
-    fn add_layer(&mut self, piece: usize, position: usize, values: &'a [ValueId]) {
-        let module = self.modules[position];
+    fn add_layer(&mut self, piece: usize, position: usize, call: &'a tune_graph::Call) {
+        let (module, values) = (self.modules[position], &call.values[..]);
         let manifest = module.manifest;
         let (mut places, mut arena_bytes) = (self.prepare(position, values), self.activation_bytes);
         for (buffer, storage) in manifest.buffers.iter().enumerate() {
             let place = match storage.role {
-                Role::Argument(TALLIES_ARGUMENT) if module.tallies() > 0 => {
-                    Place::Kept(self.entry.tallies * size_of::<u32>())
-                }
-                Role::Argument(at) if uses(&manifest.run, buffer) => self.place_of(values[at]),
+                Role::Tallies => Place::Kept(self.entry.tallies * size_of::<u32>()),
+                Role::Argument(at) if runs_on(manifest, buffer) => self.place_of(values[at]),
                 Role::Intermediate => Place::Arena(append(&mut arena_bytes, storage.bytes)),
                 Role::Argument(_) | Role::Prepared => continue,
             };
@@ -279,7 +333,24 @@ impl<'a> NetworkLayout<'a, '_> {
         }
         let entry = &mut self.entry;
         entry.arena_bytes = entry.arena_bytes.max(arena_bytes);
-        entry.run.extend(plan_calls(&manifest.run, &places, position, self.layers.len()));
+        let plan = |calls: &[Call]| plan_calls(calls, &places, position, self.layers.len());
+        match &mut self.flow {
+            None => entry.run.extend(plan(&manifest.run)),
+            Some(flow) => {
+                let (calls, works): (Vec<Call>, Vec<[Size; 3]>) =
+                    general_calls(manifest).into_iter().unzip();
+                let in_network = |size: Size| size.substituted(&|symbol| call.sizes[symbol.number]);
+                flow.launch(
+                    &call.only_if,
+                    entry.run.len(),
+                    works.into_iter().map(|work| work.map(in_network)).collect(),
+                );
+                for mut planned in plan(&calls) {
+                    planned.buffers.extend(call.sizes.iter().copied().map(Place::Size));
+                    entry.run.push(planned);
+                }
+            }
+        }
         entry.tallies += module.tallies();
         // Checking indices is no layer of the model, so its time counts to the next one.
         if module.tallies() == 0 {
@@ -299,6 +370,7 @@ impl<'a> NetworkLayout<'a, '_> {
                 self.upload(id, kept)
             }
             Value::Constant(_) => Place::Weights(self.store(id).start),
+            Value::State { bytes } => Place::Kept(append(&mut self.entry.kept_bytes, *bytes)),
             Value::Activation { .. } => unreachable!("the arena holds every activation"),
         };
         self.places.insert(id, place);
@@ -333,17 +405,32 @@ impl<'a> NetworkLayout<'a, '_> {
         for buffer in used {
             match manifest.buffers[buffer].role {
                 Role::Argument(at) => constants.push((buffer, values[at])),
-                Role::Prepared | Role::Intermediate => filled.push(buffer),
+                Role::Prepared | Role::Intermediate | Role::Tallies => filled.push(buffer),
             }
         }
         let key = (position, constants.iter().map(|(_, id)| *id).collect());
         if let Some(places) = self.prepared.get(&key) {
             return places.clone();
         }
-        let mut places = BTreeMap::new();
+        let recipe = |buffer: usize| {
+            let recipe = manifest.scaling.as_ref()?.recipes.get(buffer)?.as_ref()?;
+            Some((recipe.hash, recipe.arguments.iter().map(|at| values[*at]).collect::<Vec<_>>()))
+        };
+        let kept: Vec<usize> =
+            filled.iter().copied().filter(|buffer| runs_on(manifest, *buffer)).collect();
+        let mut places: BTreeMap<usize, Place> = kept
+            .iter()
+            .filter_map(|buffer| Some((*buffer, *self.shared.get(&recipe(*buffer)?)?)))
+            .collect();
+        if places.len() == kept.len() && !kept.is_empty() {
+            return places;
+        }
         if is_packed_ahead {
             let mut offsets = Vec::new();
-            for buffer in filled.into_iter().filter(|buffer| uses(&manifest.run, *buffer)) {
+            for &buffer in &kept {
+                if places.contains_key(&buffer) {
+                    continue;
+                }
                 let offset = append(&mut self.weight_bytes, manifest.buffers[buffer].bytes);
                 offsets.push((buffer, offset));
                 places.insert(buffer, Place::Weights(offset));
@@ -357,13 +444,13 @@ impl<'a> NetworkLayout<'a, '_> {
                 Place::Setup(append(&mut setup_bytes, manifest.buffers[buffer].bytes))
             };
             for (buffer, id) in constants {
-                let is_kept = uses(&manifest.run, buffer) || self.places.contains_key(&id);
+                let is_kept = runs_on(manifest, buffer) || self.places.contains_key(&id);
                 let place =
                     if is_kept { self.place_of(id) } else { self.upload(id, briefly(buffer)) };
                 places.insert(buffer, place);
             }
             for buffer in filled {
-                let place = match uses(&manifest.run, buffer) {
+                let place = match runs_on(manifest, buffer) {
                     true => prepared_place(&mut self.entry, manifest, buffer),
                     false => briefly(buffer),
                 };
@@ -372,6 +459,8 @@ impl<'a> NetworkLayout<'a, '_> {
             self.entry.setup_bytes = self.entry.setup_bytes.max(setup_bytes);
             self.entry.prepare.extend(plan_calls(&manifest.prepare, &places, position, 0));
         }
+        self.shared
+            .extend(kept.iter().filter_map(|buffer| Some((recipe(*buffer)?, places[buffer]))));
         self.prepared.insert(key, places.clone());
         places
     }

@@ -21,6 +21,7 @@
 mod choose;
 mod compile;
 mod error;
+mod flow;
 mod layout;
 mod library;
 mod options;

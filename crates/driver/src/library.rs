@@ -53,6 +53,13 @@ pub fn build_library(
         (None, None) => (0..workload.tasks.len()).collect(),
     };
 
+    let varies =
+        |task: &&usize| network.is_none() && !workload.tasks[**task].task.symbols().is_empty();
+    if let Some(task) = tasks.iter().find(varies) {
+        return Err(Error::usage(format!(
+            "the sizes of task {task} vary, so it builds only as part of its model"
+        )));
+    }
     let name = workshop.name().to_owned();
     let compile = |task: &usize| {
         let prefix = format!("{name}_kernel{task}");
@@ -61,12 +68,14 @@ pub fn build_library(
         let packer = network.map(|_| backend.packer(loops, &code.program, &prefix));
         let tuned_ms = chosen.record.and_then(|record| chooser.measured_seconds(record));
         let definition = &workload.tasks[*task].task;
+        let is_fixed = definition.symbols().is_empty();
         let layer = Layer {
             name: definition.name.clone(),
             task: *task,
             task_name: definition.name.clone(),
-            flops: definition.flops(),
-            tuned_ms: tuned_ms.map(|seconds| seconds * 1e3),
+            // Where sizes vary, those are of the sizes that were timed, and not of a run.
+            flops: if is_fixed { definition.flops() } else { 0.0 },
+            tuned_ms: tuned_ms.filter(|_| is_fixed).map(|seconds| seconds * 1e3),
         };
         let module = Module {
             callee: Callee::Task(*task),

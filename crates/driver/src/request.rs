@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tune_backend::{CompileWorkers, Tools};
-use tune_files::{AskDevice, BestRecords, InputOptions, Loaded, Result, TargetRequest};
+use tune_files::{AskDevice, BestRecords, InputOptions, Loaded, Result, Shaping, TargetRequest};
 use tune_graph::{Precision, Types, WeightPrecision};
 use tune_import::Format;
 
@@ -32,6 +32,18 @@ pub struct Build {
     pub weights: Option<PathBuf>,
     /// Shapes of a model's inputs, such as `a:[1,3,224,224] b:[1,8]`.
     pub input_shapes: Option<String>,
+    /// Its named dimensions, such as `batch=1,tokens=1..512`. The field before, this one and the next
+    /// five are the logs' unless they are set.
+    pub dims: Option<String>,
+    /// The inputs that become constants, such as `rate=16000`.
+    pub input_values: Option<String>,
+    /// The tensors at which the model is cut, with commas between them.
+    pub model_inputs: Option<String>,
+    pub model_outputs: Option<String>,
+    /// Outputs that are the next run's inputs, such as `present.*=past.*`.
+    pub state: Option<String>,
+    /// The bound on a size that depends on data, where the model gives none.
+    pub max_extent: Option<u64>,
     /// The type of the products in convolutions and matmuls. This field and the next three are
     /// the logs' unless they are set.
     pub precision: Option<Precision>,
@@ -84,7 +96,15 @@ impl Build {
     pub fn read(&self, ask: AskDevice) -> Result<ReadBuild<'_>> {
         let options = InputOptions {
             weights: self.weights.clone(),
-            input_shapes: self.input_shapes.clone(),
+            shaping: Shaping {
+                input_shapes: self.input_shapes.clone(),
+                dims: self.dims.clone(),
+                input_values: self.input_values.clone(),
+                model_inputs: self.model_inputs.clone(),
+                model_outputs: self.model_outputs.clone(),
+                state: self.state.clone(),
+                max_extent: self.max_extent,
+            },
             prefer_gpu: self.target_request().names_gpu()?,
             types: Types { products: self.precision, weights: self.weight_precision },
             ..InputOptions::default()

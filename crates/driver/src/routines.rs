@@ -28,7 +28,7 @@ pub(crate) fn compile(
             name: name.to_owned(),
             task: network.tasks.len() + position,
             task_name: name.to_owned(),
-            flops: routine.shape.iter().product::<i64>() as f64,
+            flops: routine.elements().fixed().unwrap_or(0) as f64,
             tuned_ms: None,
         };
         Ok(Module {

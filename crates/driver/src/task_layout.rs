@@ -4,7 +4,7 @@ use tune_codegen::Manifest;
 use tune_graph::{Callee, Network};
 use tune_toolchain::PlannedCall;
 
-use crate::layout::{Footprint, Placement, place_network};
+use crate::layout::{Footprint, Placement, Purpose, place_network};
 
 pub struct TaskLayout {
     /// A call's module is a position among the given programs.
@@ -30,8 +30,13 @@ impl TaskLayout {
             manifest,
             is_packed_ahead: !has_own_memory,
         });
-        let Placement { entry, layers, weight_bytes, .. } =
-            place_network(network, choices, &footprints.collect::<Vec<_>>(), has_own_memory);
+        let Placement { entry, layers, weight_bytes, .. } = place_network(
+            network,
+            choices,
+            &footprints.collect::<Vec<_>>(),
+            has_own_memory,
+            Purpose::Timing,
+        );
         TaskLayout {
             calls: entry.run,
             layers,

@@ -42,6 +42,14 @@ pub enum Hint {
     Dumps,
     /// A model's input shapes, with an example of what to give where one is known.
     InputShapes(Option<String>),
+    /// Named dimensions, inputs that become constants, and outputs that are state.
+    Dims,
+    InputValues,
+    State,
+    /// Where a model is cut, with the outputs to ask for if they are known.
+    Cut(Vec<String>),
+    /// The bound on sizes that depend on data.
+    MaxExtent,
     /// The arrays that a library is run on.
     Arrays,
     Weights,

@@ -11,7 +11,9 @@ mod target;
 
 pub use arrays::{InputFiles, read_expected, read_samples, write_arrays};
 pub use error::{Error, ErrorKind, Hint, InFile, Result};
-pub use input::{InputOptions, Loaded, check_task_index, default_folder, load_inputs};
+pub use input::{
+    InputOptions, Loaded, Shaping, check_task_index, default_folder, load_inputs, parse_shapes,
+};
 pub use logs::{
     BestRecords, Entry, Export, Leaders, LogFormat, LogSummary, LoggedTask, Place, Record, TaskId,
     export_best, for_each_record, read_entries, restoration_warning, without_numbers,

@@ -1,7 +1,9 @@
-//! The types in which a model was read. A log holds them, so that a build needs no flags or samples.
+//! The shapes and types in which a model was read. A log holds them, so that a build needs no flags or samples.
 
 use serde::{Deserialize, Serialize};
 use tune_graph::{Mix, Types};
+
+use crate::input::Shaping;
 
 /// Written as a task's identity is.
 pub use tune_ir::TaskHash as Fingerprint;
@@ -10,6 +12,8 @@ pub use tune_ir::TaskHash as Fingerprint;
 pub struct Reading {
     /// Of the model's shapes, since one log may serve several models.
     pub outline: Fingerprint,
+    #[serde(default, skip_serializing_if = "Shaping::is_empty")]
+    pub shaping: Shaping,
     #[serde(default)]
     pub asked: Types,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Network, Value, ValueId};
+use crate::{Callee, Control, Network, Value, ValueId};
 
 /// Every offset is a multiple of this: a cache line, and the widest vector.
 const ALIGNMENT: usize = 64;
@@ -56,6 +56,15 @@ pub fn plan_arena(network: &Network, choices: &[usize]) -> Arena {
             }
         }
     }
+    for (start, end) in loops(network, choices) {
+        // What crosses the edge of a loop lasts through all of it, since each turn may use it again.
+        for life in lives
+            .values_mut()
+            .filter(|it| it.first <= end && it.last >= start && (it.first < start || it.last > end))
+        {
+            (life.first, life.last) = (life.first.min(start), life.last.max(end));
+        }
+    }
     let mut largest_first: Vec<(ValueId, Life)> = lives.into_iter().collect();
     largest_first.sort_by_key(|(_, life)| std::cmp::Reverse(life.bytes));
 
@@ -80,4 +89,20 @@ pub fn plan_arena(network: &Network, choices: &[usize]) -> Arena {
             .insert(id, slot.offset + (slot.bytes - life.bytes) / 2 / ALIGNMENT * ALIGNMENT);
     }
     arena
+}
+
+/// The first and last call of each loop, inner ones first.
+fn loops(network: &Network, choices: &[usize]) -> Vec<(usize, usize)> {
+    let (mut labels, mut loops) = (BTreeMap::new(), Vec::new());
+    for (time, call) in network.calls(choices).enumerate() {
+        let Callee::Control(control) = call.callee else { continue };
+        match network.controls[control] {
+            Control::Label(label) => drop(labels.insert(label, time)),
+            Control::JumpUnless { label, .. } => {
+                loops.extend(labels.get(&label).map(|start| (*start, time)))
+            }
+            _ => {}
+        }
+    }
+    loops
 }

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use tune_ir::TensorId;
+use tune_ir::{Size, TensorId};
 
 use crate::Index;
 use crate::chains::sole_readers;
@@ -75,9 +75,12 @@ pub(crate) fn blocked(dag: &Dag, chain: &[&Cluster]) -> Arrangements {
     };
     let is_image = |node: &&TensorId| {
         !dag.note(**node).is_constant
-            && matches!(dag.tensors[node.0].shape[..], [_, _, last] if last == channels)
+            && matches!(dag.tensors[node.0].sizes()[..], [_, _, last] if last == channels)
     };
-    if chain.iter().all(|cluster| cluster.anchor.is_some()) {
+    if chain.iter().all(|cluster| {
+        cluster.anchor.is_some()
+            && dag.tensors[cluster.root.0].varying.last().is_none_or(|it| !it.varies())
+    }) {
         let written = before.iter().enumerate().flat_map(|(at, it)| {
             it.members.range(if at == 0 { it.anchor.unwrap_or(it.root) } else { TensorId(0) }..)
         });
@@ -122,24 +125,24 @@ fn group_size(dag: &Dag, node: TensorId, reader: &Cluster) -> Option<i64> {
     let (outer, &[size, groups]) = stage.shape.split_last_chunk()?;
     let wanted = Index::axis(outer.len() + 1, groups) * size + Index::axis(outer.len(), size);
     let fits = Index::parse(indices.last()?, &stage.axis_extents()) == wanted
-        && dag.tensors[node.0].shape.last() == Some(&(groups * size));
+        && dag.tensors[node.0].sizes().last().is_some_and(|it| *it == groups * size);
     fits.then_some(size)
 }
 
 impl Arrangement {
     /// A tensor's extents in this arrangement, and its old indices in terms of the new.
-    fn of(self, shape: &[i64], reduced: &[i64]) -> (Vec<i64>, Vec<Index>) {
+    fn of(self, shape: &[Size], reduced: &[Size]) -> (Vec<Size>, Vec<Index>) {
         let (last, mut stored) = (shape.len() - 1, shape.to_vec());
         match self {
             Arrangement::Interleaved(size) => {
-                drop(stored.splice(last.., [size, shape[last] / size]))
+                drop(stored.splice(last.., [size.into(), shape[last] / size]))
             }
             Arrangement::Transposed(axes) => stored[last + 1 - 2 * axes..=last].rotate_left(axes),
             Arrangement::Blocked(size) => {
-                stored = [&[shape[last] / size], &shape[..last], &[size]].concat()
+                stored = [&[shape[last] / size], &shape[..last], &[size.into()]].concat()
             }
         }
-        let mut old = Index::axes(&[&stored[..], reduced].concat());
+        let mut old = Index::axes(&Size::bounds(&[&stored[..], reduced].concat()));
         match self {
             Arrangement::Interleaved(size) => {
                 let member = old.remove(last);
@@ -177,8 +180,8 @@ impl Draft {
         for position in 0..self.entries.len() {
             let Entry { tensor, node, .. } = &self.entries[position];
             let Some(arrangement) = arrangements.get(node) else { continue };
-            let reduced = tensor.axis_extents().split_off(tensor.shape.len());
-            let (shape, values) = arrangement.of(&tensor.shape, &reduced);
+            let reduced = tensor.axis_sizes().split_off(tensor.shape.len());
+            let (shape, values) = arrangement.of(&tensor.sizes(), &reduced);
             self.reshape(position, (&shape, &reduced), &values, |at| arrangement.place(at));
             if let Arrangement::Blocked(size) = arrangement {
                 self.reads_of(position)
@@ -191,17 +194,18 @@ impl Draft {
     /// Splits the reader's reduction over the channels, so that it divides no index.
     fn sum_by_blocks(&mut self, reader: usize, blocked: usize, size: i64) {
         let tensor = &self.entries[reader].tensor;
-        let (rank, mut extents) = (tensor.shape.len(), tensor.axis_extents());
+        let (rank, extents, mut sizes) =
+            (tensor.shape.len(), tensor.axis_extents(), tensor.axis_sizes());
         let block = loads(tensor)
             .into_iter()
             .find(|(read, _)| read.0 == blocked)
             .map(|(_, at)| Index::parse(&at[0], &extents));
         let is_divided = |axis: &usize| block == Some(Index::axis(*axis, extents[*axis]) / size);
         let Some(axis) = (rank..extents.len()).find(is_divided) else { return };
-        extents.splice(axis..=axis, [extents[axis] / size, size]);
-        let mut values = Index::axes(&extents);
+        sizes.splice(axis..=axis, [sizes[axis] / size, size.into()]);
+        let mut values = Index::axes(&Size::bounds(&sizes));
         let within = values.remove(axis + 1);
         values[axis] = &values[axis] * size + within;
-        self.reshape(reader, extents.split_at(rank), &values, |at| at);
+        self.reshape(reader, sizes.split_at(rank), &values, |at| at);
     }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use tune_ir::{AxisVar, Expr, TensorId};
+use tune_ir::{AxisVar, Expr, Size, TensorId};
 
 use crate::Index;
 use crate::dag::Role;
@@ -27,7 +27,7 @@ impl Draft {
         }
     }
 
-    fn digits_read(&self, position: usize, axis: usize) -> Option<Vec<i64>> {
+    fn digits_read(&self, position: usize, axis: usize) -> Option<Vec<Size>> {
         let tensor = &self.entries[position].tensor;
         let digits = |(reader, indices): &(usize, Vec<Expr>)| {
             let reader = &self.entries[*reader];
@@ -37,22 +37,26 @@ impl Draft {
             }
             let index = Index::parse(&indices[axis], &reader.tensor.axis_extents());
             let axes: Vec<AxisVar> = index.terms().map(|(axis, _)| axis).collect::<Option<_>>()?;
+            let sizes = reader.tensor.axis_sizes();
             let (axes, digits): (Vec<_>, Vec<_>) =
-                axes.iter().map(|axis| (Index::axis(axis.id, axis.extent), axis.extent)).unzip();
-            let is_whole = Index::flatten(&axes, &digits) == index
-                && digits.iter().product::<i64>() == tensor.shape[axis];
-            (digits.len() > 1 && is_whole).then_some(digits)
+                axes.iter().map(|axis| (Index::axis(axis.id, axis.extent), sizes[axis.id])).unzip();
+            let is_whole = Index::flatten(&axes, &Size::bounds(&digits)) == index
+                && digits.iter().product::<Size>() == tensor.sizes()[axis];
+            (digits.len() > 1 && is_whole && !digits[1..].iter().any(|it| it.varies()))
+                .then_some(digits)
         };
-        let mut ways: BTreeSet<_> = self.reads_of(position).iter().map(digits).collect();
-        ways.pop_first().filter(|_| ways.is_empty()).flatten()
+        let mut ways: Vec<_> = self.reads_of(position).iter().map(digits).collect();
+        ways.dedup();
+        ways.pop().filter(|_| ways.is_empty()).flatten()
     }
 
-    fn split(&mut self, position: usize, axis: usize, digits: &[i64]) {
+    fn split(&mut self, position: usize, axis: usize, digits: &[Size]) {
         let tensor = &self.entries[position].tensor;
         let rank = tensor.shape.len() + digits.len() - 1;
-        let mut extents = tensor.axis_extents();
+        let mut extents = tensor.axis_sizes();
         extents.splice(axis..=axis, digits.iter().copied());
-        let mut values = Index::axes(&extents);
+        let digits = &Size::bounds(digits);
+        let mut values = Index::axes(&Size::bounds(&extents));
         let whole = Index::flatten(&values[axis..], digits);
         values.splice(axis..axis + digits.len(), [whole]);
         self.reshape(position, extents.split_at(rank), &values, |mut at| {
@@ -100,24 +104,28 @@ impl Draft {
 
     fn can_merge(&self, (position, axis): Seam, seams: &BTreeSet<Seam>, may_object: bool) -> bool {
         let tensor = &self.entries[position].tensor;
+        let sizes = tensor.axis_sizes();
+        // No index can hold a stride that varies, so such axes merge only as a pair of dimensions.
+        let is_pair = sizes[axis + 1].varies();
         let readers_agree = axis >= tensor.shape.len()
             || self.reads_of(position).iter().all(|(reader, indices)| {
                 let pair = &indices[axis..axis + 2];
                 let pair = Index::parse_all(pair, &self.entries[*reader].tensor.axis_extents());
                 let shape = &tensor.shape[axis..axis + 2];
+                let theirs = self.entries[*reader].tensor.axis_sizes();
                 match (pair[0].as_axis(), pair[1].as_axis()) {
-                    (Some((outer, rows)), Some((inner, columns))) => {
+                    (Some((outer, _)), Some((inner, _))) => {
                         inner == outer + 1
-                            && shape == [rows, columns]
+                            && sizes[axis..axis + 2] == theirs[outer..=inner]
                             && seams.contains(&(*reader, outer))
                     }
                     _ => {
                         let apart = pair[0].divisions().len() + pair[1].divisions().len();
-                        Index::flatten(&pair, shape).divisions().len() < apart
+                        !is_pair && Index::flatten(&pair, shape).divisions().len() < apart
                     }
                 }
             });
-        let together = Together { axis, extents: tensor.axis_extents(), seams };
+        let together = Together { axis, is_pair, extents: tensor.axis_extents(), seams };
         readers_agree
             && tensor.compute().is_none_or(|compute| !may_object || together.in_expr(&compute.body))
     }
@@ -126,10 +134,10 @@ impl Draft {
         let tensor = &self.entries[position].tensor;
         let is_spatial = axis < tensor.shape.len();
         let rank = tensor.shape.len() - usize::from(is_spatial);
-        let mut extents = tensor.axis_extents();
-        let inner = extents.remove(axis + 1);
-        extents[axis] *= inner;
-        let mut values = Index::axes(&extents);
+        let mut extents = tensor.axis_sizes();
+        let size = extents.remove(axis + 1);
+        extents[axis] = extents[axis] * size;
+        let (inner, mut values) = (size.bound(), Index::axes(&Size::bounds(&extents)));
         let whole = values[axis].clone();
         // Where the two appear only as `outer * extent + inner`, the inner one can stand for both.
         let parts = if are_together { [0.into(), whole] } else { [&whole / inner, &whole % inner] };
@@ -147,6 +155,7 @@ impl Draft {
 /// Whether `axis` and the one after it appear only as `outer * extent + inner`.
 struct Together<'a> {
     axis: usize,
+    is_pair: bool,
     extents: Vec<i64>,
     seams: &'a BTreeSet<Seam>,
 }
@@ -172,8 +181,9 @@ impl Together<'_> {
 
     fn in_index(&self, index: &Index) -> bool {
         let moves_as_one = |index: &Index| {
-            index.coefficient(self.axis)
-                == index.coefficient(self.axis + 1) * self.extents[self.axis + 1]
+            !(self.is_pair && index.coefficient(self.axis) != 0)
+                && index.coefficient(self.axis)
+                    == index.coefficient(self.axis + 1) * self.extents[self.axis + 1]
         };
         moves_as_one(index) && index.divisions().iter().all(|(dividend, _)| moves_as_one(dividend))
     }

@@ -29,7 +29,8 @@ pub(crate) fn chains<'a>(dag: &Dag, clusters: &'a [Cluster]) -> Vec<Vec<&'a Clus
                 sole_readers.get(root) == Some(&Some(cluster.root))
                     && dag.tensors[root.0].bytes() >= MIN_PASSED_BYTES
                     && chain.len() < MAX_LENGTH
-                    && [last, cluster].iter().all(|each| !each.is_routine(dag))
+                    && dag.note(*root).block == dag.note(cluster.root).block
+                    && [last, cluster].iter().all(|each| !each.is_step(dag))
                     && [last, cluster].iter().all(|each| !each.has_variants(dag))
                     && [last, cluster].iter().any(|each| is_light(dag, each))
                     && [last, cluster].iter().any(|each| each.anchor.is_some())

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tune_ir::{
-    Array, Axis, Compute, DType, Expr, ReduceOp, Reduction, Routine, Source, Tensor, TensorId,
+    Array, Axis, Compute, DType, Expr, ReduceOp, Reduction, Routine, Size, Source, Tensor, TensorId,
 };
 
+use crate::control::Control;
 use crate::rewrite::{loads, loads_in};
 
 /// What fusion may do with a node.
@@ -18,8 +19,27 @@ pub(crate) enum Role {
     Rows,
     /// The one heavy reduction of a task: a product of matrices or a sliding window.
     Anchor,
-    /// The result of a routine, which fuses with nothing.
-    Routine,
+    /// A [`Step`], which fuses with nothing.
+    Step,
+}
+
+/// A node that is no tensor expression.
+#[derive(Clone, Debug)]
+pub(crate) struct Step {
+    pub action: Action,
+    pub operands: Vec<TensorId>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Action {
+    /// The node is its result.
+    Routine(Routine),
+    /// The node is the first bytes of its operand, in another shape.
+    Alias,
+    /// The node is a buffer that copies fill. State keeps its bytes from one run to the next.
+    Variable { is_state: bool },
+    /// The node has no value, and is needed though nothing reads it.
+    Control(Control),
 }
 
 /// What the graph knows of a node beyond its tensor.
@@ -39,8 +59,9 @@ pub(crate) struct Note {
     /// It is a variant that only a measurement may choose.
     pub is_long_shot: bool,
     pub layer: Arc<Layer>,
-    /// The routine that fills it, and that routine's operand.
-    pub routine: Option<(Routine, TensorId)>,
+    pub step: Option<Step>,
+    /// The stretch between two jumps or labels that it is in. Nodes fuse only within one.
+    pub block: usize,
     /// See [`Graph::mark_revised`](crate::Graph::mark_revised).
     pub is_revised: bool,
 }
@@ -57,7 +78,8 @@ impl Note {
             is_later_variant: false,
             is_long_shot: false,
             layer,
-            routine: None,
+            step: None,
+            block: 0,
             is_revised: false,
         }
     }
@@ -85,9 +107,22 @@ impl Dag {
         &self.notes[node.0]
     }
 
-    /// Whether a task or a routine fills the node.
+    /// Whether a task or a step fills the node.
     pub fn is_computed(&self, node: TensorId) -> bool {
-        self.tensors[node.0].compute().is_some() || self.note(node).routine.is_some()
+        self.tensors[node.0].compute().is_some() || self.note(node).step.is_some()
+    }
+
+    pub fn routine(&self, node: TensorId) -> Option<&Routine> {
+        match &self.note(node).step {
+            Some(Step { action: Action::Routine(routine), .. }) => Some(routine),
+            _ => None,
+        }
+    }
+
+    /// Whether it is needed even if nothing reads it.
+    pub fn is_end(&self, node: TensorId) -> bool {
+        let note = self.note(node);
+        note.is_output || matches!(note.step, Some(Step { action: Action::Control(_), .. }))
     }
 
     /// A node's formula, even if it has been folded.
@@ -97,13 +132,13 @@ impl Dag {
 
     /// Whether the expression depends on no input.
     pub fn is_constant(&self, expr: &Expr) -> bool {
-        loads_in(expr).iter().all(|(read, _)| self.note(*read).is_constant)
+        !expr.uses_sizes() && loads_in(expr).iter().all(|(read, _)| self.note(*read).is_constant)
     }
 
     /// The nodes that a node is computed from, once for each load.
     pub fn operands(&self, node: TensorId) -> impl Iterator<Item = TensorId> {
         let loaded = loads(&self.tensors[node.0]).into_iter().map(|(read, _)| read);
-        loaded.chain(self.note(node).routine.as_ref().map(|(_, operand)| *operand))
+        loaded.chain(self.note(node).step.iter().flat_map(|step| step.operands.iter().copied()))
     }
 
     /// A node and all that it depends on, each after those that it reads.
@@ -121,16 +156,15 @@ impl Dag {
 /// An unnamed computed tensor.
 pub(crate) fn stage(
     dtype: DType,
-    shape: Vec<i64>,
+    shape: Vec<Size>,
     op: Option<ReduceOp>,
-    reduced: &[i64],
+    reduced: &[Size],
     body: Expr,
 ) -> Tensor {
-    let axis =
-        |(number, extent): (usize, &i64)| Axis { name: format!("r{number}"), extent: *extent };
+    let axis = |(number, size): (usize, &Size)| Axis::new(format!("r{number}"), *size);
     let reduction =
         op.map(|op| Reduction { op, axes: reduced.iter().enumerate().map(axis).collect() });
     let axis_names = (0..shape.len()).map(|number| format!("i{number}")).collect();
     let source = Source::Compute(Compute { axis_names, reduction, body });
-    Tensor { name: String::new(), dtype, shape, source }
+    Tensor::new("", dtype, &shape, source)
 }

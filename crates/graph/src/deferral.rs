@@ -6,7 +6,7 @@ use tune_ir::{BinaryOp, CompareOp, DType, Expr, MathFn, ReduceOp, Source, Tensor
 
 use crate::dag::{Role, stage};
 use crate::draft::{Draft, Entry};
-use crate::rewrite::{axes_in, replace_loads, substitute};
+use crate::rewrite::{axes_in, replace_loads};
 
 /// A stage of `scale * power` that a sum multiplies by.
 struct Shares {
@@ -56,7 +56,7 @@ impl Draft {
             |load| matches!(self.body_under(load), Some(Expr::Call(MathFn::Exp, _)));
         let [scale, power] =
             [[&a, &b], [&b, &a]].into_iter().find(|[_, power]| is_exponential(power))?;
-        let (scale, power) = (substitute(scale, at), Expr::clone(power));
+        let (scale, power) = (scale.substituted(at), Expr::clone(power));
         let rank = self.entries[sum].tensor.shape.len();
         let suits = axes_in(std::slice::from_ref(&scale)).iter().all(|axis| *axis < rank)
             && self.reads_of(stage.0).len() == 1
@@ -89,13 +89,13 @@ impl Draft {
     /// The formula of the elementwise stage that is loaded, at the load's indices.
     fn body_under(&self, load: &Expr) -> Option<Expr> {
         let Expr::Load(read, indices) = load else { return None };
-        Some(substitute(self.elementwise(*read)?, indices))
+        Some(self.elementwise(*read)?.substituted(indices))
     }
 
     fn drop_scale(&mut self, sum: usize, Shares { stage, power, rounded_to, .. }: &Shares) {
         match (rounded_to, &mut self.entries[stage.0].tensor.source) {
             (Some(half), Source::Compute(compute)) => compute.body = power.clone().cast(*half),
-            _ => replace_loads(&mut self.entries[sum].tensor, *stage, |at| substitute(power, &at)),
+            _ => replace_loads(&mut self.entries[sum].tensor, *stage, |at| power.substituted(&at)),
         }
     }
 
@@ -109,7 +109,7 @@ impl Draft {
             let is_finite = scale.compare(CompareOp::Lt, number(f64::INFINITY));
             body = is_positive.binary(BinaryOp::And, is_finite).select(body, number(0.0));
         }
-        let scaled = stage(tensor.dtype, tensor.shape.clone(), None, &[], body);
+        let scaled = stage(tensor.dtype, tensor.sizes(), None, &[], body);
         let sums = Entry {
             tensor: tensor.clone(),
             node: *node,

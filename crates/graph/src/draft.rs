@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tune_ir::limits::{MAX_DEPTH, MAX_TENSORS};
-use tune_ir::{Expr, Source, Task, Tensor, TensorId};
+use tune_ir::{Expr, Size, Source, Symbol, Task, Tensor, TensorId};
 
+use crate::classes::abstract_tensors;
 use crate::dag::{Dag, Role, stage};
-use crate::rewrite::{axes_in, exprs, loads, replace_loads, simplify, substitute};
+use crate::rewrite::{axes_in, exprs, loads, replace_loads, simplify};
 use crate::{Index, Result, ensure};
 
 /// Inlining stops at these, since each stage can deepen its reader and double its indices.
@@ -14,6 +15,7 @@ const MAX_INLINED_NODES: usize = 2048;
 const MAX_INLINED_DEPTH: usize = MAX_DEPTH * 3 / 4;
 
 /// A tensor of a draft.
+#[derive(Clone)]
 pub(crate) struct Entry {
     pub tensor: Tensor,
     /// The node that it is, or was made for.
@@ -25,6 +27,7 @@ pub(crate) struct Entry {
 }
 
 /// Tensors that load each other by position, each after those that it reads. The last is the result.
+#[derive(Clone)]
 pub(crate) struct Draft {
     pub entries: Vec<Entry>,
 }
@@ -66,6 +69,10 @@ impl Draft {
         Ok(Draft { entries })
     }
 
+    pub fn varies(&self) -> bool {
+        self.entries.iter().any(|entry| entry.tensor.varies())
+    }
+
     /// Every load of a tensor, with the position of the stage that makes it.
     pub fn reads_of(&self, read: usize) -> Vec<(usize, Vec<Expr>)> {
         let mut found = Vec::new();
@@ -95,7 +102,7 @@ impl Draft {
             if !is_free {
                 continue;
             }
-            let inlined = substitute(&compute.body, indices);
+            let inlined = compute.body.substituted(indices);
             let depth = target.tensor.compute().map_or(0, |it| it.body.depth()) + inlined.depth();
             if inlined.size() <= MAX_INLINED_NODES && depth <= MAX_INLINED_DEPTH {
                 let target = &mut self.entries[*reader].tensor;
@@ -122,6 +129,7 @@ impl Draft {
         let entry = &self.entries[position];
         let body = &entry.tensor.compute().filter(|_| !entry.is_constant)?.body;
         let (extents, rank) = (entry.tensor.axis_extents(), entry.tensor.shape.len());
+        let sizes = entry.tensor.axis_sizes();
         let variable =
             loads(&entry.tensor).into_iter().filter(|(read, _)| !self.entries[read.0].is_constant);
         let shared: Vec<usize> = variable.flat_map(|(_, indices)| axes_in(indices)).collect();
@@ -138,6 +146,7 @@ impl Draft {
             let is_misarranged = constant.is_constant
                 && !constant.tensor.dtype.is_packed()
                 && !axes.is_empty()
+                && axes.iter().all(|axis| !sizes[*axis].varies())
                 && parsed.iter().all(Index::is_static)
                 && shape.iter().map(|n| *n as f64).product::<f64>()
                     <= constant.tensor.elements() as f64
@@ -154,9 +163,9 @@ impl Draft {
         for (new, old) in axes.iter().enumerate() {
             values[*old] = Expr::Axis(new);
         }
-        let body = simplify(&substitute(&Expr::Load(read, indices.to_vec()), &values), &shape);
+        let body = simplify(&Expr::Load(read, indices.to_vec()).substituted(&values), &shape);
         let original = &self.entries[read.0];
-        let tensor = stage(original.tensor.dtype, shape, None, &[], body);
+        let tensor = stage(original.tensor.dtype, Size::list(&shape), None, &[], body);
         let copy = Entry {
             tensor,
             node: original.node,
@@ -186,8 +195,9 @@ impl Draft {
         }
     }
 
-    /// The task, and the node of each of its arguments: inputs, then constants, then the result.
-    pub fn into_task(mut self, name: &str) -> Result<(Task, Vec<TensorId>)> {
+    /// The task, the node of each of its arguments, and the value of each of its symbols. The arguments
+    /// are the inputs, then the constants, then the result.
+    pub fn into_task(mut self, name: &str) -> Result<(Task, Vec<TensorId>, Vec<Size>)> {
         let result = self.entries.len() - 1;
         let scalars: BTreeSet<usize> =
             (0..=result).filter(|id| self.entries[*id].tensor.shape.is_empty()).collect();
@@ -214,15 +224,22 @@ impl Draft {
             let name = if *count == 0 { kind.into() } else { format!("{kind}{count}") };
             Tensor { name, ..entry.tensor }
         };
-        let tensors = self.entries.into_iter().enumerate().map(&mut named).collect();
-        Ok((Task::new(name, tensors, arguments.into_iter().map(TensorId).collect())?, nodes))
+        let mut tensors: Vec<Tensor> =
+            self.entries.into_iter().enumerate().map(&mut named).collect();
+        let values = abstract_tensors(&mut tensors);
+        let task = Task::new(name, tensors, arguments.into_iter().map(TensorId).collect())?;
+        // The task drops a symbol that its formulas turn out not to need, and keeps the others' names.
+        let value =
+            |symbol: &Symbol| values[symbol.name[1..].parse::<usize>().expect("it is numbered")];
+        let values = task.symbols().iter().map(value).collect();
+        Ok((task, nodes, values))
     }
 
     /// Gives a scalar the shape `[1]`, so that every stage has a loop.
     fn give_one_axis(&mut self, position: usize) {
-        let extents = [vec![1], self.entries[position].tensor.axis_extents()].concat();
-        let values = Index::axes(&extents).split_off(1);
-        self.reshape(position, extents.split_at(1), &values, |_| vec![0.into()]);
+        let sizes = [vec![Size::ONE], self.entries[position].tensor.axis_sizes()].concat();
+        let values = Index::axes(&Size::bounds(&sizes)).split_off(1);
+        self.reshape(position, sizes.split_at(1), &values, |_| vec![0.into()]);
     }
 
     /// Gives a tensor new spatial and reduction loops. `values` are its old axes in terms of the
@@ -230,7 +247,7 @@ impl Draft {
     pub fn reshape(
         &mut self,
         position: usize,
-        (shape, reduced): (&[i64], &[i64]),
+        (shape, reduced): (&[Size], &[Size]),
         values: &[Index],
         reindex: impl Fn(Vec<Index>) -> Vec<Index>,
     ) {
@@ -239,12 +256,12 @@ impl Draft {
             Some(compute) => {
                 let op = compute.reduction.as_ref().map(|reduction| reduction.op);
                 let body = simplify(
-                    &substitute(&compute.body, &exprs(values)),
-                    &[shape, reduced].concat(),
+                    &compute.body.substituted(&exprs(values)),
+                    &Size::bounds(&[shape, reduced].concat()),
                 );
                 *tensor = stage(tensor.dtype, shape.to_vec(), op, reduced, body);
             }
-            None => tensor.shape = shape.to_vec(),
+            None => *tensor = Tensor::new("", tensor.dtype, shape, tensor.source.clone()),
         }
         for reader in &mut self.entries[position + 1..] {
             let extents = reader.tensor.axis_extents();

@@ -52,7 +52,10 @@ impl Folder {
         let Expr::Load(node, _) = view.element else { return Ok(view) };
         let reads_data = |(read, _): &(TensorId, _)| dag.note(*read).data.is_some();
         let limit = if self.eager_steps < EAGER_STEPS_IN_ALL { EAGER_STEPS } else { SHAPE_STEPS };
-        if steps(dag, node) > limit || !loads(&dag.tensors[node.0]).iter().all(reads_data) {
+        if !dag.note(node).is_constant
+            || steps(dag, node) > limit
+            || !loads(&dag.tensors[node.0]).iter().all(reads_data)
+        {
             return Ok(view);
         }
         self.eager_steps += steps(dag, node);
@@ -83,7 +86,7 @@ pub(crate) fn value_of(dag: &Dag, node: TensorId) -> Result<Array> {
         return Ok(array.clone());
     }
     let has_data = |node| dag.note(node).data.is_some();
-    let (task, arguments) = Draft::gather(dag, node, &has_data, None)?.into_task("fold")?;
+    let (task, arguments, _) = Draft::gather(dag, node, &has_data, None)?.into_task("fold")?;
     let data = |(tensor, node): (TensorId, TensorId)| {
         let shape = task.tensor(tensor).shape.clone();
         Some(Array { shape, ..dag.note(node).data.clone()? })

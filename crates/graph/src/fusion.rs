@@ -16,7 +16,7 @@ const MAX_NODES_PER_TASK: usize = 32;
 /// Keeps a task of wide concatenations within the limit on its tensors.
 const MAX_LOADS_PER_TASK: usize = 256;
 
-/// The nodes of one task, or the result of one routine.
+/// The nodes of one task, or the node of one step.
 #[derive(Clone, Debug)]
 pub(crate) struct Cluster {
     pub root: TensorId,
@@ -25,8 +25,8 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    pub fn is_routine(&self, dag: &Dag) -> bool {
-        dag.note(self.root).role == Role::Routine
+    pub fn is_step(&self, dag: &Dag) -> bool {
+        dag.note(self.root).role == Role::Step
     }
 
     /// The nodes that it reads from outside.
@@ -88,7 +88,7 @@ impl<'a> Fusion<'a> {
         let load_counts = dag.tensors.iter().map(|tensor| loads(tensor).len()).collect();
         let mut fusion = Fusion { dag, readers, load_counts, owners, clusters: Vec::new() };
         for node in (0..count).rev().map(TensorId) {
-            if fusion.is_output(node) || !fusion.readers[node.0].is_empty() {
+            if dag.is_end(node) || !fusion.readers[node.0].is_empty() {
                 for read in dag.operands(node) {
                     fusion.readers[read.0].insert(node);
                 }
@@ -104,7 +104,7 @@ impl<'a> Fusion<'a> {
     /// Whether the node is needed, and computed on every run.
     fn runs(&self, node: TensorId) -> bool {
         let is_variable = !self.readers[node.0].is_empty() && !self.dag.note(node).is_constant;
-        self.dag.is_computed(node) && (is_variable || self.is_output(node))
+        self.dag.is_computed(node) && (is_variable || self.dag.is_end(node))
     }
 
     /// Takes the longest run of elementwise readers of which only the last is read elsewhere.
@@ -142,8 +142,10 @@ impl<'a> Fusion<'a> {
         let tensors = &self.dag.tensors;
         self.owners[node.0].is_none()
             && self.dag.note(node).role == Role::Map
+            && self.dag.note(node).block == self.dag.note(run[0]).block
             && loads(&tensors[node.0]).iter().all(|(read, indices)| {
-                !run.contains(read) || is_aligned(indices, &tensors[read.0], &tensors[node.0].shape)
+                !run.contains(read)
+                    || is_aligned(indices, &tensors[read.0], &tensors[node.0].sizes())
             })
     }
 
@@ -173,7 +175,8 @@ impl<'a> Fusion<'a> {
             && !self.is_output(node)
             && [node, self.clusters[owner].root]
                 .iter()
-                .all(|it| self.dag.note(*it).role != Role::Routine)
+                .all(|it| self.dag.note(*it).role != Role::Step)
+            && self.dag.note(node).block == self.dag.note(self.clusters[owner].root).block
             && self.has_room(&self.clusters[owner].members, node)
             && !(is_finisher && self.clusters[owner].anchor.is_some())
         {

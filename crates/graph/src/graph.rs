@@ -2,33 +2,44 @@
 
 use std::sync::Arc;
 
-use tune_ir::{Array, BinaryOp, DType, Expr, ReduceOp, Routine, Source, Tensor, TensorId};
+use tune_ir::{Array, BinaryOp, DType, Expr, ReduceOp, Size, Source, Tensor, TensorId};
 
-use crate::dag::{Dag, Layer, Note, Role, stage};
+use crate::dag::{Action, Dag, Layer, Note, Role, Step, stage};
+use crate::flow::Flow;
 use crate::fold::Folder;
 use crate::layout::{Order, lay_out};
 use crate::lower::Model;
 use crate::rewrite::{exprs, is_aligned, loads};
-use crate::{Index, Mix, Narrowable, Network, Port, Result, View, check_shape, ensure};
+use crate::{Extent, Index, Mix, Narrowable, Network, Port, Result, View, check_shape, ensure};
 
 /// Bounds the time that an unrolled or crafted model takes to import.
 const MAX_EXPRESSIONS: usize = 500_000;
 
 /// The loops of a node to be added.
-pub(crate) struct Loops<'a> {
-    pub shape: &'a [i64],
-    pub reduction: Option<(ReduceOp, &'a [i64])>,
+pub(crate) struct Loops {
+    pub shape: Vec<Size>,
+    pub reduction: Option<(ReduceOp, Vec<Size>)>,
     pub role: Role,
     pub order: Order,
 }
 
-impl<'a> Loops<'a> {
-    pub fn map(shape: &'a [i64], order: Order) -> Loops<'a> {
-        Loops { shape, reduction: None, role: Role::Map, order }
+impl Loops {
+    pub fn map(shape: &[impl Extent], order: Order) -> Loops {
+        Loops { shape: Size::list(shape), reduction: None, role: Role::Map, order }
     }
 
-    pub fn anchor(shape: &'a [i64], op: ReduceOp, reduced: &'a [i64], order: Order) -> Loops<'a> {
-        Loops { shape, reduction: Some((op, reduced)), role: Role::Anchor, order }
+    pub fn anchor(
+        shape: &[impl Extent],
+        op: ReduceOp,
+        reduced: &[impl Extent],
+        order: Order,
+    ) -> Loops {
+        Loops {
+            shape: Size::list(shape),
+            reduction: Some((op, Size::list(reduced))),
+            role: Role::Anchor,
+            order,
+        }
     }
 }
 
@@ -39,7 +50,8 @@ pub struct Graph {
     pub(crate) inputs: Vec<(Port, TensorId)>,
     pub(crate) outputs: Vec<(Port, TensorId)>,
     pub(crate) folder: Folder,
-    layer: Arc<Layer>,
+    pub(crate) flow: Flow,
+    pub(crate) layer: Arc<Layer>,
     is_layer_revised: bool,
 }
 
@@ -53,6 +65,11 @@ impl Graph {
             is_half: false,
         });
         self.is_layer_revised = false;
+    }
+
+    /// What [`Graph::begin_layer`] was last given.
+    pub fn layer_names(&self) -> [String; 2] {
+        [self.layer.name.clone(), self.layer.operator.clone()]
     }
 
     /// Says that the model has this layer in float16, so that its products may be too.
@@ -73,12 +90,17 @@ impl Graph {
 
     /// Ends the construction. What is left can make networks in any types.
     pub fn close(self) -> Narrowable {
-        Narrowable::new(Model { dag: self.dag, inputs: self.inputs, outputs: self.outputs })
+        Narrowable::new(Model {
+            dag: self.dag,
+            inputs: self.inputs,
+            outputs: self.outputs,
+            symbols: self.flow.symbols,
+        })
     }
 
     pub fn input(&mut self, port: Port) -> Result<View> {
-        let is_empty = check_shape(&port.shape)? == 0;
-        let mut view = self.dense(port.dtype, &port.shape, None);
+        let is_empty = check_shape(&port.sizes())? == 0;
+        let mut view = self.dense(port.dtype, &port.sizes(), None);
         if is_empty {
             view.element = Expr::constant(0.0, port.dtype);
         }
@@ -89,7 +111,7 @@ impl Graph {
     /// Makes `view` the next output, stored densely as its shape says.
     pub fn output(&mut self, name: &str, view: &View) -> Result<&mut Port> {
         let is_free = |id: &TensorId| {
-            self.dag.is_computed(*id)
+            (self.dag.tensors[id.0].compute().is_some() || self.dag.routine(*id).is_some())
                 && !self.dag.note(*id).is_constant
                 && !self.dag.note(*id).is_output
         };
@@ -137,11 +159,15 @@ impl Graph {
 
     /// A constant that is always an argument, so tasks that differ only in it are one task.
     pub(crate) fn table(&mut self, array: Array) -> View {
-        self.dense(array.dtype, &array.shape.clone(), Some(array))
+        self.dense(array.dtype, &Size::list(&array.shape), Some(array))
     }
 
     /// A tensor whose elements are `element(position)`.
-    pub fn map(&mut self, shape: &[i64], element: impl FnOnce(&[Index]) -> Expr) -> Result<View> {
+    pub fn map(
+        &mut self,
+        shape: &[impl Extent],
+        element: impl FnOnce(&[Index]) -> Expr,
+    ) -> Result<View> {
         self.add(Loops::map(shape, Order::Follow), element)
     }
 
@@ -149,8 +175,8 @@ impl Graph {
     pub fn reduce(
         &mut self,
         op: ReduceOp,
-        shape: &[i64],
-        reduced: &[i64],
+        shape: &[impl Extent],
+        reduced: &[impl Extent],
         term: impl FnOnce(&[Index], &[Index]) -> Expr,
     ) -> Result<View> {
         let loops = Loops { role: Role::Rows, ..Loops::anchor(shape, op, reduced, Order::Follow) };
@@ -167,13 +193,16 @@ impl Graph {
         if !view.is_tangled() {
             return Ok(view);
         }
+        if view.varies() {
+            return self.add(Loops::map(&view.shape, Order::Verbatim), |at| view.at(at));
+        }
         let flat = view.reshape(&[-1])?;
         self.add(Loops::map(&flat.shape, Order::Verbatim), |at| flat.at(at))?.reshape(&view.shape)
     }
 
     /// Whether the view depends on no input.
     pub fn is_constant(&self, view: &View) -> bool {
-        self.dag.is_constant(&view.element)
+        !view.varies() && self.dag.is_constant(&view.element)
     }
 
     /// Adds a node whose `body` takes the spatial indices, then the reduction's.
@@ -184,7 +213,12 @@ impl Graph {
     ) -> Result<View> {
         let may_fold = loops.order != Order::Verbatim;
         let view = self.add_unfolded(loops, body)?;
-        if may_fold { self.folder.fold_if_small(&mut self.dag, view) } else { Ok(view) }
+        match may_fold {
+            true => {
+                self.folder.fold_if_small(&mut self.dag, view).and_then(|it| self.fold_sizes(it))
+            }
+            false => Ok(view),
+        }
     }
 
     fn add_unfolded(&mut self, loops: Loops, body: impl FnOnce(&[Index]) -> Expr) -> Result<View> {
@@ -192,23 +226,26 @@ impl Graph {
             self.dag.tensors.len() < MAX_EXPRESSIONS,
             "the model needs over {MAX_EXPRESSIONS} tensor expressions"
         );
-        let reduced = loops.reduction.map_or(&[][..], |(_, reduced)| reduced);
-        let (elements, steps) = (check_shape(loops.shape)?, check_shape(reduced)?);
-        let extents: Vec<i64> = loops.shape.iter().chain(reduced).map(|n| *n.max(&1)).collect();
-        let body = self.newest_first(body(&Index::axes(&extents)));
+        let (op, reduced) = loops.reduction.unzip();
+        let reduced = reduced.unwrap_or_default();
+        let (elements, steps) = (check_shape(&loops.shape)?, check_shape(&reduced)?);
+        let at_least_one = |size: &Size| if size.bound() == 0 { Size::ONE } else { *size };
+        let sizes: Vec<Size> = loops.shape.iter().chain(&reduced).map(at_least_one).collect();
+        let body = self.newest_first(body(&Index::axes(&Size::bounds(&sizes))));
         check_types(&body, &self.dag.tensors)?;
         let (dtype, shape) = (body.dtype(&self.dag.tensors), loops.shape.to_vec());
-        match loops.reduction {
+        match op {
             _ if elements == 0 => return Ok(View { shape, ..View::scalar(0.0, dtype) }),
-            Some((op, _)) if steps == 0 => {
+            Some(op) if steps == 0 => {
                 return Ok(View { dtype, shape, element: op.identity(dtype) });
             }
             _ => {}
         }
-        let nest = lay_out(&self.dag, &body, &extents, shape.len(), &loops.order);
-        let op = loops.reduction.map(|(op, _)| op).filter(|_| steps > 1);
+        let nest = lay_out(&self.dag, &body, &sizes, shape.len(), &loops.order);
+        let op = op.filter(|_| steps > 1);
         let tensor = stage(dtype, nest.shape, op, &nest.reduced, nest.body);
-        let is_constant = loads(&tensor).iter().all(|(read, _)| self.dag.note(*read).is_constant);
+        let is_constant = !tensor.varies()
+            && loads(&tensor).iter().all(|(read, _)| self.dag.note(*read).is_constant);
         let role = if op.is_some() { loops.role } else { Role::Map };
         let node = self.push(tensor, role, is_constant, None);
         Ok(View { dtype, shape, element: Expr::Load(node, nest.position) })
@@ -230,13 +267,32 @@ impl Graph {
         }
     }
 
-    /// The result of a routine, as a dense tensor of `shape`.
-    pub(crate) fn call(&mut self, routine: Routine, operand: TensorId, shape: &[i64]) -> View {
-        let result = self.dense(routine.result().0, shape, None);
+    /// The node of a step, as a dense tensor.
+    pub(crate) fn step(
+        &mut self,
+        action: Action,
+        operands: Vec<TensorId>,
+        dtype: DType,
+        shape: &[Size],
+    ) -> View {
+        let result = self.dense(dtype, shape, None);
         let note = self.dag.notes.last_mut().expect("the result has a note");
-        (note.role, note.routine, note.is_revised) =
-            (Role::Routine, Some((routine, operand)), true);
+        (note.role, note.step, note.is_revised) =
+            (Role::Step, Some(Step { action, operands }), true);
         result
+    }
+
+    /// A node that holds the view's elements in order when a step runs.
+    pub(crate) fn operand(&mut self, view: &View) -> Result<TensorId> {
+        let node = if view.elements() == 0 {
+            self.stored(&View::scalar(0.0, view.dtype))?
+        } else {
+            self.stored(view)?
+        };
+        if self.dag.note(node).is_constant {
+            self.folder.fold_needed(&mut self.dag, node)?;
+        }
+        Ok(node)
     }
 
     /// A node that holds the view's elements, of which there are some, in order.
@@ -251,18 +307,18 @@ impl Graph {
     }
 
     /// Adds a node that holds the view's elements, of which there are some, in order.
-    fn dense_copy(&mut self, view: &View) -> Result<TensorId> {
+    pub(crate) fn dense_copy(&mut self, view: &View) -> Result<TensorId> {
         self.add_unfolded(Loops::map(&view.shape, Order::Logical), |at| view.at(at))?;
         Ok(TensorId(self.dag.tensors.len() - 1))
     }
 
     /// Adds an input, or a constant if there is data.
-    fn dense(&mut self, dtype: DType, shape: &[i64], data: Option<Array>) -> View {
-        let stored: Vec<i64> = shape.iter().copied().filter(|extent| *extent > 1).collect();
-        let mut position = Index::axes(shape);
+    fn dense(&mut self, dtype: DType, shape: &[Size], data: Option<Array>) -> View {
+        let stored: Vec<Size> = shape.iter().copied().filter(|size| size.bound() > 1).collect();
+        let mut position = Index::axes(&Size::bounds(shape));
         position.retain(|index| index.as_axis().is_some());
         let source = if data.is_some() { Source::Constant } else { Source::Input };
-        let tensor = Tensor { name: String::new(), dtype, shape: stored, source };
+        let tensor = Tensor::new("", dtype, &stored, source);
         let node = self.push(tensor, Role::Map, data.is_some(), data);
         View { dtype, shape: shape.to_vec(), element: Expr::Load(node, exprs(&position)) }
     }
@@ -276,7 +332,11 @@ impl Graph {
     ) -> TensorId {
         let note = Note::new(role, is_constant, data, self.layer.clone());
         self.dag.tensors.push(tensor);
-        self.dag.notes.push(Note { is_revised: self.is_layer_revised, ..note });
+        self.dag.notes.push(Note {
+            block: self.flow.block,
+            is_revised: self.is_layer_revised,
+            ..note
+        });
         TensorId(self.dag.tensors.len() - 1)
     }
 }

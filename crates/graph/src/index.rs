@@ -3,7 +3,7 @@
 use std::ops;
 
 use tune_ir::{
-    Atom, AxisIndex, AxisVar, BinaryOp, CompareOp, DType, Expr, IndexOp, Interval, Simplifier,
+    Atom, AxisIndex, AxisVar, BinaryOp, CompareOp, DType, Expr, IndexOp, Interval, Simplifier, Size,
 };
 
 /// A position along one dimension, which every operation simplifies. Division rounds down.
@@ -13,6 +13,12 @@ pub struct Index(AxisIndex);
 impl From<i64> for Index {
     fn from(constant: i64) -> Index {
         Index(constant.into())
+    }
+}
+
+impl From<Size> for Index {
+    fn from(size: Size) -> Index {
+        size.fixed().map_or_else(|| Index(IndexOp::Data(size.expr()).into()), Index::from)
     }
 }
 
@@ -27,9 +33,10 @@ impl Index {
     }
 
     /// An integer that comes from data, clamped into `0..extent`.
-    pub fn clamped(value: Expr, extent: i64) -> Index {
+    pub fn clamped(value: Expr, extent: impl Into<Size>) -> Index {
         let above = value.cast(DType::I32).binary(BinaryOp::Max, Expr::index(0));
-        Index(IndexOp::Data(above.binary(BinaryOp::Min, Expr::index(extent - 1))).into())
+        let last = (extent.into() - 1).max(0);
+        Index(IndexOp::Data(above.binary(BinaryOp::Min, last.expr())).into())
     }
 
     /// The position of an element in a dense tensor.
@@ -62,17 +69,19 @@ impl Index {
     }
 
     /// Whether the index is less than `bound`.
-    pub fn below(&self, bound: i64) -> Expr {
+    pub fn below(&self, bound: impl Into<Size>) -> Expr {
         self.compare(CompareOp::Lt, bound)
     }
 
     /// Whether the index is in `0..extent`.
-    pub fn within(&self, extent: i64) -> Expr {
+    pub fn within(&self, extent: impl Into<Size>) -> Expr {
         self.compare(CompareOp::Ge, 0) & self.below(extent)
     }
 
     /// Compares with a number, giving a literal where the range decides.
-    pub fn compare(&self, op: CompareOp, bound: i64) -> Expr {
+    pub fn compare(&self, op: CompareOp, bound: impl Into<Size>) -> Expr {
+        let bound = bound.into();
+        let Some(bound) = bound.fixed() else { return self.expr().compare(op, bound.expr()) };
         let (Interval { low, high }, constant) = (self.range(), self.0.constant);
         let decided = match op {
             CompareOp::Lt | CompareOp::Ge if high < bound || low >= bound => {
@@ -152,6 +161,8 @@ arithmetic! {
     Add add |left, right: &Index| Simplifier::default().recombine(left.clone() + &right.0);
     Add add |left, right: Index| Simplifier::default().recombine(left.clone() + &right.0);
     Add add |left, right: i64| left.clone() + right;
+    Add add |left, right: Size| left.clone() + &Index::from(right).0;
+    Sub sub |left, right: Size| left.clone() - &Index::from(right).0;
     Sub sub |left, right: &Index| Simplifier::default().recombine(left.clone() - &right.0);
     Sub sub |left, right: Index| Simplifier::default().recombine(left.clone() - &right.0);
     Sub sub |left, right: i64| left.clone() + -right;

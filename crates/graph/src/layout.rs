@@ -5,11 +5,11 @@
 
 use std::cmp::Reverse;
 
-use tune_ir::{AxisVar, Expr, Interval, Source, TensorId};
+use tune_ir::{AxisVar, Expr, Interval, Size, Source, TensorId};
 
 use crate::Index;
 use crate::dag::Dag;
-use crate::rewrite::{axes_in, exprs, loads_in, simplify, substitute};
+use crate::rewrite::{axes_in, exprs, loads_in, simplify};
 
 /// The order in which a node's logical axes are stored.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,36 +28,37 @@ pub(crate) enum Order {
 #[derive(Clone, Copy)]
 struct Part {
     logical: usize,
-    extent: i64,
+    size: Size,
     stride: i64,
 }
 
 /// A node's loops, none of extent 1, and its body in their terms.
 pub(crate) struct Nest {
-    pub shape: Vec<i64>,
-    pub reduced: Vec<i64>,
+    pub shape: Vec<Size>,
+    pub reduced: Vec<Size>,
     pub body: Expr,
     /// Where the element at a logical position is stored.
     pub position: Vec<Expr>,
 }
 
-/// Lays out `body`, which is over `rank` spatial axes and then reduction axes, of these `extents`.
-pub(crate) fn lay_out(dag: &Dag, body: &Expr, extents: &[i64], rank: usize, order: &Order) -> Nest {
-    let whole = |(logical, extent): (usize, &i64)| Part { logical, extent: *extent, stride: 1 };
-    let mut parts: Vec<Part> = extents.iter().enumerate().map(whole).collect();
+/// Lays out `body`, which is over `rank` spatial axes and then reduction axes, of these `sizes`.
+pub(crate) fn lay_out(dag: &Dag, body: &Expr, sizes: &[Size], rank: usize, order: &Order) -> Nest {
+    let extents = &Size::bounds(sizes);
+    let whole = |(logical, size): (usize, &Size)| Part { logical, size: *size, stride: 1 };
+    let mut parts: Vec<Part> = sizes.iter().enumerate().map(whole).collect();
     let mut body = simplify(body, extents);
     while *order != Order::Verbatim
-        && let Some((axis, inner)) = helpful_split(&body, &extents_of(&parts))
+        && let Some((axis, inner)) = helpful_split(&body, &parts)
     {
         let part = parts[axis];
-        parts[axis] = Part { extent: part.extent / inner, stride: part.stride * inner, ..part };
-        parts.push(Part { extent: inner, ..part });
+        parts[axis] = Part { size: part.size / inner, stride: part.stride * inner, ..part };
+        parts.push(Part { size: inner.into(), ..part });
         let mut values = Index::axes(&extents_of(&parts));
         values[axis] = &values[axis] * inner + &values[parts.len() - 1];
-        body = simplify(&substitute(&body, &exprs(&values)), &extents_of(&parts));
+        body = simplify(&body.substituted(&exprs(&values)), &extents_of(&parts));
     }
 
-    let mut loops: Vec<usize> = (0..parts.len()).filter(|id| parts[*id].extent > 1).collect();
+    let mut loops: Vec<usize> = (0..parts.len()).filter(|id| parts[*id].size != 1).collect();
     loops.sort_by_key(|id| (parts[*id].logical, Reverse(parts[*id].stride)));
     let (spatial, reduced) = {
         let count = loops.partition_point(|id| parts[*id].logical < rank);
@@ -76,35 +77,37 @@ pub(crate) fn lay_out(dag: &Dag, body: &Expr, extents: &[i64], rank: usize, orde
     }
 
     let digit = |part: Part| {
-        (Index::axis(part.logical, extents[part.logical]) / part.stride % part.extent).expr()
+        (Index::axis(part.logical, extents[part.logical]) / part.stride % part.size.bound()).expr()
     };
     let position: Vec<Expr> = spatial.iter().map(|id| digit(parts[*id])).collect();
-    let extents: Vec<i64> = loops.iter().map(|id| parts[*id].extent).collect();
+    let sizes: Vec<Size> = loops.iter().map(|id| parts[*id].size).collect();
     let renumbered = |id| loops.iter().position(|other| *other == id).map(Expr::Axis);
     let values: Vec<Expr> =
         (0..parts.len()).map(|id| renumbered(id).unwrap_or(Expr::index(0))).collect();
-    let (shape, reduced) = extents.split_at(position.len());
+    let (shape, reduced) = sizes.split_at(position.len());
     Nest {
         shape: shape.to_vec(),
         reduced: reduced.to_vec(),
-        body: simplify(&substitute(&body, &values), &extents),
+        body: simplify(&body.substituted(&values), &Size::bounds(&sizes)),
         position,
     }
 }
 
 fn extents_of(parts: &[Part]) -> Vec<i64> {
-    parts.iter().map(|part| part.extent).collect()
+    parts.iter().map(|part| part.size.bound()).collect()
 }
 
 /// An axis and the inner extent to split it by, so that a division in some index cancels.
-fn helpful_split(body: &Expr, extents: &[i64]) -> Option<(usize, i64)> {
+fn helpful_split(body: &Expr, parts: &[Part]) -> Option<(usize, i64)> {
+    let extents = &extents_of(parts);
     let cancel = |(dividend, divisor): (Index, i64)| {
         let (Some(AxisVar { id, extent }), by @ 1..) = dividend.terms().next()? else {
             return None;
         };
         let rest = (&dividend - Index::axis(id, extent) * by).range();
         let inner = divisor / by;
-        let divides = divisor % by == 0 && inner > 1 && inner < extent && extent % inner == 0;
+        let divides =
+            divisor % by == 0 && inner > 1 && inner < extent && parts[id].size % inner == 0;
         (divides && rest.is_within(Interval::extent(by))).then_some((id, inner))
     };
     let indices = loads_in(body).into_iter().flat_map(|(_, indices)| indices);

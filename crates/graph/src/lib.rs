@@ -20,12 +20,16 @@
 mod arena;
 mod arrangement;
 mod axes;
+mod branches;
 mod chains;
+mod classes;
+mod control;
 mod dag;
 mod deferral;
 mod draft;
 mod error;
 mod evaluate;
+mod flow;
 mod fold;
 mod fusion;
 mod graph;
@@ -38,19 +42,26 @@ mod network;
 mod ops;
 mod rewrite;
 mod scalar;
+mod state;
 mod strassen;
+mod symbolic;
 mod values;
 mod view;
 
 pub use arena::{Arena, plan_arena};
+pub use branches::{Branch, Loop, MAX_TURNS, Turn};
+pub use control::{Control, Declared, Origin};
 pub use error::{GraphError, Result};
-pub use evaluate::evaluate_network;
+pub use evaluate::{Evaluator, evaluate_network};
+pub use flow::Limit;
 pub use graph::Graph;
 pub use index::Index;
 pub use narrow::{Mix, Narrowable, Precision, Types, WeightPrecision};
 pub use network::{Call, Callee, Network, Piece, Port, Quantization, Value, ValueId};
 pub use ops::{
-    Activation, Cell, Convolution, Interpolation, Padding, Recurrence, Sequence, Window,
+    Activation, Cell, Convolution, Interpolation, Outside, Padding, Recurrence, Regions, Sequence,
+    Window,
 };
 pub use scalar::Scalar;
-pub use view::{View, broadcast_shape, check_shape, with};
+pub use state::StateId;
+pub use view::{Extent, View, broadcast_shape, check_shape, with};

@@ -4,19 +4,24 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use tune_ir::limits::VAST_BYTES;
-use tune_ir::{Routine, TaskHash, TensorId};
+use tune_ir::{Expr, Routine, Size, Source, TaskHash, TensorId};
 
 use crate::arrangement::{Arrangements, blocked, interleavings, transposed};
 use crate::chains::chains;
-use crate::dag::Dag;
+use crate::classes::{abstract_sizes, split_by_size};
+use crate::control::{Control, Declared};
+use crate::dag::{Action, Dag, Role, Step};
 use crate::draft::Draft;
 use crate::fusion::{Cluster, partition};
+use crate::rewrite::loads;
 use crate::strassen;
 
-use crate::{Call, Callee, Network, Piece, Port, Result, Value, ValueId, ensure};
+use crate::{Call, Callee, Network, Piece, Port, Result, Value, ValueId, ensure, with};
 
 /// A task's name lists at most this many operators.
 const OPERATORS_IN_NAME: usize = 4;
+/// A smaller table of embeddings may be stored once more, for a product that shares it.
+const MIN_TIED_BYTES: usize = 1 << 20;
 
 /// Constants are arranged before inlining, which folds their copies into the stages that make them.
 /// Axes are split before they are merged, so that both sides of a load have the same digits.
@@ -39,6 +44,7 @@ pub(crate) struct Model {
     pub dag: Dag,
     pub inputs: Vec<(Port, TensorId)>,
     pub outputs: Vec<(Port, TensorId)>,
+    pub symbols: Vec<Declared>,
 }
 
 impl Model {
@@ -48,18 +54,24 @@ impl Model {
         let clusters = partition(&self.dag);
         let mut lowering = Lowering::new(self, interleavings(&self.dag, &clusters));
         let chains = chains(&self.dag, &clusters);
+        let mut layers = Vec::new();
         for chain in &chains {
             let name = self.dag.note(chain[0].anchor.unwrap_or(chain[0].root)).layer.name.clone();
             let alternatives = lowering.alternatives(chain);
             let alternatives = alternatives.map_err(|error| error.at(format!("node `{name}`")))?;
-            lowering.network.pieces.push(Piece { name, alternatives });
+            if !alternatives.is_empty() {
+                lowering.network.pieces.push(Piece { name, alternatives });
+                layers.extend(
+                    (!chain[0].is_step(&self.dag))
+                        .then(|| (lowering.network.pieces.len() - 1, chain)),
+                );
+            }
         }
         // Users name tasks by their numbers, so those of later releases come last.
-        for (piece, chain) in
-            chains.iter().enumerate().filter(|(_, it)| !it[0].is_routine(&self.dag))
-        {
+        for (piece, chain) in layers {
             lowering.add_later_alternatives(piece, chain)?;
         }
+        split_by_size(&mut lowering.network);
         Ok(lowering.network)
     }
 }
@@ -83,16 +95,19 @@ struct Lowering<'a> {
     values: BTreeMap<TensorId, ValueId>,
     tasks: HashMap<TaskHash, usize>,
 
-    routines: HashMap<&'a Routine, usize>,
+    routines: HashMap<Routine, usize>,
     /// The revised nodes, and those that they read.
     near_revisions: BTreeSet<TensorId>,
     /// Strassen's algorithm adds neighbouring rows, which must not come from different samples.
     is_one_sample: bool,
+    /// The large constants that some node reads at indices from data.
+    tables: BTreeSet<TensorId>,
 }
 
 impl<'a> Lowering<'a> {
     fn new(graph: &'a Model, interleavings: Arrangements) -> Lowering<'a> {
-        let (mut network, mut values) = (Network::default(), BTreeMap::new());
+        let (mut network, mut values) =
+            (Network { symbols: graph.symbols.clone(), ..Network::default() }, BTreeMap::new());
         for (position, (port, node)) in graph.inputs.iter().enumerate() {
             values.insert(*node, ValueId(network.values.len()));
             network.values.push(Value::Input(position));
@@ -109,7 +124,13 @@ impl<'a> Lowering<'a> {
         let (tasks, routines) = Default::default();
         let is_one_sample =
             network.inputs.iter().all(|port| port.shape.len() < 2 || port.shape[0] == 1);
+        let looked_up =
+            dag.tensors.iter().flat_map(loads).filter(|(_, at)| at.iter().any(Expr::reads_tensor));
+        let is_large = |node: &TensorId| {
+            dag.note(*node).data.as_ref().is_some_and(|it| it.data.len() >= MIN_TIED_BYTES)
+        };
         Lowering {
+            tables: looked_up.map(|(node, _)| node).filter(is_large).collect(),
             dag,
             interleavings,
             network,
@@ -123,8 +144,12 @@ impl<'a> Lowering<'a> {
 
     /// The clusters apart, then with more and more of the last ones fused, then any variants.
     fn alternatives(&mut self, chain: &[&Cluster]) -> Result<Vec<Vec<Call>>> {
-        if let Some((routine, operand)) = &self.dag.note(chain[0].root).routine {
-            return Ok(vec![vec![self.call_routine(routine, [*operand, chain[0].root])]]);
+        if let Some(step) = &self.dag.note(chain[0].root).step {
+            return Ok(self
+                .call_step(step, chain[0].root)
+                .map(|call| vec![call])
+                .into_iter()
+                .collect());
         }
         let mut alternatives = Vec::new();
         for apart in (0..chain.len()).rev() {
@@ -143,31 +168,39 @@ impl<'a> Lowering<'a> {
     fn add_later_alternatives(&mut self, piece: usize, chain: &[&Cluster]) -> Result<()> {
         let later = Way { is_later: true, ..Way::default() };
         for (position, cluster) in chain.iter().enumerate() {
+            let mut others = Vec::new();
             for variant in cluster.variants(self.dag, true) {
-                let mut calls = self.network.pieces[piece].alternatives[0].clone();
-                calls[position] =
+                let call =
                     self.call(&[cluster], Way { variant: Some(variant), ..Way::default() })?;
-                self.offer(piece, calls, self.dag.note(variant.1).is_long_shot);
+                others.push((call, self.dag.note(variant.1).is_long_shot));
             }
-            for levels in 1..=strassen::MOST_LEVELS {
-                if !self.is_one_sample || cluster.anchor.is_none() {
-                    break;
+            if self.is_one_sample && cluster.anchor.is_some() {
+                let (plain, name) = self.draft(&[cluster], later)?;
+                for levels in (1..=strassen::MOST_LEVELS).take_while(|_| !plain.varies()) {
+                    let mut draft = plain.clone();
+                    if !draft.multiply_by_strassen(levels) {
+                        break;
+                    }
+                    others.push((
+                        self.call_draft(&[cluster], (draft, format!("strassen{levels}_{name}")))?,
+                        true,
+                    ));
                 }
-                let (mut draft, name) = self.draft(&[cluster], later)?;
-                if !draft.multiply_by_strassen(levels) {
-                    break;
-                }
-                let mut calls = self.network.pieces[piece].alternatives[0].clone();
-                calls[position] =
-                    self.call_draft(&[cluster], (draft, format!("strassen{levels}_{name}")))?;
-                self.offer(piece, calls, true);
+            }
+            for (call, is_long_shot) in others {
+                self.offer(
+                    piece,
+                    with(&self.network.pieces[piece].alternatives[0], position, call),
+                    is_long_shot,
+                );
             }
         }
         let fused = vec![self.call(chain, later)?];
         self.offer(piece, fused.clone(), false);
         let by_columns = transposed(self.dag, chain);
         if !by_columns.is_empty() {
-            if self.dag.tensors[chain[0].root.0].bytes() > VAST_BYTES {
+            let scores = &self.dag.tensors[chain[0].root.0];
+            if scores.bytes() > VAST_BYTES && !scores.varies() {
                 let others =
                     self.network.pieces[piece].alternatives.iter().filter(|it| **it != fused);
                 self.network.wasteful.extend(others.filter_map(|calls| calls[0].task()));
@@ -222,6 +255,19 @@ impl<'a> Lowering<'a> {
         for entry in &mut draft.entries {
             entry.is_kept = is_root(entry.node);
         }
+        // Tied embeddings are stored once, so the product that shares them takes them as they lie.
+        if draft.varies() && clusters.iter().any(|cluster| cluster.anchor.is_some()) {
+            for position in 0..draft.entries.len() {
+                let is_direct =
+                    |(reader, _): &(usize, _)| draft.entries[*reader].role == Role::Anchor;
+                if self.tables.contains(&draft.entries[position].node)
+                    && draft.reads_of(position).iter().all(is_direct)
+                {
+                    let entry = &mut draft.entries[position];
+                    (entry.tensor.source, entry.is_constant) = (Source::Input, false);
+                }
+            }
+        }
         draft.rearrange(&self.interleavings);
         let mut name = self.task_name(clusters, variant);
         if let Some((word, arrangements)) = way.arrangements {
@@ -240,7 +286,7 @@ impl<'a> Lowering<'a> {
         (draft, name): (Draft, String),
     ) -> Result<Call> {
         let dag = self.dag;
-        let (task, nodes) = draft.into_task(&name)?;
+        let (task, nodes, sizes) = draft.into_task(&name)?;
         let tasks = &mut self.network.tasks;
         let task = *self.tasks.entry(task.identity()).or_insert_with(|| {
             tasks.push(Arc::new(task));
@@ -254,23 +300,61 @@ impl<'a> Lowering<'a> {
             self.network.revised.insert(task);
         }
         let values = nodes.into_iter().map(|node| self.value(node)).collect();
-        Ok(Call { callee: Callee::Task(task), values })
+        Ok(Call { callee: Callee::Task(task), values, sizes, only_if: Vec::new() })
     }
 
-    fn call_routine(&mut self, routine: &'a Routine, nodes: [TensorId; 2]) -> Call {
+    /// `None` for a step that only names a buffer.
+    fn call_step(&mut self, Step { action, operands }: &Step, node: TensorId) -> Option<Call> {
+        let mut values: Vec<ValueId> = operands.iter().map(|it| self.value(*it)).collect();
+        let (callee, sizes) = match action {
+            Action::Alias => {
+                self.values.insert(node, values[0]);
+                return None;
+            }
+            Action::Variable { .. } => {
+                self.value(node);
+                return None;
+            }
+            Action::Routine(routine) => {
+                values.push(self.value(node));
+                self.routine(routine.clone())
+            }
+            Action::Control(control) => {
+                if let Control::Copy { offset, bytes: count } = control
+                    && let Value::Activation { bytes } | Value::State { bytes } =
+                        &mut self.network.values[values[1].0]
+                {
+                    *bytes = ((*offset + *count).range().high.max(0) as usize).max(*bytes);
+                }
+                self.network.controls.push(control.clone());
+                (Callee::Control(self.network.controls.len() - 1), Vec::new())
+            }
+        };
+        Some(Call { callee, values, sizes, only_if: Vec::new() })
+    }
+
+    /// Also gives the value of each of its symbols.
+    fn routine(&mut self, mut routine: Routine) -> (Callee, Vec<Size>) {
+        let mut sizes: Vec<Size> = routine.sizes_mut().map(|size| *size).collect();
+        let values = abstract_sizes(&mut sizes);
+        routine.sizes_mut().zip(sizes).for_each(|(old, new)| *old = new);
         let routines = &mut self.network.routines;
-        let position = *self.routines.entry(routine).or_insert_with(|| {
+        let position = *self.routines.entry(routine).or_insert_with_key(|routine| {
             routines.push(routine.clone());
             routines.len() - 1
         });
-        Call { callee: Callee::Routine(position), values: nodes.map(|it| self.value(it)).to_vec() }
+        (Callee::Routine(position), values)
     }
 
     fn value(&mut self, node: TensorId) -> ValueId {
         *self.values.entry(node).or_insert_with(|| {
-            self.network.values.push(match &self.dag.note(node).data {
-                Some(array) => Value::Constant(array.clone()),
-                None => Value::Activation { bytes: self.dag.tensors[node.0].bytes() },
+            let (note, bytes) = (self.dag.note(node), self.dag.tensors[node.0].bytes());
+            self.network.values.push(match (&note.data, &note.step) {
+                (Some(array), _) => Value::Constant(array.clone()),
+                (_, Some(Step { action: Action::Variable { is_state: true }, .. })) => {
+                    Value::State { bytes }
+                }
+                _ => Value::Activation { bytes },
             });
             ValueId(self.network.values.len() - 1)
         })

@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use tune_ir::{Array, DType, Group, Routine, Task, WeightedTask, Workload};
+use tune_ir::{Array, DType, Group, Routine, Size, Symbol, Task, WeightedTask, Workload};
+
+use crate::control::{Control, Declared, Origin};
+use crate::view::Extent;
 
 /// A position in [`Network::values`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -17,10 +20,12 @@ pub enum Value {
     /// The caller's buffer for this position in [`Network::outputs`]. One call writes all of it,
     /// unless it has no elements, and later calls may read it.
     Output(usize),
-    /// Passed to exactly the arguments that a task declares constant.
+    /// Passed to every argument that a task declares constant, and to some others.
     Constant(Array),
-    /// Written by one call and read by later ones.
+    /// Written by one call, or by copies, and read by later ones.
     Activation { bytes: usize },
+    /// Written by copies, and kept from one run to the next.
+    State { bytes: usize },
 }
 
 /// How integers stand for reals: `real = scale * (integer - zero_point)`.
@@ -35,13 +40,23 @@ pub struct Quantization {
 pub struct Port {
     pub name: String,
     pub dtype: DType,
+    /// The bounds, where it varies.
     pub shape: Vec<i64>,
+    /// Empty if the shape is fixed. An input's sizes are numbers and single symbols.
+    pub varying: Vec<Size>,
     pub quantization: Option<Quantization>,
 }
 
 impl Port {
-    pub fn new(name: &str, dtype: DType, shape: &[i64]) -> Port {
-        Port { name: name.into(), dtype, shape: shape.to_vec(), quantization: None }
+    pub fn new(name: &str, dtype: DType, shape: &[impl Extent]) -> Port {
+        let sizes = Size::list(shape);
+        let shape = sizes.iter().map(|size| size.range().high).collect();
+        let varying = if sizes.iter().any(|size| size.varies()) { sizes } else { Vec::new() };
+        Port { name: name.into(), dtype, shape, varying, quantization: None }
+    }
+
+    pub fn sizes(&self) -> Vec<Size> {
+        if self.varying.is_empty() { Size::list(&self.shape) } else { self.varying.clone() }
     }
 
     pub fn bytes(&self) -> usize {
@@ -53,23 +68,29 @@ impl Port {
 pub enum Callee {
     /// A position in [`Network::tasks`].
     Task(usize),
-    /// A position in [`Network::routines`]. Its arguments are its operand and its result.
+    /// A position in [`Network::routines`]. Its arguments are its operands and its result.
     Routine(usize),
+    /// A position in [`Network::controls`].
+    Control(usize),
 }
 
-/// One run of a task or a routine. What it writes overlaps nothing that it reads.
+/// One run of a task, a routine or a control step. What it writes overlaps nothing that it reads.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Call {
     pub callee: Callee,
     /// One value for each argument, in order.
     pub values: Vec<ValueId>,
+    /// The value of each of the callee's symbols, in terms of the network's.
+    pub sizes: Vec<Size>,
+    /// It is skipped if any of these is negative.
+    pub only_if: Vec<Size>,
 }
 
 impl Call {
     pub fn task(&self) -> Option<usize> {
         match self.callee {
             Callee::Task(task) => Some(task),
-            Callee::Routine(_) => None,
+            Callee::Routine(_) | Callee::Control(_) => None,
         }
     }
 }
@@ -84,7 +105,7 @@ pub struct Piece {
 }
 
 impl Piece {
-    /// The tasks of each alternative. `None` for a routine, which is a piece of its own.
+    /// The tasks of each alternative. `None` for a routine or a control step, which is a piece of its own.
     pub fn tasks(&self) -> Option<Vec<Vec<usize>>> {
         self.alternatives.iter().map(|calls| calls.iter().map(Call::task).collect()).collect()
     }
@@ -100,6 +121,9 @@ pub struct Network {
     pub tasks: Vec<Arc<Task>>,
     /// The distinct routines.
     pub routines: Vec<Routine>,
+    pub controls: Vec<Control>,
+    /// By number.
+    pub symbols: Vec<Declared>,
     /// The tasks that an earlier release may not have had, because they hold or touch an operator
     /// that was corrected or that became a routine.
     pub revised: BTreeSet<usize>,
@@ -114,6 +138,31 @@ pub struct Network {
 }
 
 impl Network {
+    /// Whether every run makes the same calls on the same sizes.
+    pub fn is_fixed(&self) -> bool {
+        self.symbols.is_empty() && self.controls.is_empty()
+    }
+
+    /// A value for each symbol with which a first run has shapes that agree, if that is easy to find.
+    pub fn example_values(&self) -> Vec<i64> {
+        let value = |it: &Declared| {
+            if it.origin == Origin::Input { it.symbol.samples()[1] } else { it.symbol.low }
+        };
+        let mut values: Vec<i64> = self.symbols.iter().map(value).collect();
+        let is_given = |symbol: &Symbol| self.symbols[symbol.number].origin == Origin::Input;
+        for control in &self.controls {
+            let Control::Require { smaller, larger, .. } = *control else { continue };
+            for (own, other) in [(smaller, larger), (larger, smaller)] {
+                if let Some(symbol) = own.as_symbol().filter(is_given)
+                    && smaller.at(&values) > larger.at(&values)
+                {
+                    values[symbol.number] = other.at(&values).clamp(symbol.low, symbol.high);
+                }
+            }
+        }
+        values
+    }
+
     /// Whether a build with no record may take an alternative that has this task.
     pub fn suits_default(&self, task: usize) -> bool {
         !self.long_shots.contains(&task) && !self.wasteful.contains(&task)

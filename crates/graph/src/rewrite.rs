@@ -1,6 +1,6 @@
 //! Reading and rewriting the bodies of stages.
 
-use tune_ir::{BinaryOp, DType, Expr, MathFn, Source, Tensor, TensorId};
+use tune_ir::{BinaryOp, DType, Expr, MathFn, Size, Source, Tensor, TensorId};
 
 use crate::Index;
 
@@ -37,14 +37,6 @@ pub(crate) fn axes_in(exprs: &[Expr]) -> Vec<usize> {
 
 pub(crate) fn exprs(indices: &[Index]) -> Vec<Expr> {
     indices.iter().map(Index::expr).collect()
-}
-
-/// Puts `values[n]` in place of axis `n`.
-pub(crate) fn substitute(expr: &Expr, values: &[Expr]) -> Expr {
-    expr.rewrite(&mut |expr| match expr {
-        Expr::Axis(axis) => values[axis].clone(),
-        other => other,
-    })
 }
 
 /// Replaces each of a stage's loads of `read`, given its indices.
@@ -116,9 +108,10 @@ fn is_neutral(op: BinaryOp, operand: &Expr) -> bool {
     )
 }
 
-/// Whether a load visits the elements of `read` once each, in the order of a nest of `extents`.
-pub(crate) fn is_aligned(indices: &[Expr], read: &Tensor, extents: &[i64]) -> bool {
-    read.elements() == extents.iter().product::<i64>()
+/// Whether a load visits the elements of `read` once each, in the order of a nest of `sizes`.
+pub(crate) fn is_aligned(indices: &[Expr], read: &Tensor, sizes: &[Size]) -> bool {
+    let extents = &Size::bounds(sizes);
+    read.sizes().iter().product::<Size>() == sizes.iter().product::<Size>()
         && Index::flatten(&Index::parse_all(indices, extents), &read.shape)
             == Index::flatten(&Index::axes(extents), extents)
 }

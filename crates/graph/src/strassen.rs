@@ -4,11 +4,11 @@
 //! ones, so that a block of neighbouring rows needs no others. Terms and columns are cut in the middle.
 
 use tune_ir::limits::MAX_RANK;
-use tune_ir::{BinaryOp, DType, Expr, ReduceOp, Source, Table, Tensor, TensorId};
+use tune_ir::{BinaryOp, DType, Expr, ReduceOp, Size, Source, Table, Tensor, TensorId};
 
 use crate::dag::{Role, stage};
 use crate::draft::{Draft, Entry};
-use crate::rewrite::{axes_in, exprs, simplify, substitute};
+use crate::rewrite::{axes_in, exprs, simplify};
 use crate::{Index, with};
 
 pub(crate) const MOST_LEVELS: usize = 2;
@@ -71,12 +71,12 @@ impl Draft {
             let (place, term) = at.split_at(grid.len());
             let mut axes = with(place, row, &place[row] * parts + rows);
             axes.extend([0.into(), halves * terms + &term[0]]);
-            substitute(&data, &exprs(&axes))
+            data.substituted(&exprs(&axes))
         };
         let weight_at = |[halves, sides]: [Index; 2], at: &[Index]| {
             let mut axes = vec![Index::from(0); grid.len()];
             axes.extend([sides * columns + &at[1], halves * terms + &at[0]]);
-            substitute(&weights, &exprs(&axes))
+            weights.substituted(&exprs(&axes))
         };
         let data = stages.transform(&DATA, false, &[&grid[..], &[terms]].concat(), data_at);
         let weights = stages.transform(&WEIGHTS, true, &[terms, columns], weight_at);
@@ -153,7 +153,7 @@ impl Draft {
             };
             let mut values: Vec<Index> = digits.iter().map(join).collect();
             values.extend(new);
-            self.reshape(position, (&shape, &reduced), &values, |at| {
+            self.reshape(position, (&Size::list(&shape), &Size::list(&reduced)), &values, |at| {
                 at.iter()
                     .zip(&digits)
                     .flat_map(|(index, extents)| index.unflatten(extents))
@@ -193,7 +193,7 @@ impl Stages<'_> {
         let shape = [PRODUCTS, 2, 2];
         let sign = |at: &[i64]| signs[at[0] as usize][(2 * at[1] + at[2]) as usize];
         let table = Table::new(&shape, |at| Expr::Float(sign(at).into(), DType::F32));
-        self.insert(stage(DType::F32, shape.to_vec(), None, &[], table.expr()), Role::Map, true)
+        self.insert(stage(DType::F32, Size::list(&shape), None, &[], table.expr()), Role::Map, true)
     }
 
     /// An operand's sums, of shape `[7 for each level, rest..]`. `element` is given the part of the
@@ -265,7 +265,7 @@ impl Stages<'_> {
 fn sum_of(shape: &[i64], reduced: &[i64], term: impl FnOnce(&[Index]) -> Expr) -> Tensor {
     let extents = [shape, reduced].concat();
     let body = simplify(&term(&Index::axes(&extents)), &extents);
-    stage(DType::F32, shape.to_vec(), Some(ReduceOp::Sum), reduced, body)
+    stage(DType::F32, Size::list(shape), Some(ReduceOp::Sum), &Size::list(reduced), body)
 }
 
 fn load(tensor: TensorId, indices: &[&[Index]]) -> Expr {

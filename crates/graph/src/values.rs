@@ -5,7 +5,7 @@ use tune_ir::{Array, Expr};
 use crate::{Graph, Result, View, ensure, invalid};
 
 /// The most items of a list that an operator takes, such as a shape or the sizes of a split.
-const MAX_LIST: i64 = 1 << 20;
+pub(crate) const MAX_LIST: i64 = 1 << 20;
 
 impl Graph {
     /// Counts work that an operator is about to do on import, and refuses it past the limit.
@@ -20,7 +20,11 @@ impl Graph {
                 "it must be known at build time, but depends on the input `{input}`"
             ));
         }
-        let shape = view.shape.clone();
+        ensure!(
+            self.is_constant(view),
+            "it must be known at build time, but depends on sizes that vary or on state"
+        );
+        let shape = view.bounds();
         if view.elements() == 0 {
             return Ok(Array::from_i64(view.dtype, &shape, []));
         }
@@ -37,7 +41,7 @@ impl Graph {
     }
 
     fn list<T>(&mut self, view: &View, item: fn(&Array, usize) -> T) -> Result<Vec<T>> {
-        let count = view.elements();
+        let count = view.elements().bound();
         ensure!(count <= MAX_LIST, "it lists {count} numbers; the limit is {MAX_LIST}");
         let array = self.value(view)?;
         Ok((0..array.len()).map(|index| item(&array, index)).collect())

@@ -13,20 +13,24 @@ pub struct ImportError {
     pub path: PathBuf,
     /// What is wrong, and where in the file.
     pub cause: String,
-    pub shape_fault: Option<ShapeFault>,
+    pub remedy: Option<Remedy>,
 }
 
-/// A fault that other input shapes would mend. The caller can say how its user gives them.
+/// How other options would mend a fault. The caller can say how its user gives them.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ShapeFault {
+pub enum Remedy {
     /// An input needs a shape, such as `ids:[1,N]`, where `N` marks what is open.
     Missing { example: String },
     /// This shape was given, and the cause says what the input takes.
-    Unfit { given: Vec<i64> },
+    Unfit { given: String },
+    /// A size that depends on data needs a bound.
+    Unbounded,
+    /// The model can be computed as far as these tensors.
+    Cut { outputs: Vec<String> },
 }
 
 /// An [`ImportError`] that lacks its file.
-pub(crate) struct Refusal(pub GraphError, pub Option<ShapeFault>);
+pub(crate) struct Refusal(pub GraphError, pub Option<Remedy>);
 
 impl From<GraphError> for Refusal {
     fn from(cause: GraphError) -> Refusal {
@@ -36,11 +40,15 @@ impl From<GraphError> for Refusal {
 
 impl Refusal {
     pub fn in_file(self, path: &Path) -> ImportError {
-        let Refusal(cause, mut shape_fault) = self;
-        if let Some(ShapeFault::Missing { example }) = &mut shape_fault {
-            *example = printable(example);
+        let Refusal(cause, mut remedy) = self;
+        match &mut remedy {
+            Some(Remedy::Missing { example }) => *example = printable(example),
+            Some(Remedy::Cut { outputs }) => {
+                outputs.iter_mut().for_each(|name| *name = printable(name))
+            }
+            _ => {}
         }
-        ImportError { path: path.into(), cause: printable(&cause.to_string()), shape_fault }
+        ImportError { path: path.into(), cause: printable(&cause.to_string()), remedy }
     }
 }
 

@@ -1,5 +1,6 @@
 //! ONNX, TFLite and Darknet readers.
 
+mod cut;
 mod darknet;
 mod error;
 mod file;
@@ -16,8 +17,9 @@ use tune_graph::{Graph, Mix, Narrowable, Network, invalid};
 use tune_ir::Array;
 
 use error::Refusal;
-pub use error::{ImportError, ShapeFault};
+pub use error::{ImportError, Remedy};
 pub use file::read_at_most;
+pub use inputs::spelled_range;
 pub use options::ImportOptions;
 
 /// The formats of model files.

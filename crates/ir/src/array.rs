@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use half::{bf16, f16};
 
-use crate::DType;
+use crate::{DType, Expr};
 
 /// Row-major, little-endian data. Clones share it, and it need not be aligned.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,6 +72,27 @@ impl Array {
     }
 
     #[inline]
+    /// An element as a constant expression.
+    pub fn literal(&self, index: usize) -> Expr {
+        match self.dtype.is_float() {
+            true => Expr::Float(self.f64_at(index), self.dtype),
+            false => Expr::Int(self.dtype.wrap(self.i64_at(index)), self.dtype),
+        }
+    }
+
+    /// The reverse of [`Array::literal`].
+    pub fn from_literals(dtype: DType, shape: &[i64], literals: &[Expr]) -> Array {
+        let float = |it: &Expr| if let Expr::Float(value, _) = it { *value } else { 0.0 };
+        match dtype.is_float() {
+            true => Array::from_f64(dtype, shape, literals.iter().map(float)),
+            false => Array::from_i64(
+                dtype,
+                shape,
+                literals.iter().map(|it| it.integer_at(&[]).unwrap_or(0)),
+            ),
+        }
+    }
+
     pub fn f64_at(&self, index: usize) -> f64 {
         match self.dtype {
             DType::F16 => self.read::<f16>(index).to_f64(),

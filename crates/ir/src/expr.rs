@@ -2,7 +2,7 @@
 
 use std::ops;
 
-use crate::{DType, Tensor, TensorId};
+use crate::{DType, Size, Tensor, TensorId};
 
 /// Both operands have one type, which is also the result's. Integers wrap, and an integer
 /// division or remainder by zero gives zero.
@@ -163,6 +163,8 @@ pub enum Expr {
     Float(f64, DType),
     /// An `I32`: the compute's spatial axes are numbered first, then its reduction axes.
     Axis(usize),
+    /// An `I32` that is known only at run time.
+    Size(Size),
     /// Indices are of any integer type, and may depend on data.
     Load(TensorId, Vec<Expr>),
     Binary(BinaryOp, Box<Expr>, Box<Expr>),
@@ -207,7 +209,7 @@ impl Expr {
     pub fn dtype(&self, tensors: &[Tensor]) -> DType {
         match self {
             Expr::Int(_, dtype) | Expr::Float(_, dtype) | Expr::Cast(dtype, _) => *dtype,
-            Expr::Axis(_) => DType::I32,
+            Expr::Axis(_) | Expr::Size(_) => DType::I32,
             Expr::Load(tensor, _) => tensors[tensor.0].dtype,
             Expr::Compare(..) => DType::Bool,
             Expr::Binary(_, operand, _) | Expr::Not(operand) | Expr::Select(_, operand, _) => {
@@ -220,7 +222,7 @@ impl Expr {
     /// The direct operands, from left to right.
     pub fn children(&self) -> impl Iterator<Item = &Expr> {
         let (boxed, listed): ([Option<&Expr>; 3], &[Expr]) = match self {
-            Expr::Int(..) | Expr::Float(..) | Expr::Axis(_) => ([None; 3], &[]),
+            Expr::Int(..) | Expr::Float(..) | Expr::Axis(_) | Expr::Size(_) => ([None; 3], &[]),
             Expr::Load(_, operands) | Expr::Call(_, operands) => ([None; 3], operands),
             Expr::Binary(_, a, b) | Expr::Compare(_, a, b) => ([Some(a), Some(b), None], &[]),
             Expr::Not(a) | Expr::Cast(_, a) => ([Some(a), None, None], &[]),
@@ -254,6 +256,29 @@ impl Expr {
         matches!(self, Expr::Load(..)) || self.children().any(Expr::reads_tensor)
     }
 
+    pub fn uses_sizes(&self) -> bool {
+        matches!(self, Expr::Size(_)) || self.children().any(Expr::uses_sizes)
+    }
+
+    /// Puts `values[n]` in place of axis `n`.
+    pub fn substituted(&self, values: &[Expr]) -> Expr {
+        self.rewrite(&mut |expr| match expr {
+            Expr::Axis(axis) => values[axis].clone(),
+            other => other,
+        })
+    }
+
+    /// The same with each size changed, and with arithmetic on sizes alone as one size.
+    pub fn with_sizes(&self, change: &impl Fn(Size) -> Size) -> Expr {
+        self.rewrite(&mut |expr| match &expr {
+            Expr::Size(size) => change(*size).expr(),
+            Expr::Binary(_, a, b) if [a, b].iter().any(|it| matches!(***it, Expr::Size(_))) => {
+                Size::of(&expr).map_or(expr, Size::expr)
+            }
+            _ => expr,
+        })
+    }
+
     /// Calls `visitor` on every node, operands before the node that uses them.
     pub fn visit<'a>(&'a self, visitor: &mut impl FnMut(&'a Expr)) {
         self.children().for_each(|child| child.visit(visitor));
@@ -264,7 +289,7 @@ impl Expr {
     pub fn rewrite(&self, change: &mut impl FnMut(Expr) -> Expr) -> Expr {
         let mut operand = |expr: &Expr| expr.rewrite(change);
         let node = match self {
-            Expr::Int(..) | Expr::Float(..) | Expr::Axis(_) => self.clone(),
+            Expr::Int(..) | Expr::Float(..) | Expr::Axis(_) | Expr::Size(_) => self.clone(),
             Expr::Load(tensor, indices) => {
                 Expr::Load(*tensor, indices.iter().map(operand).collect())
             }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::{Expr, Source, Tensor, TensorId};
+use crate::{Expr, Size, Source, Symbol, Tensor, TensorId};
 
 /// FNV-1a. Unlike the standard library's hashers, it is the same in every release.
 #[derive(Clone, Copy, Debug)]
@@ -38,12 +38,17 @@ impl StableHasher {
         values.iter().fold(self.number(values.len() as i64), |hash, value| hash.number(*value))
     }
 
+    fn size(self, size: Size) -> StableHasher {
+        self.text(&size.spelled(&|symbol| format!("#{}", symbol.number)))
+    }
+
     /// Adds one node, without its operands.
-    pub(crate) fn node(self, expr: &Expr) -> StableHasher {
+    pub fn node(self, expr: &Expr) -> StableHasher {
         match expr {
             Expr::Int(value, dtype) => self.text(dtype.name()).number(*value),
             Expr::Float(value, dtype) => self.text(dtype.name()).number(value.to_bits() as i64),
             Expr::Axis(axis) => self.text("axis").number(*axis as i64),
+            Expr::Size(size) => self.size(*size),
             Expr::Load(tensor, _) => self.text("load").number(tensor.0 as i64),
             Expr::Binary(op, ..) => self.text(op.symbol()),
             Expr::Compare(op, ..) => self.text(op.symbol()),
@@ -60,10 +65,16 @@ impl StableHasher {
 pub struct TaskHash(pub u64);
 
 impl TaskHash {
-    pub(crate) fn of(tensors: &[Tensor], arguments: &[TensorId]) -> TaskHash {
+    pub(crate) fn of(tensors: &[Tensor], arguments: &[TensorId], symbols: &[Symbol]) -> TaskHash {
         let arguments: Vec<i64> = arguments.iter().map(|id| id.0 as i64).collect();
         let mut hash = StableHasher::default().numbers(&arguments);
+        for symbol in symbols {
+            hash = hash.numbers(&[symbol.low, symbol.high]);
+        }
         for tensor in tensors {
+            if tensor.varies() {
+                hash = tensor.axis_sizes().into_iter().fold(hash, StableHasher::size);
+            }
             hash = hash.text(tensor.dtype.name()).numbers(&tensor.shape);
             match &tensor.source {
                 Source::Input => hash = hash.text("input"),

@@ -19,10 +19,12 @@ mod identity;
 mod index;
 pub mod limits;
 mod routine;
+mod size;
 mod synopsis;
 mod table;
 mod task;
 mod text;
+mod varying;
 mod workload;
 
 pub use array::Array;
@@ -35,8 +37,10 @@ pub use index::{
     Variable,
 };
 pub use routine::{Algorithm, Routine};
+pub use size::{Arithmetic, Size, Symbol};
 pub use synopsis::Synopsis;
 pub use table::Table;
 pub use task::{Axis, Compute, ReduceOp, Reduction, Source, Task, TaskError, Tensor, TensorId};
 pub use text::{ParseError, parse_tasks, print_tasks};
+pub use varying::{samples, symbols_in};
 pub use workload::{Group, WeightedTask, Workload};

@@ -4,6 +4,8 @@
 
 /// Tensors in one task.
 pub const MAX_TENSORS: usize = 1024;
+/// Sizes of one task that are known only at run time.
+pub const MAX_SYMBOLS: usize = 64;
 /// Dimensions of a tensor, and axes of a reduction.
 pub const MAX_RANK: usize = 16;
 /// Elements of a tensor, and terms of a reduction. A flat index fits the axes' type.

@@ -13,7 +13,7 @@ const MAX_ENTRIES: i64 = 64;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Table {
     shape: Vec<i64>,
-    /// Literals, in row-major order.
+    /// In row-major order.
     entries: Vec<Expr>,
 }
 

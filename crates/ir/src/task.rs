@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::{BinaryOp, DType, Expr, Table, TaskHash, check, flops};
+use crate::{BinaryOp, DType, Expr, Size, Symbol, Table, TaskHash, check, varying};
 
 /// A tensor's position in its task, which is also its stage number in Ansor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -12,7 +12,20 @@ pub struct TensorId(pub usize);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Axis {
     pub name: String,
+    /// The bound, if it varies.
     pub extent: i64,
+    pub varying: Option<Size>,
+}
+
+impl Axis {
+    pub fn new(name: impl Into<String>, size: impl Into<Size>) -> Axis {
+        let size = size.into();
+        Axis { name: name.into(), extent: size.bound(), varying: size.varies().then_some(size) }
+    }
+
+    pub fn size(&self) -> Size {
+        self.varying.unwrap_or(self.extent.into())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -116,11 +129,38 @@ pub enum Source {
 pub struct Tensor {
     pub name: String,
     pub dtype: DType,
+    /// The bounds, where it varies.
     pub shape: Vec<i64>,
+    /// Empty if the shape is fixed. An argument is dense at the shape that it has in each run.
+    pub varying: Vec<Size>,
     pub source: Source,
 }
 
 impl Tensor {
+    pub fn new(name: impl Into<String>, dtype: DType, sizes: &[Size], source: Source) -> Tensor {
+        let varying =
+            if sizes.iter().any(|size| size.varies()) { sizes.to_vec() } else { Vec::new() };
+        Tensor { name: name.into(), dtype, shape: Size::bounds(sizes), varying, source }
+    }
+
+    pub fn sizes(&self) -> Vec<Size> {
+        if self.varying.is_empty() { Size::list(&self.shape) } else { self.varying.clone() }
+    }
+
+    /// The sizes of the spatial axes, then those of the reduction axes.
+    pub fn axis_sizes(&self) -> Vec<Size> {
+        let reduced = self.compute().map_or(&[][..], Compute::reduction_axes);
+        self.sizes().into_iter().chain(reduced.iter().map(Axis::size)).collect()
+    }
+
+    /// Whether its extents or its formula use a symbol.
+    pub fn varies(&self) -> bool {
+        let in_formula = |it: &Compute| {
+            it.reduction_axes().iter().any(|axis| axis.varying.is_some()) || it.body.uses_sizes()
+        };
+        !self.varying.is_empty() || self.compute().is_some_and(in_formula)
+    }
+
     pub fn compute(&self) -> Option<&Compute> {
         match &self.source {
             Source::Compute(compute) => Some(compute),
@@ -169,6 +209,7 @@ pub struct Task {
     pub name: String,
     tensors: Vec<Tensor>,
     arguments: Vec<TensorId>,
+    symbols: Vec<Symbol>,
     /// One for each tensor.
     tables: Vec<Option<Arc<Table>>>,
     identity: TaskHash,
@@ -183,7 +224,8 @@ impl Task {
     /// computes that are outputs. Computes that no output needs are dropped, and inputs that
     /// nothing reads go last. Repeated names get a numeric suffix, and constants are rounded to
     /// their type. Every read must be in bounds wherever the selects around it let it happen, so
-    /// an index that depends on data needs a clamp or a guard.
+    /// an index that depends on data needs a clamp or a guard. Symbols keep their order, and are
+    /// numbered from 0.
     pub fn new(
         name: impl Into<String>,
         mut tensors: Vec<Tensor>,
@@ -191,6 +233,8 @@ impl Task {
     ) -> Result<Task, TaskError> {
         check::check(&tensors, &arguments)?;
         let order = stage_order(&tensors, &arguments);
+        let symbols = varying::renumber_symbols(&mut tensors, &order);
+
         let mut names = UniqueNames::default();
         let intermediates = order.iter().filter(|id| !arguments.contains(id));
         for id in arguments.iter().chain(intermediates) {
@@ -203,13 +247,14 @@ impl Task {
         let tensors: Vec<Tensor> =
             order.iter().map(|old| canonical(tensors[old.0].clone(), &renumbered)).collect();
         let arguments: Vec<TensorId> = arguments.iter().map(|old| renumbered[old.0]).collect();
-        let identity = TaskHash::of(&tensors, &arguments);
+        let identity = TaskHash::of(&tensors, &arguments, &symbols);
         let tables = tensors.iter().map(table_in).collect();
-        let counted_flops = flops::count(&tensors);
+        let counted_flops = varying::sampled_flops(&tensors, &symbols);
         Ok(Task {
             name: name.into(),
             tensors,
             arguments,
+            symbols,
             tables,
             identity,
             counted_flops,
@@ -222,7 +267,8 @@ impl Task {
         self.identity
     }
 
-    /// The operations in one run, as Ansor counts them.
+    /// The operations in one run, as Ansor counts them. Where sizes vary, those of one run at
+    /// each of the [`samples`](Task::samples).
     pub fn flops(&self) -> f64 {
         self.stated_flops.unwrap_or(self.counted_flops)
     }
@@ -234,6 +280,11 @@ impl Task {
 
     pub(crate) fn stated_flops(&self) -> Option<f64> {
         self.stated_flops
+    }
+
+    /// By number. Empty if every size is fixed.
+    pub fn symbols(&self) -> &[Symbol] {
+        &self.symbols
     }
 
     pub fn tensors(&self) -> &[Tensor] {
@@ -302,7 +353,8 @@ fn canonical(mut tensor: Tensor, renumbered: &[TensorId]) -> Tensor {
 }
 
 fn table_in(tensor: &Tensor) -> Option<Arc<Table>> {
-    let compute = tensor.compute().filter(|compute| compute.reduction.is_none())?;
+    let compute =
+        tensor.compute().filter(|compute| compute.reduction.is_none() && !tensor.varies())?;
     Table::recognize(&tensor.shape, &compute.body).map(Arc::new)
 }
 

@@ -49,6 +49,8 @@ pub enum Offset {
     /// In memory that no kernel writes.
     Constant(usize),
     Working(usize),
+    /// The value of a symbol, in the place of an address.
+    Size(i64),
 }
 
 /// For each variant and each turn, the seconds of every layer.

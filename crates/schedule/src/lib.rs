@@ -9,9 +9,9 @@ mod step_json;
 
 pub use geometry::{Extent, Geometry, Operand, run_length, volume};
 pub use loops::{
-    Access, Atom, Buffer, BufferId, Distribution, Dot, GpuLaunch, Index, IndexOp, Interval, Kernel,
-    LoadKind, Loop, LoopKind, Memory, OperandLoad, Program, Ranges, Real, Staging, Stmt, Value,
-    Var, Variable, WarpProduct, evaluate, wavefronts,
+    Access, Atom, Buffer, BufferId, Digit, Distribution, Dot, GpuLaunch, Index, IndexOp, Interval,
+    Kernel, LoadKind, Loop, LoopKind, Memory, OperandLoad, Program, Ranges, Real, Recipe, Staging,
+    Stmt, Value, Var, Variable, WarpProduct, evaluate, index_of, wavefronts,
 };
 pub use lower::{LowerError, MAX_SHUFFLED_STRIDE, infer_bounds, lower, native_lanes};
 pub use state::{

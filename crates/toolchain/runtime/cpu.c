@@ -35,6 +35,9 @@ struct tune_backend {
     const void *inputs[TUNE_INPUTS + 1];
     tune_call calls[TUNE_STEPS + 1];
     void *buffers[TUNE_PLACES + 1];
+#ifdef TUNE_FLOW
+    tune_shapes shapes;
+#endif
 };
 
 /* A file is mapped in small pages, and streaming weights through those misses the TLB every 4 KiB.
@@ -132,15 +135,17 @@ static tune_backend *backend_open(int threads, char *error) {
 }
 
 /* What the places of one entry refer to. */
-typedef struct {
+struct tune_frame {
     char *regions[TUNE_INPUT];
     const void *const *inputs;
     void *const *outputs;
-} tune_frame;
+    const long long *symbols;
+};
 
 static void *address_of(const tune_frame *frame, tune_place place) {
     if (place.region == TUNE_INPUT) return (void *)frame->inputs[place.at];
     if (place.region == TUNE_OUTPUT) return frame->outputs[place.at];
+    if (place.region == TUNE_SIZE) return (void *)(intptr_t)size_value(place.at, frame->symbols);
     return frame->regions[place.region] + place.at;
 }
 
@@ -159,7 +164,7 @@ static int backend_prepare(tune_backend *backend, int index, const void *const *
     char *setup = backend->kept[index] ? tune_allocate(entry->setup_bytes) : NULL;
     if (!setup) return TUNE_FAIL(error, "out of memory");
     tune_frame frame = {
-        {(char *)backend->weights, backend->arena, backend->kept[index], setup}, NULL, NULL};
+        {(char *)backend->weights, backend->arena, backend->kept[index], setup}, NULL, NULL, NULL};
     for (uint32_t i = 0; i < entry->constants; i++)
         memcpy(address_of(&frame, entry->constant_places[i]), constants[i],
                entry->constant_bytes[i]);
@@ -170,14 +175,16 @@ static int backend_prepare(tune_backend *backend, int index, const void *const *
     return 0;
 }
 
-static void stage_inputs(tune_backend *backend, const tune_entry *entry, const void *const *inputs,
+static void stage_inputs(tune_backend *backend, int index, const void *const *inputs,
                          const tune_spans *written) {
+    const tune_entry *entry = backend_entry(backend, index);
     char *staging = backend->staging;
     for (uint32_t i = 0; i < entry->inputs; i++) {
         size_t bytes = entry->input_bytes[i];
         int overwritten = is_overwritten(written, inputs[i], bytes);
-        backend->inputs[i] = overwritten ? memcpy(staging, inputs[i], bytes) : inputs[i];
-        staging += round_up(bytes, 64);
+        /* A load that is clamped into an empty input still needs memory. */
+        backend->inputs[i] = overwritten ? memcpy(staging, inputs[i], bytes) : bytes ? inputs[i] : staging;
+        staging += round_up(tune_entries[index].input_bytes[i], 64);
     }
 }
 
@@ -186,9 +193,15 @@ static int backend_execute(tune_backend *backend, int index, const void *const *
                            char *error) {
     (void)error;
     const tune_entry *entry = &tune_entries[index];
-    stage_inputs(backend, entry, inputs, written);
+    stage_inputs(backend, index, inputs, written);
     tune_frame frame = {
-        {(char *)backend->weights, backend->arena, backend->kept[index]}, backend->inputs, outputs};
+        {(char *)backend->weights, backend->arena, backend->kept[index]}, backend->inputs, outputs, NULL};
+#ifdef TUNE_FLOW
+    frame.symbols = backend->shapes.symbols;
+    /* A branch that is not taken counts nothing. */
+    memset(backend->kept[0], 0, TUNE_TALLIES * sizeof(uint32_t));
+    return run_flow(backend, &frame, layer_seconds, error);
+#endif
     bind_steps(backend, &frame, entry->first_run, entry->end);
     if (!layer_seconds) {
         tune_pool_run(backend->pool, &backend->calls[entry->first_run],
@@ -210,3 +223,30 @@ static int backend_read_tallies(tune_backend *backend, uint32_t *tallies, char *
     memcpy(tallies, backend->kept[0], TUNE_TALLIES * sizeof *tallies);
     return 0;
 }
+
+#ifdef TUNE_FLOW
+static int backend_launch(tune_backend *backend, const tune_frame *frame, uint32_t step,
+                          const long long *work, double *seconds, char *error) {
+    (void)error;
+    bind_steps(backend, frame, step, step + 1);
+    if (backend->calls[step].items != work[0]) backend->calls[step].items = work[0];
+    int64_t before = seconds ? now_nanoseconds() : 0;
+    tune_pool_run(backend->pool, &backend->calls[step], 1);
+    if (seconds) *seconds += (double)(now_nanoseconds() - before) * 1e-9;
+    return 0;
+}
+
+static int backend_copy(tune_backend *backend, const tune_frame *frame, const tune_action *copy,
+                        size_t offset, size_t bytes, char *error) {
+    (void)backend, (void)error;
+    memmove((char *)address_of(frame, copy->to) + offset, address_of(frame, copy->from), bytes);
+    return 0;
+}
+
+static int backend_read(tune_backend *backend, const tune_frame *frame, tune_place from,
+                        int32_t *value, char *error) {
+    (void)backend, (void)error;
+    memcpy(value, address_of(frame, from), sizeof *value);
+    return 0;
+}
+#endif

@@ -101,12 +101,17 @@ struct tune_backend {
     device_address arena, staging, kept[TUNE_ENTRIES];
     /* Each entry's steps on the staging buffers, which one call to the driver replays. */
     void *graphs[TUNE_ENTRIES];
+#ifdef TUNE_FLOW
+    tune_shapes shapes;
+#endif
 };
 
 /* What the places of one entry refer to. */
-typedef struct {
+struct tune_frame {
     device_address regions[TUNE_INPUT], inputs[TUNE_PORTS + 1], outputs[TUNE_PORTS + 1];
-} tune_frame;
+    const long long *symbols;
+    void *stream;
+};
 
 /* Takes the next piece of staging, aligned as the driver's own allocations are. */
 static device_address stage(device_address *next, size_t bytes) {
@@ -117,7 +122,10 @@ static device_address stage(device_address *next, size_t bytes) {
 
 static tune_frame staged_frame(const tune_backend *backend, int index) {
     const tune_entry *entry = &tune_entries[index];
-    tune_frame frame = {{0, backend->arena, backend->kept[index]}, {0}, {0}};
+    tune_frame frame = {{0, backend->arena, backend->kept[index]}, {0}, {0}, NULL, backend->stream};
+#ifdef TUNE_FLOW
+    frame.symbols = backend->shapes.symbols;
+#endif
     device_address next = backend->staging;
     for (uint32_t i = 0; i < entry->inputs; i++) frame.inputs[i] = stage(&next, entry->input_bytes[i]);
     for (uint32_t i = 0; i < entry->outputs; i++)
@@ -128,23 +136,27 @@ static tune_frame staged_frame(const tune_backend *backend, int index) {
 static device_address address_of(const tune_frame *frame, tune_place place) {
     if (place.region == TUNE_INPUT) return frame->inputs[place.at];
     if (place.region == TUNE_OUTPUT) return frame->outputs[place.at];
+    if (place.region == TUNE_SIZE) return (device_address)size_value(place.at, frame->symbols);
     return frame->regions[place.region] + place.at;
 }
 
-static int launch_steps(tune_backend *backend, const tune_frame *frame, uint32_t first, uint32_t end,
-                        void *stream, char *error) {
-    for (uint32_t step = first; step < end; step++) {
-        device_address addresses[TUNE_ARGUMENTS + 1];
-        void *arguments[TUNE_ARGUMENTS + 1];
-        for (uint32_t i = 0; i < tune_steps[step].place_count; i++) {
-            addresses[i] = address_of(frame, tune_places[tune_steps[step].first_place + i]);
-            arguments[i] = &addresses[i];
-        }
-        const unsigned *grid = tune_launches[step].grid, *block = tune_launches[step].block;
-        if (DRIVER(cuLaunchKernel, backend->functions[step], grid[0], grid[1], grid[2], block[0],
-                   block[1], block[2], tune_launches[step].shared_bytes, stream, arguments, NULL))
-            return -1;
+static int launch_step(tune_backend *backend, const tune_frame *frame, uint32_t step,
+                       const unsigned *grid, char *error) {
+    device_address addresses[TUNE_ARGUMENTS + 1];
+    void *arguments[TUNE_ARGUMENTS + 1];
+    for (uint32_t i = 0; i < tune_steps[step].place_count; i++) {
+        addresses[i] = address_of(frame, tune_places[tune_steps[step].first_place + i]);
+        arguments[i] = &addresses[i];
     }
+    const unsigned *block = tune_launches[step].block;
+    return DRIVER(cuLaunchKernel, backend->functions[step], grid[0], grid[1], grid[2], block[0],
+                  block[1], block[2], tune_launches[step].shared_bytes, frame->stream, arguments, NULL);
+}
+
+static int launch_steps(tune_backend *backend, const tune_frame *frame, uint32_t first, uint32_t end,
+                        char *error) {
+    for (uint32_t step = first; step < end; step++)
+        if (launch_step(backend, frame, step, tune_launches[step].grid, error)) return -1;
     return 0;
 }
 
@@ -225,10 +237,14 @@ static tune_backend *backend_open(int threads, char *error) {
 
 static int capture_graph(tune_backend *backend, int index, const tune_frame *frame, char *error) {
     const tune_entry *entry = &tune_entries[index];
+#ifdef TUNE_FLOW
+    /* A graph has fixed sizes and no branches. */
+    return 0;
+#endif
     if (backend->graphs[index] || entry->first_run == entry->end) return 0;
     if (DRIVER(cuStreamBeginCapture_v2, backend->stream, CAPTURE_THREAD_LOCAL)) return -1;
     void *recorded = NULL;
-    int failed = launch_steps(backend, frame, entry->first_run, entry->end, backend->stream, error);
+    int failed = launch_steps(backend, frame, entry->first_run, entry->end, error);
     int ended = driver.cuStreamEndCapture(backend->stream, &recorded);
     failed = failed || check_status(ended, "cuStreamEndCapture", error) ||
              DRIVER(cuGraphInstantiateWithFlags, &backend->graphs[index], recorded, 0);
@@ -244,12 +260,12 @@ static int prepare_steps(tune_backend *backend, int index, const tune_frame *fra
     for (const tune_upload *next = tune_uploads; next->entry >= 0; next++) {
         if (next->entry != index) continue;
         uint32_t turn = entry->first_prepare + next->before;
-        if (launch_steps(backend, frame, step, turn, backend->stream, error) ||
+        if (launch_steps(backend, frame, step, turn, error) ||
             upload(backend, address_of(frame, next->to), tune_weights + next->from, next->bytes, error))
             return -1;
         step = turn;
     }
-    return launch_steps(backend, frame, step, entry->first_run, backend->stream, error);
+    return launch_steps(backend, frame, step, entry->first_run, error);
 }
 
 /* A Jetson's GPU shares the CPU's memory, so the pages of the file go back to the system. They are
@@ -289,7 +305,7 @@ static int profile_steps(tune_backend *backend, const tune_entry *entry, const t
         failed = DRIVER(cuEventCreate, &events[step], 0);
     for (uint32_t step = entry->first_run; step <= entry->end && !failed; step++)
         failed = DRIVER(cuEventRecord, events[step], backend->stream) ||
-                 launch_steps(backend, frame, step, step + (step < entry->end), backend->stream, error);
+                 launch_steps(backend, frame, step, step + (step < entry->end), error);
     failed = failed || DRIVER(cuStreamSynchronize, backend->stream);
     for (uint32_t step = entry->first_run; step < entry->end && !failed; step++) {
         float milliseconds = 0;
@@ -301,23 +317,82 @@ static int profile_steps(tune_backend *backend, const tune_entry *entry, const t
     return failed;
 }
 
+/* What the run that has just been enqueued writes to an output. */
+static size_t written_bytes(const tune_frame *frame, const tune_entry *entry, uint32_t output) {
+#ifdef TUNE_FLOW
+    return (size_t)size_value(tune_ports[entry->inputs + output].bytes, frame->symbols);
+#endif
+    (void)frame;
+    return entry->output_bytes[output];
+}
+
+#ifdef TUNE_FLOW
+/* A branch that is not taken counts no clamped indices. */
+static int begin_flow(tune_backend *backend, const tune_frame *frame, double *layer_seconds,
+                      char *error) {
+    static const uint32_t zeros[TUNE_TALLIES + 1];
+    return (TUNE_TALLIES && DRIVER(cuMemcpyHtoDAsync_v2, backend->kept[0], zeros,
+                                   TUNE_TALLIES * sizeof *zeros, frame->stream)) ||
+           run_flow(backend, frame, layer_seconds, error);
+}
+
+static int backend_launch(tune_backend *backend, const tune_frame *frame, uint32_t step,
+                          const long long *work, double *seconds, char *error) {
+    const unsigned grid[3] = {(unsigned)work[0], (unsigned)work[1], (unsigned)work[2]};
+    if (!seconds) return launch_step(backend, frame, step, grid, error);
+    void *events[2] = {0};
+    float milliseconds = 0;
+    int failed = DRIVER(cuEventCreate, &events[0], 0) || DRIVER(cuEventCreate, &events[1], 0) ||
+                 DRIVER(cuEventRecord, events[0], frame->stream) ||
+                 launch_step(backend, frame, step, grid, error) ||
+                 DRIVER(cuEventRecord, events[1], frame->stream) ||
+                 DRIVER(cuStreamSynchronize, frame->stream) ||
+                 DRIVER(cuEventElapsedTime, &milliseconds, events[0], events[1]);
+    for (int i = 0; i < 2; i++)
+        if (events[i]) driver.cuEventDestroy_v2(events[i]);
+    *seconds += milliseconds * 1e-3;
+    return failed;
+}
+
+static int backend_copy(tune_backend *backend, const tune_frame *frame, const tune_action *copy,
+                        size_t offset, size_t bytes, char *error) {
+    (void)backend;
+    return DRIVER(cuMemcpyDtoDAsync_v2, address_of(frame, copy->to) + offset,
+                  address_of(frame, copy->from), bytes, frame->stream);
+}
+
+static int backend_read(tune_backend *backend, const tune_frame *frame, tune_place from,
+                        int32_t *value, char *error) {
+    (void)backend;
+    return DRIVER(cuMemcpyDtoHAsync_v2, value, address_of(frame, from), sizeof *value, frame->stream) ||
+           DRIVER(cuStreamSynchronize, frame->stream);
+}
+#endif
+
 static int backend_execute(tune_backend *backend, int index, const void *const *inputs,
                            void *const *outputs, const tune_spans *written, double *layer_seconds,
                            char *error) {
     (void)written;
-    const tune_entry *entry = &tune_entries[index];
+    const tune_entry *entry = backend_entry(backend, index);
     tune_frame frame = staged_frame(backend, index);
     if (enter(backend, error)) return -1;
     int failed = 0;
     for (uint32_t i = 0; i < entry->inputs && !failed; i++)
         failed = upload(backend, frame.inputs[i], inputs[i], entry->input_bytes[i], error);
+#ifdef TUNE_FLOW
+    failed = failed || begin_flow(backend, &frame, layer_seconds, error);
+#else
     if (layer_seconds)
         failed = failed || profile_steps(backend, entry, &frame, layer_seconds, error);
     else if (backend->graphs[index])
         failed = failed || DRIVER(cuGraphLaunch, backend->graphs[index], backend->stream);
-    for (uint32_t i = 0; i < entry->outputs && !failed; i++)
-        failed = entry->output_bytes[i] && DRIVER(cuMemcpyDtoHAsync_v2, outputs[i], frame.outputs[i],
-                                                  entry->output_bytes[i], backend->stream);
+#endif
+    for (uint32_t i = 0; i < entry->outputs && !failed; i++) {
+        size_t bytes = written_bytes(&frame, entry, i);
+        failed = bytes && DRIVER(cuMemcpyDtoHAsync_v2, outputs[i], frame.outputs[i], bytes, backend->stream);
+    }
+    /* Copies of the caller's inputs may still be on their way. */
+    if (failed) driver.cuStreamSynchronize(backend->stream);
     return leave(-(failed || DRIVER(cuStreamSynchronize, backend->stream)));
 }
 
@@ -332,8 +407,9 @@ static int backend_read_tallies(tune_backend *backend, uint32_t *tallies, char *
  * a buffer that is not so aligned, or an input that an output overwrites, goes through staging. */
 static int enqueue(tune_backend *backend, int index, const void *const *inputs, void *const *outputs,
                    const tune_spans *written, void *stream, char *error) {
-    const tune_entry *entry = &tune_entries[index];
+    const tune_entry *entry = backend_entry(backend, index);
     tune_frame frame = staged_frame(backend, index);
+    frame.stream = stream;
     if (enter(backend, error)) return -1;
     int failed = 0;
     for (uint32_t i = 0; i < entry->inputs && !failed; i++) {
@@ -342,15 +418,20 @@ static int enqueue(tune_backend *backend, int index, const void *const *inputs, 
         int staged = given % 16 != 0 || is_overwritten(written, inputs[i], bytes);
         if (staged && bytes)
             failed = DRIVER(cuMemcpyDtoDAsync_v2, frame.inputs[i], given, bytes, stream);
-        else
+        else if (bytes)
             frame.inputs[i] = given;
     }
     for (uint32_t i = 0; i < entry->outputs; i++)
         if ((uintptr_t)outputs[i] % 16 == 0) frame.outputs[i] = (uintptr_t)outputs[i];
-    failed = failed || launch_steps(backend, &frame, entry->first_run, entry->end, stream, error);
-    for (uint32_t i = 0; i < entry->outputs && !failed; i++)
-        if (frame.outputs[i] != (uintptr_t)outputs[i] && entry->output_bytes[i])
-            failed = DRIVER(cuMemcpyDtoDAsync_v2, (uintptr_t)outputs[i], frame.outputs[i],
-                            entry->output_bytes[i], stream);
+#ifdef TUNE_FLOW
+    failed = failed || begin_flow(backend, &frame, NULL, error);
+#else
+    failed = failed || launch_steps(backend, &frame, entry->first_run, entry->end, error);
+#endif
+    for (uint32_t i = 0; i < entry->outputs && !failed; i++) {
+        size_t bytes = written_bytes(&frame, entry, i);
+        if (frame.outputs[i] != (uintptr_t)outputs[i] && bytes)
+            failed = DRIVER(cuMemcpyDtoDAsync_v2, (uintptr_t)outputs[i], frame.outputs[i], bytes, stream);
+    }
     return leave(-failed);
 }

@@ -30,6 +30,9 @@ static int open_handle(tune_handle *handle, int threads) {
     if (threads < 0) return TUNE_FAIL(creation_failure, "the thread count is %d", threads);
     handle->backend = backend_open(threads, creation_failure);
     if (!handle->backend) return -1;
+#ifdef TUNE_FLOW
+    open_shapes(&handle->backend->shapes);
+#endif
     for (int entry = 0; entry < TUNE_ENTRIES; entry++) {
         if (tune_entries[entry].constants) continue;
         if (backend_prepare(handle->backend, entry, NULL, creation_failure)) return -1;
@@ -72,11 +75,24 @@ static int set_handle_constants(tune_handle *handle, int index, const void *cons
     return handle->prepared[index] ? 0 : -1;
 }
 
+#ifdef TUNE_FLOW
+static int set_handle_shapes(tune_handle *handle, const int64_t *const *shapes) {
+    if (!handle) return -1;
+    /* Other outputs may be empty now. */
+    handle->written.entry = NULL;
+    return set_shapes(&handle->backend->shapes, shapes, handle->error);
+}
+#endif
+
 static int check_run_arguments(tune_handle *handle, int index, const void *const *inputs,
                                void *const *outputs) {
-    const tune_entry *entry = &tune_entries[index];
-    const size_t *bytes = entry->output_bytes;
     if (!handle) return -1;
+    const tune_entry *entry = backend_entry(handle->backend, index);
+    const size_t *bytes = entry->output_bytes;
+#ifdef TUNE_FLOW
+    if (!handle->backend->shapes.are_set)
+        return TUNE_FAIL(handle->error, "the inputs' shapes are not set: call set_shapes first");
+#endif
     if (!handle->prepared[index])
         return TUNE_FAIL(handle->error, "the constants are not set: call set_constants first");
     if (check_buffers(handle, "input", inputs, entry->inputs, entry->input_bytes) ||

@@ -1,7 +1,8 @@
 /* The tables that describe a built library, and what a back end does with them.
  *
- * A library is one translation unit: this header, spans.c, its tables, a back end, library.c, and
- * the exported functions. The tables are tune_places, tune_steps, tune_entries and tune_weights, with
+ * A library is one translation unit: this header, spans.c, its tables, shapes.c, a back end, flow.c,
+ * library.c, and the exported functions.
+ * The tables are tune_places, tune_steps, tune_entries and tune_weights, with
  * the constants TUNE_PLACES, TUNE_STEPS, TUNE_ENTRIES, TUNE_WEIGHT_BYTES, TUNE_TALLIES, and, for the
  * entry that needs most, TUNE_ARENA_BYTES. */
 #define _GNU_SOURCE
@@ -39,12 +40,12 @@ enum { TUNE_ERROR_BYTES = 512 };
 #define TUNE_FAIL(error, ...) (snprintf(error, TUNE_ERROR_BYTES, __VA_ARGS__), -1)
 
 typedef enum {
-    TUNE_WEIGHTS, TUNE_ARENA, TUNE_KEPT, TUNE_SETUP, TUNE_INPUT, TUNE_OUTPUT
+    TUNE_WEIGHTS, TUNE_ARENA, TUNE_KEPT, TUNE_SETUP, TUNE_INPUT, TUNE_OUTPUT, TUNE_SIZE
 } tune_region;
 
 typedef struct {
     tune_region region;
-    /* A byte offset, or the position of an input or output. */
+    /* A byte offset, the position of an input or output, or a number for size_value. */
     size_t at;
 } tune_place;
 
@@ -63,7 +64,41 @@ typedef struct {
     size_t kept_bytes, setup_bytes;
 } tune_entry;
 
+/* Where sizes or the path vary, TUNE_FLOW is defined, there is one entry, and a run follows
+ * tune_actions. Its sizes are numbers for size_value. */
+typedef enum {
+    TUNE_LAUNCH, TUNE_SET, TUNE_READ, TUNE_REQUIRE, TUNE_COPY, TUNE_JUMP_UNLESS
+} tune_action_kind;
+
+typedef struct {
+    tune_action_kind kind;
+    /* A step, a symbol, an action to go on at, or whether the inputs' shapes decide a requirement. */
+    uint32_t subject;
+    uint32_t sizes[3];
+    const char *text;
+    tune_place from, to;
+} tune_action;
+
+typedef struct {
+    long long low, high;
+    int is_state;
+    const char *name;
+} tune_symbol;
+
+/* The inputs, and then the outputs. */
+typedef struct {
+    uint32_t first_extent, rank, bytes, bytes_before_run;
+    const char *name;
+} tune_port;
+
+typedef struct {
+    uint32_t size;
+    /* The symbol that it is, or -1. */
+    int symbol;
+} tune_extent;
+
 typedef struct tune_backend tune_backend;
+typedef struct tune_frame tune_frame;
 typedef struct tune_spans tune_spans;
 
 /* Pointers have been checked. A function that fails writes why to error, and returns NULL or -1. */
@@ -77,5 +112,7 @@ static int backend_prepare(tune_backend *backend, int entry, const void *const *
 static int backend_execute(tune_backend *backend, int entry, const void *const *inputs,
                            void *const *outputs, const tune_spans *written, double *layer_seconds,
                            char *error);
+/* The entry with the bytes that its inputs and outputs have in the next run. */
+static const tune_entry *backend_entry(tune_backend *backend, int entry);
 /* Copies the start of the first entry's kept memory, where a network counts clamped indices. */
 static int backend_read_tallies(tune_backend *backend, uint32_t *tallies, char *error);

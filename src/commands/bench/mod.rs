@@ -27,6 +27,9 @@ pub struct Args {
     #[arg(long)]
     profile: bool,
 
+    /// The size to time, where the library's vary: "ids:[1,128]" [default: one near the low end]
+    #[arg(long, value_name = "SHAPES", conflicts_with_all = ["inputs", "input"])]
+    input_shapes: Option<String>,
     /// How long to run the library for [default: 2s, or 10s with -o and no --baseline]
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     time: Option<Duration>,
@@ -68,7 +71,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     }
     let is_saving = args.output.is_some() && args.baseline.is_none();
     let time = args.time.unwrap_or(if is_saving { SAVING_TIME } else { USUAL_TIME });
-    let settings = BenchSettings { time, profile: args.profile };
+    let settings = BenchSettings { time, profile: args.profile, input_shapes: args.input_shapes };
     let report = match &args.baseline {
         Some(baseline) => compare_with_baseline(&call, &settings, baseline, args.tolerance)?,
         None => bench_library(&call, &settings)?,

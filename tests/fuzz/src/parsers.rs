@@ -135,7 +135,7 @@ fn frame(data: &[u8]) {
 }
 
 fn npy(data: &[u8]) {
-    let port = Port { name: "x".into(), dtype: DType::I16, shape: vec![2, 3], quantization: None };
+    let port = Port::new("x", DType::I16, &[2, 3]);
     if let Ok(elements) = numpy::read_array(data, &port) {
         assert_eq!(elements.len(), port.bytes());
     }

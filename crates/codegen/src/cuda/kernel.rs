@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use tune_ir::{BinaryOp, DType, ReduceOp};
 use tune_schedule::{
     Access, Atom, BufferId, GpuLaunch, Index, IndexOp, Kernel, Loop, LoopKind, Memory, Program,
-    Ranges, Stmt, Value, Var,
+    Ranges, Stmt, Value, Var, index_of,
 };
 
 use super::text::{self, Text, storage_type};
@@ -31,7 +31,12 @@ pub(super) struct Printer<'a> {
     text: String,
 }
 
-pub(super) fn print_kernel(program: &Program, kernel: &Kernel, symbol: &str) -> String {
+pub(super) fn print_kernel(
+    program: &Program,
+    kernel: &Kernel,
+    symbol: &str,
+    takes_sizes: bool,
+) -> String {
     let mut printer = Printer {
         program,
         ranges: program.ranges(),
@@ -46,8 +51,14 @@ pub(super) fn print_kernel(program: &Program, kernel: &Kernel, symbol: &str) -> 
     };
     let GpuLaunch { grid, block, .. } = printer.launch;
     printer.line(format!("// A grid of {grid:?} blocks of {block:?} threads."));
-    let signature = printer.signature(kernel, symbol);
+    let sizes = if takes_sizes { program.symbols.len() } else { 0 };
+    let signature = printer.signature(kernel, symbol, sizes);
     printer.braced(&signature, |printer| {
+        for number in 0..sizes {
+            let name = printer.new_name(program.symbols[number].name);
+            printer.line(format!("const int {name} = (int)size{number};"));
+            printer.variables.push((Var(number), name));
+        }
         for (stem, extents) in [("block", grid), ("thread", block)] {
             for (axis, _) in AXES.iter().zip(extents).filter(|(_, extent)| *extent > 1) {
                 printer.line(format!("const int {stem}_{axis} = {stem}Idx.{axis};"));
@@ -98,7 +109,7 @@ impl Printer<'_> {
         identifier(text, self.names_made - 1)
     }
 
-    fn signature(&self, kernel: &Kernel, symbol: &str) -> String {
+    fn signature(&self, kernel: &Kernel, symbol: &str, sizes: usize) -> String {
         let mut written = BTreeSet::new();
         kernel
             .body
@@ -114,8 +125,9 @@ impl Printer<'_> {
             let element = storage_type(self.program.buffer(id).dtype);
             format!("\n    {constness}{element} *{restriction}{}", self.buffer_name(id))
         };
+        let sizes = (0..sizes).map(|number| format!("\n    long long size{number}"));
         let parameters: Vec<String> =
-            self.program.parameters(kernel).into_iter().map(parameter).collect();
+            self.program.parameters(kernel).into_iter().map(parameter).chain(sizes).collect();
         // The bound makes the compiler keep a block's registers within what the device has. With no
         // count of blocks, it would spill to fit more of them on an SM.
         let threads = self.launch.threads();
@@ -211,6 +223,7 @@ impl Printer<'_> {
             _ => return self.counted_loop(header, body, |inside| inside.statement(body)),
         };
         let name = if launched > 1 { format!("{stem}_{}", AXES[axis]) } else { "0".to_owned() };
+        let name = if stem == "block" { self.value_of_pass(header.var, name) } else { name };
         let takes_part = (extent < launched).then(|| {
             text::compare(tune_ir::CompareOp::Lt, &Text::tight(&name), &Text::tight(extent))
         });
@@ -222,6 +235,24 @@ impl Printer<'_> {
         self.variables.pop();
     }
 
+    /// The value of a variable whose blocks are only those that have work.
+    fn value_of_pass(&mut self, var: Var, counter: String) -> String {
+        let [_, inner @ ..] = self.program.digits(var) else { return counter };
+        if inner.is_empty() {
+            return counter;
+        }
+        let (mut rest, mut low, mut stride) = (counter, String::new(), 1);
+        for digit in inner.iter().rev() {
+            let passes = self.index(&index_of(digit.passes));
+            low += &format!(" + {rest} % ({passes}) * {stride}");
+            rest += &format!(" / ({passes})");
+            stride *= digit.extent;
+        }
+        let name = self.new_name("pass");
+        self.line(format!("const int {name} = {rest} * {stride}{low};"));
+        name
+    }
+
     pub fn counted_loop(&mut self, header: &Loop, body: &Stmt, inside: impl FnOnce(&mut Self)) {
         match header.kind {
             LoopKind::Unrolled | LoopKind::Vector => self.line("#pragma unroll"),
@@ -229,7 +260,7 @@ impl Printer<'_> {
             _ => {}
         }
         let name = self.new_name(&self.program.variables[header.var.0].name);
-        let (begin, end) = (self.index(&header.begin), self.index(&header.end));
+        let (begin, end) = (self.index(&header.begin), self.index(&self.program.end_of(header)));
         let head = format!("for (int {name} = {begin}; {name} < {end}; {name}++)");
         self.variables.push((header.var, name));
         self.braced(&head, |printer| {

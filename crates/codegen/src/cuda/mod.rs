@@ -15,8 +15,8 @@ use crate::{Launch, Manifest, Source};
 /// Prints one translation unit. Its kernels are named `PREFIX_0`, `PREFIX_1` and so on.
 pub fn print_cuda(program: &Program, prefix: &str) -> Source {
     let mut kernels = Vec::new();
-    let manifest = Manifest::of(program, prefix, |kernel, symbol| {
-        kernels.push(kernel::print_kernel(program, kernel, symbol));
+    let manifest = Manifest::of(program, prefix, |kernel, symbol, takes_sizes| {
+        kernels.push(kernel::print_kernel(program, kernel, symbol, takes_sizes));
         let GpuLaunch { grid, block, shared_bytes, .. } = program.gpu_launch(&kernel.body);
         let [grid, block] = [grid, block].map(|extents| extents.map(|extent| extent as u32));
         Launch::Gpu { grid, block, shared_bytes }

@@ -56,6 +56,9 @@ impl Printer<'_> {
             IndexOp::Mod(a, divisor) => divide(a, *divisor, "%", BinaryOp::FloorMod),
             IndexOp::Min(a, b) => either(BinaryOp::Min, a, b),
             IndexOp::Max(a, b) => either(BinaryOp::Max, a, b),
+            IndexOp::Product(powers) => (powers.factors().map(|it| self.atom(it)))
+                .reduce(|a, b| a.infix("*", Level::Product, &b))
+                .expect("a product has factors"),
             IndexOp::Data(value) => self.value(value).converted(DType::I32),
         };
         let named = self.abbreviations.iter().find(|(known, _)| *known == full);

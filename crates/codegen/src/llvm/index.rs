@@ -79,6 +79,15 @@ impl Printer<'_> {
                 let call = self.call_text("i64", function, &[("i64", &a.0), ("i64", &b.0)]);
                 self.place(deeper(&a, &b), format!("call {call}"))
             }
+            IndexOp::Product(powers) => {
+                let mut factors: Vec<Placed> =
+                    powers.factors().map(|it| self.scalar_atom(it)).collect();
+                factors.sort_by_key(|(_, depth)| depth.unwrap_or(usize::MAX));
+                let multiply = |a: Placed, b: Placed| {
+                    self.place(deeper(&a, &b), format!("mul nsw i64 {}, {}", a.0, b.0))
+                };
+                factors.into_iter().reduce(multiply).expect("a product has factors")
+            }
             IndexOp::Data(value) => {
                 let widened = self.as_scalar(|scalar| {
                     let narrow = scalar.value(value);
@@ -117,6 +126,12 @@ impl Printer<'_> {
             IndexOp::Data(value) => {
                 let read = self.value(value);
                 return self.cast(&read, value.dtype(), DType::I32);
+            }
+            IndexOp::Product(powers) => {
+                let factors: Vec<Name> =
+                    powers.factors().map(|it| self.index_i32(&it.clone().into())).collect();
+                let multiply = |a: Name, b: Name| self.binary(BinaryOp::Mul, DType::I32, &a, &b);
+                return factors.into_iter().reduce(multiply).expect("a product has factors");
             }
             IndexOp::Div(a, divisor) => (BinaryOp::FloorDiv, a, Index::from(*divisor)),
             IndexOp::Mod(a, divisor) => (BinaryOp::FloorMod, a, Index::from(*divisor)),

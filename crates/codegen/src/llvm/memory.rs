@@ -32,7 +32,7 @@ impl Printer<'_> {
 
     /// Whether the same load is harmless at the start of its buffer.
     pub(super) fn can_divert(&self, access: &Access) -> bool {
-        let fits = self.program.buffer(access.buffer).elements >= self.lanes as i64;
+        let fits = self.program.buffer(access.buffer).least_elements() >= self.lanes as i64;
         fits && matches!(self.ramp(&access.index), Some((_, 0 | 1))) && !access.index.reads_data()
     }
 
@@ -46,7 +46,7 @@ impl Printer<'_> {
     /// Whether every lane is inside the buffer whatever the guards say, so that reading is harmless.
     pub(super) fn is_always_inside(&self, access: &Access) -> bool {
         let Interval { low, high } = self.ranges.bounds(&access.index);
-        low >= 0 && high < self.program.buffer(access.buffer).elements
+        low >= 0 && high < self.program.buffer(access.buffer).least_elements()
     }
 
     pub(super) fn read(&mut self, access: &Access, instruction: String) -> Name {

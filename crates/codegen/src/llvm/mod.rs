@@ -33,9 +33,9 @@ use registers::Registers;
 /// Prints one module. Its kernels are named `PREFIX_0`, `PREFIX_1` and so on.
 pub fn print_llvm(program: &Program, cpu: &Cpu, prefix: &str) -> Source {
     let (mut text, mut declarations) = (String::new(), BTreeSet::new());
-    let manifest = Manifest::of(program, prefix, |kernel, symbol| {
+    let manifest = Manifest::of(program, prefix, |kernel, symbol, takes_sizes| {
         let mut printer = Printer::new(program, cpu, &mut declarations);
-        let launch = printer.kernel(kernel);
+        let launch = printer.kernel(kernel, takes_sizes);
         let signature = "(ptr %buffers, ptr %scratch, i64 %begin, i64 %end) #0";
         let _ = write!(
             text,
@@ -112,8 +112,16 @@ impl<'a> Printer<'a> {
         }
     }
 
-    fn kernel(&mut self, kernel: &Kernel) -> Launch {
-        for (position, buffer) in self.program.parameters(kernel).into_iter().enumerate() {
+    fn kernel(&mut self, kernel: &Kernel, takes_sizes: bool) -> Launch {
+        let parameters = self.program.parameters(kernel);
+        for var in self.ranges.symbols().filter(|_| takes_sizes) {
+            let position = parameters.len() + var.0;
+            let slot =
+                self.function.hoist(0, format!("getelementptr ptr, ptr %buffers, i64 {position}"));
+            self.variables
+                .insert(var, (self.function.hoist(0, format!("load i64, ptr {slot}, align 8")), 0));
+        }
+        for (position, buffer) in parameters.into_iter().enumerate() {
             let slot =
                 self.function.hoist(0, format!("getelementptr ptr, ptr %buffers, i64 {position}"));
             let address = self.function.hoist(0, format!("load ptr, ptr {slot}, align 8"));

@@ -1,6 +1,6 @@
 //! Loops, branches and allocations.
 
-use tune_schedule::{BufferId, Index, Interval, Loop, LoopKind, Stmt, Var};
+use tune_schedule::{BufferId, Index, Interval, Loop, LoopKind, Stmt, Var, index_of};
 
 use super::{Mask, Name, Printer};
 
@@ -70,15 +70,14 @@ impl Printer<'_> {
     }
 
     fn counted_loop(&mut self, header: &Loop, body: &Stmt) {
-        let is_parallel = header.kind == LoopKind::Parallel;
+        let (is_parallel, last) = (header.kind == LoopKind::Parallel, self.program.end_of(header));
         let (begin, end): (Name, Name) = match is_parallel {
             true => ("%begin".into(), "%end".into()),
-            false => (self.scalar_index(&header.begin).0, self.scalar_index(&header.end).0),
+            false => (self.scalar_index(&header.begin).0, self.scalar_index(&last).0),
         };
         let id = self.function.unique();
         self.function.continue_in(format_args!("before{id}"));
-        let always_runs =
-            !is_parallel && self.ranges.bounds(&(header.end.clone() - &header.begin)).low > 0;
+        let always_runs = !is_parallel && self.ranges.bounds(&(last - &header.begin)).low > 0;
         if always_runs {
             self.function.line(format_args!("br label %loop{id}"));
         } else {
@@ -89,7 +88,8 @@ impl Printer<'_> {
         self.function
             .line(format_args!("%i{id} = phi i64 [{begin}, %before{id}], [%next{id}, %latch{id}]"));
         self.function.enter();
-        self.variables.insert(header.var, (format!("%i{id}").into(), self.function.depth()));
+        let value = self.value_of_pass(header.var, format!("%i{id}").into());
+        self.variables.insert(header.var, (value, self.function.depth()));
         self.versions.values_mut().for_each(|version| *version += 1);
         let before = self.registers.clone();
         self.rename_registers(body);
@@ -104,6 +104,27 @@ impl Printer<'_> {
         if !always_runs {
             self.merge_registers(&format!("latch{id}"), &before, &format!("before{id}"));
         }
+    }
+
+    /// The value of a variable whose loop counts only the passes that have work.
+    fn value_of_pass(&mut self, var: Var, counter: Name) -> Name {
+        let [_, inner @ ..] = self.program.digits(var) else { return counter };
+        let (depth, mut rest, mut low, mut stride) =
+            (self.function.depth(), counter, Name::from("0"), 1);
+        for digit in inner.iter().rev() {
+            // A loop with no passes divides nothing.
+            let (passes, _) = self.scalar_index(&index_of(digit.passes));
+            let own = self.function.hoist(depth, format!("urem i64 {rest}, {passes}"));
+            rest = self.function.hoist(depth, format!("udiv i64 {rest}, {passes}"));
+            let scaled = self.function.hoist(depth, format!("mul nsw i64 {own}, {stride}"));
+            low = self.function.hoist(depth, format!("add nsw i64 {low}, {scaled}"));
+            stride *= digit.extent;
+        }
+        if inner.is_empty() {
+            return rest;
+        }
+        let high = self.function.hoist(depth, format!("mul nsw i64 {rest}, {stride}"));
+        self.function.hoist(depth, format!("add nsw i64 {high}, {low}"))
     }
 
     fn vector_loop(&mut self, lane: Var, body: &Stmt) {

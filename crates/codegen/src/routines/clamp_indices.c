@@ -1,8 +1,8 @@
 /* Each item counts the indices that it clamps in a tally of its own. */
-void $NAME(void *const *buffers, void *scratch, int64_t begin, int64_t end) {
-    static const int64_t extents[] = {$EXTENTS};
-    const $VALUE *given = buffers[0];
-    $VALUE *clamped = buffers[1];
+$KERNEL $NAME(void *const *buffers, void *scratch, int64_t begin, int64_t end) {
+    const int64_t extents[] = {$EXTENTS};
+    const $VALUE *given = (const $VALUE *)buffers[0];
+    $VALUE *clamped = ($VALUE *)buffers[1];
     (void)scratch;
     for (int64_t item = begin; item < end; item++) {
         uint32_t outside = 0;

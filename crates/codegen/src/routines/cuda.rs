@@ -2,8 +2,9 @@
 
 use tune_ir::{Algorithm, DType, Routine};
 
-use super::{TALLIES_ARGUMENT, arguments, bytes, fill, parts, tallies, wide};
-use crate::{Call, Launch, Manifest, Role, Source, Storage};
+use super::template::{Function, function};
+use super::{arguments, bytes, fill, manifest, parts, tallies, wide};
+use crate::{Call, Launch, Manifest, Role, Source, Storage, c_size_functions};
 
 const BLOCK_THREADS: i64 = 128;
 const WARP_THREADS: i64 = 32;
@@ -14,23 +15,28 @@ const ADDED_PER_THREAD: i64 = 32;
 /// Positions in the manifest.
 const OPERAND: usize = 0;
 const RESULT: usize = 1;
+const TALLIES: usize = 2;
 
 /// One translation unit. Its kernels are named `PREFIX_0`, `PREFIX_1` and so on.
 pub fn print_cuda_routine(routine: &Routine, prefix: &str) -> Source {
     let manifest = Manifest { buffers: arguments(routine), ..Manifest::default() };
     let mut passes = Passes { routine, prefix, kernels: String::new(), manifest };
     let (template, words) = match routine.algorithm {
+        // The passes below are laid out for fixed sizes.
+        _ if !routine.symbols().is_empty() => return one_kernel(routine, prefix),
+        Algorithm::TruePositions | Algorithm::Scatter { .. } | Algorithm::Suppress => {
+            return one_kernel(routine, prefix);
+        }
         Algorithm::TopPositions { count, .. } => {
-            passes.merge_sort(count);
+            passes.merge_sort(count.bound());
             (include_str!("top_k.cu"), Vec::new())
         }
         Algorithm::RunningSum { exclusive, reverse } => {
-            passes.scan(routine.shape[1], [OPERAND, RESULT], exclusive, reverse);
+            passes.scan(routine.shape[1].bound(), [OPERAND, RESULT], exclusive, reverse);
             (include_str!("running_sum.cu"), vec![("$PART", wide(ADDED_PER_THREAD))])
         }
         Algorithm::ClampIndices { .. } => {
-            let buffers =
-                [(OPERAND, "const $VALUE"), (RESULT, "$VALUE"), (TALLIES_ARGUMENT, "unsigned")];
+            let buffers = [(OPERAND, "const $VALUE"), (RESULT, "$VALUE"), (TALLIES, "unsigned")];
             let shared_bytes = bytes(DType::U32, &[BLOCK_THREADS / WARP_THREADS]);
             passes.launch("clamp_part", tallies(routine) * BLOCK_THREADS, &buffers, shared_bytes);
             (include_str!("clamp_indices.cu"), vec![("$BLOCK", BLOCK_THREADS.to_string())])
@@ -38,6 +44,56 @@ pub fn print_cuda_routine(routine: &Routine, prefix: &str) -> Source {
     };
     let text = fill(&format!("{template}{}", passes.kernels), routine, &words);
     Source { text, manifest: passes.manifest }
+}
+
+/// Gives each item of the routine's function a block if it has lanes, and else a thread.
+fn one_kernel(routine: &Routine, prefix: &str) -> Source {
+    let threads = BLOCK_THREADS.to_string();
+    let words = [
+        ("$NAME", "items"),
+        ("$KERNEL", "static __device__ void"),
+        ("$LANES", &threads),
+        ("$LANE", "(int)threadIdx.x"),
+        ("$MEET", "__syncthreads()"),
+        ("$SHARED", "__shared__"),
+        ("uint64_t", "unsigned long long"),
+        ("int64_t", "long long"),
+        ("uint32_t", "unsigned"),
+        ("int32_t", "int"),
+    ];
+    let Function { text, items, has_lanes, .. } =
+        function(routine, true, &words.map(|(word, by)| (word, by.to_owned())));
+    let (buffers, sizes) = (arguments(routine).len(), routine.symbols().len());
+    let listed = |item: &dyn Fn(usize) -> String| {
+        (0..buffers + sizes).map(item).collect::<Vec<_>>().join(", ")
+    };
+    let (item, blocks) = match has_lanes {
+        true => ("blockIdx.x".to_owned(), items),
+        false => {
+            (format!("blockIdx.x * {BLOCK_THREADS}LL + threadIdx.x"), items.div_ceil(BLOCK_THREADS))
+        }
+    };
+    let symbol = format!("{prefix}_0");
+    let text = format!(
+        "{}{text}\nextern \"C\" __global__ void __launch_bounds__({BLOCK_THREADS}) {symbol}({}) {{\n  \
+void *const buffers[] = {{{}}};\n  \
+const long long item = {item};\n  \
+if (item < {}) items(buffers, 0, item, item + 1);\n}}\n",
+        c_size_functions("static inline __device__"),
+        listed(&|at| format!("{}argument{at}", if at < buffers { "char *" } else { "long long " })),
+        listed(&|at| format!("(void *)argument{at}")),
+        super::spelled(items, routine),
+    );
+    let [grid, block] = [blocks.bound(), BLOCK_THREADS].map(|extent| [extent as u32, 1, 1]);
+    let launch = Launch::Gpu { grid, block, shared_bytes: bytes(DType::I32, &[BLOCK_THREADS]) };
+    Source {
+        text,
+        manifest: manifest(
+            routine,
+            |buffers| Call { symbol, buffers, sizes: Vec::new(), launch },
+            blocks,
+        ),
+    }
 }
 
 struct Passes<'a> {
@@ -49,7 +105,7 @@ struct Passes<'a> {
 
 impl Passes<'_> {
     fn runs(&self) -> i64 {
-        self.routine.shape[0] * self.routine.shape[2]
+        (self.routine.shape[0] * self.routine.shape[2]).bound()
     }
 
     /// A buffer with this many elements for each run.
@@ -76,13 +132,14 @@ impl Passes<'_> {
             [parts(threads, BLOCK_THREADS), BLOCK_THREADS].map(|extent| [extent as u32, 1, 1]);
         self.manifest.run.push(Call {
             symbol,
+            sizes: Vec::new(),
             buffers: buffers.iter().map(|(buffer, _)| *buffer).collect(),
             launch: Launch::Gpu { grid, block, shared_bytes: shared },
         });
     }
 
     fn merge_sort(&mut self, count: i64) {
-        let length = self.routine.shape[1];
+        let length = self.routine.shape[1].bound();
         let doubled = |width: &i64| (*width < length).then_some(2 * width);
         let widths: Vec<i64> = std::iter::successors(Some(SORTED_PER_THREAD), doubled).collect();
         let kept = |width: &i64| parts(length, *width) * count.min(*width);

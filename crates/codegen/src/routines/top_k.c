@@ -20,7 +20,7 @@ static inline void $NAME_sink($ENTRY *heap, int64_t size, int64_t hole, $ENTRY e
     heap[hole] = entry;
 }
 
-void $NAME(void *const *buffers, void *scratch, int64_t begin, int64_t end) {
+$KERNEL $NAME(void *const *buffers, void *scratch, int64_t begin, int64_t end) {
     const int64_t length = $LENGTH, inner = $INNER, count = $COUNT;
     $ENTRY *heap = scratch;
     for (int64_t run = begin; run < end; run++) {

@@ -1,13 +1,14 @@
 //! Runs networks on this machine's CPU, with default schedules and without building a library.
 
 use std::collections::BTreeMap;
+use std::iter::zip;
 
 use rayon::prelude::*;
 use tune_backend::{Compiled, Tools};
 use tune_cost::Conditions;
 use tune_files::{Error, Result};
-use tune_graph::{Callee, Network, Value};
-use tune_ir::{Array, TaskHash};
+use tune_graph::{Callee, Evaluator, GraphError, Network, Value};
+use tune_ir::{Array, DType, Size, TaskHash};
 use tune_search::default_schedule;
 use tune_sketch::{Space, SpaceKind};
 use tune_target::Cpu;
@@ -48,11 +49,36 @@ impl Host {
         Ok(())
     }
 
+    /// One sample from the initial state, where its sizes and values decide the calls.
+    fn run_in_order(
+        &mut self,
+        network: &Network,
+        choices: &[usize],
+        inputs: &[Array],
+    ) -> Result<Vec<Array>> {
+        let mut run_task = |task: usize, sizes: &[i64], operands: &[Array]| {
+            let Compiled { manifest, code } = &self.programs[&network.tasks[task].identity()];
+            let (manifest, list) = (
+                manifest.clone().at(&[sizes.to_vec()]),
+                operands.iter().map(|it| &it.data[..]).collect(),
+            );
+            let results = run_on_each(code, &manifest, &mut self.pool, &[list]);
+            Ok(results.map_err(|cause| GraphError(cause.to_string()))?.remove(0))
+        };
+        Evaluator::new(network, choices).running(&mut run_task).run(inputs).map_err(Error::failed)
+    }
+
     /// The outputs for each sample, by the plainest alternatives. It goes layer by layer, so that
     /// weights are packed once for all the samples.
     pub fn run(&mut self, network: &Network, samples: &[Vec<Array>]) -> Result<Vec<Vec<Array>>> {
         let choices = vec![0; network.pieces.len()];
         self.compile(network, &choices)?;
+        if !network.is_fixed() {
+            return samples
+                .iter()
+                .map(|inputs| self.run_in_order(network, &choices, inputs))
+                .collect();
+        }
         let calls: Vec<_> = network.calls(&choices).collect();
         let uses = calls
             .iter()
@@ -77,13 +103,15 @@ impl Host {
                 }
                 Callee::Routine(routine) => {
                     let routine = &network.routines[routine];
-                    let array = |data: &[u8]| Array {
-                        dtype: routine.dtype,
-                        shape: routine.shape.into(),
+                    let array = |((dtype, elements), data): ((DType, Size), &&[u8])| Array {
+                        dtype,
+                        shape: vec![elements.bound()],
                         data: data.to_vec().into(),
                     };
-                    lists.iter().map(|list| routine.evaluate(&array(list[0])).data.into()).collect()
+                    let arrays = |list| Vec::from_iter(zip(routine.operands(), list).map(array));
+                    lists.iter().map(|list| routine.evaluate(&arrays(list)).data.into()).collect()
                 }
+                Callee::Control(_) => unreachable!("a fixed network has no controls"),
             };
             for id in operands.iter().filter(|id| last_uses[&id.0] == time) {
                 if let Value::Activation { .. } = network.values[id.0] {

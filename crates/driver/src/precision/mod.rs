@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use tune_backend::Tools;
 use tune_files::{
     Calibration, Error, Fingerprint, Hint, InFile, InputOptions, Loaded, LogSummary, Reading,
-    Result, TaskId, load_inputs, read_entries, read_samples,
+    Result, Shaping, TaskId, load_inputs, read_entries, read_samples,
 };
 use tune_graph::{Mix, Narrowable, Network, Precision, Types};
-use tune_ir::{Array, DType, StableHasher};
+use tune_ir::{Array, DType, Size, StableHasher};
 use tune_target::{Product, Target};
 
 use self::errors::Judge;
@@ -45,7 +45,8 @@ pub fn load(
             Error::usage("a bound on the error must be a number from 0").hint(Hint::MaxError)
         );
     }
-    let mut loaded = load_inputs(paths, options)?;
+    let logs = read_entries(around.logs, None, &mut |_| Ok(()));
+    let (mut loaded, shaping) = load_as_logged(paths, options, logs.as_ref().ok())?;
     let Some(model) = loaded.model.take() else {
         return match needs_samples(options.types, accuracy.max_error)
             || accuracy.calibration.is_some()
@@ -58,11 +59,17 @@ pub fn load(
     };
     let outline = Fingerprint(model.outline());
     let (asked, max_error) = (options.types, accuracy.max_error);
-    let mut reading =
-        Reading { outline, asked, max_error, mix: Mix::uniform(asked), calibration: None };
-    let logs = read_entries(around.logs, None, &mut |_| Ok(()))?;
+    let mut reading = Reading {
+        outline,
+        shaping: shaping.clone(),
+        asked,
+        max_error,
+        mix: Mix::uniform(asked),
+        calibration: None,
+    };
+    let logs = logs?;
     match logs.readings.get(&outline) {
-        Some(logged) if agrees(&reading, logged) => reading = logged.clone(),
+        Some(logged) if agrees(&reading, logged) => reading = Reading { shaping, ..logged.clone() },
         None if asked == Types::default()
             && max_error.is_none()
             && was_tuned_in_float32(&model, &loaded, &logs) =>
@@ -81,6 +88,41 @@ pub fn load(
     }
     loaded.notes.extend(description(&model, &reading, loaded.network.as_ref()));
     Ok(Loaded { reading: Some(reading), ..loaded })
+}
+
+/// Reads a model as its user says. Where that is not how the logs have it, and just one of their ways of
+/// shaping it has all that the user said, it is read in that way.
+fn load_as_logged(
+    paths: &[PathBuf],
+    options: &InputOptions,
+    logs: Option<&LogSummary>,
+) -> Result<(Loaded, Shaping)> {
+    let outline = |loaded: &Loaded| loaded.model.as_ref().map(|model| Fingerprint(model.outline()));
+    let given = load_inputs(paths, options).map(|loaded| (loaded, options.shaping.clone()));
+    let Some(readings) = logs.map(|it| &it.readings).filter(|_| paths.len() == 1) else {
+        return given;
+    };
+    if given
+        .as_ref()
+        .is_ok_and(|(loaded, _)| outline(loaded).is_none_or(|it| readings.contains_key(&it)))
+    {
+        return given;
+    }
+    let fuller = readings
+        .values()
+        .filter(|it| it.shaping != options.shaping && options.shaping.is_part_of(&it.shaping));
+    let mut fitting = fuller.filter_map(|logged| {
+        let loaded = load_inputs(
+            paths,
+            &InputOptions { shaping: logged.shaping.clone(), ..options.clone() },
+        )
+        .ok()?;
+        (outline(&loaded) == Some(logged.outline)).then(|| (loaded, logged.shaping.clone()))
+    });
+    match (fitting.next(), fitting.next()) {
+        (Some(only), None) => Ok(only),
+        _ => given,
+    }
 }
 
 const TUNED_IN_FLOAT32: &str = "The log is from a release that computed this model in float32, so it stays in \
@@ -151,8 +193,11 @@ fn settle(
         }
         (Some(given), _) => given,
     };
-    let samples =
-        read_samples(file, model.inputs()).map_err(|error| error.hint(Hint::Calibration))?;
+    let samples = read_samples(
+        file,
+        &Vec::from_iter(model.inputs().map(|it| crate::flow::described(it, Size::bound))),
+    )
+    .map_err(|error| error.hint(Hint::Calibration))?;
     let data = fingerprint(&samples);
     if logged.as_ref().is_some_and(|it| (it.data, it.weights) == (data, weights)) {
         reading.calibration = logged;

@@ -42,7 +42,7 @@ impl InputFiles {
     }
 
     /// The entry point's inputs, and then its constants.
-    pub fn read(&self, interface: &Interface) -> Result<Vec<Vec<u8>>> {
+    pub fn read(&self, interface: &Interface) -> Result<Vec<Array>> {
         let ports: Vec<&Port> = interface.inputs.iter().chain(&interface.constants).collect();
         let mut data = vec![None; ports.len()];
         for pair in &self.named {
@@ -86,7 +86,8 @@ fn as_path(bytes: &[u8]) -> &Path {
 }
 
 fn listing(ports: &[&Port]) -> String {
-    let describe = |port: &&Port| format!("{:?} ({} {:?})", port.name, port.dtype, port.shape);
+    let describe =
+        |port: &&Port| format!("{:?} ({} {})", port.name, port.dtype, port.spelled_shape());
     ports.iter().map(describe).collect::<Vec<_>>().join(", ")
 }
 
@@ -95,7 +96,7 @@ fn open(path: &Path) -> Result<BufReader<File>> {
 }
 
 /// Fills the gaps in `data`.
-fn read_archive(path: &Path, ports: &[&Port], data: &mut [Option<Vec<u8>>]) -> Result<()> {
+fn read_archive(path: &Path, ports: &[&Port], data: &mut [Option<Array>]) -> Result<()> {
     let mut file = open(path)?;
     let gaps = ports.iter().zip(data).enumerate().filter(|(_, (_, data))| data.is_none());
     let mut gaps: Vec<_> = gaps.collect();

@@ -48,15 +48,14 @@ fn read_header(reader: &mut impl Read) -> Option<Header> {
 }
 
 /// Reads the array for `port`, row-major and little-endian.
-pub(crate) fn read_array(reader: impl Read, port: &Port) -> Result<Vec<u8>> {
-    read_checked(reader, "input", port, |dtype| dtype == port.dtype).map(|(_, data)| data)
+pub(crate) fn read_array(reader: impl Read, port: &Port) -> Result<Array> {
+    read_checked(reader, "input", port, |dtype| dtype == port.dtype)
 }
 
 /// Reads what an output should be. Its type may have another width, as a reference's often has.
 pub(crate) fn read_output(reader: impl Read, port: &Port) -> Result<Array> {
     let kind = |dtype: DType| (dtype.is_float(), dtype == DType::Bool);
-    let (dtype, data) = read_checked(reader, "output", port, |it| kind(it) == kind(port.dtype))?;
-    Ok(Array { dtype, shape: port.shape.clone(), data: data.into() })
+    read_checked(reader, "output", port, |it| kind(it) == kind(port.dtype))
 }
 
 /// Reads arrays for `port` that are stacked along one more axis, of at most `most_bytes` in all.
@@ -64,15 +63,19 @@ pub(crate) fn read_stacked(
     mut reader: impl Read,
     port: &Port,
     most_bytes: usize,
-) -> Result<Vec<Vec<u8>>> {
-    let (name, shape, header) = (&port.name, &port.shape, header_for(&mut reader, "input", port)?);
-    let count = match header.shape.split_first() {
-        Some((count, each)) if each == extents(shape) => *count,
-        _ => bail!(
-            "input {name:?} is {shape:?}, so its samples must be [N{}], but they are {:?}",
-            String::from_iter(shape.iter().map(|extent| format!(", {extent}"))),
-            header.shape
-        ),
+) -> Result<Vec<Array>> {
+    let (name, header) = (&port.name, header_for(&mut reader, "input", port)?);
+    let stack = shape_in(&header);
+    let (count, port) = match stack.split_first() {
+        Some((count, each)) if port.takes(each) => (*count as usize, port.at(each)),
+        _ => {
+            let shape = port.spelled_shape();
+            let comma = if port.shape.is_empty() { "" } else { ", " };
+            bail!(
+                "input {name:?} is {shape}, so its samples must be [N{comma}{}, but they are {stack:?}",
+                &shape[1..]
+            )
+        }
     };
     ensure!(count > 0, "it has no samples for input {name:?}");
     let bytes = count.saturating_mul(port.bytes().max(1));
@@ -81,9 +84,14 @@ pub(crate) fn read_stacked(
         "it has {count} samples for input {name:?}; the limit is {}",
         most_bytes / port.bytes().max(1)
     );
-    let all = Port { shape: [&[count as i64], &shape[..]].concat(), ..port.clone() };
-    let (_, data) = read_data(reader, header, "input", &all, |dtype| dtype == port.dtype)?;
-    Ok((0..count).map(|sample| data[sample * port.bytes()..][..port.bytes()].to_vec()).collect())
+    let data =
+        read_data(reader, header, "input", &port.at(&stack), |dtype| dtype == port.dtype)?.data;
+    let sample = |number: usize| Array {
+        dtype: port.dtype,
+        shape: port.shape.clone(),
+        data: data.slice(number * port.bytes()..(number + 1) * port.bytes()),
+    };
+    Ok((0..count).map(sample).collect())
 }
 
 fn header_for(reader: &mut impl Read, role: &str, port: &Port) -> Result<Header> {
@@ -97,7 +105,7 @@ fn read_checked(
     role: &str,
     port: &Port,
     accepts: impl Fn(DType) -> bool,
-) -> Result<(DType, Vec<u8>)> {
+) -> Result<Array> {
     let header = header_for(&mut reader, role, port)?;
     read_data(reader, header, role, port, accepts)
 }
@@ -109,24 +117,24 @@ fn read_data(
     role: &str,
     port: &Port,
     accepts: impl Fn(DType) -> bool,
-) -> Result<(DType, Vec<u8>)> {
-    let Port { name, dtype, shape, .. } = port;
+) -> Result<Array> {
+    let (Port { name, dtype, .. }, shape) = (port, shape_in(&header));
     let descriptor = header.type_descriptor.as_string().map_or("records", String::as_str);
     let code = descriptor.trim_start_matches(['<', '>', '|', '=']);
     let found = DType::ALL.into_iter().find(|dtype| type_code(*dtype) == code);
     let accepted = found.filter(|found| accepts(*found));
-    let Some(dtype) = accepted.filter(|_| header.shape == extents(shape)) else {
+    let Some(dtype) = accepted.filter(|_| port.takes(&shape)) else {
         let found_name = found.map_or(format!("{descriptor:?}"), |d| d.name().into());
         let hint = match accepted {
             Some(_) => String::new(),
             None => format!("; convert it with .astype(\"{dtype}\")"),
         };
         bail!(
-            "{role} {name:?} must be {dtype} {shape:?}, but it is {found_name} {:?}{hint}",
-            header.shape
+            "{role} {name:?} must be {dtype} {}, but it is {found_name} {shape:?}{hint}",
+            port.spelled_shape()
         );
     };
-    let (bytes, mut data) = (Port { dtype, ..port.clone() }.bytes(), Vec::new());
+    let (bytes, mut data) = (Port { dtype, ..port.at(&shape) }.bytes(), Vec::new());
     // Reading to the end makes an archive check its checksum.
     let read = reader.take(bytes as u64 + 1).read_to_end(&mut data);
     read.with_context(|| format!("the data for {role} {name:?} is damaged"))?;
@@ -142,7 +150,11 @@ fn read_data(
         let axes: Vec<usize> = (1..bytes.ndim()).chain([0]).collect();
         data = bytes.permuted_axes(axes).iter().copied().collect();
     }
-    Ok((dtype, data))
+    Ok(Array { dtype, shape, data: data.into() })
+}
+
+fn shape_in(header: &Header) -> Vec<i64> {
+    header.shape.iter().map(|extent| i64::try_from(*extent).unwrap_or(i64::MAX)).collect()
 }
 
 fn extents(shape: &[i64]) -> Vec<usize> {
@@ -172,7 +184,7 @@ mod tests {
     use super::*;
 
     fn port(dtype: DType, shape: &[i64]) -> Port {
-        Port { name: "x".into(), dtype, shape: shape.to_vec(), quantization: None }
+        Port::new("x", dtype, shape)
     }
 
     fn file(header: &str, data: &[u8]) -> Vec<u8> {
@@ -185,7 +197,7 @@ mod tests {
             let (array, mut written) = (Array::from_f64(dtype, shape, [1.0]), Vec::new());
             write_array(&mut written, &array).unwrap();
             assert_eq!((written.len() - array.data.len()) % 64, 0);
-            assert_eq!(read_array(&written[..], &port(dtype, shape)).unwrap(), array.data);
+            assert_eq!(read_array(&written[..], &port(dtype, shape)).unwrap(), array);
         }
     }
 
@@ -194,7 +206,7 @@ mod tests {
         let header = "{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3), }";
         let file = file(header, &[0, 1, 0, 4, 0, 2, 0, 5, 0, 3, 0, 6]);
         let read = read_array(&file[..], &port(DType::I16, &[2, 3])).unwrap();
-        assert_eq!(read, [1, 0, 2, 0, 3, 0, 4, 0, 5, 0, 6, 0]);
+        assert_eq!(read.data[..], [1, 0, 2, 0, 3, 0, 4, 0, 5, 0, 6, 0]);
     }
 
     #[test]
@@ -210,7 +222,7 @@ mod tests {
             let header = format!("{{'descr': '|u1', 'fortran_order': False, 'shape': {shape}}}");
             read_array(&file(&header, &[7, 8])[..], &port(DType::U8, &[1, 2]))
         };
-        assert_eq!(read("(1L, 2L)").unwrap(), [7, 8]);
+        assert_eq!(read("(1L, 2L)").unwrap().data[..], [7, 8]);
         assert!(read(&("[".repeat(5000) + &"]".repeat(5000))).is_err());
     }
 

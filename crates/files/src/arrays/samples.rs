@@ -14,25 +14,15 @@ use crate::error::{Error, InFile, Result};
 const MAX_BYTES: usize = 4 << 30;
 const MAX_SAMPLES: usize = 100_000;
 
-/// Each sample's array for each of `inputs`.
-pub fn read_samples<'a>(
-    path: &Path,
-    inputs: impl Iterator<Item = &'a tune_graph::Port>,
-) -> Result<Vec<Vec<Array>>> {
-    let port = |it: &tune_graph::Port| Port {
-        name: it.name.clone(),
-        dtype: it.dtype,
-        shape: it.shape.clone(),
-        quantization: None,
-    };
-    let ports: Vec<Port> = inputs.map(port).collect();
+/// Each sample's array for each of `ports`.
+pub fn read_samples(path: &Path, ports: &[Port]) -> Result<Vec<Vec<Array>>> {
     let limit = |port: &Port| MAX_BYTES.min(MAX_SAMPLES.saturating_mul(port.bytes().max(1)));
     let mut file = open(path)?;
-    let stacks = match (file.fill_buf().in_file(path)?.starts_with(MAGIC), ports.as_slice()) {
+    let stacks = match (file.fill_buf().in_file(path)?.starts_with(MAGIC), ports) {
         (_, []) => return Err(Error::file(path, "the model has no inputs")),
         (true, [only]) => vec![read_stacked(file, only, limit(only)).in_file(path)?],
         (true, _) => {
-            let inputs = listing(&Vec::from_iter(&ports));
+            let inputs = listing(&Vec::from_iter(ports));
             return Err(Error::file(
                 path,
                 format!("this is one array, but the model takes {inputs}"),
@@ -58,8 +48,7 @@ pub fn read_samples<'a>(
             );
             return Err(Error::file(path, cause));
         }
-        for (number, data) in stack.into_iter().enumerate() {
-            let array = Array { dtype: port.dtype, shape: port.shape.clone(), data: data.into() };
+        for (number, array) in stack.into_iter().enumerate() {
             if let Some(at) = (0..array.len()).find(|at| !array.f64_at(*at).is_finite()) {
                 let cause = format!(
                     "element {at} of sample {number} for input {name:?} is {}",

@@ -2,14 +2,17 @@
 
 mod folder;
 mod shapes;
+mod shaping;
 
 use std::path::{Path, PathBuf};
 
 use tune_graph::{Mix, Narrowable, Network, Types};
-use tune_import::{Format, ImportError, ImportOptions, ShapeFault, read_at_most, read_model};
+use tune_import::{Format, ImportError, ImportOptions, Remedy, read_at_most, read_model};
 use tune_ir::{Workload, parse_tasks};
 use tune_tvm::{DumpedTask, read_dump};
 
+pub use self::shapes::parse as parse_shapes;
+pub use self::shaping::Shaping;
 use crate::error::{Error, Hint, InFile, Result};
 use crate::reading::Reading;
 
@@ -22,8 +25,7 @@ const MAX_TEXT_BYTES: u64 = 64 << 20;
 pub struct InputOptions {
     /// The weights of a Darknet model.
     pub weights: Option<PathBuf>,
-    /// `a:[1,3,224,224] b:[1,8]`, or `a:1x3x224x224,b:1x8`.
-    pub input_shapes: Option<String>,
+    pub shaping: Shaping,
     /// Those of a model's layers, as far as they need no samples.
     pub types: Types,
     /// Which dumps to take from a folder that has them for both CPUs and GPUs.
@@ -58,7 +60,7 @@ pub fn load_inputs(paths: &[PathBuf], options: &InputOptions) -> Result<Loaded> 
         } else if Format::of(path).is_some() {
             let model = read_model(path, &import_options, &mut files).map_err(import_failure)?;
             let network = model.network(&Mix::uniform(options.types)).in_file(path)?;
-            if network.pieces.is_empty() && !options.may_be_empty {
+            if network.tasks.is_empty() && network.routines.is_empty() && !options.may_be_empty {
                 return Err(Error::file(
                     path,
                     "none of its outputs has any elements, so there is nothing to compute",
@@ -88,14 +90,16 @@ pub fn load_inputs(paths: &[PathBuf], options: &InputOptions) -> Result<Loaded> 
 }
 
 fn import_failure(error: ImportError) -> Error {
-    match &error.shape_fault {
-        Some(ShapeFault::Missing { example }) => {
+    match &error.remedy {
+        Some(Remedy::Missing { example }) => {
             Error::failed(&error).hint(Hint::InputShapes(Some(example.clone())))
         }
-        Some(ShapeFault::Unfit { given }) => {
-            Error::failed(format!("{error}, but it was given {given:?}"))
+        Some(Remedy::Unfit { given }) => {
+            Error::failed(format!("{error}, but it was given {given}"))
                 .hint(Hint::InputShapes(None))
         }
+        Some(Remedy::Unbounded) => Error::failed(error).hint(Hint::MaxExtent),
+        Some(Remedy::Cut { outputs }) => Error::failed(&error).hint(Hint::Cut(outputs.clone())),
         None => Error::failed(error),
     }
 }
@@ -125,7 +129,7 @@ fn import_options(paths: &[PathBuf], options: &InputOptions) -> Result<ImportOpt
     if options.weights.is_some() && !formats.contains(&Format::Darknet) {
         return Err(Error::usage("a file of weights goes with a Darknet .cfg").hint(Hint::Weights));
     }
-    if options.input_shapes.is_some() && formats.is_empty() {
+    if options.shaping.input_shapes.is_some() && formats.is_empty() {
         return Err(Error::usage("input shapes go with a model, and tasks have fixed shapes")
             .hint(Hint::InputShapes(None)));
     }
@@ -133,13 +137,12 @@ fn import_options(paths: &[PathBuf], options: &InputOptions) -> Result<ImportOpt
         return Err(Error::usage("a precision goes with a model, and tasks state their own types")
             .hint(Hint::Precision));
     }
-    let input_shapes = options.input_shapes.as_deref().map(shapes::parse).transpose();
-    let input_shapes =
-        input_shapes.map_err(|cause| Error::usage(cause).hint(Hint::InputShapes(None)))?;
-    Ok(ImportOptions {
-        input_shapes: input_shapes.unwrap_or_default(),
-        weights: options.weights.clone(),
-    })
+    if !options.shaping.is_empty() && formats.is_empty() {
+        return Err(Error::usage(
+            "dimensions, values, cuts and state go with a model, and not with tasks",
+        ));
+    }
+    Ok(ImportOptions { weights: options.weights.clone(), ..options.shaping.parse()? })
 }
 
 fn read_file(path: &Path) -> Result<Workload> {

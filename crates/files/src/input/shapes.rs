@@ -1,13 +1,21 @@
 //! The two spellings of a model's input shapes.
 
 use std::collections::BTreeMap;
+use tune_ir::Interval;
 
 use anyhow::{Context, Result, ensure};
 
 const EXAMPLE: &str = "as in \"a:[1,3,224,224] b:[1,8]\" or a:1x3x224x224,b:1x8";
 
+/// `8`, or `1..8` with both ends.
+pub(super) fn range(text: &str) -> Option<Interval> {
+    let (low, high) = text.split_once("..").unwrap_or((text, text));
+    let range = Interval::new(low.trim().parse().ok()?, high.trim().parse().ok()?);
+    (range.low >= 0 && !range.is_empty()).then_some(range)
+}
+
 /// A name may hold colons, as TensorFlow's `input:0` does.
-pub(super) fn parse(text: &str) -> Result<BTreeMap<String, Vec<i64>>> {
+pub fn parse(text: &str) -> Result<BTreeMap<String, Vec<Interval>>> {
     let is_separator =
         |character: char| character.is_whitespace() || matches!(character, ',' | ';');
     let mut shapes = BTreeMap::new();
@@ -25,11 +33,12 @@ pub(super) fn parse(text: &str) -> Result<BTreeMap<String, Vec<i64>>> {
         });
         let (name, dimensions, tail) =
             found.with_context(|| format!("expected NAME:SHAPE at `{rest:.40}`, {EXAMPLE}"))?;
+        let dimensions = dimensions.split("..").map(str::trim).collect::<Vec<_>>().join("..");
         let extents = dimensions.split(|c| is_separator(c) || matches!(c, 'x' | 'X'));
-        let extent = |word: &str| word.parse().ok().filter(|extent| *extent >= 0);
-        let shape: Option<Vec<i64>> = extents.filter(|word| !word.is_empty()).map(extent).collect();
+        let shape: Option<Vec<Interval>> =
+            extents.filter(|word| !word.is_empty()).map(range).collect();
         let shape = shape.with_context(|| {
-            format!("the extents of `{name}` must be numbers from 0, {EXAMPLE}")
+            format!("the extents of `{name}` must be numbers from 0 or rising ranges such as 1..8, {EXAMPLE}")
         })?;
         ensure!(
             shapes.insert(name.to_owned(), shape).is_none(),

@@ -3,7 +3,7 @@
 use tune_ir::{BinaryOp, DType, Expr, TensorId};
 
 use crate::dag::Dag;
-use crate::rewrite::{loads_in, substitute};
+use crate::rewrite::loads_in;
 
 /// A larger literal is no zero point, and taking it away could wrap.
 const MAX_ZERO_POINT: f64 = 1024.0;
@@ -37,7 +37,7 @@ impl Coded {
 
     /// The element at these indices.
     pub fn at(&self, indices: &[Expr]) -> Coded {
-        let at = |expr: &Expr| substitute(expr, indices);
+        let at = |expr: &Expr| expr.substituted(indices);
         Coded {
             stored: at(&self.stored),
             dtype: self.dtype,

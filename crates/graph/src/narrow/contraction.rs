@@ -1,6 +1,6 @@
 //! A node that sums the products of two others.
 
-use tune_ir::{Expr, ReduceOp, TensorId};
+use tune_ir::{Expr, ReduceOp, Size, TensorId};
 
 use crate::dag::{Dag, Role};
 use crate::rewrite::axes_in;
@@ -11,6 +11,7 @@ pub(super) struct Contraction {
     pub operands: [(TensorId, Vec<Expr>); 2],
     /// Spatial, then reduced.
     pub extents: Vec<i64>,
+    pub sizes: Vec<Size>,
     pub rank: usize,
 }
 
@@ -26,19 +27,30 @@ impl Contraction {
                 _ => factor,
             };
             let Expr::Load(read, indices) = load else { return None };
-            (!indices.iter().any(Expr::reads_tensor)).then(|| (*read, indices.clone()))
+            // Weights are converted along the sum's axes, so those must be the same in every run.
+            let sizes = tensor.axis_sizes();
+            let varies = indices.iter().any(Expr::uses_sizes)
+                || axes_in(indices).iter().any(|axis| sizes[*axis].varies());
+            let is_plain =
+                !indices.iter().any(Expr::reads_tensor) && !(varies && dag.note(*read).is_constant);
+            is_plain.then(|| (*read, indices.clone()))
         });
         let mut operands = [a?, b?];
         operands.sort_by_key(|(read, _)| dag.note(*read).is_constant);
-        Some(Contraction { operands, extents: tensor.axis_extents(), rank: tensor.shape.len() })
+        Some(Contraction {
+            operands,
+            extents: tensor.axis_extents(),
+            sizes: tensor.axis_sizes(),
+            rank: tensor.shape.len(),
+        })
     }
 
-    pub fn reduced(&self) -> &[i64] {
-        &self.extents[self.rank..]
+    pub fn reduced(&self) -> &[Size] {
+        &self.sizes[self.rank..]
     }
 
     pub fn terms(&self) -> i64 {
-        self.reduced().iter().product()
+        self.extents[self.rank..].iter().product()
     }
 
     pub fn axes(&self, side: usize) -> Vec<usize> {
@@ -48,7 +60,10 @@ impl Contraction {
     /// How many products each element of an operand is in, at least.
     pub fn uses_of(&self, side: usize) -> i64 {
         let axes = self.axes(side);
-        (0..self.rank).filter(|axis| !axes.contains(axis)).map(|axis| self.extents[axis]).product()
+        (0..self.rank)
+            .filter(|axis| !axes.contains(axis))
+            .map(|axis| self.sizes[axis].range().low.max(1))
+            .product()
     }
 
     /// Whether each channel has a small window to itself, which no matrix instruction suits.
@@ -56,7 +71,9 @@ impl Contraction {
         // So many products of bytes still add up exactly in float32.
         const MOST_TERMS: i64 = 256;
         let is_channel = |axis: &usize| *axis < self.rank && self.axes(0).contains(axis);
-        self.uses_of(0) == 1 && self.terms() <= MOST_TERMS && self.axes(1).iter().any(is_channel)
+        (0..self.rank).all(|axis| self.axes(0).contains(&axis) || self.extents[axis] == 1)
+            && self.terms() <= MOST_TERMS
+            && self.axes(1).iter().any(is_channel)
     }
 
     /// Whether the expression changes along the reduction.

@@ -84,7 +84,7 @@ impl Narrowable {
                 note.is_output = true;
                 model
                     .outputs
-                    .push((Port::new(&note.layer.name, tensor.dtype, &tensor.shape), node));
+                    .push((Port::new(&note.layer.name, tensor.dtype, &tensor.sizes()), node));
             }
         }
         Ok((model.lower()?, positions))
@@ -95,7 +95,12 @@ impl Narrowable {
         let ports =
             self.model.inputs.iter().chain(&self.model.outputs).map(|(port, _)| &port.shape);
         let shapes = ports.chain(self.sites.sums.values().map(|site| &site.contraction.extents));
-        shapes.fold(StableHasher::default(), |hash, shape| hash.numbers(shape)).finish()
+        let hash = shapes.fold(StableHasher::default(), |hash, shape| hash.numbers(shape));
+        self.model
+            .symbols
+            .iter()
+            .fold(hash, |hash, it| hash.numbers(&[it.symbol.low, it.symbol.high]))
+            .finish()
     }
 
     /// A hash of the weights, on which ranges and errors depend.

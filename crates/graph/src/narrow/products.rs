@@ -83,12 +83,12 @@ impl Narrower<'_> {
             Some(scale) => total * self.nodes.hoist(&scale)?,
             None => total,
         };
-        Ok(Some(self.nodes.map(self.nodes.shape(), &value)))
+        Ok(Some(self.nodes.map(&self.nodes.shape(), &value)))
     }
 
     fn anchor(&mut self, sum: &Contraction, product: &Expr) -> TensorId {
         self.nodes.reduce(
-            self.nodes.shape(),
+            &self.nodes.shape(),
             Some(ReduceOp::Sum),
             sum.reduced(),
             Role::Anchor,
@@ -127,7 +127,7 @@ impl Narrower<'_> {
             .element(*read)
             .cast(DType::I8)
             .binary(BinaryOp::Xor, Expr::Int(-128, DType::I8));
-        let copy = self.nodes.map(&self.nodes.new.tensors[read.0].shape.clone(), &flipped);
+        let copy = self.nodes.map(&self.nodes.new.tensors[read.0].sizes(), &flipped);
         Coded {
             stored: Expr::Load(copy, indices.clone()),
             dtype: DType::I8,

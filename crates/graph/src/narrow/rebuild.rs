@@ -1,12 +1,12 @@
 //! Copies a model's nodes in order, with room for new ones between them.
 
-use tune_ir::{Array, Expr, ReduceOp, Source, Tensor, TensorId};
+use tune_ir::{Array, Expr, ReduceOp, Size, Source, Tensor, TensorId};
 
 use crate::Result;
 use crate::dag::{Dag, Note, Role, stage};
 use crate::fold::{EAGER_STEPS, fold};
 use crate::lower::Model;
-use crate::rewrite::{axes_in, loads_in, simplify, substitute};
+use crate::rewrite::{axes_in, loads_in, simplify};
 
 pub(super) struct Rebuilder<'a> {
     pub old: &'a Dag,
@@ -26,8 +26,8 @@ impl<'a> Rebuilder<'a> {
         TensorId(self.moved.len())
     }
 
-    pub fn shape(&self) -> &'a [i64] {
-        &self.old.tensors[self.current().0].shape
+    pub fn shape(&self) -> Vec<Size> {
+        self.old.tensors[self.current().0].sizes()
     }
 
     /// An expression over the old nodes, over the new ones.
@@ -47,7 +47,10 @@ impl<'a> Rebuilder<'a> {
         if let Some(formula) = note.folded.as_mut().map(std::sync::Arc::make_mut) {
             formula.body = self.moved_expr(&formula.body);
         }
-        note.routine.iter_mut().for_each(|(_, operand)| *operand = self.moved[operand.0]);
+        note.step
+            .iter_mut()
+            .flat_map(|step| &mut step.operands)
+            .for_each(|operand| *operand = self.moved[operand.0]);
         note.is_output = false;
         self.new.tensors.push(tensor);
         self.new.notes.push(note);
@@ -55,30 +58,27 @@ impl<'a> Rebuilder<'a> {
     }
 
     /// Adds a node of the current layer, without a reduction.
-    pub fn map(&mut self, shape: &[i64], body: &Expr) -> TensorId {
+    pub fn map(&mut self, shape: &[Size], body: &Expr) -> TensorId {
         self.reduce(shape, None, &[], Role::Map, body)
     }
 
     pub fn reduce(
         &mut self,
-        shape: &[i64],
+        shape: &[Size],
         op: Option<ReduceOp>,
-        reduced: &[i64],
+        reduced: &[Size],
         role: Role,
         body: &Expr,
     ) -> TensorId {
-        let body = simplify(body, &[shape, reduced].concat());
+        let body = simplify(body, &Size::bounds(&[shape, reduced].concat()));
         let (dtype, is_constant) = (body.dtype(&self.new.tensors), self.new.is_constant(&body));
-        self.push(stage(dtype, shape.to_vec(), op, reduced, body), role, is_constant, None)
+        let tensor = stage(dtype, shape.to_vec(), op, reduced, body);
+        let is_constant = is_constant && !tensor.varies();
+        self.push(tensor, role, is_constant, None)
     }
 
     pub fn table(&mut self, array: Array) -> TensorId {
-        let tensor = Tensor {
-            name: String::new(),
-            dtype: array.dtype,
-            shape: array.shape.clone(),
-            source: Source::Constant,
-        };
+        let tensor = Tensor::new("", array.dtype, &Size::list(&array.shape), Source::Constant);
         self.push(tensor, Role::Map, true, Some(array))
     }
 
@@ -89,10 +89,10 @@ impl<'a> Rebuilder<'a> {
         is_constant: bool,
         data: Option<Array>,
     ) -> TensorId {
-        let Note { layer, is_revised, .. } = self.old.note(self.current());
+        let Note { layer, is_revised, block, .. } = self.old.note(self.current());
         let note = Note::new(role, is_constant, data, layer.clone());
         self.new.tensors.push(tensor);
-        self.new.notes.push(Note { is_revised: *is_revised, ..note });
+        self.new.notes.push(Note { block: *block, is_revised: *is_revised, ..note });
         TensorId(self.new.tensors.len() - 1)
     }
 
@@ -110,7 +110,10 @@ impl<'a> Rebuilder<'a> {
         let load = self.prepare(expr);
         let reads_data = loads_in(expr).iter().all(|(read, _)| self.new.note(*read).data.is_some());
         let node = TensorId(self.new.tensors.len() - 1);
-        if reads_data && self.new.tensors[node.0].elements() as f64 <= EAGER_STEPS {
+        if reads_data
+            && self.new.note(node).is_constant
+            && self.new.tensors[node.0].elements() as f64 <= EAGER_STEPS
+        {
             fold(&mut self.new, node)?;
             self.new.notes[node.0].folded = None;
         }
@@ -127,14 +130,14 @@ impl<'a> Rebuilder<'a> {
     pub fn total(&mut self, term: &Expr) -> Expr {
         let rank = self.shape().len();
         let (shape, body, position) = self.over_own_axes(term, rank);
-        let reduced = &self.old.tensors[self.current().0].axis_extents()[rank..];
+        let reduced = &self.old.tensors[self.current().0].axis_sizes()[rank..];
         Expr::Load(self.reduce(&shape, Some(ReduceOp::Sum), reduced, Role::Rows, &body), position)
     }
 
     /// Drops the axes below `rank` that `expr` does not use. Gives the shape of the others, `expr`
     /// in their terms, and those axes.
-    fn over_own_axes(&self, expr: &Expr, rank: usize) -> (Vec<i64>, Expr, Vec<Expr>) {
-        let extents = self.old.tensors[self.current().0].axis_extents();
+    fn over_own_axes(&self, expr: &Expr, rank: usize) -> (Vec<Size>, Expr, Vec<Expr>) {
+        let extents = self.old.tensors[self.current().0].axis_sizes();
         let used: Vec<usize> =
             axes_in(std::slice::from_ref(expr)).into_iter().filter(|axis| *axis < rank).collect();
         let renumbered = |axis: usize| {
@@ -142,7 +145,7 @@ impl<'a> Rebuilder<'a> {
         };
         let values: Vec<Expr> = (0..extents.len()).map(renumbered).collect();
         let shape = used.iter().map(|axis| extents[*axis]).collect();
-        (shape, substitute(expr, &values), used.into_iter().map(Expr::Axis).collect())
+        (shape, expr.substituted(&values), used.into_iter().map(Expr::Axis).collect())
     }
 
     /// Lets a sum of halves keep the variants of the current node, whose place it takes.
@@ -164,7 +167,7 @@ impl<'a> Rebuilder<'a> {
             ports.iter().map(|(port, node)| (port.clone(), self.moved[node.0])).collect()
         });
         outputs.iter().for_each(|(_, node)| self.new.notes[node.0].is_output = true);
-        Model { dag: self.new, inputs, outputs }
+        Model { dag: self.new, inputs, outputs, symbols: model.symbols.clone() }
     }
 }
 
@@ -183,7 +186,7 @@ pub(super) fn with_loads(
 pub(super) fn readers(dag: &Dag) -> Vec<Vec<TensorId>> {
     let mut readers = vec![Vec::new(); dag.tensors.len()];
     for node in (0..dag.tensors.len()).rev().map(TensorId) {
-        if dag.note(node).is_output || !readers[node.0].is_empty() {
+        if dag.is_end(node) || !readers[node.0].is_empty() {
             dag.operands(node).for_each(|read| readers[read.0].push(node));
         }
     }

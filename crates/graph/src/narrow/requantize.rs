@@ -8,7 +8,6 @@ use super::coded::{Coded, cast, literal, plus, real, times};
 use super::storage::Narrower;
 use crate::Result;
 use crate::dag::Role;
-use crate::rewrite::substitute;
 
 /// The multiplier of an `I32` sum is stored in these units. Programs are checked on random
 /// constants of about 1, under which every result would otherwise saturate.
@@ -76,12 +75,12 @@ impl Narrower<'_> {
         };
         let is_output = self.nodes.old.note(self.nodes.current()).is_output;
         if shift == 0 && (is_output || !matches!(unsigned, Expr::Load(..))) {
-            return Ok(Some(self.nodes.map(self.nodes.shape(), &unsigned)));
+            return Ok(Some(self.nodes.map(&self.nodes.shape(), &unsigned)));
         }
         let stored = match unsigned {
             Expr::Load(..) => unsigned,
             _ => {
-                let node = self.nodes.map(self.nodes.shape(), &unsigned);
+                let node = self.nodes.map(&self.nodes.shape(), &unsigned);
                 self.nodes.element(node)
             }
         };
@@ -183,11 +182,11 @@ impl Narrower<'_> {
         let (Expr::Load(read, indices), new) = (expr, &self.nodes.new) else { return None };
         let (tensor, note) = (&new.tensors[read.0], new.note(*read));
         let is_own = !self.shared.contains(read)
-            && tensor.elements() == self.nodes.shape().iter().product::<i64>();
+            && tensor.elements() == self.nodes.shape().iter().map(|it| it.bound()).product::<i64>();
         let is_free = note.role == Role::Map
             && !note.is_constant
             && (is_own || self.coded.contains_key(read));
-        Some(substitute(&tensor.compute().filter(|_| is_free)?.body, indices))
+        Some(tensor.compute().filter(|_| is_free)?.body.substituted(indices))
     }
 
     fn expand(&self, expr: &Expr, depth: usize) -> Linear {

@@ -12,7 +12,7 @@ use super::types::{Mix, Precision, Types};
 use super::weights::{Rows, converted, data_behind};
 use crate::dag::{Dag, Role};
 use crate::lower::Model;
-use crate::rewrite::{loads, substitute};
+use crate::rewrite::loads;
 use crate::{Result, Scalar};
 
 /// Up to this many uses of each weight, some target takes longer to read it than to multiply by it.
@@ -133,7 +133,7 @@ impl Rounding<'_> {
     fn elementwise(&mut self, node: TensorId, formula: impl FnOnce(Scalar) -> Scalar) -> TensorId {
         let tensor = &self.nodes.new.tensors[node.0];
         let (shape, element) =
-            (tensor.shape.clone(), Scalar { expr: self.nodes.element(node), dtype: tensor.dtype });
+            (tensor.sizes(), Scalar { expr: self.nodes.element(node), dtype: tensor.dtype });
         self.nodes.map(&shape, &formula(element).expr)
     }
 
@@ -190,7 +190,7 @@ impl Rounding<'_> {
         let (activation, indices) = &contraction.operands[0];
         let product = Expr::Load(self.read_as[activation.0], indices.clone()) * weights;
         let sum = self.nodes.reduce(
-            self.nodes.shape(),
+            &self.nodes.shape(),
             Some(ReduceOp::Sum),
             contraction.reduced(),
             Role::Anchor,
@@ -243,13 +243,16 @@ impl Rounding<'_> {
 fn in_blocks(contraction: &Contraction) -> Contraction {
     let mut blocked = contraction.clone();
     let last = blocked.extents.len() - 1;
-    if blocked.extents[last] > BLOCK && blocked.extents[last] % BLOCK == 0 {
+    if blocked.extents[last] > BLOCK
+        && blocked.sizes[last].fixed().is_some_and(|it| it % BLOCK == 0)
+    {
+        blocked.sizes.splice(last.., [blocked.sizes[last] / BLOCK, BLOCK.into()]);
         blocked.extents[last] /= BLOCK;
         blocked.extents.push(BLOCK);
         let mut values: Vec<Expr> = (0..last).map(Expr::Axis).collect();
         values.push(Expr::Axis(last) * Expr::index(BLOCK) + Expr::Axis(last + 1));
         for index in blocked.operands.iter_mut().flat_map(|(_, indices)| indices) {
-            *index = substitute(index, &values);
+            *index = index.substituted(&values);
         }
     }
     blocked

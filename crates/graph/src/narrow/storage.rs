@@ -55,7 +55,8 @@ impl Narrower<'_> {
     pub fn decode(&self, expr: &Expr) -> Option<Coded> {
         // A constant's scales may be as many as its elements, where it is one row.
         let is_constant = self.nodes.old.note(self.nodes.current()).is_constant;
-        let elements = self.nodes.shape().iter().product::<i64>() + i64::from(is_constant);
+        let elements = self.nodes.shape().iter().map(|it| it.bound()).product::<i64>()
+            + i64::from(is_constant);
         Decoder { dag: &self.nodes.new, known: &|node| self.coded.get(&node), elements }
             .decode(expr)
     }
@@ -77,7 +78,7 @@ impl Narrower<'_> {
         let value = coded.value(self.nodes.old.tensors[node.0].dtype);
         let new = match self.nodes.old.note(node).data {
             Some(_) => self.nodes.copy(|_, body| body.clone()),
-            None => self.nodes.map(self.nodes.shape(), &value),
+            None => self.nodes.map(&self.nodes.shape(), &value),
         };
         self.coded.insert(new, coded);
         new
@@ -118,10 +119,10 @@ impl Narrower<'_> {
 
     /// The current node as a narrow one and its decoding. That narrow node may be a new one.
     fn as_coded(&mut self, formula: &Compute, body: &Expr) -> Option<Coded> {
-        let (node, shape, old) = (self.nodes.current(), self.nodes.shape(), self.nodes.old);
+        let (node, shape, old) = (self.nodes.current(), &self.nodes.shape(), self.nodes.old);
         if formula.reduction.is_none() && !matches!(body, Expr::Load(..) | Expr::Select(..)) {
             let mut coded = self.decode(body)?;
-            coded.stored = simplify(&coded.stored, shape);
+            coded.stored = simplify(&coded.stored, &old.tensors[node.0].shape);
             let Expr::Load(read, indices) = &coded.stored else { return None };
             // Readers count on this node's order.
             if !old.note(node).is_constant
@@ -150,7 +151,7 @@ impl Narrower<'_> {
             return None;
         }
         let (narrow, extents) =
-            (self.choice_of_narrow(body, &first)?, old.tensors[node.0].axis_extents());
+            (self.choice_of_narrow(body, &first)?, old.tensors[node.0].axis_sizes());
         let twin =
             self.nodes.reduce(shape, op, &extents[shape.len()..], old.note(node).role, &narrow);
         Some(Coded { stored: self.nodes.element(twin), ..first })

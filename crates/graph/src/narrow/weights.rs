@@ -4,7 +4,7 @@ use tune_ir::{Array, DType, Expr, TensorId};
 
 use crate::dag::Dag;
 use crate::fold::value_of;
-use crate::rewrite::{axes_in, substitute};
+use crate::rewrite::axes_in;
 use crate::{Index, Result};
 
 /// A load of data, in the order of its reader's axes: each output channel's weights are one row.
@@ -29,7 +29,7 @@ pub(super) fn data_behind(
         return data_behind(
             dag,
             *read,
-            &at.iter().map(|it| substitute(it, indices)).collect::<Vec<_>>(),
+            &at.iter().map(|it| it.substituted(indices)).collect::<Vec<_>>(),
         );
     }
     Ok((

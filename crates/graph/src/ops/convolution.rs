@@ -3,10 +3,10 @@
 use tune_ir::{DType, Expr, ReduceOp};
 
 use super::matmul::product;
-use super::window::{channels_last, output_extents, tap_positions};
+use super::window::{channels_last, tap_positions};
 use crate::graph::Loops;
 use crate::layout::Order;
-use crate::{Graph, Index, Result, View, Window, ensure};
+use crate::{Graph, Index, Result, View, Window, ensure, invalid, sizes};
 
 /// The floats in the widest vector of any CPU.
 const LANES: i64 = 16;
@@ -26,12 +26,13 @@ impl Convolution<'_> {
     fn check(self, x: &View, channels: impl Fn(i64, i64) -> i64) -> Result<()> {
         let Convolution { weights, windows, groups, .. } = self;
         let sizes: Vec<i64> = windows.iter().map(|window| window.size).collect();
+        let shape = weights.extents()?;
         let fits = weights.rank() == x.rank()
-            && weights.shape.get(2..) == Some(&sizes)
+            && shape.get(2..) == Some(&sizes)
             && groups > 0
-            && weights.elements() > 0
-            && weights.shape[0] % groups == 0
-            && channels(weights.shape[0], weights.shape[1]) == x.shape[1];
+            && !shape.contains(&0)
+            && shape[0] % groups == 0
+            && x.shape[1] == channels(shape[0], shape[1]);
         ensure!(fits, "weights of {:?} in {groups} groups do not fit {:?}", weights.shape, x.shape);
         Ok(())
     }
@@ -42,18 +43,19 @@ impl Graph {
     /// summed as `I32`.
     pub fn convolve(&mut self, x: &View, convolution: Convolution) -> Result<View> {
         let Convolution { weights, windows, groups, fill } = convolution;
-        let outputs = output_extents(x, windows)?;
+        let outputs = self.output_extents(x, windows)?;
         convolution.check(x, |_, depth| depth * groups)?;
-        let (filters, depth) = (weights.shape[0], weights.shape[1]);
+        let (filters, depth) = (weights.extent(0)?, weights.extent(1)?);
+        let per_group = filters / groups;
 
-        let shape = [&[x.shape[0], groups, filters / groups], &outputs[..]].concat();
+        let shape = [&sizes![x.shape[0], groups, per_group], &outputs[..]].concat();
         // Narrow groups cannot fill a vector, so they are stored with the group last.
         let is_interleaved = depth > 1
-            && shape[2] < LANES
+            && per_group < LANES
             && groups >= LANES
-            && windows.iter().any(|window| window.before > 0);
+            && windows.iter().any(|window| window.before.range().high > 0);
         let (image, order, [group_step, member_step]) = if is_interleaved {
-            let split = [&[x.shape[0], groups, depth], &x.shape[2..]].concat();
+            let split = [&sizes![x.shape[0], groups, depth], &x.shape[2..]].concat();
             let image = x.reshape(&split)?.move_axis(1, 2)?.reshape(&x.shape)?;
             let order = [0].into_iter().chain(3..shape.len()).chain([2, 1]).collect();
             (image, Order::Given(order), [1, groups])
@@ -72,10 +74,10 @@ impl Graph {
                     &tap_positions(windows, &at[3..], &step[1..]),
                 ]
                 .concat());
-                let weight = weights.at(&[&[&at[1] * shape[2] + &at[2]], step].concat());
+                let weight = weights.at(&[&[&at[1] * per_group + &at[2]], step].concat());
                 product(pixel, weight, [x.dtype, weights.dtype])
             })?;
-        let result = sums.reshape(&[&[x.shape[0], filters], &outputs[..]].concat())?;
+        let result = sums.reshape(&[&sizes![x.shape[0], filters], &outputs[..]].concat())?;
         if groups == 1 && fill == 0.0 {
             self.offer_winograd(&result, x, weights, windows)?;
         }
@@ -90,26 +92,29 @@ impl Graph {
     pub fn convolve_transposed(&mut self, x: &View, convolution: Convolution) -> Result<View> {
         let Convolution { weights, windows, groups, .. } = convolution;
         convolution.check(x, |channels, _| channels)?;
-        let (mut outputs, mut phased) = (Vec::new(), Vec::new());
-        for (window, extent) in windows.iter().zip(&x.shape[2..]) {
-            let count = (extent - 1) * window.stride + window.span() - window.before - window.after;
+        let (mut outputs, mut phased, mut shifts) = (Vec::new(), Vec::new(), Vec::new());
+        for (window, &extent) in windows.iter().zip(&x.shape[2..]) {
+            let before =
+                window.before.fixed().ok_or_else(|| invalid!("its padding must not vary"))?;
+            let count = (extent - 1) * window.stride + window.span() - before - window.after;
             let taps = (window.span() - 1) / window.stride + 1;
-            let first = window.before.div_euclid(window.stride);
-            let last = (window.before + count - 1).div_euclid(window.stride);
+            let (first, last) =
+                (before.div_euclid(window.stride), (count + before - 1) / window.stride);
             phased.push(Window::new(taps, 1, 1)?.padded(taps - 1 - first, last + 1 - extent)?);
             outputs.push(count);
+            shifts.push(before.rem_euclid(window.stride));
         }
+        let outputs = self.checked_shape(&outputs)?;
         let strides: Vec<i64> = windows.iter().map(|window| window.stride).collect();
         let filters = self.phase_filters(weights, windows, &phased, groups)?;
         let sums =
             self.convolve(x, Convolution { weights: &filters, windows: &phased, ..convolution })?;
 
-        let per_group = weights.shape[1];
+        let per_group = weights.extent(1)?;
         let channels = [&[groups], &strides[..], &[per_group]].concat();
-        sums.reindex(&[&[x.shape[0], groups * per_group], &outputs[..]].concat(), |at| {
-            let shifted =
-                |(at, window): (&Index, &Window)| at + window.before.rem_euclid(window.stride);
-            let positions: Vec<Index> = at[2..].iter().zip(windows).map(shifted).collect();
+        sums.reindex(&[&sizes![x.shape[0], groups * per_group], &outputs[..]].concat(), |at| {
+            let positions: Vec<Index> =
+                at[2..].iter().zip(&shifts).map(|(at, shift)| at + *shift).collect();
             let (cells, phases): (Vec<Index>, Vec<Index>) = positions
                 .iter()
                 .zip(&strides)
@@ -128,12 +133,12 @@ impl Graph {
         phased: &[Window],
         groups: i64,
     ) -> Result<View> {
-        let (depth, rank) = (weights.shape[0] / groups, windows.len());
+        let (depth, rank) = (weights.extent(0)? / groups, windows.len());
         let strides = windows.iter().map(|window| window.stride);
         let filter: Vec<i64> =
             [depth].into_iter().chain(phased.iter().map(|window| window.size)).collect();
         let shape: Vec<i64> =
-            [groups].into_iter().chain(strides).chain([weights.shape[1]]).collect();
+            [groups].into_iter().chain(strides).chain([weights.extent(1)?]).collect();
         let filters =
             self.add(Loops::map(&[&shape[..], &filter].concat(), Order::Logical), |at| {
                 let (at, step) = at.split_at(shape.len());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tune_ir::ReduceOp;
+use tune_ir::{ReduceOp, Size};
 
 use crate::graph::Loops;
 use crate::layout::Order;
@@ -27,7 +27,7 @@ type Term = Vec<Label>;
 struct Equation {
     inputs: Vec<Term>,
     output: Term,
-    extents: BTreeMap<Label, i64>,
+    extents: BTreeMap<Label, Size>,
 }
 
 /// Two factors leave the list, and their contraction joins its end.
@@ -58,7 +58,8 @@ impl Graph {
         let extents = extents(factors.iter().map(|(term, view)| (term, view)))?;
         let summed = extents.keys().filter(|label| !result.contains(label));
         let order: Vec<&Label> = result.iter().chain(summed).collect();
-        let all: Vec<i64> = order.iter().map(|label| *extents.get(label).unwrap_or(&1)).collect();
+        let all: Vec<Size> =
+            order.iter().map(|label| *extents.get(label).unwrap_or(&Size::ONE)).collect();
         let (shape, reduced) = all.split_at(result.len());
         self.add(Loops::anchor(shape, ReduceOp::Sum, reduced, Order::Logical), |at| {
             let index: BTreeMap<&Label, &Index> = order.iter().copied().zip(at).collect();
@@ -150,7 +151,7 @@ impl Equation {
     }
 
     fn size<'a>(&self, labels: impl IntoIterator<Item = &'a Label>) -> f64 {
-        labels.into_iter().map(|label| self.extents[label] as f64).product()
+        labels.into_iter().map(|label| self.extents[label].bound() as f64).product()
     }
 }
 
@@ -172,10 +173,10 @@ fn distinct<'a>(labels: impl Iterator<Item = &'a Label>) -> Term {
 /// The extent that each label has in these factors, after broadcasting.
 fn extents<'a>(
     factors: impl Iterator<Item = (&'a Term, &'a View)>,
-) -> Result<BTreeMap<Label, i64>> {
+) -> Result<BTreeMap<Label, Size>> {
     let mut extents = BTreeMap::new();
     for (label, extent) in factors.flat_map(|(term, view)| term.iter().zip(view.shape())) {
-        let known = extents.entry(*label).or_insert(1);
+        let known = extents.entry(*label).or_insert(Size::ONE);
         *known = broadcast_shape(&[&[*known], &[*extent]])?[0];
     }
     Ok(extents)

@@ -4,7 +4,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use tune_ir::{BinaryOp, CompareOp, DType, MathFn};
 
-use crate::{Graph, Result, Scalar, View, broadcast_shape};
+use crate::{Graph, Result, Scalar, View};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activation {
@@ -74,7 +74,8 @@ impl Graph {
         operands: [&View; N],
         formula: impl FnOnce([Scalar; N]) -> Scalar,
     ) -> Result<View> {
-        let shape = broadcast_shape(&operands.map(View::shape))?;
+        let (aligned, shape) = self.align(&operands)?;
+        let operands: [&View; N] = std::array::from_fn(|position| &aligned[position]);
         self.map(&shape, |at| {
             formula(operands.map(|view| Scalar { expr: view.broadcast_at(at), dtype: view.dtype }))
                 .expr

@@ -1,6 +1,6 @@
 //! Products of matrices.
 
-use tune_ir::{DType, Expr, ReduceOp};
+use tune_ir::{DType, Expr, ReduceOp, Size};
 
 use crate::graph::Loops;
 use crate::layout::Order;
@@ -28,14 +28,22 @@ impl Graph {
             return column.squeeze(&[column.rank() - 1]);
         }
         let mismatch = || invalid!("cannot multiply {:?} by {:?}", left.shape, right.shape);
-        let (Some((left_batch, &[rows, depth])), Some((right_batch, &[right_depth, columns]))) =
+        let (Some((left_batch, &[rows, depth])), Some((right_batch, &[_, columns]))) =
             (left.shape.split_last_chunk(), right.shape.split_last_chunk())
         else {
             return Err(mismatch());
         };
-        if depth != right_depth {
-            return Err(mismatch());
+        let mut right =
+            self.conform(right, &[right_batch, &[depth, columns]].concat(), || mismatch().0)?;
+        if left.varies() || right.varies() {
+            let wanted =
+                |(own, other): (&Size, &Size)| if *own == 1 || *other == 1 { *own } else { *other };
+            let mut shape = right.shape.clone();
+            let shared = right_batch.iter().rev().zip(left_batch.iter().rev()).map(wanted);
+            shape.iter_mut().rev().skip(2).zip(shared).for_each(|(size, wanted)| *size = wanted);
+            right = self.conform(&right, &shape, || mismatch().0)?;
         }
+        let (right, right_batch) = (&right, &right.shape[..right_batch.len()]);
         let shape = [&broadcast_shape(&[left_batch, right_batch])?[..], &[rows, columns]].concat();
         let row = shape.len() - 2;
 
@@ -43,7 +51,7 @@ impl Graph {
         // in the result, which is how its reader wants them.
         let mut order: Vec<usize> = (0..shape.len()).collect();
         if let Some(head) = right.rank().checked_sub(3)
-            && self.stride(right, head) == columns
+            && columns == self.stride(right, head)
             && self.stride(right, head + 2) == 1
         {
             order.swap(row - 1, row);
@@ -66,7 +74,7 @@ impl Graph {
     /// How many stored elements apart neighbours along an axis are, or 0 if that varies.
     pub(super) fn stride(&self, view: &View, axis: usize) -> i64 {
         let Expr::Load(node, indices) = &view.element else { return 0 };
-        let indices = Index::parse_all(indices, &view.shape);
+        let indices = Index::parse_all(indices, &view.bounds());
         Index::flatten(&indices, &self.dag.tensors[node.0].shape).coefficient(axis)
     }
 }

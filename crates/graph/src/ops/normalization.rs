@@ -2,7 +2,7 @@
 
 use tune_ir::{BinaryOp, CompareOp, DType, ReduceOp};
 
-use crate::{Graph, Result, Scalar, View, Window};
+use crate::{Graph, Result, Scalar, View, Window, sizes};
 
 impl Graph {
     pub fn softmax(&mut self, x: &View, axes: &[usize]) -> Result<View> {
@@ -115,8 +115,9 @@ impl Graph {
     ) -> Result<View> {
         let window = Window::new(size, 1, 1)?.padded((size - 1) / 2, size / 2)?;
         let squares = self.elementwise([x], |[x]| &x * &x)?.move_axis(1, -1)?;
-        let sums = self.pool(ReduceOp::Sum, &squares.reshape(&[1, -1, x.shape[1]])?, &[window])?;
-        let sums = sums.reshape(&squares.shape)?.move_axis(-1, 1)?;
+        let rows = self.reshape(&squares, &sizes![1, -1, x.shape[1]])?;
+        let sums = self.pool(ReduceOp::Sum, &rows, &[window])?;
+        let sums = self.reshape(&sums, &squares.shape)?.move_axis(-1, 1)?;
         self.elementwise([x, &sums], |[x, sum]| ((sum * alpha + bias).log() * -beta).exp() * x)
     }
 }

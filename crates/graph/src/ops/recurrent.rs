@@ -1,14 +1,14 @@
-//! Recurrent layers, unrolled over time.
+//! Recurrent layers. They are unrolled over a fixed number of steps, and are loops otherwise.
 //!
-//! The input's products for all steps are one matmul. A step finds its row by a constant argument,
-//! so all steps share their tasks.
+//! The input's products for all steps are one matmul. An unrolled step finds its row by a constant
+//! argument, so all steps share their tasks.
 
-use tune_ir::{Array, BinaryOp, DType};
+use tune_ir::{Array, BinaryOp, DType, Size};
 
-use crate::{Activation, Graph, Index, Result, Scalar, View, ensure};
+use crate::{Activation, Graph, Index, Result, Scalar, Turn, View, ensure};
 
-/// Each step adds a few calls to the network.
-const MAX_STEPS: i64 = 4096;
+/// Each unrolled step adds a few calls to the network.
+const MAX_UNROLLED_STEPS: i64 = 4096;
 
 #[derive(Clone, Debug)]
 pub enum Cell {
@@ -44,6 +44,8 @@ pub struct Recurrence {
     /// A bound on the magnitude of what each gate's activation is given.
     pub gate_clip: Option<f64>,
     pub reverse: bool,
+    /// How many steps each sequence of the batch has. Past those its state stays, and it gives zeros.
+    pub lengths: Option<View>,
 }
 
 /// What a recurrent layer gives.
@@ -77,42 +79,103 @@ impl Graph {
         memory: &View,
     ) -> Result<Sequence> {
         let [steps, batch, _] = x.dimensions()?;
-        ensure!((1..=MAX_STEPS).contains(&steps), "{steps} steps are not within 1 to {MAX_STEPS}");
+        ensure!(steps != 0, "the sequence has no steps");
         let [width, hidden] = layer.state_weights.dimensions()?;
         let fed = self.dense_layer(x, &layer.input_weights, layer.input_bias.as_ref())?;
         ensure!(fed.shape[2] == width, "the input's and the state's weights have different gates");
-
-        let (mut state, mut memory) =
-            (state.broadcast(&[batch, hidden])?, memory.broadcast(&[batch, hidden])?);
+        let mut start = |first: &View| {
+            let first = self.expand(first, &[batch, hidden])?;
+            self.conform(&first, &[batch, hidden], || {
+                format!("a first state of {:?} does not fit a batch of {batch}", first.shape)
+            })
+        };
+        let mut carried = [start(state)?, start(memory)?];
+        let Some(steps) = steps.fixed().filter(|steps| *steps <= MAX_UNROLLED_STEPS) else {
+            return self.recur_in_loop(layer, &fed, carried);
+        };
         let mut states = Vec::new();
         for step in 0..steps {
-            let fed = self.row_of(&fed, if layer.reverse { steps - 1 - step } else { step })?;
-            match layer.cell {
-                Cell::Plain(activation) => {
-                    let sums = self.gate_sums(layer, &fed, &state)?;
-                    state = self.elementwise([&sums], |[sum]| layer.gate(activation, sum))?;
-                }
-                Cell::Gru { activations, reset_after } => {
-                    state = self.gru_step(layer, activations, reset_after, &fed, &state)?;
-                }
-                Cell::Lstm { activations, ref peepholes, memory_clip } => {
-                    let gates = self.gate_sums(layer, &fed, &state)?.split(1, &[hidden; 4])?;
-                    (state, memory) = self.lstm_step(
-                        layer,
-                        activations,
-                        peepholes.as_ref(),
-                        memory_clip,
-                        gates,
-                        &memory,
-                    )?;
-                }
-            }
-            states.push(state.clone());
+            let time = if layer.reverse { steps - 1 - step } else { step };
+            let row = self.row_of(&fed, time)?;
+            let shown;
+            (carried, shown) = self.recur_once(layer, &row, carried, time.into())?;
+            states.push(shown);
         }
         if layer.reverse {
             states.reverse();
         }
+        let [state, memory] = carried;
         Ok(Sequence { states: self.stack(&states, 0)?, state, memory })
+    }
+
+    fn recur_in_loop(
+        &mut self,
+        layer: &Recurrence,
+        fed: &View,
+        first: [View; 2],
+    ) -> Result<Sequence> {
+        let steps = fed.shape[0];
+        let open = self.begin_loop(Some(steps), None, &first, Vec::new())?;
+        let time = if layer.reverse { steps - 1 - open.turn() } else { open.turn() };
+        let before = open.carried().try_into().expect("two values are carried");
+        let (carried, shown) = self.recur_once(layer, &fed.pick_nearest(0, time)?, before, time)?;
+        let results = self.end_loop(
+            open,
+            &Turn { goes_on: None, carried: carried.into(), collected: vec![shown] },
+        )?;
+        let [state, memory, states] = results.try_into().expect("one more is collected");
+        let states = if layer.reverse { states.python_slice(0, -1, i64::MIN, -1)? } else { states };
+        Ok(Sequence { states, state, memory })
+    }
+
+    /// The next state and memory, and what the step gives.
+    fn recur_once(
+        &mut self,
+        layer: &Recurrence,
+        fed: &View,
+        before: [View; 2],
+        time: Size,
+    ) -> Result<([View; 2], View)> {
+        let [state, memory] = &before;
+        let (next, remembered) = match layer.cell {
+            Cell::Plain(activation) => {
+                let sums = self.gate_sums(layer, fed, state)?;
+                (self.elementwise([&sums], |[sum]| layer.gate(activation, sum))?, None)
+            }
+            Cell::Gru { activations, reset_after } => {
+                (self.gru_step(layer, activations, reset_after, fed, state)?, None)
+            }
+            Cell::Lstm { activations, ref peepholes, memory_clip } => {
+                let gates = self.gate_sums(layer, fed, state)?.split(1, &[state.shape[1]; 4])?;
+                let (state, memory) = self.lstm_step(
+                    layer,
+                    activations,
+                    peepholes.as_ref(),
+                    memory_clip,
+                    gates,
+                    memory,
+                )?;
+                (state, Some(memory))
+            }
+        };
+        let Some(lengths) = &layer.lengths else {
+            return Ok(([next.clone(), remembered.unwrap_or(memory.clone())], next));
+        };
+        let time = match time.fixed() {
+            Some(time) => self.table(Array::from_i64(lengths.dtype, &[], [time])),
+            None => View::of_size(time, lengths.dtype),
+        };
+        let lengths = lengths.along(0, 2)?;
+        let mut unless_over = |new: &View, old: &View| {
+            self.elementwise([new, old, &time, &lengths], |[new, old, time, length]| {
+                time.is_below(length).select(new, old)
+            })
+        };
+        let memory = remembered.map_or(Ok(memory.clone()), |new| unless_over(&new, memory))?;
+        Ok((
+            [unless_over(&next, state)?, memory],
+            unless_over(&next, &View::scalar(0.0, next.dtype))?,
+        ))
     }
 
     fn row_of(&mut self, rows: &View, row: i64) -> Result<View> {
@@ -169,7 +232,7 @@ impl Graph {
         let hidden = state.shape[1];
         let fed = fed.split(1, &[hidden; 3])?;
         let recurrent = |graph: &mut Graph, state: &View, first: i64, gates: i64| {
-            let rows = |view: &View| view.slice(0, first * hidden, gates * hidden, 1);
+            let rows = |view: &View| view.slice(0, hidden * first, hidden * gates, 1);
             let bias = layer.state_bias.as_ref().map(rows).transpose()?;
             let sums = graph.dense_layer(state, &rows(&layer.state_weights)?, bias.as_ref())?;
             sums.split(1, &vec![hidden; gates as usize])

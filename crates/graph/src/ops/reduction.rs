@@ -1,6 +1,6 @@
 //! Reductions along axes, and the searches made from them.
 
-use tune_ir::{CompareOp, DType, Expr, ReduceOp};
+use tune_ir::{CompareOp, DType, ReduceOp, Size};
 
 use crate::{Graph, Index, Result, Scalar, View, with};
 
@@ -8,7 +8,7 @@ impl Graph {
     /// Reduces along distinct `axes`, which stay with extent 1.
     pub fn reduce_axes(&mut self, op: ReduceOp, x: &View, axes: &[usize]) -> Result<View> {
         let shape = axes.iter().fold(x.shape.clone(), |shape, axis| with(&shape, *axis, 1));
-        let reduced: Vec<i64> = axes.iter().map(|axis| x.shape[*axis]).collect();
+        let reduced: Vec<Size> = axes.iter().map(|axis| x.shape[*axis]).collect();
         self.reduce(op, &shape, &reduced, |at, steps| {
             let place =
                 |at: Vec<Index>, (axis, step): (&usize, &Index)| with(&at, *axis, step.clone());
@@ -18,7 +18,7 @@ impl Graph {
 
     /// The mean along distinct `axes`, which stay with extent 1.
     pub fn mean(&mut self, x: &View, axes: &[usize]) -> Result<View> {
-        let count: f64 = axes.iter().map(|axis| x.shape[*axis] as f64).product();
+        let count: Size = axes.iter().map(|axis| x.shape[*axis]).product();
         // The mean always fits the type, but the sum may not.
         let terms = match x.dtype {
             dtype if dtype.is_float() => x.clone(),
@@ -28,6 +28,12 @@ impl Graph {
             }
         };
         let sums = self.reduce_axes(ReduceOp::Sum, &terms, axes)?;
+        if count.varies() {
+            return self.elementwise([&sums, &View::of_size(count, sums.dtype)], |[sum, count]| {
+                (sum / count).cast(x.dtype)
+            });
+        }
+        let count = count.bound() as f64;
         self.elementwise([&sums], |[sum]| {
             if x.dtype.is_float() { sum * (1.0 / count) } else { sum / count }.cast(x.dtype)
         })
@@ -53,7 +59,7 @@ impl Graph {
             false => x.clone(),
         };
         let extreme = self.reduce_axes(op, &numbers, &[axis])?;
-        let loser = Expr::index(if tie == ReduceOp::Min { x.shape[axis] - 1 } else { 0 });
+        let loser = if tie == ReduceOp::Min { x.shape[axis] - 1 } else { Size::ZERO }.expr();
         let candidates = self.map(&x.shape, |at| {
             x.at(at).compare(CompareOp::Eq, extreme.at(at)).select(at[axis].expr(), loser)
         })?;
@@ -61,7 +67,7 @@ impl Graph {
         if !x.dtype.is_float() || x.shape[axis] == 0 {
             return Ok(found);
         }
-        let first = x.slice(axis, 0, 1, 1)?;
+        let first = x.pick_nearest(axis, Size::ZERO)?.unsqueeze(&[axis as i64])?;
         self.elementwise([&found, &first], |[found, first]| {
             is_nan(&first).select(found.like(0.0), found)
         })

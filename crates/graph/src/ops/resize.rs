@@ -51,7 +51,7 @@ impl Graph {
         position: impl Fn(f64) -> f64,
         (interpolation, stretch, inside_only): (Interpolation, f64, bool),
     ) -> Result<View> {
-        let (extent, shape) = (x.shape[axis], with(&x.shape, axis, count));
+        let (extent, shape) = (x.extent(axis)?, with(&x.shape, axis, count));
         let reach = (interpolation.radius() * stretch).ceil().min(MAX_TABLE as f64) as i64;
         let fits = check_shape(&shape)? > 0 && extent > 0 && count * reach <= MAX_TABLE;
         ensure!(fits, "cannot resize {:?} to {shape:?}", x.shape);
@@ -68,7 +68,7 @@ impl Graph {
             if count % extent == 0
                 && (0..count).zip(&sources).all(|(at, source)| at / times == *source)
             {
-                return x.repeat(&with(&vec![1; x.rank()], axis, times));
+                return x.repeat(&with(&vec![1i64; x.rank()], axis, times));
             }
             let sources = self.integers(DType::I32, &[count], &sources)?;
             return self.map(&shape, |at| {

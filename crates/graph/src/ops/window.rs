@@ -1,7 +1,8 @@
 //! Sliding windows, which convolutions and pooling share.
 
 use crate::layout::Order;
-use crate::{Graph, Index, Padding, Result, View, ensure};
+use crate::{Extent, Graph, Index, Padding, Result, View, ensure};
+use tune_ir::{Interval, Size};
 
 /// Keeps window arithmetic far from overflow.
 const MAX_EXTENT: i64 = 1 << 24;
@@ -13,9 +14,9 @@ pub struct Window {
     pub stride: i64,
     pub dilation: i64,
     /// Padding before the first element.
-    pub before: i64,
+    pub before: Size,
     /// Padding after the last element.
-    pub after: i64,
+    pub after: Size,
 }
 
 impl Window {
@@ -25,18 +26,21 @@ impl Window {
             let fits = (1..=MAX_EXTENT).contains(&value);
             ensure!(fits, "a window's {name} is {value}, but must be from 1 to {MAX_EXTENT}");
         }
-        Ok(Window { size, stride, dilation, before: 0, after: 0 })
+        Ok(Window { size, stride, dilation, before: Size::ZERO, after: Size::ZERO })
     }
 
-    pub fn padded(self, before: i64, after: i64) -> Result<Window> {
-        let fits = [before, after].iter().all(|amount| (-MAX_EXTENT..=MAX_EXTENT).contains(amount));
+    pub fn padded(self, before: impl Extent, after: impl Extent) -> Result<Window> {
+        let (before, after): (Size, Size) = (before.into(), after.into());
+        let fits = [before, after]
+            .iter()
+            .all(|it| it.range().is_within(Interval::new(-MAX_EXTENT, MAX_EXTENT)));
         ensure!(fits, "the padding {before}, {after} is over {MAX_EXTENT}");
         Ok(Window { before, after, ..self })
     }
 
     /// Pads so that the result has `extent / stride` elements, rounded up. An odd one goes last.
-    pub fn same(self, extent: i64) -> Window {
-        let last_start = (extent - 1).div_euclid(self.stride) * self.stride;
+    pub fn same(self, extent: Size) -> Window {
+        let last_start = (extent - 1) / self.stride * self.stride;
         let total = (last_start + self.span() - extent).max(0);
         Window { before: total / 2, after: total - total / 2, ..self }
     }
@@ -47,23 +51,9 @@ impl Window {
     }
 
     /// How many places it takes within a padded axis.
-    pub fn outputs(self, extent: i64) -> i64 {
-        (extent + self.before + self.after - self.span()).div_euclid(self.stride) + 1
+    pub fn outputs(self, extent: Size) -> Size {
+        (extent + self.before + self.after - self.span()) / self.stride + 1
     }
-}
-
-/// The spatial extents of the result of sliding `windows` over an image.
-pub(crate) fn output_extents(x: &View, windows: &[Window]) -> Result<Vec<i64>> {
-    let (shape, count) = (&x.shape, windows.len());
-    ensure!(x.rank() == count + 2, "a window of {count} axes cannot slide over {shape:?}");
-    let outputs: Vec<i64> =
-        windows.iter().zip(&shape[2..]).map(|(window, extent)| window.outputs(*extent)).collect();
-    let spans: Vec<i64> = windows.iter().map(|window| window.span()).collect();
-    ensure!(
-        outputs.iter().all(|count| *count > 0),
-        "a window of {spans:?} is larger than {shape:?}"
-    );
-    Ok(outputs)
 }
 
 /// The spatial position in a padded image of each window's `taps`.
@@ -80,6 +70,21 @@ pub(crate) fn channels_last(channel_axes: usize, spatial_axes: usize) -> Order {
 }
 
 impl Graph {
+    /// The spatial extents of the result of sliding `windows` over an image.
+    pub(crate) fn output_extents(&mut self, x: &View, windows: &[Window]) -> Result<Vec<Size>> {
+        let (shape, count) = (&x.shape, windows.len());
+        ensure!(x.rank() == count + 2, "a window of {count} axes cannot slide over {shape:?}");
+        let spans: Vec<i64> = windows.iter().map(|window| window.span()).collect();
+        let outputs = |(window, extent): (&Window, &Size)| {
+            let count = window.outputs(*extent);
+            self.require_at_most(Size::ONE, count, || {
+                format!("a window of {spans:?} is larger than {shape:?}")
+            })?;
+            Ok(count.max(0))
+        };
+        windows.iter().zip(&shape[2..]).map(outputs).collect()
+    }
+
     /// Pads an image as far as the windows reach.
     pub(crate) fn pad_for(
         &mut self,
@@ -88,10 +93,11 @@ impl Graph {
         fill: View,
         order: Order,
     ) -> Result<View> {
-        let mut amounts = vec![(0, 0); 2];
+        let mut amounts = vec![(Size::ZERO, Size::ZERO); 2];
         for (window, extent) in windows.iter().zip(&x.shape[2..]) {
             let reach = (window.outputs(*extent) - 1) * window.stride + window.span();
-            amounts.push((window.before, (reach - window.before - extent).max(0)));
+            let after = (reach - window.before - *extent).max(0);
+            amounts.push((window.before, if after.varies() { window.after.max(0) } else { after }));
         }
         self.pad_in_order(x, &amounts, &Padding::Fill(fill), order)
     }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use tune_ir::{DType, Expr, ReduceOp, Table};
+use tune_ir::{DType, Expr, ReduceOp, Size, Table};
 
 use super::window::channels_last;
 use crate::graph::Loops;
@@ -105,12 +105,12 @@ impl Algorithm {
     }
 
     /// How many tiles cover an extent.
-    fn tiles(&self, extent: i64) -> i64 {
-        (extent + self.side - 1) / self.side
+    fn tiles(&self, extent: Size) -> Size {
+        extent.div_ceil(self.side)
     }
 
     /// The batch and the spatial extents of a result of `shape`, in tiles along `axes`.
-    fn grid(&self, shape: &[i64], axes: &[usize]) -> Vec<i64> {
+    fn grid(&self, shape: &[Size], axes: &[usize]) -> Vec<Size> {
         let mut grid = shape[..shape.len() - 1].to_vec();
         axes.iter().for_each(|axis| grid[axis + 1] = self.tiles(grid[axis + 1]));
         grid
@@ -132,18 +132,20 @@ impl Graph {
             (_, axes) if axes.len() == MOST_AXES => (axes, &[&STRIDED][..]),
             _ => return Ok(()),
         };
-        let (axes, filters) = (&axes[..], direct.shape[1]);
+        let (axes, filters) = (&axes[..], direct.extent(1)?);
+        let (channels, largest) =
+            (x.extent(1)?, [x, direct, weights].map(|it| it.elements().bound()));
         let suits = [x.dtype, weights.dtype] == [DType::F32; 2]
             && self.is_constant(weights)
             && !self.is_constant(x)
-            && filters * x.shape[1] >= MIN_CHANNEL_RATIO * (filters + x.shape[1])
-            && x.elements().max(direct.elements()).max(weights.elements())
-                < i64::from(i32::MAX) / 16;
+            && filters * channels >= MIN_CHANNEL_RATIO * (filters + channels)
+            && largest.iter().all(|elements| *elements < i64::from(i32::MAX) / 16);
         let stored = direct.move_axis(1, -1)?;
         let Some(node) = self.dense_node(&stored).filter(|_| suits) else { return Ok(()) };
 
-        let tiles =
-            |algorithm: &Algorithm| algorithm.grid(&stored.shape, axes).iter().product::<i64>();
+        let tiles = |algorithm: &Algorithm| {
+            algorithm.grid(&stored.shape, axes).iter().product::<Size>().bound()
+        };
         let layer = self.dag.note(node).layer.clone();
         for &algorithm in algorithms {
             let is_strided = algorithm.stride > 1;
@@ -155,7 +157,7 @@ impl Graph {
             self.begin_layer(&layer.name, &format!("winograd{}", algorithm.side));
             let variant = self.winograd((algorithm, axes), x, weights, windows, &stored.shape)?;
             let same_shape = |other: &tune_ir::TensorId| {
-                self.dag.tensors[other.0].shape == self.dag.tensors[node.0].shape
+                self.dag.tensors[other.0].sizes() == self.dag.tensors[node.0].sizes()
             };
             let variant = self.dense_node(&variant).filter(same_shape);
             if let Some(variant) = variant {
@@ -176,13 +178,13 @@ impl Graph {
         x: &View,
         weights: &View,
         windows: &[Window],
-        shape: &[i64],
+        shape: &[Size],
     ) -> Result<View> {
         let (side, count, rank) = (algorithm.side, axes.len(), windows.len());
         let (span, step) = (algorithm.input.len() as i64, side * algorithm.stride);
         let others: Vec<usize> = (0..rank).filter(|axis| !axes.contains(axis)).collect();
-        let (grid, spans) = (algorithm.grid(shape, axes), vec![span; count]);
-        let (mut amounts, mut padded_grid) = (vec![(0, 0); 2], grid.clone());
+        let (grid, spans) = (algorithm.grid(shape, axes), vec![Size::from(span); count]);
+        let (mut amounts, mut padded_grid) = (vec![(Size::ZERO, Size::ZERO); 2], grid.clone());
         for (axis, window) in windows.iter().enumerate() {
             let reach = match axes.contains(&axis) {
                 true => (grid[axis + 1] - 1) * step + span,

@@ -1,7 +1,7 @@
 //! Detection heads. Each gives a row for every cell and anchor: the box's centre and size as shares
 //! of the image, its objectness, and for each class the objectness times its probability.
 
-use tune_graph::{Result, Scalar, View, ensure, invalid};
+use tune_graph::{Result, Scalar, View, ensure, invalid, sizes};
 use tune_ir::DType;
 
 use super::Builder;
@@ -42,7 +42,7 @@ fn anchors(section: &Section, width: i64, height: i64) -> Result<Vec<[f64; 2]>> 
 }
 
 pub(super) fn yolo(builder: &mut Builder, section: &Section, x: &View) -> Result<View> {
-    let [_, _, height, width] = builder.input.dimensions()?;
+    let (height, width) = (builder.input.extent(2)?, builder.input.extent(3)?);
     let (all, mask) = (anchors(section, width, height)?, section.integers("mask")?);
     let chosen = |number: &i64| {
         all.get(*number as usize).copied().ok_or_else(|| invalid!("there is no anchor {number}"))
@@ -65,7 +65,7 @@ pub(super) fn yolo(builder: &mut Builder, section: &Section, x: &View) -> Result
 
 pub(super) fn region(builder: &mut Builder, section: &Section, x: &View) -> Result<View> {
     ensure!(section.integer("coords", 4)? == 4, "only 4 `coords` are supported");
-    let anchors = anchors(section, x.shape()[3], x.shape()[2])?.concat();
+    let anchors = anchors(section, x.extent(3)?, x.extent(2)?)?.concat();
     let classes = if section.flag("softmax")? { Classes::Softmax } else { Classes::Logistic };
     Head { anchors, reach: 1.0, is_squashed: false, classes }.decode(builder, section, x)
 }
@@ -73,7 +73,8 @@ pub(super) fn region(builder: &mut Builder, section: &Section, x: &View) -> Resu
 impl Head {
     /// Adds the rows to the outputs, and passes `x` on.
     fn decode(&self, builder: &mut Builder, section: &Section, x: &View) -> Result<View> {
-        let [batch, channels, height, width] = x.dimensions()?;
+        let [batch, channels, ..] = x.dimensions::<4>()?;
+        let (height, width) = (x.extent(2)?, x.extent(3)?);
         let (count, classes) = (self.anchors.len() as i64 / 2, section.positive("classes", 20)?);
         let needed = count * (BOX_AND_OBJECTNESS + classes);
         ensure!(
@@ -81,7 +82,7 @@ impl Head {
             "{count} anchors and {classes} classes need {needed} filters before it, not {channels}"
         );
         let graph = &mut builder.graph;
-        let rows = x.move_axis(1, -1)?.reshape(&[batch, height, width, count, -1])?;
+        let rows = x.move_axis(1, -1)?.reshape(&sizes![batch, height, width, count, -1])?;
         let raw = rows.split(4, &[1, 1, 2, 1, classes])?;
         let squash = |x: Scalar| if self.is_squashed { x } else { x.sigmoid() };
 
@@ -113,7 +114,7 @@ impl Head {
             graph.elementwise([&probabilities, &objectness], |[class, object]| class * object)?;
         parts.extend([objectness, scores]);
 
-        let shape = [batch, -1, BOX_AND_OBJECTNESS + classes];
+        let shape = sizes![batch, -1, BOX_AND_OBJECTNESS + classes];
         let rows = graph.concat(&parts, 4)?.reshape(&shape[usize::from(batch == 1)..])?;
         builder.heads.push((builder.layer_name(section), rows));
         Ok(x.clone())

@@ -1,6 +1,6 @@
 //! The table from Darknet's sections to their builders.
 
-use tune_graph::{Activation, Convolution, Padding, Result, View, Window, ensure, invalid};
+use tune_graph::{Activation, Convolution, Padding, Result, View, Window, ensure, invalid, sizes};
 use tune_ir::{BinaryOp, ReduceOp};
 
 use super::config::Section;
@@ -120,7 +120,7 @@ fn strides(section: &Section) -> Result<[i64; 2]> {
 
 fn convolution(builder: &mut Builder, section: &Section, x: &View) -> Result<View> {
     let (filters, size) = (section.positive("filters", 1)?, section.positive("size", 1)?);
-    let (groups, channels) = (section.positive("groups", 1)?, x.shape()[1]);
+    let (groups, channels) = (section.positive("groups", 1)?, x.extent(1)?);
     ensure!(channels % groups == 0, "{groups} groups do not divide {channels} channels");
     let dilation = if size == 1 { 1 } else { section.positive("dilation", 1)? };
     let margin =
@@ -138,8 +138,8 @@ fn convolution(builder: &mut Builder, section: &Section, x: &View) -> Result<Vie
 }
 
 fn connected(builder: &mut Builder, section: &Section, x: &View) -> Result<View> {
-    let (rows, outputs) = (x.reshape(&[x.shape()[0], -1])?, section.positive("output", 1)?);
-    let (bias, depth) = (builder.vector(outputs, 0.0)?, rows.shape()[1]);
+    let (rows, outputs) = (x.reshape(&sizes![x.shape()[0], -1])?, section.positive("output", 1)?);
+    let (bias, depth) = (builder.vector(outputs, 0.0)?, rows.extent(1)?);
     let weights = match builder.weights.is_transposed {
         true => builder.filters(&[depth, outputs], depth)?.transpose(&[1, 0])?,
         false => builder.filters(&[outputs, depth], depth)?,
@@ -170,11 +170,11 @@ fn shortcut(builder: &mut Builder, section: &Section, x: &View) -> Result<View> 
     let mut sum = x.clone();
     for mut other in builder.earlier(section, "from")? {
         for axis in [2, 3] {
-            let (from, to) = (other.shape()[axis], x.shape()[axis]);
+            let (from, to) = (other.extent(axis)?, x.extent(axis)?);
             ensure!(from >= to, "cannot add {:?} to {:?}", other.shape(), x.shape());
             other = other.slice(axis, 0, to, from / to)?;
         }
-        let amounts = [(0, 0), (0, x.shape()[1] - other.shape()[1]), (0, 0), (0, 0)];
+        let amounts = [(0, 0), (0, x.extent(1)? - other.extent(1)?), (0, 0), (0, 0)];
         let other =
             builder.graph.pad(&other, &amounts, &Padding::Fill(View::scalar(0.0, x.dtype())))?;
         sum = builder
@@ -201,13 +201,13 @@ fn upsample(builder: &mut Builder, section: &Section, x: &View) -> Result<View> 
 /// space-to-depth.
 fn reorg(_: &mut Builder, section: &Section, x: &View) -> Result<View> {
     let ([batch, _, height, width], stride) = (x.dimensions()?, section.positive("stride", 1)?);
-    let shape = [batch, -1, height / stride, width / stride];
+    let shape = sizes![batch, -1, height / stride, width / stride];
     ensure!(
         height % stride + width % stride == 0,
         "the stride {stride} does not divide {:?}",
         x.shape()
     );
-    x.shuffle(&[batch, -1, stride, width, stride], &[0, 2, 4, 1, 3], &shape)
+    x.shuffle(&sizes![batch, -1, stride, width, stride], &[0, 2, 4, 1, 3], &shape)
 }
 
 fn softmax(builder: &mut Builder, section: &Section, x: &View) -> Result<View> {
@@ -215,7 +215,7 @@ fn softmax(builder: &mut Builder, section: &Section, x: &View) -> Result<View> {
     let cooled = builder.graph.elementwise([x], |[x]| x / temperature)?;
     let (rows, axis) = match section.flag("spatial")? {
         true => (cooled, 1),
-        false => (cooled.reshape(&[x.shape()[0], section.positive("groups", 1)?, -1])?, 2),
+        false => (cooled.reshape(&sizes![x.shape()[0], section.positive("groups", 1)?, -1])?, 2),
     };
     builder.graph.softmax(&rows, &[axis])?.reshape(x.shape())
 }

@@ -8,14 +8,14 @@ mod weights;
 use std::path::Path;
 
 use tune_graph::{Graph, Result, View, ensure, invalid};
-use tune_ir::DType;
+use tune_ir::{DType, Interval};
 
 use self::config::Section;
 pub(crate) use self::layers::operators;
 use self::weights::Weights;
-use crate::error::{Refusal, ShapeFault};
+use crate::error::{Refusal, Remedy};
 use crate::file::read_file;
-use crate::inputs::{Declaration, Dimension, declare};
+use crate::inputs::{Boundary, Declaration, Dimension};
 use crate::options::ImportOptions;
 use crate::unsupported::Unsupported;
 
@@ -70,9 +70,13 @@ pub(crate) fn read(path: &Path, options: &ImportOptions) -> std::result::Result<
     let place = |section: &Section| format!("[{}] at line {}", section.kind, section.line);
     let mut graph = Graph::default();
     let declaration = input_declaration(net).map_err(|error| error.at(place(net)))?;
-    let input = declare(&mut graph, &[declaration], options)?.remove(0);
+    let cuts = options.cuts() || !options.state.is_empty();
+    if cuts {
+        return Err(invalid!("a Darknet model cannot be cut, and has no state").into());
+    }
+    let input = Boundary::open(&mut graph, &[declaration], &[], options)?.inputs.remove(0);
     if input.elements() == 0 {
-        let fault = ShapeFault::Unfit { given: input.shape().to_vec() };
+        let fault = Remedy::Unfit { given: format!("{:?}", input.shape()) };
         return Err(Refusal(invalid!("the image must not be empty"), Some(fault)));
     }
     let weights = Weights::open(options.weights.as_deref())?;
@@ -85,7 +89,10 @@ pub(crate) fn read(path: &Path, options: &ImportOptions) -> std::result::Result<
 
 /// The input is one image whatever the training batch, and a given shape may resize it.
 fn input_declaration(net: &Section) -> Result<Declaration> {
-    let open = |name: &str, default| Dimension::Open { name: name.into(), default: Some(default) };
+    let open = |name: &str, default| Dimension::Open {
+        name: name.into(),
+        default: Some(Interval::point(default)),
+    };
     let shape = vec![
         open("batch", 1),
         Dimension::Fixed(net.positive("channels", 0)?),
@@ -111,7 +118,7 @@ impl Builder<'_> {
         self.graph.begin_layer(&self.layer_name(section), &section.kind);
         let x = self.layers.last().unwrap_or(&self.input).clone();
         let result = build(self, section, &x)?;
-        ensure!(result.elements() > 0, "its result has the shape {:?}", result.shape());
+        ensure!(result.elements() != 0, "its result has the shape {:?}", result.shape());
         self.layers.push(self.graph.untangle(result)?);
         Ok(())
     }

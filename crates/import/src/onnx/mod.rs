@@ -1,5 +1,7 @@
 //! ONNX, from opset 7. Values of type float16 become float32, and the graph narrows them again.
 
+mod control;
+mod cut;
 mod node;
 mod ops;
 mod order;
@@ -12,15 +14,16 @@ use std::path::{Path, PathBuf};
 
 use prost::Message;
 use tune_graph::{Graph, Result, ensure, invalid};
-use tune_ir::{Array, DType};
+use tune_ir::{Array, DType, Interval, Size};
 
 use self::node::{Attributes, Node};
 use self::ops::OPERATORS;
 use self::tensor::Storage;
 use self::value::Value;
-use crate::error::Refusal;
+use crate::cut::suggest;
+use crate::error::{Refusal, Remedy};
 use crate::file::read_file;
-use crate::inputs::{Declaration, Dimension, declare};
+use crate::inputs::{Boundary, Declaration, Dimension};
 use crate::options::ImportOptions;
 use crate::unsupported::Unsupported;
 
@@ -43,42 +46,122 @@ pub(crate) fn read(
     let main =
         model.graph.as_ref().ok_or_else(|| invalid!("it is not an ONNX model: it has no graph"))?;
     let storage = Storage::new(path);
+    let part = options
+        .cuts()
+        .then(|| cut::cut(main, &options.model_inputs, &options.model_outputs))
+        .transpose()?;
+    let part = part.as_ref().unwrap_or(main);
+    let declare = |input: &proto::ValueInfo| match options.model_inputs.contains(&input.name) {
+        true => Ok(cut_declaration((&model, main), &storage, input, options)),
+        false => declaration(input),
+    };
+    let graph = read_graph((&model, part), &storage, options, &declare)?;
+    data_files.extend(storage.paths());
+    Ok(graph)
+}
+
+/// A tensor at which the model is cut is as the file says, or else as the nodes before it make it. If
+/// neither tells, it is of float32.
+fn cut_declaration(
+    (model, main): (&proto::Model, &proto::Graph),
+    storage: &Storage,
+    input: &proto::ValueInfo,
+    options: &ImportOptions,
+) -> Declaration {
+    let inferred = || {
+        let before = cut::cut(main, &[], std::slice::from_ref(&input.name)).ok()?;
+        let mut options = ImportOptions {
+            dims: options.dims.clone(),
+            input_shapes: options.input_shapes.clone(),
+            max_extent: options.max_extent,
+            ..ImportOptions::default()
+        };
+        options.input_shapes.retain(|name, _| before.inputs.iter().any(|it| it.name == *name));
+        let graph = read_graph((model, &before), storage, &options, &declaration).ok()?;
+        let port = graph.close().outputs().next()?.clone();
+        let dimension = |size: Size| Dimension::Open {
+            name: if size.varies() { size.to_string() } else { String::new() },
+            default: Some(Interval::new(size.range().low.max(0), size.range().high)),
+        };
+        Some(Declaration {
+            shape: Some(port.sizes().into_iter().map(dimension).collect()),
+            name: port.name,
+            dtype: port.dtype,
+            quantization: None,
+        })
+    };
+    let unknown = Declaration {
+        name: input.name.clone(),
+        dtype: DType::F32,
+        shape: None,
+        quantization: None,
+    };
+    match declaration(input) {
+        Ok(declared) if declared.shape.is_some() => declared,
+        declared => inferred().or(declared.ok()).unwrap_or(unknown),
+    }
+}
+
+fn read_graph(
+    (model, main): (&proto::Model, &proto::Graph),
+    storage: &Storage,
+    options: &ImportOptions,
+    declare: &dyn Fn(&proto::ValueInfo) -> Result<Declaration>,
+) -> std::result::Result<Graph, Refusal> {
     let functions =
         model.functions.iter().rev().map(|it| ([&*it.domain, &it.name, &it.overload], it));
     let mut reader = Reader {
         functions: functions.collect(),
-        storage: &storage,
+        storage,
         graph: Graph::default(),
         nodes_read: 0,
+        failing: Vec::new(),
     };
-    let mut unsupported = Unsupported::default();
-    reader.find_unsupported(&main.nodes, &mut unsupported);
-    for function in &model.functions {
-        reader.find_unsupported(&function.nodes, &mut unsupported);
-    }
-    unsupported.check()?;
-
-    let mut scope =
-        Scope { opset: opset(&model.opsets).unwrap_or(OLDEST_OPSET), ..Scope::default() };
     // Old exporters list every initializer among the inputs too.
     let initialized: BTreeSet<&String> = main.initializers.iter().map(|it| &it.name).collect();
     let inputs: Vec<_> = main.inputs.iter().filter(|it| !initialized.contains(&it.name)).collect();
-    let declarations = inputs.iter().map(|input| declaration(input)).collect::<Result<Vec<_>>>()?;
-    for (input, view) in inputs.iter().zip(declare(&mut reader.graph, &declarations, options)?) {
-        scope.values.insert(&input.name, Value::new(&mut reader.graph, view)?);
+    let outputs: Vec<String> = main.outputs.iter().map(|it| it.name.clone()).collect();
+    let refusal = |cause, failing: &[usize]| {
+        let ends = [
+            inputs.iter().map(|it| it.name.as_str()).collect::<Vec<_>>(),
+            outputs.iter().map(String::as_str).collect(),
+        ];
+        suggest(cause, &cut::wires(main), failing, [&ends[0], &ends[1]], str::to_owned)
+    };
+    let (mut unsupported, mut searched) = (Unsupported::default(), BTreeMap::new());
+    let mut is_unsupported = |position: &usize| {
+        reader.find_unsupported(
+            &main.nodes[*position..=*position],
+            &mut unsupported,
+            (&mut searched, 0),
+        )
+    };
+    let failing: Vec<usize> = (0..main.nodes.len()).filter(&mut is_unsupported).collect();
+    unsupported.check().map_err(|cause| refusal(cause, &failing))?;
+
+    let mut scope =
+        Scope { opset: opset(&model.opsets).unwrap_or(OLDEST_OPSET), ..Scope::default() };
+    let declarations = inputs.iter().map(|input| declare(input)).collect::<Result<Vec<_>>>()?;
+    let boundary = Boundary::open(&mut reader.graph, &declarations, &outputs, options)?;
+    for (input, view) in inputs.iter().zip(&boundary.inputs) {
+        scope.values.insert(&input.name, Value::new(&mut reader.graph, view.clone())?);
     }
-    for (output, value) in main.outputs.iter().zip(reader.run_graph(main, scope)?) {
-        let graph = &mut reader.graph;
+    let results =
+        reader.run_graph(main, scope).map_err(|cause| match reader.graph.lacks_max_extent() {
+            true => Refusal(cause, Some(Remedy::Unbounded)),
+            false => refusal(cause, &reader.failing),
+        })?;
+    let graph = &mut reader.graph;
+    for (output, value) in main.outputs.iter().zip(results) {
+        let view = value.tensor().map_err(|error| error.at(format!("output `{}`", output.name)))?;
         let is_half = declaration(output).is_ok_and(|declared| declared.dtype == DType::F16);
         if !is_half && value.dtype() == DType::F16 {
             graph.mark_revised();
         }
-        let view = graph.cast(&value.view, if is_half { DType::F16 } else { value.dtype() })?;
-        graph
-            .output(&output.name, &view)
-            .map_err(|error| error.at(format!("output `{}`", output.name)))?;
+        let view = graph.cast(view, if is_half { DType::F16 } else { value.dtype() })?;
+        boundary.output(graph, &output.name, &view, None)?;
     }
-    data_files.extend(storage.paths());
+    graph.commit_state()?;
     Ok(reader.graph)
 }
 
@@ -89,7 +172,7 @@ pub(crate) fn read_tensor(path: &Path) -> Result<Array> {
 }
 
 pub(crate) fn operators() -> Vec<(&'static str, &'static str)> {
-    [OPERATORS.listing(), vec![("If", "The condition is known at build time")]].concat()
+    [OPERATORS.listing(), control::OPERATORS.to_vec()].concat()
 }
 
 /// The table names the operators of other domains after their domain.
@@ -157,6 +240,8 @@ struct Reader<'a> {
     storage: &'a Storage<'a>,
     graph: Graph,
     nodes_read: usize,
+    /// The position of the main graph's node that was refused, if one was.
+    failing: Vec<usize>,
 }
 
 impl<'a> Reader<'a> {
@@ -164,18 +249,38 @@ impl<'a> Reader<'a> {
         self.functions.get(&[&*node.domain, &node.operator, &node.overload]).copied()
     }
 
-    fn find_unsupported(&self, nodes: &[proto::Node], unsupported: &mut Unsupported) {
-        for node in nodes {
-            let is_standard = is_standard(&node.domain);
-            let is_built_in = (is_standard && node.operator == "If") || builder(node).is_some();
-            if !is_built_in && self.function(node).is_none() {
+    /// Says whether there are any. `searched` has the answer for each function so far.
+    fn find_unsupported(
+        &self,
+        nodes: &'a [proto::Node],
+        unsupported: &mut Unsupported,
+        (searched, depth): (&mut BTreeMap<[&'a str; 3], bool>, usize),
+    ) -> bool {
+        let mut has_any = false;
+        for node in nodes.iter().filter(|_| depth <= MAX_NESTING) {
+            let (is_standard, key) =
+                (is_standard(&node.domain), [&*node.domain, &node.operator, &node.overload]);
+            let is_built_in = (is_standard
+                && control::OPERATORS.iter().any(|(name, _)| *name == node.operator))
+                || builder(node).is_some();
+            if let Some(function) = self.function(node) {
+                if let std::collections::btree_map::Entry::Vacant(slot) = searched.entry(key) {
+                    slot.insert(false);
+                    let found =
+                        self.find_unsupported(&function.nodes, unsupported, (searched, depth + 1));
+                    searched.insert(key, found);
+                }
+                has_any |= searched[&key];
+            } else if !is_built_in {
                 let domain = if is_standard { String::new() } else { format!("{}.", node.domain) };
                 unsupported.add(domain + &node.operator, format!("`{}`", name_of(node)));
+                has_any = true;
             }
             for branch in node.attributes.iter().filter_map(|attribute| attribute.graph.as_ref()) {
-                self.find_unsupported(&branch.nodes, unsupported);
+                has_any |= self.find_unsupported(&branch.nodes, unsupported, (searched, depth + 1));
             }
         }
+        has_any
     }
 
     fn run_graph(
@@ -200,8 +305,10 @@ impl<'a> Reader<'a> {
         ensure!(scope.depth <= MAX_NESTING, "functions and branches nest over {MAX_NESTING} deep");
         self.nodes_read += nodes.len();
         ensure!(self.nodes_read <= MAX_NODES, "the model has over {MAX_NODES} nodes");
-        for node in nodes {
+        for (position, node) in nodes.iter().enumerate() {
             self.run_node(node, scope).map_err(|error| {
+                // The outermost node is the last to see the error.
+                self.failing = vec![position];
                 error.at(format!("node `{}` ({})", name_of(node), node.operator))
             })?;
         }
@@ -236,6 +343,10 @@ impl<'a> Reader<'a> {
         }
         let results = match (self.function(source), builder(source)) {
             (Some(function), _) => self.call(function, node, scope)?,
+            (None, Some(ops::Builder::Values(build))) => {
+                let results = build(&mut self.graph, &node)?;
+                node.check_attributes().map(|()| results)?
+            }
             (None, Some(operator)) => {
                 let results = operator.build(&mut self.graph, &node)?;
                 node.check_attributes().map_err(|error| match node.opset {
@@ -254,7 +365,7 @@ impl<'a> Reader<'a> {
                     .map(typed)
                     .collect::<Result<_>>()?
             }
-            (None, None) => self.branch(&node, scope)?,
+            (None, None) => self.control(&source.operator, &node, scope)?,
         };
         for (position, name) in
             source.outputs.iter().enumerate().filter(|(_, name)| !name.is_empty())
@@ -265,19 +376,6 @@ impl<'a> Reader<'a> {
             scope.values.insert(name, value.clone());
         }
         Ok(())
-    }
-
-    /// Reads the branch of an `If` that its condition picks.
-    fn branch(&mut self, node: &Node<'a>, outer: &Scope<'a, '_>) -> Result<Vec<Value>> {
-        let holds = node.number(&mut self.graph, 0, "the condition")? != 0.0;
-        let branch = node.required(if holds { "then_branch" } else { "else_branch" })?;
-        let branch = branch.graph.as_ref().ok_or_else(|| invalid!("a branch is not a graph"))?;
-        let (arguments, depth) = (outer.arguments.clone(), outer.depth + 1);
-        let values = BTreeMap::new();
-        self.run_graph(
-            branch,
-            Scope { values, outer: Some(outer), arguments, opset: outer.opset, depth },
-        )
     }
 
     fn call(

@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use tune_graph::{Graph, Result, View, ensure, invalid};
-use tune_ir::DType;
+use tune_graph::{Graph, Limit, Result, View, ensure, invalid};
+use tune_ir::{DType, Size};
 
 use super::proto::Attribute;
 use super::tensor::Storage;
@@ -42,7 +42,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn input(&self, position: usize) -> Result<&View> {
-        Ok(&self.value(position)?.view)
+        self.value(position)?.tensor()
     }
 
     pub fn optional(&self, position: usize) -> Option<&View> {
@@ -112,6 +112,33 @@ impl<'a> Node<'a> {
         graph.integer_list(view).map(Some).map_err(|error| error.at(name))
     }
 
+    /// The same, where the input may hold sizes or depend on data.
+    pub fn sizes(
+        &self,
+        graph: &mut Graph,
+        position: usize,
+        name: &'static str,
+        limit: Limit,
+    ) -> Result<Option<Vec<Size>>> {
+        let Some(view) = self.optional(position) else {
+            return Ok(self.ints(name).map(|it| Size::list(&it)));
+        };
+        graph
+            .size_list(view, &format!("an element of `{name}`"), limit)
+            .map(Some)
+            .map_err(|error| error.at(name))
+    }
+
+    pub fn required_sizes(
+        &self,
+        graph: &mut Graph,
+        position: usize,
+        name: &'static str,
+        limit: Limit,
+    ) -> Result<Vec<Size>> {
+        self.sizes(graph, position, name, limit)?.ok_or_else(|| invalid!("`{name}` is missing"))
+    }
+
     pub fn required_integers(
         &self,
         graph: &mut Graph,
@@ -123,7 +150,7 @@ impl<'a> Node<'a> {
 
     /// A constant input of one element.
     pub fn number(&self, graph: &mut Graph, position: usize, name: &str) -> Result<f64> {
-        let values = self.input(position)?.reshape(&[]).and_then(|view| graph.float_list(&view));
+        let values = self.input(position)?.only_element().and_then(|view| graph.float_list(&view));
         Ok(values.map_err(|error| error.at(name))?[0])
     }
 

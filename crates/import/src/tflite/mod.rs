@@ -1,26 +1,31 @@
-//! TFLite, from any converter version. The first subgraph is read.
+//! TFLite, from any converter version. The first subgraph is the model, and it may call the others.
 
 mod builtins;
+mod control;
 mod fixed_point;
 mod flatbuffer;
+mod flexbuffer;
 mod node;
 mod ops;
 mod schema;
 mod tensor;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use tune_graph::{Graph, Result, View, check_shape, ensure, invalid};
-use tune_ir::Array;
+use tune_graph::{Graph, Result, StateId, View, check_shape, ensure, invalid};
+use tune_ir::{Array, Interval};
 
+use self::control::Variable;
 use self::flatbuffer::{FlatBuffer, Table};
 use self::node::{Node, Output};
 use self::ops::{Builder, OPERATORS};
 use self::schema::{Model, Operator, OperatorCode, SubGraph, Tensor};
 use self::tensor::{Encoding, Operand, buffer_data, densify};
-use crate::error::Refusal;
+use crate::cut::{Wires, needed, suggest};
+use crate::error::{Refusal, Remedy};
 use crate::file::{MAX_WEIGHT_BYTES, read_file};
-use crate::inputs::{Declaration, Dimension, declare};
+use crate::inputs::{Boundary, Declaration, Dimension};
 use crate::options::ImportOptions;
 use crate::unsupported::Unsupported;
 
@@ -31,54 +36,89 @@ pub(crate) fn read(path: &Path, options: &ImportOptions) -> std::result::Result<
     }
     let file = FlatBuffer::new(file);
     let model = file.root()?;
-    let subgraph =
-        *model.tables(Model::SUBGRAPHS)?.first().ok_or_else(|| invalid!("it has no subgraph"))?;
-    let (tensors, buffers) = (subgraph.tables(SubGraph::TENSORS)?, model.tables(Model::BUFFERS)?);
+    let (subgraphs, buffers) = (model.tables(Model::SUBGRAPHS)?, model.tables(Model::BUFFERS)?);
+    let subgraph = *subgraphs.first().ok_or_else(|| invalid!("it has no subgraph"))?;
     buffers.iter().try_for_each(|buffer| buffer_data(*buffer).map(drop))?;
-    let values = vec![None; tensors.len()];
-    let mut reader = Reader { graph: Graph::default(), tensors, buffers, values };
+    let operators = model
+        .tables(Model::OPERATOR_CODES)?
+        .into_iter()
+        .map(operator_name)
+        .collect::<Result<Vec<_>>>()?;
+    let mut reader = Reader {
+        graph: Graph::default(),
+        subgraphs,
+        buffers,
+        operators,
+        frame: Frame::new(subgraph, 0)?,
+        variables: BTreeMap::new(),
+        variable_tensors: options.keeps_variables.then(Vec::new),
+        nodes_read: 0,
+    };
 
-    let codes = model.tables(Model::OPERATOR_CODES)?;
-    let names = codes.into_iter().map(operator_name).collect::<Result<Vec<_>>>()?;
-    let (mut steps, mut unsupported) = (Vec::new(), Unsupported::default());
-    for source in subgraph.tables(SubGraph::OPERATORS)? {
-        let operator = names.get(source.number::<u32>(Operator::OPCODE_INDEX)? as usize);
-        let operator = operator.ok_or_else(|| invalid!("an operator's code is missing"))?;
-        let first_output =
-            source.ints(Operator::OUTPUTS)?.first().map(|tensor| reader.name(*tensor));
-        let name = first_output.transpose()?.unwrap_or_default();
-        match OPERATORS.builder(operator) {
-            Some(builder) => steps.push((source, name, operator, builder)),
-            None => unsupported.add(operator.clone(), format!("`{name}`")),
+    let (sources, [inputs, outputs]) = reader.part(subgraph, options)?;
+    let wires = |sources: &[Table]| sources.iter().map(|it| wires(*it)).collect::<Result<Vec<_>>>();
+    let refusal =
+        |reader: &Reader, cause, sources: &[Table], failing: &[usize]| match wires(sources) {
+            _ if reader.graph.lacks_max_extent() => Refusal(cause, Some(Remedy::Unbounded)),
+            Ok(wires) => suggest(cause, &wires, failing, [&inputs, &outputs], |it| {
+                reader.name(it).unwrap_or_default()
+            }),
+            Err(_) => cause.into(),
+        };
+    let (mut unsupported, mut failing) = (Unsupported::default(), Vec::new());
+    for (position, source) in sources.iter().enumerate() {
+        let (operator, name) = (reader.operator(*source)?, reader.node_name(*source)?);
+        if OPERATORS.builder(operator).is_none()
+            && control::OPERATORS.iter().all(|it| it.0 != operator)
+        {
+            unsupported.add(operator.to_owned(), format!("`{name}`"));
+            failing.push(position);
         }
     }
-    unsupported.check()?;
+    unsupported.check().map_err(|cause| refusal(&reader, cause, &sources, &failing))?;
 
-    let inputs = subgraph.ints(SubGraph::INPUTS)?;
     let declarations =
         inputs.iter().map(|it| reader.declaration(*it)).collect::<Result<Vec<_>>>()?;
-    for (tensor, view) in
-        inputs.into_iter().zip(declare(&mut reader.graph, &declarations, options)?)
-    {
-        reader.values[tensor as usize] = Some(Operand { view, encoding: reader.encoding(tensor)? });
+    let names = outputs.iter().map(|it| reader.name(*it)).collect::<Result<Vec<_>>>()?;
+    let boundary = Boundary::open(&mut reader.graph, &declarations, &names, options)?;
+    for (tensor, view) in inputs.iter().zip(boundary.inputs.clone()) {
+        reader.frame.values[*tensor as usize] =
+            Some(Operand { view, encoding: reader.encoding(*tensor)? });
     }
-    for (source, name, operator, builder) in steps {
-        // The converter joins the names of all the nodes that it fused.
-        let name = name.rsplit(';').next().unwrap_or_default();
-        reader.graph.begin_layer(name, operator);
+    for position in 0..sources.len() {
+        // A node that is needed for another of its outputs must not replace an input.
+        let given: Vec<_> = inputs
+            .iter()
+            .map(|it| reader.frame.values[*it as usize].clone())
+            .filter(|_| options.cuts())
+            .collect();
         reader
-            .run(source, builder)
-            .map_err(|error| error.at(format!("node `{name}` ({operator})")))?;
+            .run_node(sources[position])
+            .map_err(|cause| refusal(&reader, cause, &sources, &[position]))?;
+        inputs
+            .iter()
+            .zip(given)
+            .for_each(|(tensor, value)| reader.frame.values[*tensor as usize] = value);
     }
-    for tensor in subgraph.ints(SubGraph::OUTPUTS)? {
-        let (name, Operand { view, encoding }) = (reader.name(tensor)?, reader.operand(tensor)?);
-        reader.graph.output(&name, &view)?.quantization = encoding.quantization();
+    for (tensor, name) in outputs.iter().zip(names) {
+        let Operand { view, encoding } = reader.operand(*tensor)?;
+        boundary.output(&mut reader.graph, &name, &view, encoding.quantization())?;
     }
+    reader.commit_state()?;
     Ok(reader.graph)
 }
 
+/// A node with no outputs writes the variable that is its first input.
+fn wires(source: Table) -> Result<Wires<i64>> {
+    let (reads, writes) = (source.ints(Operator::INPUTS)?, source.ints(Operator::OUTPUTS)?);
+    Ok(Wires {
+        writes: if writes.is_empty() { reads.iter().take(1).copied().collect() } else { writes },
+        reads,
+    })
+}
+
 pub(crate) fn operators() -> Vec<(&'static str, &'static str)> {
-    OPERATORS.listing()
+    [OPERATORS.listing(), control::OPERATORS.to_vec()].concat()
 }
 
 /// Codes past 127 are in a newer field, which old converters leave out.
@@ -92,16 +132,104 @@ fn operator_name(code: Table) -> Result<String> {
     }
 }
 
+/// A subgraph as it is read.
+struct Frame<'a> {
+    tensors: Vec<Table<'a>>,
+    values: Vec<Option<Operand>>,
+    /// The names of the variables that some tensors stand for.
+    handles: BTreeMap<i64, String>,
+    depth: usize,
+}
+
+impl<'a> Frame<'a> {
+    fn new(subgraph: Table<'a>, depth: usize) -> Result<Frame<'a>> {
+        let tensors = subgraph.tables(SubGraph::TENSORS)?;
+        Ok(Frame { values: vec![None; tensors.len()], tensors, handles: BTreeMap::new(), depth })
+    }
+}
+
 struct Reader<'a> {
     graph: Graph,
-    tensors: Vec<Table<'a>>,
+    subgraphs: Vec<Table<'a>>,
     buffers: Vec<Table<'a>>,
-    values: Vec<Option<Operand>>,
+    /// The name of each code.
+    operators: Vec<String>,
+    frame: Frame<'a>,
+    variables: BTreeMap<String, Variable>,
+    /// The main subgraph's variable tensors so far, if they are to be state.
+    variable_tensors: Option<Vec<(i64, StateId)>>,
+    nodes_read: usize,
 }
 
 impl<'a> Reader<'a> {
+    /// The nodes between the tensors at which the model is cut, and its inputs and outputs then.
+    fn part(
+        &self,
+        subgraph: Table<'a>,
+        options: &ImportOptions,
+    ) -> Result<(Vec<Table<'a>>, [Vec<i64>; 2])> {
+        let (sources, own_inputs, own_outputs) = (
+            subgraph.tables(SubGraph::OPERATORS)?,
+            subgraph.ints(SubGraph::INPUTS)?,
+            subgraph.ints(SubGraph::OUTPUTS)?,
+        );
+        if !options.cuts() {
+            return Ok((sources, [own_inputs, own_outputs]));
+        }
+        let names = (0..self.frame.tensors.len() as i64)
+            .map(|it| self.name(it))
+            .collect::<Result<Vec<_>>>()?;
+        let find = |name: &String| {
+            names
+                .iter()
+                .position(|it| it == name)
+                .map(|it| it as i64)
+                .ok_or_else(|| invalid!("there is no tensor `{name}` to cut at"))
+        };
+        let [inputs, outputs] = [&options.model_inputs, &options.model_outputs]
+            .map(|names| names.iter().map(find).collect::<Result<Vec<_>>>());
+        let (mut inputs, outputs) =
+            (inputs?, Some(outputs?).filter(|it| !it.is_empty()).unwrap_or(own_outputs));
+        let wires = sources.iter().map(|it| wires(*it)).collect::<Result<Vec<_>>>()?;
+        let (is_needed, wanted) = needed(&wires, &inputs, &outputs);
+        let kept = (0..sources.len()).filter(|at| is_needed[*at] || wires[*at].writes.is_empty());
+        let own: Vec<i64> = own_inputs
+            .into_iter()
+            .filter(|it| wanted.contains(it) && !inputs.contains(it))
+            .collect();
+        inputs.extend(own);
+        Ok((kept.map(|at| sources[at]).collect(), [inputs, outputs]))
+    }
+
+    fn operator(&self, source: Table) -> Result<&str> {
+        let operator = self.operators.get(source.number::<u32>(Operator::OPCODE_INDEX)? as usize);
+        operator.map(String::as_str).ok_or_else(|| invalid!("an operator's code is missing"))
+    }
+
+    fn node_name(&self, source: Table) -> Result<String> {
+        Ok(source
+            .ints(Operator::OUTPUTS)?
+            .first()
+            .map(|tensor| self.name(*tensor))
+            .transpose()?
+            .unwrap_or_default())
+    }
+
+    fn run_node(&mut self, source: Table) -> Result<()> {
+        let (operator, name) = (self.operator(source)?.to_owned(), self.node_name(source)?);
+        // The converter joins the names of all the nodes that it fused.
+        let name = name.rsplit(';').next().unwrap_or_default();
+        self.graph.begin_layer(name, &operator);
+        let result = match OPERATORS.builder(&operator) {
+            Some(builder) => self.run(source, builder),
+            None => self.control(&operator, source),
+        };
+        result.map_err(|error| error.at(format!("node `{name}` ({operator})")))
+    }
+
     fn tensor(&self, number: i64) -> Result<Table<'a>> {
-        self.tensors
+        self.frame
+            .tensors
             .get(number as usize)
             .copied()
             .ok_or_else(|| invalid!("there is no tensor {number}"))
@@ -121,7 +249,9 @@ impl<'a> Reader<'a> {
         let (tensor, encoding) = (self.tensor(number)?, self.encoding(number)?);
         let signature = tensor.ints(Tensor::SHAPE_SIGNATURE)?;
         let dimension = |(axis, extent)| match signature.get(axis) {
-            Some(-1) => Dimension::Open { name: String::new(), default: Some(extent) },
+            Some(-1) => {
+                Dimension::Open { name: String::new(), default: Some(Interval::point(extent)) }
+            }
             _ => Dimension::Fixed(extent),
         };
         Ok(Declaration {
@@ -136,17 +266,27 @@ impl<'a> Reader<'a> {
 
     fn operand(&mut self, number: i64) -> Result<Operand> {
         let (tensor, name) = (self.tensor(number)?, self.name(number)?);
-        if let Some(known) = &self.values[number as usize] {
+        if let Some(known) = &self.frame.values[number as usize] {
             return Ok(known.clone());
         }
         let encoding = self.encoding(number)?;
-        let view = self
+        let mut view = self
             .constant(tensor, &encoding)
             .map_err(|error| error.at(format!("tensor `{name}`")))?;
-        Ok(self.values[number as usize].insert(Operand { view, encoding }).clone())
+        if let Some(kept) = self.variable_tensors.as_mut().filter(|_| self.frame.depth == 0)
+            && tensor.flag(Tensor::IS_VARIABLE)?
+        {
+            let layer = self.graph.layer_names();
+            let (state, start) =
+                self.graph.state(&name, (view.dtype(), view.shape()), Some(&view))?;
+            self.graph.begin_layer(&layer[0], &layer[1]);
+            kept.push((number, state));
+            view = start;
+        }
+        Ok(self.frame.values[number as usize].insert(Operand { view, encoding }).clone())
     }
 
-    /// A tensor's data. A variable, which is a recurrent layer's state, starts every run at zero.
+    /// A tensor's data. A variable, which is a recurrent layer's state, starts at zero.
     fn constant(&mut self, tensor: Table, encoding: &Encoding) -> Result<View> {
         let (dtype, shape) = (encoding.dtype, tensor.ints(Tensor::SHAPE)?);
         if tensor.flag(Tensor::IS_VARIABLE)? {
@@ -212,7 +352,7 @@ impl<'a> Reader<'a> {
                 view.dtype(),
                 encoding.dtype
             );
-            self.values[number as usize] =
+            self.frame.values[number as usize] =
                 Some(Operand { view: self.graph.untangle(view)?, encoding });
         }
         Ok(())

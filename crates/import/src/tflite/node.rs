@@ -1,7 +1,8 @@
 //! An operator of the file as its builder sees it.
 
 use bytes::Bytes;
-use tune_graph::{Activation, Graph, Result, View, invalid};
+use tune_graph::{Activation, Graph, Limit, Result, View, invalid};
+use tune_ir::Size;
 
 use super::flatbuffer::{Field, Table};
 use super::tensor::{Encoding, Operand};
@@ -50,6 +51,14 @@ impl<'a> Node<'a> {
         graph
             .integer_list(self.input(position)?)
             .map_err(|error| error.at(format!("input {position}")))
+    }
+
+    /// Those of an input that may hold sizes or depend on data.
+    pub fn sizes(&self, graph: &mut Graph, position: usize, limit: Limit) -> Result<Vec<Size>> {
+        let name = format!("input {position}");
+        graph
+            .size_list(self.input(position)?, &format!("an element of {name}"), limit)
+            .map_err(|error| error.at(name))
     }
 
     pub fn integer(&self, graph: &mut Graph, position: usize) -> Result<i64> {

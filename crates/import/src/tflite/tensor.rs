@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use tune_graph::{Graph, Quantization, Result, View, check_shape, ensure, invalid};
-use tune_ir::{DType, MathFn};
+use tune_ir::{DType, MathFn, Size};
 
 use super::flatbuffer::{Field, Table};
 use super::schema::{
@@ -114,7 +114,7 @@ impl Encoding {
 
 impl Affine {
     /// The scale and the zero point of each element of a tensor.
-    fn spread(&self, graph: &mut Graph, dtype: DType, shape: &[i64]) -> Result<[View; 2]> {
+    fn spread(&self, graph: &mut Graph, dtype: DType, shape: &[Size]) -> Result<[View; 2]> {
         // Some converters give a bias the axis of its weights.
         let axis = if shape.len() == 1 { 0 } else { self.axis };
         let mut spread = |values: &[f64]| {
@@ -122,7 +122,7 @@ impl Affine {
                 return View::scalar(values[0], dtype).broadcast(shape);
             }
             let count = values.len() as i64;
-            let fits = shape.get(axis) == Some(&count);
+            let fits = shape.get(axis) == Some(&count.into());
             ensure!(fits, "{count} scales do not fit axis {axis} of {shape:?}");
             graph.floats(dtype, &[count], values)?.along(axis, shape.len())?.broadcast(shape)
         };

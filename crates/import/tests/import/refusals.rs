@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use tune_import::{ImportError, ImportOptions, ShapeFault, import_model};
+use tune_import::{ImportError, ImportOptions, Remedy, import_model};
 
 use crate::case::{folders, generate};
 
@@ -37,9 +37,9 @@ fn input_shapes_must_fit_the_declared_ones() {
     };
     let example = "input:[N,3,N,N]".into();
     let open = refusal(&model, &Default::default());
-    assert_eq!(open.shape_fault, Some(ShapeFault::Missing { example }));
-    let ImportError { cause: message, shape_fault, .. } = given("input", &[1, 4, 64, 64]);
-    assert_eq!(shape_fault, Some(ShapeFault::Unfit { given: vec![1, 4, 64, 64] }));
+    assert_eq!(open.remedy, Some(Remedy::Missing { example }));
+    let ImportError { cause: message, remedy, .. } = given("input", &[1, 4, 64, 64]);
+    assert_eq!(remedy, Some(Remedy::Unfit { given: vec![1, 4, 64, 64] }));
     assert!(message.contains("`input` has the shape [batch, 3, height, width]"), "{message}");
     assert!(
         given("image", &[1, 3, 64, 64]).cause.contains("no input `image`; the model has `input`")
@@ -55,7 +55,7 @@ fn an_empty_image_is_refused() {
     let input_shapes = [("input".into(), vec![1, 3, 0, 32])].into();
     let error = refusal(&model, &ImportOptions { input_shapes, ..Default::default() });
     assert!(error.cause.contains("must not be empty"), "{error}");
-    assert_eq!(error.shape_fault, Some(ShapeFault::Unfit { given: vec![1, 3, 0, 32] }));
+    assert_eq!(error.remedy, Some(Remedy::Unfit { given: vec![1, 3, 0, 32] }));
 }
 
 /// Each is refused or read, without a panic.

@@ -10,9 +10,10 @@ pub(crate) use types::node_type;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::limits::{
-    MAX_CHAINED_DEPTH, MAX_DEPTH, MAX_ELEMENTS, MAX_NODES, MAX_POINTS, MAX_RANK, MAX_TENSORS,
+    MAX_CHAINED_DEPTH, MAX_DEPTH, MAX_ELEMENTS, MAX_NODES, MAX_POINTS, MAX_RANK, MAX_SYMBOLS,
+    MAX_TENSORS,
 };
-use crate::{Compute, DType, Expr, TaskError, Tensor, TensorId};
+use crate::{Compute, DType, Expr, Symbol, TaskError, Tensor, TensorId, symbols_in};
 
 pub(crate) fn check(tensors: &[Tensor], arguments: &[TensorId]) -> Result<(), TaskError> {
     let blame = |position: usize, cause: String| TaskError {
@@ -33,10 +34,15 @@ pub(crate) fn check(tensors: &[Tensor], arguments: &[TensorId]) -> Result<(), Ta
     }
     let mut checker = Checker { tensors, chained_depths: Vec::new(), nodes: 0 };
     let mut trial_budget = reads::TRIAL_BUDGET;
+    let symbols = symbols_in(tensors);
+    if symbols.len() > MAX_SYMBOLS {
+        return Err(blame(0, format!("a task has at most {MAX_SYMBOLS} sizes that vary")));
+    }
     for (position, tensor) in tensors.iter().enumerate() {
         let blame_it = |cause: anyhow::Error| blame(position, cause.to_string());
         checker.tensor(tensor).map_err(blame_it)?;
         match tensor.compute() {
+            Some(_) if !symbols.is_empty() => {}
             Some(compute) => {
                 reads::check(tensor, compute, tensors, &mut trial_budget).map_err(blame_it)?
             }
@@ -49,8 +55,22 @@ pub(crate) fn check(tensors: &[Tensor], arguments: &[TensorId]) -> Result<(), Ta
     if arguments.iter().all(|id| tensors[id.0].compute().is_none()) {
         return Err(blame(tensors.len().saturating_sub(1), "the task has no output".into()));
     }
+    for pick in CHECKED_VALUES.iter().filter(|_| !symbols.is_empty()) {
+        let fixed: Vec<Tensor> = tensors.iter().map(|tensor| tensor.at(pick)).collect();
+        check(&fixed, arguments).map_err(|error| {
+            let values = symbols.iter().map(|it| format!("{} = {}", it.name, pick(*it)));
+            TaskError {
+                cause: format!("at {}: {}", values.collect::<Vec<_>>().join(", "), error.cause),
+                ..error
+            }
+        })?;
+    }
     Ok(())
 }
+
+/// Reads depend on symbols in ways that intervals lose, so they are checked at these values.
+const CHECKED_VALUES: [fn(Symbol) -> i64; 4] =
+    [|it| it.low, |it| it.samples()[0], |it| it.samples()[1], |it| it.high];
 
 struct Checker<'a> {
     tensors: &'a [Tensor],

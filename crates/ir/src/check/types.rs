@@ -19,7 +19,7 @@ pub(crate) fn node_type(expr: &Expr, operands: &[DType], tensors: &[Tensor]) -> 
         Expr::Int(_, dtype) if dtype.is_float() => bail!("an integer constant is {dtype}"),
         Expr::Float(_, dtype) if !dtype.is_float() => bail!("a float constant is {dtype}"),
         Expr::Int(_, dtype) | Expr::Float(_, dtype) | Expr::Cast(dtype, _) => Ok(*dtype),
-        Expr::Axis(_) => Ok(DType::I32),
+        Expr::Axis(_) | Expr::Size(_) => Ok(DType::I32),
         Expr::Load(read, _) => load_type(&tensors[read.0], operands),
         Expr::Binary(op, ..) => {
             let dtype = common(op.symbol(), operands)?;

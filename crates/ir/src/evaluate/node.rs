@@ -76,6 +76,7 @@ impl Node {
             Expr::Int(value, _) => Node::Constant((*value).into()),
             Expr::Float(value, _) => Node::Constant((*value).into()),
             Expr::Axis(axis) => Node::Axis(*axis),
+            Expr::Size(_) => unreachable!("a task is evaluated at fixed sizes"),
             Expr::Load(read, indices) => Node::load(*read, indices, tensors),
             Expr::Cast(to, a)
                 if !to.is_float() && a.dtype(tensors).is_float() && !a.reads_tensor() =>

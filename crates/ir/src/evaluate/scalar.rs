@@ -160,7 +160,7 @@ impl Expr {
     }
 
     /// The value of an expression of any type at a point of its axes, as a literal.
-    pub(crate) fn literal_at(&self, axes: &[i64]) -> Option<Expr> {
+    pub fn literal_at(&self, axes: &[i64]) -> Option<Expr> {
         Some(match self.scalar_at(axes)? {
             (value, dtype) if dtype.is_float() => Expr::Float(value.float(), dtype),
             (value, dtype) => Expr::Int(value.integer(), dtype),
@@ -173,7 +173,7 @@ impl Expr {
             Expr::Int(value, dtype) => (dtype.wrap(*value).into(), *dtype),
             Expr::Float(value, dtype) => ((*value).into(), *dtype),
             Expr::Axis(axis) => ((*axes.get(*axis)?).into(), DType::I32),
-            Expr::Load(..) => return None,
+            Expr::Load(..) | Expr::Size(_) => return None,
             Expr::Binary(op, a, b) => {
                 let ((a, dtype), (b, other)) = (a.scalar_at(axes)?, b.scalar_at(axes)?);
                 (dtype == other && op.accepts(dtype)).then(|| (a.binary(*op, b, dtype), dtype))?

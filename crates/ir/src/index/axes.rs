@@ -113,6 +113,7 @@ impl Atom<AxisVar> {
                 IndexOp::Mod(a, by) => a.expr().binary(BinaryOp::FloorMod, Expr::index(*by)),
                 IndexOp::Min(a, b) => a.expr().binary(BinaryOp::Min, b.expr()),
                 IndexOp::Max(a, b) => a.expr().binary(BinaryOp::Max, b.expr()),
+                IndexOp::Product(_) => unreachable!("a product of two axes is data"),
                 IndexOp::Data(expr) => expr.clone(),
             },
         }

@@ -11,6 +11,7 @@ pub trait Bound: Copy + Debug + Ord + From<i64> {
     fn plus_multiple(self, other: Self, factor: i64) -> Self;
 
     fn floor_div(self, divisor: i64) -> Self;
+    fn times(self, other: Self) -> Self;
 }
 
 macro_rules! bounds {
@@ -28,6 +29,10 @@ macro_rules! bounds {
             #[inline]
             fn floor_div(self, divisor: i64) -> $type {
                 self.div_euclid(divisor.into())
+            }
+
+            fn times(self, other: $type) -> $type {
+                self.saturating_mul(other).clamp(Self::LOWEST, Self::HIGHEST)
             }
         }
     )*};
@@ -87,6 +92,12 @@ impl<T: Bound> Interval<T> {
         let (low, high) =
             if factor < 0 { (other.high, other.low) } else { (other.low, other.high) };
         Interval::new(self.low.plus_multiple(low, factor), self.high.plus_multiple(high, factor))
+    }
+
+    pub(crate) fn times(self, other: Self) -> Self {
+        let scaled =
+            |by: T| Interval::point(self.low.times(by)).hull(Interval::point(self.high.times(by)));
+        scaled(other.low).hull(scaled(other.high))
     }
 
     pub(crate) fn floor_div(self, divisor: i64) -> Self {

@@ -3,7 +3,7 @@
 //! It is generic over a [`Variable`]: a stage's axes, a program's loops, or the subexpressions that
 //! the bounds check cannot see into. A variable is any integer with a range. So an extent that is
 //! known only at run time is a variable too, and a fact keeps its loop's variable below it. A
-//! product of two variables is not affine, and is [`IndexOp::Data`].
+//! stride that is known only then makes an [`IndexOp::Product`].
 
 mod axes;
 mod interval;

@@ -62,6 +62,8 @@ impl<V: Variable> Simplifier<V> {
                 let (a, b) = (self.bounds(a), self.bounds(b));
                 Interval::new(a.low.max(b.low), a.high.max(b.high))
             }
+            IndexOp::Product(powers) => (powers.factors().map(|it| self.atom_bounds(it)))
+                .fold(Interval::point(1.into()), Interval::times),
             IndexOp::Data(_) => V::DATA_RANGE,
         }
     }
@@ -193,6 +195,8 @@ impl<V: Variable<Bound = i64>> Simplifier<V> {
             IndexOp::Mod(a, divisor) => self.modulo(&operand(a), *divisor),
             IndexOp::Min(a, b) => self.min(operand(a), operand(b)),
             IndexOp::Max(a, b) => self.max(operand(a), operand(b)),
+            IndexOp::Product(powers) => (powers.factors().map(|it| operand(&it.clone().into())))
+                .fold(Index::from(1), |product, factor| product.times(&factor)),
             IndexOp::Data(value) => data(value),
         };
         let mut sum = Index::<V>::from(index.constant);

@@ -45,6 +45,8 @@ pub enum IndexOp<V: Variable, D = <V as Variable>::Data> {
     Mod(Index<V, D>, i64),
     Min(Index<V, D>, Index<V, D>),
     Max(Index<V, D>, Index<V, D>),
+    /// Of two or more atoms, whose coefficients here are their powers.
+    Product(Index<V, D>),
     Data(D),
 }
 
@@ -73,9 +75,17 @@ impl<V: Variable> Atom<V> {
         }
     }
 
+    /// Itself as the operand of an [`IndexOp::Product`].
+    pub(crate) fn powers(&self) -> Index<V> {
+        match self.as_op() {
+            Some(IndexOp::Product(powers)) => powers.clone(),
+            _ => self.clone().into(),
+        }
+    }
+
     pub fn reads_data(&self) -> bool {
         self.as_op().is_some_and(|op| match op {
-            IndexOp::Div(a, _) | IndexOp::Mod(a, _) => a.reads_data(),
+            IndexOp::Div(a, _) | IndexOp::Mod(a, _) | IndexOp::Product(a) => a.reads_data(),
             IndexOp::Min(a, b) | IndexOp::Max(a, b) => a.reads_data() || b.reads_data(),
             IndexOp::Data(_) => true,
         })
@@ -87,7 +97,7 @@ impl<V: Variable<Data: UsesVariables<V>>> Atom<V> {
         match self {
             Atom::Var(var) => test(*var),
             Atom::Op(op) => match &**op {
-                IndexOp::Div(a, _) | IndexOp::Mod(a, _) => a.any_var(test),
+                IndexOp::Div(a, _) | IndexOp::Mod(a, _) | IndexOp::Product(a) => a.any_var(test),
                 IndexOp::Min(a, b) | IndexOp::Max(a, b) => a.any_var(test) || b.any_var(test),
                 IndexOp::Data(data) => data.any_var(test),
             },
@@ -141,7 +151,9 @@ impl<V: Variable> Index<V> {
     pub fn visit_ops<'a>(&'a self, visitor: &mut dyn FnMut(&'a IndexOp<V>)) {
         for op in self.terms.iter().filter_map(|(atom, _)| atom.as_op()) {
             match op {
-                IndexOp::Div(a, _) | IndexOp::Mod(a, _) => a.visit_ops(visitor),
+                IndexOp::Div(a, _) | IndexOp::Mod(a, _) | IndexOp::Product(a) => {
+                    a.visit_ops(visitor)
+                }
                 IndexOp::Min(a, b) | IndexOp::Max(a, b) => {
                     a.visit_ops(visitor);
                     b.visit_ops(visitor);
@@ -193,6 +205,24 @@ impl<V: Variable> Index<V> {
         for (atom, coefficient) in other.terms() {
             self.add_term(atom, coefficient.wrapping_mul(factor));
         }
+    }
+
+    /// The product, with its terms multiplied out.
+    pub fn times(&self, other: &Self) -> Self {
+        let mut product = other.clone() * self.constant;
+        for (atom, factor) in self.terms() {
+            product.add_term(atom, factor.wrapping_mul(other.constant));
+            for (by, times) in other.terms() {
+                let both = IndexOp::Product(atom.powers() + &by.powers());
+                product.add_term(&Atom::Op(Arc::new(both)), factor.wrapping_mul(*times));
+            }
+        }
+        product
+    }
+
+    /// The atoms of an [`IndexOp::Product`], each as often as its power.
+    pub fn factors(&self) -> impl Iterator<Item = &Atom<V>> {
+        self.terms.iter().flat_map(|(atom, power)| std::iter::repeat_n(atom, *power as usize))
     }
 
     /// The condition `self < limit`.

@@ -6,7 +6,7 @@ use super::lexer::{Kind, Lexer};
 use super::operand::Operand;
 use super::{INFIX, Level, ParseError};
 use crate::limits::{MAX_DEPTH, MAX_NODES};
-use crate::{BinaryOp, CompareOp, DType, Expr, MathFn, Tensor, TensorId};
+use crate::{BinaryOp, CompareOp, DType, Expr, MathFn, Symbol, Tensor, TensorId};
 
 /// Parentheses take a level of their own.
 const MAX_NESTING: usize = 2 * MAX_DEPTH;
@@ -21,6 +21,7 @@ pub(super) struct ExpressionParser<'a, 'text> {
     pub tensors: &'a [Tensor],
     pub tensor_names: &'a BTreeMap<String, TensorId>,
     pub axis_names: &'a [String],
+    pub symbols: &'a [Symbol],
     pub nesting: usize,
     /// How many operands chained comparisons have repeated so far.
     pub repeats: usize,
@@ -151,6 +152,9 @@ impl ExpressionParser<'_, '_> {
         let name = self.lexer.name()?;
         if let Some(axis) = self.axis_names.iter().position(|axis| *axis == name) {
             return Ok(Operand::leaf(Expr::Axis(axis)));
+        }
+        if let Some(symbol) = self.symbols.iter().find(|symbol| symbol.name == name) {
+            return Ok(Operand::leaf(Expr::Size((*symbol).into())));
         }
         let cause = match token.text.to_ascii_lowercase().as_str() {
             "true" => return Ok(Operand::leaf(Expr::Int(1, DType::Bool))),

@@ -90,7 +90,7 @@ fn retype(expr: &mut Expr, to: DType) -> Result<()> {
         Expr::Binary(_, a, b) | Expr::Select(_, a, b) => retype(a, to).and(retype(b, to))?,
         Expr::Not(a) => retype(a, to)?,
         Expr::Call(_, arguments) => arguments.iter_mut().try_for_each(|a| retype(a, to))?,
-        Expr::Axis(_) | Expr::Load(..) | Expr::Compare(..) | Expr::Cast(..) => {}
+        Expr::Axis(_) | Expr::Size(_) | Expr::Load(..) | Expr::Compare(..) | Expr::Cast(..) => {}
     }
     Ok(())
 }

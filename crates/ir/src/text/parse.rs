@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use super::expression::{ExpressionParser, REDUCTION_IS_WHOLE};
 use super::lexer::{Kind, Lexer};
+use super::operand::Operand;
 use super::{Level, ParseError, VERSION};
-use crate::limits::{MAX_NODES, MAX_RANK, MAX_TENSORS};
+use crate::limits::{MAX_ELEMENTS, MAX_NODES, MAX_RANK, MAX_SYMBOLS, MAX_TENSORS};
 use crate::{
-    Axis, Compute, DType, Group, ReduceOp, Reduction, Source, Task, Tensor, TensorId, WeightedTask,
-    Workload,
+    Axis, Compute, DType, Group, Interval, ReduceOp, Reduction, Size, Source, Symbol, Task, Tensor,
+    TensorId, WeightedTask, Workload,
 };
 
 /// Reads the text of a `.tasks` file.
@@ -76,6 +77,7 @@ struct TaskParser {
     /// Where each tensor is defined.
     offsets: Vec<usize>,
     names: BTreeMap<String, TensorId>,
+    symbols: Vec<Symbol>,
     arguments: Vec<TensorId>,
     nodes: usize,
     weight: Option<u64>,
@@ -96,6 +98,8 @@ impl TaskParser {
             self.placeholder(lexer, Source::Input)?;
         } else if lexer.accept("constant") {
             self.placeholder(lexer, Source::Constant)?;
+        } else if lexer.accept("size") {
+            self.symbol(lexer)?;
         } else if lexer.accept("weight") {
             if self.weight.replace(lexer.number("a whole number")?).is_some() {
                 return Err(lexer.error(at, "the task already has a weight"));
@@ -114,6 +118,32 @@ impl TaskParser {
         Ok(true)
     }
 
+    /// `NAME: LOW to HIGH`
+    fn symbol(&mut self, lexer: &mut Lexer) -> Result<(), ParseError> {
+        let (at, name) = (lexer.next.offset, lexer.name()?.into_owned());
+        lexer.expect(":")?;
+        let low = whole_number(lexer)?;
+        lexer.expect("to")?;
+        let range = Interval::new(low, whole_number(lexer)?);
+        let cause = match () {
+            _ if range.is_empty() => format!("`{name}` has no value from {low} to {}", range.high),
+            _ if !range.is_within(Interval::new(-MAX_ELEMENTS, MAX_ELEMENTS)) => {
+                format!("a size is at most {MAX_ELEMENTS}")
+            }
+            _ if self.symbols.iter().any(|it| it.name == name) => {
+                format!("`{name}` is already defined")
+            }
+            _ if self.symbols.len() == MAX_SYMBOLS => {
+                format!("a task has at most {MAX_SYMBOLS} sizes")
+            }
+            _ => {
+                self.symbols.push(Symbol::new(self.symbols.len(), &name, range));
+                return Ok(());
+            }
+        };
+        Err(lexer.error(at, cause))
+    }
+
     /// `NAME: DTYPE[EXTENT, ...]`
     fn placeholder(&mut self, lexer: &mut Lexer, source: Source) -> Result<(), ParseError> {
         let (at, name) = (lexer.next.offset, lexer.name()?.into_owned());
@@ -124,9 +154,9 @@ impl TaskParser {
         lexer.expect("[")?;
         let mut shape = Vec::new();
         while lexer.continues_list(shape.len(), "]")? {
-            shape.push(extent(lexer, shape.len())?);
+            shape.push(self.extent(lexer, shape.len())?);
         }
-        let id = self.define(lexer, at, Tensor { name, dtype, shape, source })?;
+        let id = self.define(lexer, at, Tensor::new(name, dtype, &shape, source))?;
         self.arguments.push(id);
         Ok(())
     }
@@ -136,25 +166,16 @@ impl TaskParser {
         let (at, name) = (lexer.next.offset, lexer.name()?.into_owned());
         lexer.expect("[")?;
         let mut axis_names = Vec::new();
-        let spatial = axes(lexer, &mut axis_names, "]")?;
+        let spatial = self.axes(lexer, &mut axis_names, "]")?;
         lexer.expect("=")?;
         let mut reduction = None;
         let op = ReduceOp::ALL.into_iter().find(|op| lexer.next.is(op.name()));
         if let Some(op) = op.filter(|_| lexer.ahead(1).is("(") && lexer.ahead(3).is(":")) {
             lexer.advance();
             lexer.advance();
-            reduction = Some(Reduction { op, axes: axes(lexer, &mut axis_names, ";")? });
+            reduction = Some(Reduction { op, axes: self.axes(lexer, &mut axis_names, ";")? });
         }
-        let (tensors, tensor_names) = (&self.tensors, &self.names);
-        let body = ExpressionParser {
-            lexer,
-            tensors,
-            tensor_names,
-            axis_names: &axis_names,
-            nesting: 0,
-            repeats: 0,
-        }
-        .expression(Level::If)?;
+        let body = self.expression(lexer, &axis_names)?;
         if reduction.is_some() {
             lexer.expect(")")?;
             if lexer.next.kind == Kind::Symbol {
@@ -162,9 +183,10 @@ impl TaskParser {
             }
         }
         self.nodes += body.nodes;
-        let (axis_names, shape) = spatial.into_iter().map(|axis| (axis.name, axis.extent)).unzip();
+        let (shape, axis_names): (Vec<Size>, _) =
+            spatial.into_iter().map(|axis| (axis.size(), axis.name)).unzip();
         let source = Source::Compute(Compute { axis_names, reduction, body: body.expr });
-        self.define(lexer, at, Tensor { name, dtype: body.dtype, shape, source })
+        self.define(lexer, at, Tensor::new(name, body.dtype, &shape, source))
     }
 
     fn define(&mut self, lexer: &Lexer, at: usize, tensor: Tensor) -> Result<TensorId, ParseError> {
@@ -199,35 +221,66 @@ impl TaskParser {
         self.arguments = order.into_iter().flatten().collect();
         Ok(())
     }
+
+    fn expression(&self, lexer: &mut Lexer, axis_names: &[String]) -> Result<Operand, ParseError> {
+        let (tensors, tensor_names, symbols) = (&self.tensors, &self.names, &self.symbols);
+        ExpressionParser {
+            lexer,
+            tensors,
+            tensor_names,
+            axis_names,
+            symbols,
+            nesting: 0,
+            repeats: 0,
+        }
+        .expression(Level::If)
+    }
+
+    /// `AXIS: EXTENT, ...` up to `close`. Their names are added to those in scope.
+    fn axes(
+        &self,
+        lexer: &mut Lexer,
+        in_scope: &mut Vec<String>,
+        close: &str,
+    ) -> Result<Vec<Axis>, ParseError> {
+        let mut axes = Vec::new();
+        while lexer.continues_list(axes.len(), close)? {
+            let (at, name) = (lexer.next.offset, lexer.name()?.into_owned());
+            if self.symbols.iter().any(|symbol| symbol.name == name) {
+                return Err(lexer.error(at, format!("there is already a size `{name}`")));
+            }
+            if in_scope.contains(&name) {
+                return Err(lexer.error(at, format!("there is already an axis `{name}`")));
+            }
+            if !lexer.accept(":") {
+                let hint = if close == ";" { ", or `;` before the reduced expression" } else { "" };
+                return Err(lexer.unexpected(&format!("`:` and the extent of `{name}`{hint}")));
+            }
+            in_scope.push(name.clone());
+            axes.push(Axis::new(name, self.extent(lexer, axes.len())?));
+        }
+        Ok(axes)
+    }
+
+    fn extent(&self, lexer: &mut Lexer, position: usize) -> Result<Size, ParseError> {
+        let at = lexer.next.offset;
+        let size = match self.symbols.is_empty() {
+            true => Some(lexer.number::<i64>("an extent of at least 1")?.into()),
+            false => Size::of(&self.expression(lexer, &[])?.expr),
+        };
+        match size {
+            None => Err(lexer
+                .error(at, "an extent is made of sizes, whole numbers, + - * // %, min and max")),
+            Some(size) if size == 0 => Err(lexer.error(at, "an extent must be at least 1")),
+            _ if position == MAX_RANK => {
+                Err(lexer.error(at, format!("the limit is {MAX_RANK} axes")))
+            }
+            Some(size) => Ok(size),
+        }
+    }
 }
 
-/// `AXIS: EXTENT, ...` up to `close`. Their names are added to those in scope.
-fn axes(
-    lexer: &mut Lexer,
-    in_scope: &mut Vec<String>,
-    close: &str,
-) -> Result<Vec<Axis>, ParseError> {
-    let mut axes = Vec::new();
-    while lexer.continues_list(axes.len(), close)? {
-        let (at, name) = (lexer.next.offset, lexer.name()?.into_owned());
-        if in_scope.contains(&name) {
-            return Err(lexer.error(at, format!("there is already an axis `{name}`")));
-        }
-        if !lexer.accept(":") {
-            let hint = if close == ";" { ", or `;` before the reduced expression" } else { "" };
-            return Err(lexer.unexpected(&format!("`:` and the extent of `{name}`{hint}")));
-        }
-        in_scope.push(name.clone());
-        axes.push(Axis { name, extent: extent(lexer, axes.len())? });
-    }
-    Ok(axes)
-}
-
-fn extent(lexer: &mut Lexer, position: usize) -> Result<i64, ParseError> {
-    let at = lexer.next.offset;
-    match lexer.number("an extent of at least 1")? {
-        0 => Err(lexer.error(at, "an extent must be at least 1")),
-        _ if position == MAX_RANK => Err(lexer.error(at, format!("the limit is {MAX_RANK} axes"))),
-        extent => Ok(extent),
-    }
+fn whole_number(lexer: &mut Lexer) -> Result<i64, ParseError> {
+    let sign = if lexer.accept("-") { -1 } else { 1 };
+    Ok(sign * lexer.number::<i64>("a whole number")?)
 }

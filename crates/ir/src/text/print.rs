@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter, Write};
 
 use super::lexer::{continues_word, starts_word};
 use super::{INFIX, Level, RESERVED, VERSION};
-use crate::{Compute, DType, Expr, Source, Task, Tensor, TensorId, Workload};
+use crate::{Compute, DType, Expr, Size, Source, Task, Tensor, TensorId, Workload};
 
 /// The text of a `.tasks` file.
 pub fn print_tasks(workload: &Workload) -> String {
@@ -42,10 +42,14 @@ fn statements(f: &mut Formatter<'_>, task: &Task) -> fmt::Result {
     if let Some(flops) = task.stated_flops() {
         writeln!(f, "  flops {flops}")?;
     }
+    for symbol in task.symbols() {
+        writeln!(f, "  size {}: {} to {}", Name(symbol.name), symbol.low, symbol.high)?;
+    }
     let mut declared: Vec<TensorId> = task.inputs().collect();
     for tensor in task.inputs().map(|id| task.tensor(id)) {
         let keyword = if tensor.source == Source::Constant { "constant" } else { "input" };
-        writeln!(f, "  {keyword} {}: {}{:?}", Name(&tensor.name), tensor.dtype, tensor.shape)?;
+        let shape = listed(tensor.sizes().into_iter().map(spelled));
+        writeln!(f, "  {keyword} {}: {}[{shape}]", Name(&tensor.name), tensor.dtype)?;
     }
     for (position, tensor) in task.tensors().iter().enumerate() {
         let Some(compute) = tensor.compute() else { continue };
@@ -65,6 +69,10 @@ fn statements(f: &mut Formatter<'_>, task: &Task) -> fmt::Result {
 
 fn listed(items: impl Iterator<Item = impl Display>) -> String {
     items.map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+fn spelled(size: Size) -> String {
+    size.spelled(&|symbol| Name(symbol.name).to_string())
 }
 
 /// A name, quoted where it is not a plain word.
@@ -96,7 +104,7 @@ struct Printer<'a> {
 
 impl Printer<'_> {
     fn definition(&self, f: &mut Formatter<'_>, tensor: &Tensor) -> fmt::Result {
-        let extents = tensor.axis_extents();
+        let extents: Vec<String> = tensor.axis_sizes().into_iter().map(spelled).collect();
         let axis =
             |axis: usize| format!("{}: {}", Name(self.compute.axis_name(axis)), extents[axis]);
         let rank = tensor.shape.len();
@@ -154,6 +162,8 @@ impl Printer<'_> {
         match expr {
             Expr::Int(..) | Expr::Float(..) => whole(expr).fmt(f),
             Expr::Axis(axis) => Name(self.compute.axis_name(*axis)).fmt(f),
+            Expr::Size(size) if size.as_symbol().is_some() => f.write_str(&spelled(*size)),
+            Expr::Size(size) => write!(f, "({})", spelled(*size)),
             Expr::Load(read, indices) => {
                 write!(
                     f,

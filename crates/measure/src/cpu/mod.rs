@@ -188,7 +188,9 @@ impl Program<'_> {
         for call in calls {
             let kernel = self.image.kernel(&call.symbol);
             let kernel = kernel.map_err(|error| FailureKind::Wrong.because(error))?;
-            let table: Vec<_> = call.buffers.iter().map(|buffer| addresses[*buffer]).collect();
+            let sizes_given = call.sizes.iter().map(|size| as_argument(*size));
+            let table: Vec<_> =
+                call.buffers.iter().map(|buffer| addresses[*buffer]).chain(sizes_given).collect();
             bound.calls.push(BoundCall {
                 kernel,
                 buffers: table.as_ptr(),
@@ -271,6 +273,11 @@ impl Program<'_> {
         }
         Ok(addresses)
     }
+}
+
+/// A size takes the place of an address in a kernel's table.
+fn as_argument(size: i64) -> *mut c_void {
+    std::ptr::without_provenance_mut(size as usize)
 }
 
 /// A call's items and its bytes of scratch.

@@ -62,7 +62,13 @@ impl Emulation<'_> {
                 sized.map(|(memory, storage)| &mut memory[..storage.bytes]).collect();
             let mut used: Vec<_> =
                 call.buffers.iter().map(|buffer| std::mem::take(&mut all[*buffer])).collect();
-            let launched = self.module.launch(&call.symbol, grid, block, shared_bytes, &mut used);
+            let launched = self.module.launch(
+                &call.symbol,
+                grid,
+                block,
+                shared_bytes,
+                (&mut used, &call.sizes),
+            );
             launched.map_err(|fault| FailureKind::Wrong.because(fault))?;
         }
         Ok(())

@@ -237,7 +237,12 @@ impl Program<'_> {
         let addresses = &self.rotation[turn % self.rotation.len()];
         let bind = |call: &Call| {
             let (grid, block, shared_bytes) = launch_of(call.launch)?;
-            let arguments = call.buffers.iter().map(|buffer| addresses[*buffer]).collect();
+            let arguments = call
+                .buffers
+                .iter()
+                .map(|buffer| addresses[*buffer])
+                .chain(call.sizes.iter().map(|size| *size as u64))
+                .collect();
             let function = self.module.function(&call.symbol, shared_bytes)?;
             Ok(Kernel { function, grid, block, shared_bytes, arguments })
         };

@@ -42,6 +42,7 @@ impl Handle {
     fn address(&self, offset: &Offset) -> u64 {
         match *offset {
             Offset::Constant(offset) => self.constants.address() + offset as u64,
+            Offset::Size(size) => size as u64,
             Offset::Working(offset) => self.working.address() + offset as u64,
         }
     }

@@ -29,6 +29,8 @@ pub struct BenchOptions {
     pub seconds: f64,
     /// Also times the first library's layers.
     pub profile: bool,
+    /// The inputs', if any vary.
+    pub shapes: Vec<Vec<i64>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -82,7 +84,8 @@ pub(super) fn bench(paths: &[PathBuf], data: &[Vec<u8>], options: &BenchOptions)
     for order in orders {
         let mut libraries = order.try_map(paths, |path| LoadedLibrary::open(path, threads))?;
         for ((task, turns), layer_ms) in options.tasks.iter().zip(&mut turns).zip(&mut layer_ms) {
-            let mut bound = order.try_map(&mut libraries, |library| bind(library, *task, data))?;
+            let mut bound = order
+                .try_map(&mut libraries, |library| bind(library, *task, &options.shapes, data))?;
             take_turns(&mut bound, *order, pace, &mut gauge, turns)?;
             if options.profile && *order == Order::Given {
                 *layer_ms = profile(&mut bound[0], seconds_of_entry)?;
@@ -151,12 +154,13 @@ impl Gauge {
 fn bind<'a>(
     library: &'a mut LoadedLibrary,
     task: Option<usize>,
+    shapes: &[Vec<i64>],
     data: &[Vec<u8>],
 ) -> Result<BoundEntry<'a>> {
     let description = library.description();
     match data {
-        [] => library.bind(task, &example_data(description.entry(task)?)),
-        given => library.bind(task, given),
+        [] => library.bind(task, shapes, &example_data(&description.entry(task)?.at(shapes)?)),
+        given => library.bind(task, shapes, given),
     }
 }
 

@@ -20,6 +20,9 @@ type Destroy = unsafe extern "C" fn(Handle);
 type LastError = unsafe extern "C" fn(Handle) -> *const c_char;
 type Count = unsafe extern "C" fn(Handle) -> c_long;
 type SetConstants = unsafe extern "C" fn(Handle, Buffers) -> c_int;
+type SetShapes = unsafe extern "C" fn(Handle, *const *const i64) -> c_int;
+type OutputShape = unsafe extern "C" fn(Handle, c_int) -> *const i64;
+type Reset = unsafe extern "C" fn(Handle) -> c_int;
 type Run = unsafe extern "C" fn(Handle, Buffers, Buffers) -> c_int;
 type Profile = unsafe extern "C" fn(Handle, Buffers, Buffers, *mut f64) -> c_int;
 
@@ -80,13 +83,15 @@ impl LoadedLibrary {
         &self.description
     }
 
-    /// Readies an entry point. `data` holds its inputs and then its constants.
+    /// Readies an entry point. `data` holds its inputs and then its constants. With no `shapes`,
+    /// the inputs have their examples.
     pub fn bind(
         &mut self,
         task: Option<usize>,
+        shapes: &[Vec<i64>],
         data: &[impl AsRef<[u8]>],
     ) -> Result<BoundEntry<'_>> {
-        let entry = self.description.entry(task)?;
+        let entry = &self.description.entry(task)?.at(shapes)?;
         let sizes = entry.inputs.iter().chain(&entry.constants).map(Port::bytes);
         ensure!(
             sizes.eq(data.iter().map(|bytes| bytes.as_ref().len())),
@@ -98,7 +103,22 @@ impl LoadedLibrary {
         unsafe {
             let set: SetConstants = function(&self.library, &entry.prefix, "set_constants")?;
             self.check(set(self.handle, constants.addresses.as_ptr()))?;
+            let mut dynamic = None;
+            if entry.is_dynamic {
+                let shapes: Vec<*const i64> =
+                    entry.inputs.iter().map(|port| port.shape.as_ptr()).collect();
+                self.check(function::<SetShapes>(&self.library, &entry.prefix, "set_shapes")?(
+                    self.handle,
+                    shapes.as_ptr(),
+                ))?;
+                dynamic = Some((
+                    function(&self.library, &entry.prefix, "output_shape")?,
+                    function(&self.library, &entry.prefix, "reset")?,
+                ));
+            }
             Ok(BoundEntry {
+                dynamic,
+                output_ports: entry.outputs.clone(),
                 run: function(&self.library, &entry.prefix, "run")?,
                 profile: function(&self.library, &entry.prefix, "profile")?,
                 inputs: Arguments::holding(inputs)?,
@@ -168,11 +188,21 @@ pub struct BoundEntry<'a> {
     profile: Profile,
     inputs: Arguments,
     outputs: Arguments,
+    output_ports: Vec<Port>,
     layers: usize,
+    dynamic: Option<(OutputShape, Reset)>,
 }
 
 impl BoundEntry<'_> {
+    /// A cache would fill, so every run here is the first after a reset.
+    fn reset(&self) -> Result<()> {
+        // SAFETY: the type is the header's.
+        self.dynamic
+            .map_or(Ok(()), |(_, reset)| self.library.check(unsafe { reset(self.library.handle) }))
+    }
+
     pub fn run(&mut self) -> Result<()> {
+        self.reset()?;
         let (inputs, outputs) = (self.inputs.addresses.as_ptr(), self.outputs.addresses.as_ptr());
         // SAFETY: the buffers have the sizes that the library describes.
         self.library.check(unsafe { (self.run)(self.library.handle, inputs, outputs) })
@@ -180,6 +210,7 @@ impl BoundEntry<'_> {
 
     /// Runs, and returns the seconds that each layer took.
     pub fn profile(&mut self) -> Result<Vec<f64>> {
+        self.reset()?;
         let (inputs, outputs) = (self.inputs.addresses.as_ptr(), self.outputs.addresses.as_ptr());
         let mut seconds = vec![0.0; self.layers];
         // SAFETY: as in `run`, with a slot for each layer.
@@ -201,8 +232,23 @@ impl BoundEntry<'_> {
         Ok(count.map(|count| count as u64))
     }
 
-    pub fn outputs(&self) -> Vec<Vec<u8>> {
+    /// Each one's shape and bytes in the last run.
+    pub fn outputs(&self) -> Vec<(Vec<i64>, Vec<u8>)> {
         let Arguments { memory, buffers, .. } = &self.outputs;
-        buffers.iter().map(|buffer| memory[buffer.clone()].to_vec()).collect()
+        let output = |(position, (port, buffer)): (usize, (&Port, &Range<usize>))| {
+            let shape = self.dynamic.map_or(port.shape.clone(), |(shape_of, _)| {
+                // SAFETY: the output exists, so this is an array of its rank.
+                unsafe {
+                    std::slice::from_raw_parts(
+                        shape_of(self.library.handle, position as c_int),
+                        port.shape.len(),
+                    )
+                }
+                .to_vec()
+            });
+            let bytes = memory[buffer.clone()][..port.at(&shape).bytes()].to_vec();
+            (shape, bytes)
+        };
+        self.output_ports.iter().zip(buffers).enumerate().map(output).collect()
     }
 }

@@ -17,14 +17,19 @@ pub use loaded::Unloadable;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum LibraryJob {
     /// Runs one library once. Without `threads`, it uses those that it was built for.
-    Run { task: Option<usize>, threads: Option<usize> },
+    Run {
+        task: Option<usize>,
+        threads: Option<usize>,
+        /// The inputs', if any vary.
+        shapes: Vec<Vec<i64>>,
+    },
     /// Times the libraries in turn.
     Bench(BenchOptions),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum LibraryReport {
-    Ran { clamped_indices: Option<u64> },
+    Ran { clamped_indices: Option<u64>, output_shapes: Vec<Vec<i64>> },
     Timed(Bench),
 }
 
@@ -39,12 +44,13 @@ impl LibraryJob {
         data: &[Vec<u8>],
     ) -> Result<(LibraryReport, Vec<Vec<u8>>)> {
         match (self, libraries) {
-            (LibraryJob::Run { task, threads }, [path]) => {
+            (LibraryJob::Run { task, threads, shapes }, [path]) => {
                 let mut library = LoadedLibrary::open(path, *threads)?;
-                let mut call = library.bind(*task, data)?;
+                let mut call = library.bind(*task, shapes, data)?;
                 call.run()?;
                 let clamped_indices = call.clamped_indices()?;
-                Ok((LibraryReport::Ran { clamped_indices }, call.outputs()))
+                let (output_shapes, outputs) = call.outputs().into_iter().unzip();
+                Ok((LibraryReport::Ran { clamped_indices, output_shapes }, outputs))
             }
             (LibraryJob::Bench(options), [_, ..]) => {
                 Ok((LibraryReport::Timed(bench::bench(libraries, data, options)?), Vec::new()))

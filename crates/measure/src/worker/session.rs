@@ -97,9 +97,10 @@ impl Session {
             Request::Network(job) => {
                 self.time_network(&job).map(Reply::NetworkTimes).map_err(Outcome::from)
             }
-            Request::Run { task, program, inputs } => {
-                self.run(&task, &program, &inputs).map(Reply::Outputs).map_err(Outcome::from)
-            }
+            Request::Run { task, program, inputs } => self
+                .run(&task.into_checked(), &program, &inputs)
+                .map(Reply::Outputs)
+                .map_err(Outcome::from),
             Request::Library { job, libraries, data } => {
                 if let LibraryJob::Bench(options) = &job {
                     self.allow(super::LONGEST_STEP.as_secs_f64() + 10.0 * options.seconds);
@@ -147,6 +148,7 @@ impl Session {
 
     fn define(&mut self, definition: Definition) -> Result<(), Outcome> {
         let Definition { key, task, reference, network_constant_bytes } = definition;
+        let task = task.into_checked();
         // The reference's outputs, or a new input, are held twice.
         let needed = argument_bytes(&task).saturating_mul(2);
         self.check_memory(needed)?;

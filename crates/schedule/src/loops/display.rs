@@ -137,6 +137,11 @@ impl Program {
                 IndexOp::Max(a, b) => {
                     format!("max({}, {})", self.index_text(a), self.index_text(b))
                 }
+                IndexOp::Product(powers) => powers
+                    .factors()
+                    .map(|it| self.index_text(&it.clone().into()))
+                    .collect::<Vec<_>>()
+                    .join(" * "),
                 IndexOp::Data(value) => self.value_text(value),
             },
         }

@@ -1,10 +1,11 @@
 //! Indices over loop variables.
 
-use tune_ir::{Term, UsesVariables};
+use tune_ir::{Size, Term, UsesVariables};
 
 use super::Value;
 
-/// A loop variable: a position in [`Program::variables`](super::Program::variables).
+/// A loop variable: a position in [`Program::variables`](super::Program::variables). The task's symbols come
+/// first, and stand outside every loop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Var(pub usize);
 
@@ -35,6 +36,13 @@ impl UsesVariables<Var> for Value {
     }
 }
 
+pub fn index_of(size: Size) -> Index {
+    size.compute(&|leaf| match leaf.as_symbol() {
+        Some(symbol) => Var(symbol.number).into(),
+        None => leaf.bound().into(),
+    })
+}
+
 /// Its value at one point. An index that is read from a tensor is taken to be scattered.
 pub fn evaluate(index: &Index, value_of: &dyn Fn(Var) -> i64) -> i64 {
     let atom_value = |atom: &Atom| match atom {
@@ -44,6 +52,9 @@ pub fn evaluate(index: &Index, value_of: &dyn Fn(Var) -> i64) -> i64 {
             IndexOp::Mod(a, divisor) => evaluate(a, value_of).rem_euclid(*divisor),
             IndexOp::Min(a, b) => evaluate(a, value_of).min(evaluate(b, value_of)),
             IndexOp::Max(a, b) => evaluate(a, value_of).max(evaluate(b, value_of)),
+            IndexOp::Product(powers) => {
+                powers.factors().map(|it| evaluate(&it.clone().into(), value_of)).product()
+            }
             IndexOp::Data(value) => {
                 let mut mixed = 0;
                 value.any_var(&mut |var| {

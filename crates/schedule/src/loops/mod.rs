@@ -9,10 +9,11 @@ mod ranges;
 mod value;
 mod warp;
 
-pub use index::{Atom, Index, IndexOp, Interval, Var, evaluate};
+pub use index::{Atom, Index, IndexOp, Interval, Var, evaluate, index_of};
 pub use launch::GpuLaunch;
 pub use program::{
-    Buffer, BufferId, Kernel, Loop, LoopKind, Memory, Program, Staging, Stmt, Variable,
+    Buffer, BufferId, Digit, Kernel, Loop, LoopKind, Memory, Program, Recipe, Staging, Stmt,
+    Variable,
 };
 pub use ranges::Ranges;
 pub use value::{Access, Dot, Real, Value};

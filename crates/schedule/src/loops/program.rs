@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use tune_ir::{DType, ReduceOp};
+use tune_ir::{DType, ReduceOp, Size, Symbol};
 
+use super::index::index_of;
 use super::{Access, Distribution, Index, Ranges, Value, Var, WarpProduct};
 
 /// A position in [`Program::buffers`].
@@ -39,12 +40,25 @@ pub struct Buffer {
     /// The user's text, which code generators must not trust.
     pub name: String,
     pub dtype: DType,
+    /// The bound, if it varies.
     pub elements: i64,
+    /// How many elements an argument has in each run, if that varies.
+    pub varying: Option<Size>,
+    /// What a prepared buffer holds, in a task whose siblings may hold the same.
+    pub recipe: Option<Recipe>,
     pub memory: Memory,
     pub staging: Staging,
     /// How many of its tiles may be on their way at once. If any, a store to it that only copies may
     /// finish as late as a [`Stmt::AwaitCopies`].
     pub tiles_in_flight: i64,
+}
+
+/// Equal recipes make equal bytes from equal constants.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Recipe {
+    pub hash: u64,
+    /// The constants' positions among the task's arguments.
+    pub arguments: Vec<usize>,
 }
 
 /// What the schedule wants for a shared buffer. Lowering does what the kernel and the device allow.
@@ -59,7 +73,21 @@ pub struct Staging {
 
 impl Buffer {
     pub(crate) fn new(name: String, dtype: DType, elements: i64, memory: Memory) -> Buffer {
-        Buffer { name, dtype, elements, memory, staging: Staging::default(), tiles_in_flight: 0 }
+        Buffer {
+            name,
+            dtype,
+            elements,
+            varying: None,
+            recipe: None,
+            memory,
+            staging: Staging::default(),
+            tiles_in_flight: 0,
+        }
+    }
+
+    /// How many elements it has in every run.
+    pub fn least_elements(&self) -> i64 {
+        self.varying.map_or(self.elements, |size| size.range().low)
     }
 
     pub fn bytes(&self) -> usize {
@@ -73,6 +101,15 @@ pub struct Variable {
     pub name: String,
     /// The variable stays in `0..extent`.
     pub extent: i64,
+    /// Outermost first. Empty unless sizes leave some of its values with no work. A loop may skip those.
+    pub digits: Vec<Digit>,
+}
+
+/// One of the loops that were fused into a variable, of which only the first `passes` have work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Digit {
+    pub extent: i64,
+    pub passes: Size,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -280,6 +317,8 @@ pub struct Kernel {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Program {
+    /// Those of the task. Each is also the variable of its number.
+    pub symbols: Vec<Symbol>,
     pub variables: Vec<Variable>,
     pub buffers: Vec<Buffer>,
     /// Runs once, and reads only constants.
@@ -302,13 +341,36 @@ impl Program {
     }
 
     pub(crate) fn declare(&mut self, name: &str, extent: i64) -> Var {
-        self.variables.push(Variable { name: name.to_owned(), extent });
+        self.variables.push(Variable { name: name.to_owned(), extent, digits: Vec::new() });
         Var(self.variables.len() - 1)
     }
 
     /// What holds everywhere in the program.
     pub fn ranges(&self) -> Ranges {
         Ranges::new(self.variables.iter().map(|variable| variable.extent))
+            .with_symbols(&self.symbols)
+    }
+
+    pub fn digits(&self, var: Var) -> &[Digit] {
+        &self.variables[var.0].digits
+    }
+
+    /// How many values of the variable have work.
+    pub fn passes(&self, var: Var) -> Size {
+        match self.digits(var) {
+            [] => self.extent(var).into(),
+            digits => digits.iter().map(|digit| digit.passes).product(),
+        }
+    }
+
+    /// Where a loop's counter stops. With several digits, it counts only the values that have work.
+    pub fn end_of(&self, header: &Loop) -> Index {
+        match header.kind {
+            LoopKind::Serial if !self.digits(header.var).is_empty() => {
+                self.ranges().min(header.end.clone(), index_of(self.passes(header.var)))
+            }
+            _ => header.end.clone(),
+        }
     }
 
     /// The global buffers that a kernel uses, in ascending order.

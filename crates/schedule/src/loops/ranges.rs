@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use tune_ir::Simplifier;
+use tune_ir::{Simplifier, Symbol};
 
 use super::{Atom, Index, Interval, Var};
 
@@ -13,6 +13,8 @@ pub struct Ranges {
     pub(super) known: Simplifier<Var>,
     /// A variable that stands for an expression while simplifying.
     pub(super) replacement: Option<(Var, Index)>,
+    /// How many of the first variables are symbols.
+    symbols: usize,
 }
 
 impl Deref for Ranges {
@@ -26,7 +28,22 @@ impl Deref for Ranges {
 impl Ranges {
     pub fn new(extents: impl IntoIterator<Item = i64>) -> Ranges {
         let declared = extents.into_iter().map(Interval::extent).collect();
-        Ranges { known: Simplifier { declared, facts: Vec::new() }, replacement: None }
+        Ranges { known: Simplifier { declared, facts: Vec::new() }, replacement: None, symbols: 0 }
+    }
+
+    pub(crate) fn with_symbols(mut self, symbols: &[Symbol]) -> Ranges {
+        for symbol in symbols {
+            self.known.declared[symbol.number] = Interval::new(symbol.low, symbol.high);
+        }
+        Ranges { symbols: symbols.len(), ..self }
+    }
+
+    pub fn symbols(&self) -> impl Iterator<Item = Var> + use<> {
+        (0..self.symbols).map(Var)
+    }
+
+    pub(crate) fn is_symbol(&self, var: Var) -> bool {
+        var.0 < self.symbols
     }
 
     pub(crate) fn declare(&mut self, extent: i64) -> Var {

@@ -5,12 +5,14 @@
 
 use std::collections::BTreeSet;
 
+use tune_ir::{Axis, Symbol};
+
 use super::online::Online;
 use super::region::Span;
 use super::translate::translate;
-use super::{LowerError, gpu};
-use crate::loops::{Access, BufferId, Index, Memory, Ranges, Value, Var, Variable};
-use crate::{Annotation, IterKey, Place, Relation, Stage, StageKey, State};
+use super::{LowerError, gpu, passes};
+use crate::loops::{Access, BufferId, Index, Memory, Ranges, Value, Var, Variable, index_of};
+use crate::{Annotation, Factor, IterKey, Place, Relation, Stage, StageKey, State};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct BoundLoop {
@@ -60,8 +62,15 @@ pub(super) struct Bounds {
 impl Bounds {
     pub fn infer(state: &State, is_on_gpu: bool) -> Result<Bounds, LowerError> {
         let stages = vec![StageBounds::default(); state.order().len()];
-        let mut bounds =
-            Bounds { stages, variables: Vec::new(), ranges: Ranges::default(), is_on_gpu };
+        let variable = |it: &Symbol| Variable {
+            name: it.name.to_owned(),
+            extent: it.high + 1,
+            digits: Vec::new(),
+        };
+        let variables: Vec<Variable> = state.symbols().iter().map(variable).collect();
+        let ranges =
+            Ranges::new(variables.iter().map(|it| it.extent)).with_symbols(state.symbols());
+        let mut bounds = Bounds { stages, variables, ranges, is_on_gpu };
         for &key in state.order().iter().rev() {
             let stage = state.stage(key);
             let readers = state.readers(key).flat_map(|reader| match state.stage(reader).place {
@@ -124,7 +133,9 @@ impl Bounds {
         let spans_threads = own.memory == Some(Memory::Shared);
         let still =
             own.enclosing.iter().filter(|outer| !(spans_threads && gpu::is_within_block(outer)));
-        let fixed: Vec<Var> = still.map(|outer| outer.var).collect();
+        // A root stage may be prepared, before any size is known.
+        let symbols = self.ranges.symbols().filter(|_| stage.place != Place::Root);
+        let fixed: Vec<Var> = still.map(|outer| outer.var).chain(symbols).collect();
         let is_fixed = |var: Var| fixed.contains(&var);
 
         let mut reads = BTreeSet::new();
@@ -154,12 +165,25 @@ impl Bounds {
     fn declare_loops(&mut self, stage: &Stage, key: StageKey) {
         let spans = self.of(key).region.iter().chain(&self.of(key).window);
         let lengths: Vec<i64> = spans.map(|span| span.extent).collect();
+        let extents = stage.extents(&lengths);
+        let mut digits = match self.ranges.symbols().next() {
+            Some(_) => {
+                let spans: Vec<Span> =
+                    self.of(key).region.iter().chain(&self.of(key).window).cloned().collect();
+                passes::digits(stage, &spans, &extents, self.is_on_gpu)
+            }
+            None => Vec::new(),
+        }
+        .into_iter();
         let declare = |(extent, name): (i64, String)| {
-            self.variables.push(Variable { name, extent });
+            self.variables.push(Variable {
+                name,
+                extent,
+                digits: digits.next().unwrap_or_default(),
+            });
             (extent, self.ranges.declare(extent))
         };
-        let iters: Vec<_> =
-            stage.extents(&lengths).into_iter().zip(iter_names(stage)).map(declare).collect();
+        let iters: Vec<_> = extents.into_iter().zip(iter_names(stage)).map(declare).collect();
         let bound = |&iter: &IterKey| {
             let ((extent, var), known) = (iters[iter.0], stage.iters[iter.0]);
             BoundLoop {
@@ -188,12 +212,14 @@ impl Bounds {
         let mut is_whole: Vec<bool> =
             own.iters.iter().map(|(extent, var)| *extent == 1 || !is_fixed(*var)).collect();
         let (mut spatial_guards, mut reduction_guards) = (Vec::new(), Vec::new());
+        let is_open = open_ended(stage, own);
         for relation in stage.relations.iter().rev() {
             match *relation {
                 Relation::Split { parent, outer, inner, .. } => {
                     is_whole[parent.0] = is_whole[outer.0] && is_whole[inner.0];
                     let value = values[outer.0].clone() * extent(inner) + &values[inner.0];
-                    if extent(outer) * extent(inner) > extent(parent) {
+                    if extent(outer) * extent(inner) > extent(parent) && !is_open.contains(&parent)
+                    {
                         let is_reduction = stage.iters[parent.0].is_reduction;
                         let guards =
                             if is_reduction { &mut reduction_guards } else { &mut spatial_guards };
@@ -213,11 +239,16 @@ impl Bounds {
             }
         }
         values.truncate(stage.formula().map_or(0, |formula| formula.axes.len()));
-        for ((axis, span), size) in values.iter_mut().zip(&own.region).zip(stage.shape()) {
+        let axes = stage.formula().map_or(&[][..], |formula| &formula.axes);
+        for ((axis, span), Axis { extent: size, varying, .. }) in
+            values.iter_mut().zip(&own.region).zip(axes)
+        {
             axis.add_multiple(&span.first, 1);
             let reach = self.ranges.bounds(&span.first);
             spatial_guards.extend((reach.low < 0).then(|| axis.clone()));
-            spatial_guards.extend((reach.high + span.extent > *size).then(|| axis.below(*size)));
+            spatial_guards.extend(
+                (reach.high + span.extent > *size && varying.is_none()).then(|| axis.below(*size)),
+            );
         }
         if let Some((axis, window)) = values.last_mut().zip(own.window.as_ref()) {
             axis.add_multiple(&window.first, 1);
@@ -225,8 +256,40 @@ impl Bounds {
             let overhangs = self.ranges.bounds(&window.first).high + window.extent > terms;
             reduction_guards.extend(overhangs.then(|| axis.below(terms)));
         }
+        for (position, (value, axis)) in values.iter().zip(axes).enumerate() {
+            let guards = if position < own.region.len() {
+                &mut spatial_guards
+            } else {
+                &mut reduction_guards
+            };
+            guards.extend(axis.varying.map(|size| index_of(size - 1) - value));
+        }
         Point { axes: values, spatial_guards, reduction_guards }
     }
+}
+
+/// The iterators that reach to the bound of an axis that varies. The guard of that axis also covers
+/// the tiles that overhang them.
+fn open_ended(stage: &Stage, own: &StageBounds) -> Vec<IterKey> {
+    let axes = stage.formula().into_iter().flat_map(|formula| formula.axes.iter().enumerate());
+    let is_whole = |position: usize, extent| {
+        own.iters[position].0 == extent
+            && own.region.get(position).is_none_or(|span| *span == Span::whole(extent))
+    };
+    let mut open: Vec<IterKey> = axes
+        .filter(|(position, axis)| {
+            axis.varying.is_some() && own.window.is_none() && is_whole(*position, axis.extent)
+        })
+        .map(|(position, _)| IterKey(position))
+        .collect();
+    for relation in &stage.relations {
+        if let Relation::Split { parent, outer, factor: Factor::Inner(_), .. } = *relation
+            && open.contains(&parent)
+        {
+            open.push(outer);
+        }
+    }
+    open
 }
 
 /// Names such as `k.0` and `i.0@j.0`, as Ansor prints them.

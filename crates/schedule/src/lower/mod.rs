@@ -6,6 +6,8 @@ mod hints;
 mod loop_plan;
 mod nest;
 mod online;
+mod passes;
+mod recipe;
 mod region;
 mod specialize;
 mod tighten;
@@ -15,7 +17,7 @@ mod verify;
 
 use tune_target::{Execution, Target};
 
-use crate::loops::{Kernel, Program, Ranges, Stmt};
+use crate::loops::{Kernel, Program, Ranges, Stmt, Variable};
 use crate::{Annotation, StageKey, State};
 use bounds::Bounds;
 pub use loop_plan::{MAX_SHUFFLED_STRIDE, native_lanes};
@@ -31,12 +33,12 @@ pub enum LowerError {
     Bug(String),
 }
 
-type Pass = fn(&Stmt, &mut Ranges) -> Stmt;
+type Pass = fn(&Stmt, &mut Ranges, &[Variable]) -> Stmt;
 
 const CPU_PASSES: &[Pass] = &[
-    |body, _| unroll_limit::limit_unrolling(body),
-    specialize::specialize,
-    |body, ranges| tighten::tighten_loops(body, ranges),
+    |body, _, _| unroll_limit::limit_unrolling(body),
+    |body, ranges, _| specialize::specialize(body, ranges),
+    |body, ranges, variables| tighten::tighten_loops(body, ranges, variables),
 ];
 
 pub fn lower(state: &State, target: &Target) -> Result<Program, LowerError> {
@@ -56,7 +58,7 @@ pub fn lower(state: &State, target: &Target) -> Result<Program, LowerError> {
             verify::verify(&program).map_err(bug)?;
         }
         for Kernel { body } in program.prepare.iter_mut().chain(&mut program.kernels) {
-            *body = pass(body, &mut ranges);
+            *body = pass(body, &mut ranges, &program.variables);
         }
     }
     verify::verify(&program).map_err(bug)?;

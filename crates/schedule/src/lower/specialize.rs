@@ -14,6 +14,8 @@ use crate::loops::{Index, Interval, LoopKind, Ranges, Stmt, Value, Var};
 /// Edge positions that each get their own code; more than that share one that keeps its tests.
 const MAX_EDGE_CASES: i64 = 4;
 
+/// The same for the last rows of a size that varies, any number of which may be left.
+const MAX_VARYING_EDGE_CASES: i64 = 8;
 /// The statements that all versions of a nest may have together.
 const STATEMENT_BUDGET: i64 = 2000;
 
@@ -21,7 +23,7 @@ const STATEMENT_BUDGET: i64 = 2000;
 const MAX_STATEMENTS_COPIED_FOR_MASKS: i64 = 64;
 
 pub(super) fn specialize(statement: &Stmt, ranges: &mut Ranges) -> Stmt {
-    Specializer { ranges, known: Vec::new(), settled: Vec::new() }
+    Specializer { known: ranges.symbols().collect(), ranges, settled: Vec::new() }
         .statement(statement, STATEMENT_BUDGET)
 }
 
@@ -71,7 +73,7 @@ impl Specializer<'_> {
 
     /// Branches on each sum that is known here and decides conditions in `body`.
     fn versions(&mut self, body: &Stmt, budget: i64) -> Stmt {
-        let Some((sum, mut segments)) = self.next_branch(body) else {
+        let Some((sum, [mut segments, coarse])) = self.next_branch(body) else {
             return self.statement(body, budget);
         };
         let simplified = |ranges: &mut Ranges, segments: &[Interval]| -> Vec<Stmt> {
@@ -81,7 +83,12 @@ impl Specializer<'_> {
             segments.iter().map(within).collect()
         };
         let mut bodies = simplified(self.ranges, &segments);
-        if bodies.iter().map(unrolled_size).sum::<i64>() > budget {
+        let is_too_large = |bodies: &[Stmt]| bodies.iter().map(unrolled_size).sum::<i64>() > budget;
+        if is_too_large(&bodies) && sum.any_var(&mut |var| self.ranges.is_symbol(var)) {
+            segments = coarse;
+            bodies = simplified(self.ranges, &segments);
+        }
+        if is_too_large(&bodies) {
             // One version, for all the values at which there is work.
             let mut busy = segments
                 .iter()
@@ -110,11 +117,12 @@ impl Specializer<'_> {
         chain
     }
 
-    /// A sum worth branching on, and its range cut into the parts that get their own code.
-    fn next_branch(&self, body: &Stmt) -> Option<(Index, Vec<Interval>)> {
+    /// A sum worth branching on, and its range cut into the parts that get their own code. In the second
+    /// way, the positions of an edge share theirs.
+    fn next_branch(&self, body: &Stmt) -> Option<(Index, [Vec<Interval>; 2])> {
         let mut chosen: Option<Index> = None;
-        let mut starts = BTreeSet::new();
-        let (conditions, written_out) = conditions_and_static_variables(body);
+        let (mut starts, mut cases) = (BTreeSet::new(), BTreeSet::new());
+        let (conditions, written_out, lanes) = conditions_and_static_variables(body);
         for condition in conditions {
             let (outer, inner) = condition.partition(|atom, _| {
                 !atom.reads_data() && !atom.any_var(&mut |var| !self.known.contains(&var))
@@ -138,20 +146,25 @@ impl Specializer<'_> {
             let (first, end) =
                 (first.clamp(range.low, range.high + 1), end.clamp(range.low, range.high + 1));
             starts.extend([range.low, first, end, range.high + 1]);
-            if end - first <= MAX_EDGE_CASES {
-                starts.extend(first..end);
+            let most = match sum.any_var(&mut |var| self.ranges.is_symbol(var)) {
+                true if inner.any_var(&mut |var| lanes.contains(&var)) => 0,
+                true => MAX_VARYING_EDGE_CASES,
+                false => MAX_EDGE_CASES,
+            };
+            if end - first <= most {
+                cases.extend(first..end);
             }
         }
-        let starts: Vec<i64> = starts.into_iter().collect();
-        Some((
-            chosen?,
-            starts.windows(2).map(|pair| Interval { low: pair[0], high: pair[1] - 1 }).collect(),
-        ))
+        let segments = |starts: BTreeSet<i64>| {
+            let ends = starts.iter().skip(1);
+            starts.iter().zip(ends).map(|(low, end)| Interval::new(*low, end - 1)).collect()
+        };
+        Some((chosen?, [&starts | &cases, starts].map(segments)))
     }
 }
 
-/// The conditions worth deciding, and the variables of unrolled and vector loops.
-fn conditions_and_static_variables(body: &Stmt) -> (Vec<&Index>, Vec<Var>) {
+/// The conditions worth deciding, the variables of unrolled and vector loops, and those of the latter.
+fn conditions_and_static_variables(body: &Stmt) -> (Vec<&Index>, Vec<Var>, Vec<Var>) {
     let is_large = unrolled_size(body) > MAX_STATEMENTS_COPIED_FOR_MASKS;
     let (mut conditions, mut variables, mut lanes) = (Vec::new(), Vec::new(), Vec::new());
     body.visit(&mut |statement| match statement {
@@ -165,7 +178,7 @@ fn conditions_and_static_variables(body: &Stmt) -> (Vec<&Index>, Vec<Var>) {
         }
         _ => {}
     });
-    (conditions, variables)
+    (conditions, variables, lanes)
 }
 
 /// Leaves out the tests that only mask a load of consecutive elements along one of `lanes`.

@@ -2,13 +2,17 @@
 //!
 //! It runs after specialising, which moves guards out to the loop that decides them.
 
-use crate::loops::{LoopKind, Ranges, Stmt};
+use crate::loops::{Loop, LoopKind, Ranges, Stmt, Variable};
 
-pub(super) fn tighten_loops(statement: &Stmt, ranges: &Ranges) -> Stmt {
-    let (mut header, body) = match statement.map_children(|child| tighten_loops(child, ranges)) {
-        Stmt::For(header, body) if header.kind == LoopKind::Serial => (header, *body),
-        other => return other,
-    };
+pub(super) fn tighten_loops(statement: &Stmt, ranges: &Ranges, variables: &[Variable]) -> Stmt {
+    // A loop of several digits does not count the values of its variable.
+    let is_plain =
+        |header: &Loop| header.kind == LoopKind::Serial && variables[header.var.0].digits.len() < 2;
+    let (mut header, body) =
+        match statement.map_children(|child| tighten_loops(child, ranges, variables)) {
+            Stmt::For(header, body) if is_plain(&header) => (header, *body),
+            other => return other,
+        };
     let (conditions, then) = match body {
         Stmt::If { conditions, then, otherwise } if otherwise.is_nothing() => (conditions, *then),
         other => return header.around(other),

@@ -3,7 +3,7 @@
 use tune_ir::{DType, Expr};
 
 use super::LowerError;
-use crate::loops::{Index, Ranges, Value};
+use crate::loops::{Index, Ranges, Value, index_of};
 use crate::{Place, Stage, StageKey, State};
 
 /// Inlining a stage that is read twice doubles it, so a chain of them grows without bound.
@@ -76,6 +76,7 @@ impl Translator<'_, '_> {
             Expr::Int(value, dtype) => Value::Int(dtype.wrap(*value), *dtype),
             Expr::Float(value, dtype) => Value::float(*value, *dtype),
             Expr::Axis(axis) => Value::from_index(axes[*axis].clone(), DType::I32),
+            Expr::Size(size) => Value::from_index(index_of(*size), DType::I32),
             Expr::Binary(op, a, b) => ranges.binary(*op, operand(a), operand(b)),
             Expr::Compare(op, a, b) => ranges.compare(*op, operand(a), operand(b)),
             Expr::Not(a) => ranges.not(operand(a)),

@@ -8,6 +8,7 @@ pub(super) fn verify(program: &Program) -> Result<()> {
     let mut scope = Scope { program, variables: Vec::new(), buffers: Vec::new(), is_prepare: true };
     program.prepare.iter().try_for_each(|kernel| scope.statement(&kernel.body))?;
     scope.is_prepare = false;
+    scope.variables.extend(program.ranges().symbols());
     program.kernels.iter().try_for_each(|kernel| scope.statement(&kernel.body))
 }
 
@@ -25,7 +26,8 @@ impl Scope<'_> {
             Stmt::For(header, body) => {
                 let name = &self.program.variables[header.var.0].name;
                 ensure!(!self.variables.contains(&header.var), "loop `{name}` is inside itself");
-                let is_misplaced = header.kind == LoopKind::Parallel && depths != (0, 0);
+                let is_misplaced = header.kind == LoopKind::Parallel
+                    && depths != (if self.is_prepare { 0 } else { self.program.symbols.len() }, 0);
                 ensure!(!is_misplaced, "parallel loop `{name}` is not outermost");
                 let is_vector_body = header.kind != LoopKind::Vector || is_one_store(body);
                 ensure!(is_vector_body, "vector loop `{name}` holds more than a store");

@@ -88,6 +88,7 @@ fn mean(expr: &Expr, tensors: &[Tensor]) -> Option<Expr> {
     let reduction = tensors[read.0].compute()?.reduction.as_ref()?;
     let terms: i64 = reduction.axes.iter().map(|axis| axis.extent).product();
     let is_inexact_mean = reduction.op == ReduceOp::Sum
+        && reduction.axes.iter().all(|axis| axis.varying.is_none())
         && dtype.round(*share) == dtype.round(1.0 / terms as f64)
         && terms.count_ones() > 1;
     is_inexact_mean.then(|| (**sum).clone() / Expr::Float(terms as f64, *dtype))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tune_ir::{Axis, BinaryOp, DType, Expr, MathFn, ReduceOp, Table, Tensor, TensorId};
+use tune_ir::{Axis, BinaryOp, DType, Expr, MathFn, ReduceOp, Size, Table, Tensor, TensorId};
 
 use super::StageKey;
 use super::read::{Read, Spans};
@@ -12,7 +12,10 @@ use super::read::{Read, Spans};
 pub struct Definition {
     pub name: String,
     pub dtype: DType,
+    /// The bounds, where it varies.
     pub shape: Vec<i64>,
+    /// Empty if the shape is fixed.
+    pub varying: Vec<Size>,
     /// Absent for an input or a constant.
     pub formula: Option<Formula>,
     /// For each dimension, how much its loads together reach beyond any one. Empty for none.
@@ -133,6 +136,48 @@ pub(super) fn renumbered(
 }
 
 impl Definition {
+    /// That of a stage whose first `rank` axes are spatial.
+    pub(crate) fn computed(
+        name: String,
+        dtype: DType,
+        rank: usize,
+        formula: Formula,
+    ) -> Definition {
+        let sizes: Vec<Size> = formula.axes[..rank].iter().map(Axis::size).collect();
+        let Tensor { shape, varying, .. } = Tensor::new("", dtype, &sizes, tune_ir::Source::Input);
+        Definition { name, dtype, shape, varying, formula: Some(formula), slack: Spans::new() }
+    }
+
+    pub fn size(&self, dimension: usize) -> Size {
+        self.varying.get(dimension).copied().unwrap_or(self.shape[dimension].into())
+    }
+
+    pub fn sizes(&self) -> Vec<Size> {
+        (0..self.shape.len()).map(|dimension| self.size(dimension)).collect()
+    }
+
+    /// With a value for each symbol. An axis that is then empty has one position.
+    pub(crate) fn at(&self, values: &[i64]) -> Definition {
+        let extent = |size: Size| size.at(values).max(1);
+        let formula = self.formula.as_ref().map(|formula| {
+            let axes = formula.axes.iter().map(|axis| Axis::new(&axis.name, extent(axis.size())));
+            let body = formula.body.with_sizes(&|size| size.at(values).into());
+            Formula {
+                table: formula.table.clone(),
+                ..Formula::new(axes.collect(), formula.reduction, body)
+            }
+        });
+        let shape = self.sizes().into_iter().map(extent).collect();
+        Definition {
+            name: self.name.clone(),
+            dtype: self.dtype,
+            shape,
+            varying: Vec::new(),
+            formula,
+            slack: self.slack.clone(),
+        }
+    }
+
     /// Also returns the stages that the formula's loads stand for.
     pub(crate) fn of_tensor(
         tensor: &Tensor,
@@ -141,15 +186,23 @@ impl Definition {
         let mut inputs = SmallVec::<[StageKey; 4]>::new();
         let formula = tensor.compute().map(|compute| {
             let body = renumbered(&compute.body, StageKey, &mut inputs);
-            let spatial = compute.axis_names.iter().zip(&tensor.shape);
-            let mut axes: Vec<_> = spatial
-                .map(|(name, extent)| Axis { name: name.clone(), extent: *extent })
-                .collect();
+            let spatial = compute.axis_names.iter().zip(tensor.sizes());
+            let mut axes: Vec<_> = spatial.map(|(name, size)| Axis::new(name, size)).collect();
             axes.extend(compute.reduction.iter().flat_map(|reduction| reduction.axes.clone()));
             let reduction = compute.reduction.as_ref().map(|reduction| reduction.op);
             Formula { table: table.cloned(), ..Formula::new(axes, reduction, body) }
         });
         let (name, shape) = (tensor.name.clone(), tensor.shape.clone());
-        (Definition { name, dtype: tensor.dtype, shape, formula, slack: Spans::new() }, inputs)
+        (
+            Definition {
+                name,
+                dtype: tensor.dtype,
+                shape,
+                varying: tensor.varying.clone(),
+                formula,
+                slack: Spans::new(),
+            },
+            inputs,
+        )
     }
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use smallvec::{SmallVec, smallvec};
-use tune_ir::{Axis, BinaryOp, CompareOp, Expr, TensorId};
+use tune_ir::{Axis, BinaryOp, CompareOp, Expr, Size, TensorId};
 
-use super::{Definition, Formula, IterKey, Relation, Spans, Stage, StageKey, State};
+use super::{Definition, Formula, IterKey, Relation, Stage, StageKey, State};
 use crate::{IterId, LayoutPart, Scope, StageId};
 
 /// Each insertion lengthens a chain that lowering follows by recursion.
@@ -26,7 +26,7 @@ impl State {
         if readers.is_empty() {
             bail!("a cached copy needs a reader");
         }
-        let formula = Formula::copy(numbered_axes(self.stage(source).shape()));
+        let formula = Formula::copy(numbered_axes(&self.stage(source).definition.sizes()));
         let copy = self.insert(id.0 + 1, source, scope.name(), formula, smallvec![source])?;
         self.stages[copy.0].scope = Some(scope);
         for reader in readers {
@@ -81,26 +81,28 @@ impl State {
             remaining.partition(|iter| iter.0 < formula.axes.len());
         iters.extend(untouched.into_iter().chain(parts));
         let axis_of = |iter: &IterKey| {
-            let part = || Axis { name: format!("k{}", iter.0), extent: stage.iters[iter.0].extent };
+            let part = || Axis::new(format!("k{}", iter.0), stage.iters[iter.0].extent);
             formula.axes.get(iter.0).cloned().unwrap_or_else(part)
         };
-        let (values, in_range) = axes_in_terms_of(stage, &iters);
-        let term = formula.body.rewrite(&mut |expr| match expr {
-            Expr::Axis(axis) => values[axis].clone(),
-            other => other,
-        });
+        let (values, mut in_range) = axes_in_terms_of(stage, &iters);
+        // The parts of a split axis run to its bound.
+        for (position, axis) in formula.axes.iter().enumerate() {
+            let size = axis.varying.filter(|_| !iters.contains(&IterKey(position)));
+            in_range.extend(size.map(|size| below(&values[position], size)));
+        }
+        let term = formula.body.substituted(&values);
         let body = guarded(term, in_range, op.identity(stage.definition.dtype));
         let partial = Formula::new(iters.iter().map(axis_of).collect(), Some(op), body);
 
-        let mut axes = numbered_axes(stage.shape());
+        let mut axes = numbered_axes(&stage.definition.sizes());
         axes.push(axis_of(&factored));
         let mut indices: Vec<_> = (0..rank).map(Expr::Axis).collect();
         indices.insert(position, Expr::Axis(rank));
         let total = Formula::new(axes, Some(op), Expr::Load(TensorId(0), indices));
 
-        let shape = partial.axes[..=rank].iter().map(|axis| axis.extent).collect();
         let name = format!("{}.repl", stage.name());
-        let partial = self.insert_shaped(id.0, key, "rf", shape, partial, stage.inputs.clone())?;
+        let partial =
+            self.insert_shaped(id.0, key, "rf", rank + 1, partial, stage.inputs.clone())?;
         self.redefine(key, name, total, &[partial]);
         Ok(())
     }
@@ -123,17 +125,38 @@ impl State {
             let term = Expr::Axis(axis) * Expr::index(part.stride);
             indices[part.dim] = std::mem::replace(&mut indices[part.dim], Expr::index(0)) + term;
         }
-        let overhanging = (0..covered.len()).filter(|dim| covered[*dim] > definition.shape[*dim]);
-        let in_range = overhanging.map(|dim| below(&indices[dim], definition.shape[dim])).collect();
+        // The outermost part of a dimension follows its size, and holds no padding if it is the only one.
+        let size_of = |part: &LayoutPart| match definition.size(part.dim) {
+            size if size.varies()
+                && part.extent > 1
+                && part.extent == size.div_ceil(part.stride).bound()
+                && part.stride * part.extent == covered[part.dim] =>
+            {
+                size.div_ceil(part.stride)
+            }
+            _ => part.extent.into(),
+        };
+        let is_exact = |dim: usize| {
+            layout.iter().filter(|part| part.dim == dim).map(size_of).product::<Size>()
+                == definition.size(dim)
+        };
+        let overhanging = (0..covered.len()).filter(|dim| !is_exact(*dim));
+        let in_range = overhanging.map(|dim| below(&indices[dim], definition.size(dim))).collect();
         let body = guarded(
             Expr::Load(TensorId(0), indices),
             in_range,
             Expr::constant(0.0, definition.dtype),
         );
-        let shape: Vec<i64> = layout.iter().map(|part| part.extent).collect();
+        let shape: Vec<Size> = layout.iter().map(size_of).collect();
         let formula = Formula::new(numbered_axes(&shape), None, body);
-        let packed =
-            self.insert_shaped(id.0 + 1, source, "packed", shape, formula, smallvec![source])?;
+        let packed = self.insert_shaped(
+            id.0 + 1,
+            source,
+            "packed",
+            shape.len(),
+            formula,
+            smallvec![source],
+        )?;
         self.stages[packed.0].is_packed = true;
 
         let part_of = |indices: &[Expr], part: &LayoutPart| {
@@ -157,13 +180,8 @@ impl State {
             }
             other => other,
         });
-        stage.definition = Arc::new(Definition {
-            name: stage.name().to_owned(),
-            dtype: stage.definition.dtype,
-            shape: stage.shape().to_vec(),
-            formula: Some(Formula::new(old.axes.clone(), old.reduction, body)),
-            slack: stage.definition.slack.clone(),
-        });
+        let formula = Some(Formula::new(old.axes.clone(), old.reduction, body));
+        stage.definition = Arc::new(Definition { formula, ..Definition::clone(&stage.definition) });
         self.redirect(reader, source, packed);
         Ok(())
     }
@@ -185,8 +203,7 @@ impl State {
         formula: Formula,
         inputs: SmallVec<[StageKey; 4]>,
     ) -> Result<StageKey> {
-        let shape = self.stage(like).shape().to_vec();
-        self.insert_shaped(position, like, suffix, shape, formula, inputs)
+        self.insert_shaped(position, like, suffix, self.stage(like).shape().len(), formula, inputs)
     }
 
     fn insert_shaped(
@@ -194,20 +211,14 @@ impl State {
         position: usize,
         like: StageKey,
         suffix: &str,
-        shape: Vec<i64>,
+        rank: usize,
         formula: Formula,
         inputs: SmallVec<[StageKey; 4]>,
     ) -> Result<StageKey> {
         self.check_room_for_stages(1)?;
         let like = self.stage(like);
         let name = [like.name(), suffix].join(".");
-        let definition = Definition {
-            name,
-            dtype: like.definition.dtype,
-            shape,
-            formula: Some(formula),
-            slack: Spans::new(),
-        };
+        let definition = Definition::computed(name, like.definition.dtype, rank, formula);
         Ok(self.add_stage(position, Stage::new(Arc::new(definition), inputs, like.is_constant)))
     }
 
@@ -235,28 +246,21 @@ impl State {
         inputs: &[StageKey],
     ) {
         let old = self.stage(key);
-        let (dtype, shape) = (old.definition.dtype, old.shape().to_vec());
-        let definition = Arc::new(Definition {
-            name,
-            dtype,
-            shape,
-            formula: Some(formula),
-            slack: Spans::new(),
-        });
+        let definition =
+            Arc::new(Definition::computed(name, old.definition.dtype, old.shape().len(), formula));
         let fresh = Stage::new(definition, inputs.into(), old.is_constant);
         self.stages[key.0] =
             Stage { argument: old.argument, place: old.place, scope: old.scope, ..fresh };
     }
 }
 
-pub(super) fn numbered_axes(shape: &[i64]) -> Vec<Axis> {
-    let axis =
-        |(number, extent): (usize, &i64)| Axis { name: format!("ax{number}"), extent: *extent };
+pub(super) fn numbered_axes(shape: &[Size]) -> Vec<Axis> {
+    let axis = |(number, size): (usize, &Size)| Axis::new(format!("ax{number}"), *size);
     shape.iter().enumerate().map(axis).collect()
 }
 
-fn below(index: &Expr, limit: i64) -> Expr {
-    index.clone().compare(CompareOp::Lt, Expr::index(limit))
+fn below(index: &Expr, limit: impl Into<Size>) -> Expr {
+    index.clone().compare(CompareOp::Lt, limit.into().expr())
 }
 
 fn guarded(value: Expr, conditions: Vec<Expr>, otherwise: Expr) -> Expr {

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use tune_ir::limits::VAST_BYTES;
-use tune_ir::{Task, TensorId};
+use tune_ir::{Size, Symbol, Task, TensorId};
 
 use crate::{IterId, StageId, Step};
 pub use definition::{Definition, Formula, Work};
@@ -52,6 +52,7 @@ pub struct State {
     steps: Vec<Step>,
     /// How many of the stages are the task's own.
     tensors: usize,
+    symbols: Arc<[Symbol]>,
 }
 
 impl State {
@@ -60,13 +61,20 @@ impl State {
     pub fn new(task: &Task) -> State {
         let mut stages: Vec<Stage> = Vec::with_capacity(task.tensors().len());
         let mut tensors = accuracy::accurate(task);
+        // A symbol of one value only says that the task has siblings for other values.
+        let settled = |it: Symbol| if it.low == it.high { Size::from(it.low) } else { it.into() };
+        for tensor in tensors.iter_mut().filter(|tensor| tensor.varies()) {
+            *tensor = tensor.with_sizes(&|size| size.substituted(&settled));
+        }
         storage::unpack_nibbles(&mut tensors);
         storage::keep_factors_narrow(&mut tensors, task.arguments());
         for (tensor, slack) in tensors.iter().zip(slack::slacks(task)) {
             let (definition, inputs) =
                 Definition::of_tensor(tensor, task.table(TensorId(stages.len())));
             let is_constant = match tensor.compute() {
-                Some(_) => inputs.iter().all(|input| stages[input.0].is_constant),
+                Some(_) => {
+                    !tensor.varies() && inputs.iter().all(|input| stages[input.0].is_constant)
+                }
                 None => tensor.source == tune_ir::Source::Constant,
             };
             stages.push(Stage::new(
@@ -79,7 +87,30 @@ impl State {
             stages[id.0].argument = Some(position);
         }
         let tensors = stages.len();
-        State { order: (0..tensors).map(StageKey).collect(), stages, steps: Vec::new(), tensors }
+        State {
+            order: (0..tensors).map(StageKey).collect(),
+            stages,
+            steps: Vec::new(),
+            tensors,
+            symbols: task.symbols().into(),
+        }
+    }
+
+    /// The task's, by number.
+    pub fn symbols(&self) -> &[Symbol] {
+        &self.symbols
+    }
+
+    /// The same loops at fixed sizes, for estimates.
+    pub fn at(&self, values: &[i64]) -> State {
+        let mut state = State { symbols: Arc::default(), ..self.clone() };
+        for stage in &mut state.stages {
+            stage.definition = Arc::new(stage.definition.at(values));
+            let axes = stage.formula().into_iter().flat_map(|formula| &formula.axes);
+            let extents = stage.extents(&axes.map(|axis| axis.extent).collect::<Vec<_>>());
+            stage.iters.iter_mut().zip(extents).for_each(|(iter, extent)| iter.extent = extent);
+        }
+        state
     }
 
     pub fn replay(task: &Task, steps: &[Step]) -> Result<State, StepError> {

@@ -127,7 +127,7 @@ impl State {
             let at: Vec<Expr> = row.iter().cloned().chain([Expr::Axis(*axis)]).collect();
             stage.shape()[*axis] == terms
                 && !row.contains(&Expr::Axis(*axis))
-                && self.keyed_body(peak).is_some_and(|body| substituted(&body, &at) == **x)
+                && self.keyed_body(peak).is_some_and(|body| body.substituted(&at) == **x)
         };
         let term = (0..rank).find(is_term).filter(|_| read.0 == peak.0 && are_plain(row))?;
         Some(Scaled { stage: reader, row: row.clone(), term })
@@ -169,7 +169,7 @@ impl State {
             };
         };
         let Expr::Axis(term) = at[source.term] else { return None };
-        let row: Vec<Expr> = source.row.iter().map(|index| substituted(index, at)).collect();
+        let row: Vec<Expr> = source.row.iter().map(|index| index.substituted(at)).collect();
         let sums_terms = stage.formula()?.reduction == Some(ReduceOp::Sum)
             && stage.definition.dtype == DType::F32
             && term_axis(stage) == Some(term);
@@ -201,11 +201,4 @@ fn is_lowest(expr: &Expr) -> bool {
 
 fn are_plain(indices: &[Expr]) -> bool {
     indices.iter().all(|index| matches!(index, Expr::Axis(_) | Expr::Int(..)))
-}
-
-fn substituted(expr: &Expr, axes: &[Expr]) -> Expr {
-    expr.rewrite(&mut |expr| match expr {
-        Expr::Axis(axis) => axes[axis].clone(),
-        other => other,
-    })
 }

@@ -9,7 +9,7 @@ use tune_target::Product;
 
 use super::definition::{renumbered, whole_load};
 use super::insertion::numbered_axes;
-use super::{Definition, Formula, Spans, Stage, StageKey, State};
+use super::{Definition, Formula, Stage, StageKey, State};
 use crate::{IterId, StageId};
 
 /// The most products that any instruction adds to one sum.
@@ -124,7 +124,9 @@ impl State {
         const ONLY_BYTES: &str = "a sign is flipped only in an int32 sum of 8-bit products";
         let source = self.key(id)?;
         let key = self.reader_of(source, reader)?;
-        let is_direct = |(_, indices): &StoredFactor| !indices.iter().any(Expr::reads_tensor);
+        let is_direct = |(_, indices): &StoredFactor| {
+            !indices.iter().any(|index| index.reads_tensor() || index.uses_sizes())
+        };
         let [Some(a), Some(b)] = self.stored_factors(key).map(|it| it.filter(is_direct)) else {
             bail!("{ONLY_BYTES}")
         };
@@ -146,11 +148,14 @@ impl State {
         let mut fewer_axes = axes.clone();
         let mut position: Vec<Expr> = (0..rank).map(Expr::Axis).collect();
         for axis in (0..rank).filter(|axis| !other_indices.iter().any(|at| uses_axis(at, *axis))) {
-            (fewer_axes[axis].extent, position[axis]) = (1, Expr::index(0));
+            (fewer_axes[axis], position[axis]) = (Axis::new(&axes[axis].name, 1), Expr::index(0));
         }
         let term = factor(0, other_indices) * Expr::Int(-shift, DType::I32);
         let correction = sum_like(stage, "correction", fewer_axes, term);
-        let correction = Stage::new(correction, smallvec![other], self.stage(other).is_constant);
+        let is_fixed =
+            correction.formula.iter().flat_map(|it| &it.axes).all(|axis| axis.varying.is_none());
+        let correction =
+            Stage::new(correction, smallvec![other], self.stage(other).is_constant && is_fixed);
         let term = factor(0, own_indices) * factor(1, other_indices);
         let (products, is_constant) =
             (sum_like(stage, "flipped", axes.clone(), term), stage.is_constant);
@@ -184,10 +189,10 @@ impl State {
         change: impl FnOnce(Expr) -> Expr,
     ) -> Stage {
         let stage = self.stage(source);
-        let (name, shape) = (format!("{}.{suffix}", stage.name()), stage.shape().to_vec());
+        let (name, shape) = (format!("{}.{suffix}", stage.name()), stage.definition.sizes());
         let body = change(whole_load(shape.len()).cast(dtype));
-        let formula = Some(Formula::new(numbered_axes(&shape), None, body));
-        let definition = Definition { name, dtype, shape, formula, slack: Spans::new() };
+        let formula = Formula::new(numbered_axes(&shape), None, body);
+        let definition = Definition::computed(name, dtype, shape.len(), formula);
         Stage::new(Arc::new(definition), smallvec![source], stage.is_constant)
     }
 }
@@ -204,13 +209,9 @@ pub(crate) fn is_narrow(Product { factors, dtype }: Product) -> bool {
 
 /// A sum with the type and rank of `like`, and named after it.
 fn sum_like(like: &Stage, suffix: &str, axes: Vec<Axis>, term: Expr) -> Arc<Definition> {
-    Arc::new(Definition {
-        name: format!("{}.{suffix}", like.name()),
-        dtype: like.definition.dtype,
-        shape: axes[..like.shape().len()].iter().map(|axis| axis.extent).collect(),
-        formula: Some(Formula::new(axes, Some(ReduceOp::Sum), term)),
-        slack: Spans::new(),
-    })
+    let (name, formula) =
+        (format!("{}.{suffix}", like.name()), Formula::new(axes, Some(ReduceOp::Sum), term));
+    Arc::new(Definition::computed(name, like.definition.dtype, like.shape().len(), formula))
 }
 
 fn uses_axis(index: &Expr, axis: usize) -> bool {

@@ -156,6 +156,7 @@ impl Read {
                     term.modulus.get_or_insert(*by);
                     self.add(a, term, extents).max(divided(a))
                 }
+                IndexOp::Product(_) => unreachable!("a product of two axes is data"),
                 IndexOp::Min(a, b) | IndexOp::Max(a, b) => [a, b]
                     .map(|each| self.add(each, term, extents))
                     .into_iter()

@@ -103,12 +103,12 @@ impl Scheduler<'_, '_> {
         let roles = Roles::of(&plan.tile, &region);
         let block = match level {
             Level::Root => {
-                let handovers = self.handovers(key);
+                let (shape, handovers) = (self.smallest_shape(key), self.handovers(key));
                 blocks::choose(
                     self.builder,
                     self.cpu,
                     leader,
-                    (&region, handovers),
+                    (&shape, handovers),
                     &plan.tile,
                     &roles,
                 )
@@ -169,6 +169,21 @@ impl Scheduler<'_, '_> {
             None => need.cloned(),
         };
         Demand { block: block_need, tile: tile_need }
+    }
+
+    /// Blocks are cut for this, so that threads have enough of them at every size.
+    fn smallest_shape(&self, key: StageKey) -> Spans {
+        let definition = &self.builder.stage(key).definition;
+        let values: Vec<i64> = self
+            .builder
+            .state
+            .symbols()
+            .iter()
+            .map(|it| if it.low > 0 { it.low } else { it.samples()[0] })
+            .collect();
+        (0..definition.shape.len())
+            .map(|dimension| definition.size(dimension).at(&values).max(1))
+            .collect()
     }
 
     fn plan(&mut self, key: StageKey, region: &[i64], level: Level) -> Plan {

@@ -31,8 +31,14 @@ pub(super) fn pack_operands(
     for (read, is_strided) in formula.reads.iter().zip(is_strided) {
         let Some(repeats) = repeats_if_packable(builder, key, read, vector) else { continue };
         let source = builder.stage(key).inputs[read.input];
-        let layout =
-            layout(read, builder.stage(source).shape(), tile, definition.shape.len(), lanes);
+        let panel = tile.panel.filter(|_| builder.stage(source).is_constant);
+        let layout = layout(
+            read,
+            builder.stage(source).shape(),
+            (tile, panel),
+            definition.shape.len(),
+            lanes,
+        );
         let is_unchanged = layout.is_sorted_by_key(|part| (part.dim, -part.stride))
             && volume(builder.stage(source).shape())
                 == layout.iter().map(|part| part.extent as f64).product();
@@ -56,9 +62,15 @@ pub(super) fn pack_operands(
 }
 
 /// Spatial dimensions first, then the reduction's, then what one step of a tile reads.
-fn layout(read: &Read, shape: &[i64], tile: &Tile, rank: usize, lanes: i64) -> Vec<LayoutPart> {
+fn layout(
+    read: &Read,
+    shape: &[i64],
+    (tile, panel): (&Tile, Option<i64>),
+    rank: usize,
+    lanes: i64,
+) -> Vec<LayoutPart> {
     let spatial_vector = tile.vector.filter(|axis| *axis < rank);
-    let vector = spatial_vector.map(|axis| (axis, tile.extents[axis], lanes));
+    let vector = spatial_vector.map(|axis| (axis, panel.unwrap_or(tile.extents[axis]), lanes));
     let word = tile
         .dot
         .map(|(axis, dot)| (axis, tile.extents[axis].min(dot.terms_per_word), dot.terms_per_word));

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 use tune_schedule::{Formula, MAX_SHUFFLED_STRIDE, Spans, StageKey, native_lanes, volume};
 use tune_target::Cpu;
 
-use super::packable::repeats_if_packable;
+use super::packable::{repeats_if_packable, shared_axis, shared_panel};
 use super::products::DotShape;
 use crate::builder::Builder;
 use crate::lengths::tiles_in;
@@ -40,6 +40,8 @@ pub(super) struct Tile {
     /// For each axis, spatial or not, how much of it is unrolled or vectorised.
     pub extents: Spans,
     pub vector: Option<usize>,
+    /// The columns of a panel of weights, where that is not the tile's own width.
+    pub panel: Option<i64>,
     /// The reduction axis whose innermost terms are one dot product.
     pub dot: Option<(usize, DotShape)>,
     /// The spatial axes along which the vector operand is used again.
@@ -50,7 +52,13 @@ impl Tile {
     /// The tile of an elementwise stage that shares this one's spatial axes.
     pub fn spatial(&self, rank: usize) -> Tile {
         let vector = self.vector.filter(|axis| *axis < rank);
-        Tile { extents: self.extents[..rank].into(), vector, dot: None, reuse: self.reuse.clone() }
+        Tile {
+            extents: self.extents[..rank].into(),
+            vector,
+            panel: None,
+            dot: None,
+            reuse: self.reuse.clone(),
+        }
     }
 }
 
@@ -101,10 +109,10 @@ pub(super) fn choose(
             let fits = |width: &i64| builder.capabilities.can_tile(sizes[axis], *width);
             extents[axis] = (1..=width.min(sizes[axis])).rev().find(fits).unwrap_or(1);
         }
-        return Tile { extents, vector, dot: None, reuse };
+        return Tile { extents, vector, panel: None, dot: None, reuse };
     }
 
-    let mut tile = Tile { extents, vector, dot: None, reuse };
+    let mut tile = Tile { extents, vector, panel: None, dot: None, reuse };
     let dot = DotShape::of(&builder.state, key, cpu).filter(|_| builder.capabilities.dot_products);
     let mut chooser = TileChooser { dot, builder, cpu, key, formula, sizes: &sizes, rank, lanes };
     let vectors = chooser.width(&mut tile);
@@ -150,6 +158,11 @@ fn choose_vector_axis(
     let shape = builder.stage(key).shape();
     if builder.stage(key).is_constant {
         return shape.iter().rposition(|size| *size > 1);
+    }
+    if let Some(axis) =
+        shared_axis(builder, key).filter(|axis| sizes[*axis] > 1 && unrolled[*axis] == 1)
+    {
+        return Some(axis);
     }
     let terms = volume(&sizes[shape.len()..]) as f32;
     let mut speeds = SmallVec::<[(usize, f32); 8]>::new();
@@ -248,7 +261,17 @@ impl TileChooser<'_, '_> {
         let straddles =
             |width: i64| group.is_some_and(|group| group % width != 0 && width % group != 0);
         let narrow = group.filter(|group| *group < lanes).map(|group| (group, 1.0));
+        tile.panel = (shared_axis(self.builder, self.key) == Some(axis))
+            .then(|| shared_panel(self.cpu, lanes));
+        let suits_panel = |vectors: &i64| {
+            tile.panel.is_none_or(|panel| {
+                panel % (vectors * lanes) == 0
+                    || vectors * lanes % panel == 0
+                    || vectors * lanes >= size
+            })
+        };
         let widths = (1..=tiles_in(size, lanes).min(8))
+            .filter(suits_panel)
             .map(|vectors| ((vectors * lanes).min(size), liking[vectors as usize - 1]));
         let option = |(width, liking): (i64, f32)| {
             let evenness = size as f32 / (tiles_in(size, width) * width) as f32;
@@ -310,15 +333,24 @@ impl TileChooser<'_, '_> {
         let mut rows = 1;
         for (kind, &axis) in ["rows", "outer_rows"].into_iter().zip(&axes) {
             let size = self.sizes[axis];
-            let speed = |length: i64| {
+            let varies =
+                self.formula.axes[axis].varying.is_some() && size == self.formula.axes[axis].extent;
+            let speed_at = |size: i64, length: i64| {
                 let rest = if size % length == 0 { 0.0 } else { cycles(rows * (size % length)) };
                 size as f32 / ((size / length) as f32 * cycles(rows * length) + rest)
             };
+            // Where the size varies, every remainder comes.
+            let counts = if varies { (size - 2 * most_rows).max(1)..=size } else { size..=size };
+            let speed =
+                |length: i64| counts.clone().map(|size| speed_at(size, length)).sum::<f32>();
             let lengths = (1..=size.min(most_rows / rows))
                 .filter(|length| self.builder.capabilities.can_tile(size, *length));
             let best = lengths.clone().map(speed).fold(0.0, f32::max);
             // A remainder doubles the code, and a second axis complicates the edges.
-            let simplicity = |length: i64| match (size % length, rows > 1 && length > 1) {
+            let simplicity = |length: i64| match (
+                if varies { 0 } else { size % length },
+                rows > 1 && length > 1,
+            ) {
                 (0, false) => 1.0,
                 (_, false) => 0.4,
                 (0, true) => 0.5,

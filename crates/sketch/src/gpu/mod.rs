@@ -71,7 +71,7 @@ impl Rules {
         };
         let outputs = state.order().iter().filter(|key| state.stage(**key).is_output());
         let online = outputs
-            .filter(|_| capabilities.online_softmax)
+            .filter(|_| capabilities.online_softmax && state.symbols().is_empty())
             .filter_map(|key| Online::of(state, structure, *key, gpu, capabilities));
         Rules {
             online: online.collect(),

@@ -21,7 +21,8 @@ pub(super) fn pack(
     packed
 }
 
-/// The loads of constants that `reader` may be given in any layout.
+/// The loads of constants that `reader` may be given in any layout. Where sizes vary, the programs
+/// for all of them share the layout that the constant comes in.
 pub(super) fn packable(builder: &Builder<'_>, reader: StageKey) -> Vec<Load> {
     let loads = direct_loads(&builder.state, reader);
     let may_pack = |load: &&Load| {
@@ -30,7 +31,12 @@ pub(super) fn packable(builder: &Builder<'_>, reader: StageKey) -> Vec<Load> {
         let is_known = load.indices.iter().all(Option::is_some);
         source.is_constant && is_stored && is_known && is_read_once(&loads, load.source)
     };
-    loads.iter().filter(|_| builder.capabilities.packing).filter(may_pack).cloned().collect()
+    loads
+        .iter()
+        .filter(|_| builder.capabilities.packing && builder.state.symbols().is_empty())
+        .filter(may_pack)
+        .cloned()
+        .collect()
 }
 
 /// Puts last, in each constant that `reader` loads, the dimension that `axis` moves along. That

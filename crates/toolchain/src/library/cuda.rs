@@ -78,7 +78,7 @@ fn upload_rows(plan: &Plan) -> String {
                 "    {{{index}, {before_call}, {}, {}, {}}},\n",
                 from.start,
                 from.len(),
-                place(to)
+                place(to, &mut Default::default())
             )
         })
     });
@@ -106,6 +106,9 @@ fn device_entry_points(plan: &Plan) -> (String, String) {
          * GPU's primary context. It only enqueues work, so it can be captured in a graph. A handle's\n \
          * runs share memory: let one finish before it starts another on a different stream. */\n",
     );
+    if plan.entries.iter().any(|entry| entry.flow.is_some()) {
+        declarations += "/* Here run_device also waits for the stream wherever a size or a branch depends on data. */\n";
+    }
     for (index, entry) in plan.entries.iter().enumerate() {
         let symbol = format!("{}_run_device", entry.interface.prefix);
         let body = format!(

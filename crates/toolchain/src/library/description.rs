@@ -1,5 +1,6 @@
 //! What a library says about itself, so that it can be run with nothing but its file.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::Path;
 
@@ -18,9 +19,23 @@ pub struct Port {
     pub name: String,
     #[serde(serialize_with = "write_dtype", deserialize_with = "read_dtype")]
     pub dtype: DType,
+    /// The largest, where it varies.
     pub shape: Vec<i64>,
+    /// For each axis, how it varies. Empty if none does.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub varying: Vec<Option<Dimension>>,
     /// The scale and the zero point: `real = scale * (integer - zero_point)`.
     pub quantization: Option<(f32, i32)>,
+}
+
+/// An extent that varies.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Dimension {
+    /// The user's text. Inputs' extents of one name and one range are equal.
+    pub name: String,
+    pub low: i64,
+    /// An extent that agrees with the other inputs' examples.
+    pub example: i64,
 }
 
 fn write_dtype<S: Serializer>(dtype: &DType, serializer: S) -> Result<S::Ok, S::Error> {
@@ -43,6 +58,47 @@ fn read_threads<'de, D: Deserializer<'de>>(from: D) -> Result<Option<usize>, D::
 }
 
 impl Port {
+    pub fn new(name: &str, dtype: DType, shape: &[i64]) -> Port {
+        Port {
+            name: name.into(),
+            dtype,
+            shape: shape.to_vec(),
+            varying: Vec::new(),
+            quantization: None,
+        }
+    }
+
+    /// The same at one of its shapes.
+    pub fn at(&self, shape: &[i64]) -> Port {
+        Port { shape: shape.to_vec(), varying: Vec::new(), ..self.clone() }
+    }
+
+    pub fn dimension(&self, axis: usize) -> Option<&Dimension> {
+        self.varying.get(axis)?.as_ref()
+    }
+
+    pub fn takes(&self, shape: &[i64]) -> bool {
+        let fits = |(axis, extent): (usize, &i64)| {
+            (self.dimension(axis).map_or(self.shape[axis], |it| it.low)..=self.shape[axis])
+                .contains(extent)
+        };
+        shape.len() == self.shape.len() && shape.iter().enumerate().all(fits)
+    }
+
+    /// As in `[1, 1..512]`.
+    pub fn spelled_shape(&self) -> String {
+        let extent = |(axis, high): (usize, &i64)| {
+            self.dimension(axis).map_or(high.to_string(), |it| format!("{}..{high}", it.low))
+        };
+        format!("[{}]", self.shape.iter().enumerate().map(extent).collect::<Vec<_>>().join(", "))
+    }
+
+    pub fn example_shape(&self) -> Vec<i64> {
+        (0..self.shape.len())
+            .map(|axis| self.dimension(axis).map_or(self.shape[axis], |it| it.example))
+            .collect()
+    }
+
     pub fn bytes(&self) -> usize {
         self.dtype.bytes_of(self.shape.iter().product::<i64>() as usize)
     }
@@ -97,6 +153,59 @@ pub struct Interface {
     /// One for each task and routine among the layers. Libraries of the first release have none.
     #[serde(default)]
     pub summaries: Vec<TaskSummary>,
+    /// Whether it has `set_shapes`, `output_shape` and `reset`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_dynamic: bool,
+}
+
+impl Interface {
+    /// The same with each input at one shape. With no `shapes`, those are their examples.
+    pub fn at(&self, shapes: &[Vec<i64>]) -> Result<Interface> {
+        let fixed = |(position, port): (usize, &Port)| {
+            let shape = shapes.get(position).cloned().unwrap_or_else(|| port.example_shape());
+            ensure!(
+                port.takes(&shape),
+                "input {:?} must be {}, not {shape:?}",
+                port.name,
+                port.spelled_shape()
+            );
+            Ok(port.at(&shape))
+        };
+        Ok(Interface {
+            inputs: self.inputs.iter().enumerate().map(fixed).collect::<Result<_>>()?,
+            ..self.clone()
+        })
+    }
+
+    /// The inputs' shapes, given some of them by name. A dimension's extent holds for all that have it.
+    pub fn shapes_given(&self, given: &BTreeMap<String, Vec<i64>>) -> Result<Vec<Vec<i64>>> {
+        let mut extents = BTreeMap::new();
+        for (name, shape) in given {
+            let port = self
+                .inputs
+                .iter()
+                .find(|port| port.name == *name)
+                .with_context(|| format!("the library has no input {name:?}"))?;
+            extents.extend(
+                shape
+                    .iter()
+                    .enumerate()
+                    .filter_map(|(axis, extent)| Some((&port.dimension(axis)?.name, *extent))),
+            );
+        }
+        let shape = |port: &Port| {
+            let extent = |(axis, example)| {
+                port.dimension(axis)
+                    .and_then(|it| extents.get(&it.name))
+                    .copied()
+                    .unwrap_or(example)
+            };
+            given.get(&port.name).cloned().unwrap_or_else(|| {
+                port.example_shape().into_iter().enumerate().map(extent).collect()
+            })
+        };
+        Ok(self.inputs.iter().map(shape).collect())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -35,11 +35,27 @@ fn quoted(text: &str) -> String {
 }
 
 fn port_line(kind: &str, position: usize, port: &Port) -> String {
-    let Port { name, dtype, shape, quantization } = port;
+    let (Port { name, dtype, quantization, .. }, shape) = (port, port.spelled_shape());
     let quantization = quantization.map_or(String::new(), |(scale, zero_point)| {
         format!(", scale {scale:e}, zero point {zero_point}")
     });
-    format!(" *   {kind}[{position}]: {} {dtype} {shape:?}{quantization}\n", quoted(name))
+    format!(" *   {kind}[{position}]: {} {dtype} {shape}{quantization}\n", quoted(name))
+}
+
+fn dynamic_functions(name: &str) -> String {
+    format!("/* Buffers are dense at each run's shapes, and the _BYTES above are the largest sizes. An output whose
+ * shape depends on data or on state needs all of those. A call that fails leaves the shapes and the
+ * state as they were. */
+
+/* Before a run, where the inputs' shapes vary: the extents of each input. They hold until the next
+ * call. An input of a fixed shape may have NULL. */
+int {name}_set_shapes({name} *, const int64_t *const *input_shapes);
+/* An output's extents in the last run that succeeded. NULL if there is no such output. */
+const int64_t *{name}_output_shape(const {name} *, int output);
+/* Returns the state to its start. */
+int {name}_reset({name} *);
+
+")
 }
 
 fn entry_point(name: &str, interface: &Interface) -> String {
@@ -59,6 +75,7 @@ fn entry_point(name: &str, interface: &Interface) -> String {
         }
     }
     let layers = layers.len();
+    let dynamic = if interface.is_dynamic { dynamic_functions(name) } else { String::new() };
     format!(
         "/* {title}:
 {listing} */
@@ -70,7 +87,7 @@ int {prefix}_run({name} *, const void *const *inputs, void *const *outputs);
 /* Runs, and writes the seconds that each of the {macros}_LAYERS layers took. */
 int {prefix}_profile({name} *, const void *const *inputs, void *const *outputs, double *seconds);
 
-"
+{dynamic}"
     )
 }
 
@@ -88,7 +105,7 @@ pub(super) fn print_header(plan: &Plan, runtime: &Runtime) -> String {
 #ifndef TUNE_LIBRARY_{name}_H
 #define TUNE_LIBRARY_{name}_H
 
-#ifdef __cplusplus
+{includes}#ifdef __cplusplus
 extern "C" {{
 #endif
 
@@ -111,6 +128,11 @@ long {name}_clamped_indices({name} *);
 "#,
         target = quoted(target),
         declarations = runtime.declarations,
+        includes = if entries.iter().any(|it| it.interface.is_dynamic) {
+            "#include <stdint.h>\n\n"
+        } else {
+            ""
+        },
     )
 }
 

@@ -3,6 +3,7 @@
 mod cpu;
 mod cuda;
 mod description;
+mod flow;
 mod glibc;
 mod header;
 mod link;
@@ -12,8 +13,9 @@ mod tables;
 
 pub use cpu::cpu_runtime;
 pub use cuda::cuda_runtime;
-pub use description::{Description, EntryError, Interface, Layer, Port, TaskSummary};
+pub use description::{Description, Dimension, EntryError, Interface, Layer, Port, TaskSummary};
 pub use link::{LinkError, Linker, Workshop, Written};
 
+pub use flow::{Action, Flow};
 pub use plan::{Entry, Place, Plan, PlannedCall, Runtime, Upload};
 pub use relink::{cuda_sources, relink_for_this_machine};

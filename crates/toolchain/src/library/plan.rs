@@ -1,10 +1,11 @@
 //! Where a library's buffers lie, and the calls that it makes, on any kind of device.
 
 use std::ops::Range;
+use tune_ir::Size;
 
 use tune_codegen::Launch;
 
-use crate::library::Interface;
+use crate::library::{Flow, Interface};
 
 /// Where a buffer lies. Offsets are in bytes, and are multiples of 64.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,13 +14,15 @@ pub enum Place {
     Weights(usize),
     /// In memory that lasts for one run.
     Arena(usize),
-    /// In memory that the prepare calls fill, and that lasts as long as the handle.
+    /// In memory that lasts as long as the handle: what the prepare calls fill, and state.
     Kept(usize),
     /// In memory that is freed after the prepare calls.
     Setup(usize),
     /// The caller's buffer at this position.
     Input(usize),
     Output(usize),
+    /// No buffer, but a number that a kernel takes after its buffers.
+    Size(Size),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,6 +62,8 @@ pub struct Entry {
     pub setup_bytes: usize,
     /// Kept memory starts with this many `u32`, in which a run counts the indices that it clamps.
     pub tallies: usize,
+    /// Where sizes or the path vary, it says which of `run` are called, and how.
+    pub flow: Option<Flow>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,8 +1,10 @@
-//! A plan as one C translation unit. Users' text never reaches it.
+//! A plan as one C translation unit. Users' text reaches it only as escaped strings.
 
+use tune_codegen::c_size_functions;
 use tune_target::Cpu;
 
 use crate::library::description::SECTION;
+use crate::library::flow::{self, Sizes};
 use crate::library::{Entry, Place, Plan, Port, Runtime};
 
 pub(super) const WEIGHTS_FILE: &str = "weights.bin";
@@ -18,9 +20,12 @@ pub(super) fn print_source(plan: &Plan, runtime: &Runtime, weight_bytes: usize) 
     [
         include_str!("../../runtime/library.h"),
         include_str!("../../runtime/spans.c"),
+        &c_size_functions("static inline"),
         &data(&plan.name),
         &tables(plan, weight_bytes),
+        include_str!("../../runtime/shapes.c"),
         &runtime.source,
+        include_str!("../../runtime/flow.c"),
         include_str!("../../runtime/library.c"),
         &exports(plan),
         &runtime.exports,
@@ -38,7 +43,7 @@ extern TUNE_HIDDEN const unsigned char tune_weights[] __asm__("{name}_weights");
     )
 }
 
-pub(super) fn place(place: &Place) -> String {
+pub(super) fn place(place: &Place, sizes: &mut Sizes) -> String {
     let (region, at) = match place {
         Place::Weights(at) => ("WEIGHTS", at),
         Place::Arena(at) => ("ARENA", at),
@@ -46,6 +51,7 @@ pub(super) fn place(place: &Place) -> String {
         Place::Setup(at) => ("SETUP", at),
         Place::Input(at) => ("INPUT", at),
         Place::Output(at) => ("OUTPUT", at),
+        Place::Size(size) => ("SIZE", &sizes.number(*size)),
     };
     format!("{{TUNE_{region}, {at}}}, ")
 }
@@ -53,10 +59,14 @@ pub(super) fn place(place: &Place) -> String {
 /// Each list ends with a spare element, since C has no empty arrays. The spare step marks the end
 /// of the places.
 fn tables(plan: &Plan, weight_bytes: usize) -> String {
+    let mut sizes = Sizes::default();
     let (mut places, mut steps, mut place_count) = (String::new(), String::new(), 0);
     for call in plan.calls() {
         steps += &format!("    {{{place_count}, {}, {}}},\n", call.buffers.len(), call.layer);
-        places += &format!("    {}\n", call.buffers.iter().map(place).collect::<String>());
+        places += &format!(
+            "    {}\n",
+            call.buffers.iter().map(|it| place(it, &mut sizes)).collect::<String>()
+        );
         place_count += call.buffers.len();
     }
     let (mut entries, mut step_count) = (String::new(), 0);
@@ -64,6 +74,10 @@ fn tables(plan: &Plan, weight_bytes: usize) -> String {
         entries += &entry_row(entry, step_count);
         step_count += entry.prepare.len() + entry.run.len();
     }
+    let of_flow = |entry: &Entry| {
+        Some(flow::tables(entry, entry.flow.as_ref()?, entry.prepare.len(), &mut sizes))
+    };
+    let flow = plan.entries.first().and_then(of_flow).unwrap_or_default() + &sizes.function();
     let (arena_bytes, tallies) = (plan.most(|it| it.arena_bytes), plan.most(|it| it.tallies));
     format!(
         "#define TUNE_PLACES {place_count}\n\
@@ -74,7 +88,7 @@ fn tables(plan: &Plan, weight_bytes: usize) -> String {
          #define TUNE_ARENA_BYTES ((size_t){arena_bytes})\n\
          static const tune_place tune_places[] = {{\n{places}    {{0, 0}}}};\n\
          static const tune_step tune_steps[] = {{\n{steps}    {{{place_count}, 0, 0}}}};\n\
-         static const tune_entry tune_entries[] = {{\n{entries}}};\n",
+         static const tune_entry tune_entries[] = {{\n{entries}}};\n{flow}",
         plan.entries.len()
     )
 }
@@ -93,7 +107,7 @@ fn entry_row(entry: &Entry, first_prepare: usize) -> String {
         ports.map(|ports| ports.len().to_string()).join(", "),
         interface.layers.len(),
         ports.map(sizes).join(", "),
-        entry.constants.iter().map(place).collect::<String>(),
+        entry.constants.iter().map(|it| place(it, &mut Sizes::default())).collect::<String>(),
         entry.kept_bytes,
         entry.setup_bytes,
     )
@@ -125,6 +139,25 @@ fn exports(plan: &Plan) -> String {
         ("long", "clamped_indices", "void *h", "return count_clamped_indices(h)"),
     ] {
         text += &export(returns, &format!("{}_{name}", plan.name), parameters, body);
+    }
+    if plan.entries.iter().any(|entry| entry.flow.is_some()) {
+        for (returns, name, parameters, body) in [
+            (
+                "int",
+                "set_shapes",
+                "tune_handle *h, const int64_t *const *shapes",
+                "return set_handle_shapes(h, shapes)",
+            ),
+            (
+                "const int64_t *",
+                "output_shape",
+                "tune_handle *h, int output",
+                "return h ? output_shape(&h->backend->shapes, output) : NULL",
+            ),
+            ("int", "reset", "tune_handle *h", "return h ? reset_state(&h->backend->shapes) : -1"),
+        ] {
+            text += &export(returns, &format!("{}_{name}", plan.name), parameters, body);
+        }
     }
     let constants = "void *h, const void *const *constants";
     let buffers = "void *h, const void *const *in, void *const *out";

@@ -79,7 +79,13 @@ pub fn emulate(task: &Task, source: &Source, inputs: &[Array]) -> Result<Vec<Arr
         let used = all.filter(|(position, _)| call.buffers.contains(position));
         let mut used: Vec<&mut [u8]> =
             used.map(|(_, (buffer, storage))| &mut buffer[..storage.bytes]).collect();
-        module.launch(&call.symbol, grid, block, dynamic_shared_bytes(shared_bytes), &mut used)?;
+        module.launch(
+            &call.symbol,
+            grid,
+            block,
+            dynamic_shared_bytes(shared_bytes),
+            (&mut used, &call.sizes),
+        )?;
     }
     let output = |id| {
         let tensor = task.tensor(id);

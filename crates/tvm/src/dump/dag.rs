@@ -105,7 +105,13 @@ impl<'a> Dag<'a> {
             "PlaceholderOp" => {
                 let shape = few(operation, "shape")?.into_iter().map(|extent| self.fixed(extent));
                 let shape = shape.collect::<Result<_>>()?;
-                Ok(Tensor { name, dtype: operation.dtype()?, shape, source: Source::Input })
+                Ok(Tensor {
+                    name,
+                    dtype: operation.dtype()?,
+                    shape,
+                    varying: Vec::new(),
+                    source: Source::Input,
+                })
             }
             "ComputeOp" => self.compute(name, operation),
             _ => Err(operation.fault("only placeholders and computes are supported")),
@@ -128,7 +134,7 @@ impl<'a> Dag<'a> {
             _ => (None, self.converter.expr(body)?),
         };
         let source = Source::Compute(Compute { axis_names, reduction, body });
-        Ok(Tensor { name, dtype, shape, source })
+        Ok(Tensor { name, dtype, shape, varying: Vec::new(), source })
     }
 
     fn attributes(&mut self, attributes: Node<'a>) -> Result<()> {
@@ -176,7 +182,7 @@ impl<'a> Dag<'a> {
                 let axis = as_type(Expr::Axis(position), length.dtype()?);
                 guards.push(narrowed(axis.compare(CompareOp::Lt, length_expr)));
             }
-            axes.push(Axis { name: self.bind(iteration, position)?, extent });
+            axes.push(Axis::new(self.bind(iteration, position)?, extent));
         }
         let [source] = reduce.list("source")?[..] else {
             return Err(reduce.fault("it reduces several values at once"));

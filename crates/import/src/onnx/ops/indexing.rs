@@ -1,12 +1,10 @@
 //! Operators that pick or place elements by index.
 
 use tune_graph::{Graph, Result, View};
-use tune_ir::{BinaryOp, CompareOp, DType, Expr};
+use tune_ir::{BinaryOp, CompareOp, DType, Expr, ReduceOp};
 
 use super::Builder::{self, One};
 use super::{Node, Operator};
-
-const SCATTER_LIMITS: &str = "The indices are known at build time; no reduction";
 
 pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator(
@@ -17,8 +15,8 @@ pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("GatherElements", One(gather_elements), ""),
     Operator("GatherND", One(gather_nd), ""),
     Operator("OneHot", One(one_hot), ""),
-    Operator("ScatterElements", One(scatter_elements), SCATTER_LIMITS),
-    Operator("ScatterND", One(scatter_nd), SCATTER_LIMITS),
+    Operator("ScatterElements", One(scatter_elements), ""),
+    Operator("ScatterND", One(scatter_nd), ""),
     Operator("Trilu", One(triangle), ""),
 ];
 
@@ -44,13 +42,17 @@ fn scatter(
     node: &Node,
     gather: impl FnOnce(&mut Graph, &View, &View) -> Result<View>,
 ) -> Result<View> {
-    node.choice("reduction", &[("none", ())])?;
-    let [x, indices, updates] = node.operands()?;
-
-    let positions = graph.map(&[x.elements()], |at| at[0].expr())?.reshape(x.shape())?;
+    let joins = [
+        ("none", None),
+        ("add", Some(ReduceOp::Sum)),
+        ("mul", Some(ReduceOp::Product)),
+        ("max", Some(ReduceOp::Max)),
+        ("min", Some(ReduceOp::Min)),
+    ];
+    let ([x, indices, updates], op) = (node.operands()?, node.choice("reduction", &joins)?);
+    let positions = graph.positions(x.shape())?;
     let targets = gather(graph, &positions, indices)?;
-    let targets = graph.value(&targets).map_err(|error| error.at("indices"))?;
-    graph.scatter(x, &targets, updates)
+    graph.scatter(x, &targets, updates, op)
 }
 
 fn one_hot(graph: &mut Graph, node: &Node) -> Result<View> {
@@ -76,7 +78,7 @@ fn one_hot(graph: &mut Graph, node: &Node) -> Result<View> {
 fn triangle(graph: &mut Graph, node: &Node) -> Result<View> {
     let x = node.input(0)?;
     let diagonal =
-        node.optional(1).map_or(Ok(View::scalar(0.0, DType::I64)), |k| k.reshape(&[]))?;
+        node.optional(1).map_or(Ok(View::scalar(0.0, DType::I64)), |k| k.only_element())?;
     let keeps = if node.int("upper", 1) != 0 { CompareOp::Ge } else { CompareOp::Le };
     let row = x.axis(-2)?;
     graph.map(x.shape(), |at| {

@@ -1,9 +1,9 @@
 //! Convolutions, pooling and products of matrices.
 
-use tune_graph::{Convolution, Graph, Result, Scalar, View, Window, ensure};
-use tune_ir::{BinaryOp, ReduceOp};
+use tune_graph::{Convolution, Graph, Limit, Result, Scalar, View, Window, ensure};
+use tune_ir::{BinaryOp, ReduceOp, Size};
 
-use super::Builder::{self, One};
+use super::Builder::{self, Many, One};
 use super::{Node, Operator};
 
 pub(super) const OPERATORS: &[Operator<Builder>] = &[
@@ -24,7 +24,8 @@ pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("GlobalMaxPool", One(global_max_pool), ""),
     Operator("LpPool", One(lp_pool), ""),
     Operator("MatMul", One(|graph, node| graph.matmul(node.input(0)?, node.input(1)?)), ""),
-    Operator("MaxPool", One(max_pool), "No indices output"),
+    Operator("MaxPool", Many(max_pool), ""),
+    Operator("MaxUnpool", One(max_unpool), ""),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,8 +61,8 @@ fn per_axis(node: &Node, name: &'static str, count: usize, default: i64) -> Resu
 /// The windows with the padding that `pads` gives.
 fn explicit_windows(node: &Node, weights: Option<&View>) -> Result<Vec<Window>> {
     let count = spatial_axes(node)?.len();
-    let of_weights = weights.and_then(|weights| weights.shape().get(2..)).unwrap_or_default();
-    let sizes = node.ints("kernel_shape").unwrap_or(of_weights.to_vec());
+    let of_weights = weights.map(View::extents).transpose()?.unwrap_or_default();
+    let sizes = node.ints("kernel_shape").unwrap_or(of_weights.into_iter().skip(2).collect());
     ensure!(
         sizes.len() == count,
         "a kernel of {sizes:?} does not fit {:?}",
@@ -108,16 +109,16 @@ fn transposed_convolution(graph: &mut Graph, node: &Node) -> Result<View> {
     let wanted = node.ints("output_shape").unwrap_or_default();
     for (axis, window) in windows.iter_mut().enumerate() {
         let extent = x.shape()[axis + 2];
-        let full = ((extent - 1) * window.stride + window.span()).saturating_add(extra[axis]);
-        let given = wanted.iter().rev().nth(extra.len() - 1 - axis).copied();
+        let full = (extent - 1) * window.stride + window.span() + extra[axis];
+        let given = wanted.iter().rev().nth(extra.len() - 1 - axis).map(Size::from);
         let same = (mode != AutoPad::Explicit).then_some(extent * window.stride);
         let (mut before, mut after) = (window.before, window.after);
         if let Some(count) = given.or(same) {
-            let total = full.saturating_sub(count);
+            let total = full - count;
             before = if mode == AutoPad::SameUpper { total / 2 } else { total - total / 2 }.max(0);
             after = total - before;
         }
-        *window = window.padded(before, after.saturating_sub(extra[axis]))?;
+        *window = window.padded(before, after - extra[axis])?;
     }
     let convolution =
         Convolution { weights, windows: &windows, groups: node.int("group", 1), fill: 0.0 };
@@ -132,15 +133,49 @@ fn pooling_windows(node: &Node) -> Result<Vec<Window>> {
     for (window, extent) in windows.iter_mut().zip(node.input(0)?.shape().iter().skip(2)) {
         let longer = Window { after: window.after + window.stride - 1, ..*window };
         // The last window must start before the padding at the end.
-        if rounds_up && (longer.outputs(*extent) - 1) * window.stride < extent + window.before {
-            *window = longer;
+        let margin = *extent + window.before - (longer.outputs(*extent) - 1) * window.stride;
+        match margin.fixed() {
+            Some(1..) if rounds_up => *window = longer,
+            None if rounds_up => {
+                window.after = longer.after.min(window.span() - 1).max(window.after)
+            }
+            _ => {}
         }
     }
     Ok(windows)
 }
 
-fn max_pool(graph: &mut Graph, node: &Node) -> Result<View> {
-    graph.pool(ReduceOp::Max, node.input(0)?, &pooling_windows(node)?)
+fn max_pool(graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
+    let (x, windows) = (node.input(0)?, pooling_windows(node)?);
+    let peaks = graph.pool(ReduceOp::Max, x, &windows)?;
+    if node.output_count < 2 {
+        return Ok(vec![peaks]);
+    }
+    let mut order: Vec<usize> = (0..x.rank()).collect();
+    if node.flag("storage_order") {
+        order[2..].reverse();
+    }
+    let positions = graph.positions(x.transpose(&order)?.shape())?.transpose(&order)?;
+    Ok(vec![peaks.clone(), graph.pooled_positions([x, &peaks, &positions], &windows)?])
+}
+
+/// As in ONNX Runtime and PyTorch, the indices are positions in the result, whatever its shape.
+fn max_unpool(graph: &mut Graph, node: &Node) -> Result<View> {
+    let ([x, indices], windows) = (node.operands()?, explicit_windows(node, None)?);
+    let spread = |(window, extent): (&Window, &Size)| {
+        (*extent - 1) * window.stride + window.span() - window.before - window.after
+    };
+    let natural = x
+        .shape()
+        .iter()
+        .take(2)
+        .copied()
+        .chain(windows.iter().zip(x.shape().iter().skip(2)).map(spread));
+    let shape = node.sizes(graph, 2, "output_shape", Limit::Open)?.unwrap_or(natural.collect());
+    let zeros = View::scalar(0.0, x.dtype()).broadcast(&graph.checked_shape(&shape)?)?;
+    let positions = graph.positions(&[zeros.elements()])?;
+    let targets = graph.gather(&positions, indices, 0)?;
+    graph.scatter(&zeros, &targets, x, None)
 }
 
 fn global_max_pool(graph: &mut Graph, node: &Node) -> Result<View> {
@@ -153,7 +188,7 @@ fn average_pool(graph: &mut Graph, node: &Node) -> Result<View> {
     if node.flag("count_include_pad") {
         // The declared padding counts, but not what rounding up adds.
         for (axis, declared) in windows(node, None)?.into_iter().enumerate() {
-            counted[axis + 2] += declared.before + declared.after;
+            counted[axis + 2] = counted[axis + 2] + declared.before + declared.after;
             counting[axis] = declared.padded(0, rounded[axis].after - declared.after)?;
         }
     }

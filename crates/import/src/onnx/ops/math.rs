@@ -113,7 +113,7 @@ fn bit_shift(graph: &mut Graph, node: &Node) -> Result<View> {
         .choice("direction", &[("LEFT", BinaryOp::ShiftLeft), ("RIGHT", BinaryOp::ShiftRight)])?;
     let [x, amounts] = node.operands()?;
     let width = 8 * x.dtype().bytes() as i64;
-    let is_listed = graph.is_constant(amounts) && amounts.elements() <= MAX_LISTED_SHIFTS;
+    let is_listed = graph.is_constant(amounts) && amounts.elements().bound() <= MAX_LISTED_SHIFTS;
     if is_listed && graph.integer_list(amounts)?.iter().all(|by| (0..width).contains(by)) {
         return graph.binary(op, x, amounts);
     }
@@ -152,7 +152,7 @@ fn clip(graph: &mut Graph, node: &Node) -> Result<View> {
         let attribute =
             node.attribute(name).map(|bound| View::scalar(bound.float.into(), x.dtype()));
         if let Some(bound) = node.optional(position).or(attribute.as_ref()) {
-            x = graph.binary(op, &x, &bound.reshape(&[])?)?;
+            x = graph.binary(op, &x, &bound.only_element()?)?;
         }
     }
     Ok(x)

@@ -1,7 +1,7 @@
 //! The operators that ONNX Runtime's quantisers write. Each is a standard operator between
 //! dequantised operands and a quantised result, from which the graph makes integer arithmetic.
 
-use tune_graph::{Graph, Result, View, ensure};
+use tune_graph::{Graph, Result, View, ensure, sizes};
 use tune_ir::{Array, BinaryOp, DType};
 
 use super::Builder::{self, Many, One};
@@ -148,7 +148,7 @@ fn lstm(graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
         let weights = node.input(position)?;
         let [directions, ..] = weights.dimensions::<3>()?;
         let [scale, zero] =
-            [scale, scale + 1].map(|it| node.input(it)?.reshape(&[directions, 1, -1]));
+            [scale, scale + 1].map(|it| node.input(it)?.reshape(&sizes![directions, 1, -1]));
         inputs[position] =
             Some(graph.dequantize(weights, [&scale?, &zero?], DType::F32)?.transpose(&[0, 2, 1])?);
     }
@@ -171,7 +171,7 @@ fn matmul_in_blocks(graph: &mut Graph, node: &Node) -> Result<View> {
         if bits == 8 || bytes.dtype() != DType::U8 {
             return Ok(bytes);
         }
-        let shape = [rows, &[2 * bytes.shape()[rows.len()]]].concat();
+        let shape = [rows, &[2 * bytes.extent(rows.len())?]].concat();
         let array = graph.value(&bytes)?;
         graph.constant(Array { dtype: DType::U4, shape, ..array })
     };

@@ -2,20 +2,25 @@
 
 mod attention;
 mod constants;
+mod detection;
 mod indexing;
 mod layers;
 mod math;
 mod microsoft;
 mod normalization;
 mod quantized;
+mod random;
 mod recurrent;
 mod reduction;
 mod resize;
+mod sequence;
 mod shape;
+mod signal;
 
 use tune_graph::{Activation, Graph, Result, Scalar, View};
 
 use super::node::Node;
+use super::value::Value;
 use crate::table::{Operator, OperatorTable};
 
 #[derive(Clone, Copy)]
@@ -27,6 +32,8 @@ pub(super) enum Builder {
     /// An operator with one result.
     One(fn(&mut Graph, &Node) -> Result<View>),
     Many(fn(&mut Graph, &Node) -> Result<Vec<View>>),
+    /// One whose inputs or results may be sequences.
+    Values(fn(&mut Graph, &Node) -> Result<Vec<Value>>),
 }
 
 impl Builder {
@@ -37,6 +44,9 @@ impl Builder {
             Builder::Activate(activation) => graph.activate(node.input(0)?, activation(node)),
             Builder::One(build) => build(graph, node),
             Builder::Many(build) => return build(graph, node),
+            Builder::Values(build) => {
+                return build(graph, node)?.iter().map(|it| it.tensor().cloned()).collect();
+            }
         };
         Ok(vec![result?])
     }
@@ -45,7 +55,11 @@ impl Builder {
 pub(super) const OPERATORS: OperatorTable<Builder> = OperatorTable(&[
     attention::OPERATORS,
     constants::OPERATORS,
+    detection::OPERATORS,
     indexing::OPERATORS,
+    random::OPERATORS,
+    sequence::OPERATORS,
+    signal::OPERATORS,
     layers::OPERATORS,
     math::OPERATORS,
     microsoft::OPERATORS,

@@ -1,6 +1,6 @@
 //! Softmax and the normalisations.
 
-use tune_graph::{Graph, Result, View, ensure};
+use tune_graph::{Graph, Result, View, ensure, sizes};
 use tune_ir::{BinaryOp, CompareOp, ReduceOp};
 
 use super::Builder::{self, Many, One};
@@ -41,12 +41,12 @@ fn softmax_axes(node: &Node) -> Result<Vec<usize>> {
 fn hardmax(graph: &mut Graph, node: &Node) -> Result<View> {
     let (x, axes) = (node.input(0)?, softmax_axes(node)?);
     let (axis, end) = (axes[0], axes[0] + axes.len());
-    let rows = x.reshape(&[&x.shape()[..axis], &[-1], &x.shape()[end..]].concat())?;
+    let rows = graph.reshape(x, &[&x.shape()[..axis], &sizes![-1], &x.shape()[end..]].concat())?;
     let best = graph.arg_extreme(ReduceOp::Max, &rows, axis, ReduceOp::Min)?;
     let marks = graph.map(rows.shape(), |at| {
         best.at(at).compare(CompareOp::Eq, at[axis].expr()).cast(x.dtype())
     })?;
-    marks.reshape(x.shape())
+    graph.reshape(&marks, x.shape())
 }
 
 fn batch_norm(graph: &mut Graph, node: &Node) -> Result<View> {
@@ -64,11 +64,13 @@ fn instance_norm(graph: &mut Graph, node: &Node) -> Result<View> {
 
 fn group_norm(graph: &mut Graph, node: &Node) -> Result<View> {
     let ([x, scale, bias], groups) = (node.operands()?, node.required("num_groups")?.int);
-    let channels = x.shape()[x.axis(1)?];
-    let grouped = x.reshape(&[x.shape()[0], groups, -1])?;
-    let [standard, ..] = graph.standardize(&grouped, &[2], epsilon(node))?;
+    let channels = x.extent(1)?;
+    let rest = if x.varies() { &x.shape()[2..] } else { &[] };
+    let grouped = x.reshape(&[&sizes![x.shape()[0], groups, -1], rest].concat())?;
+    let [standard, ..] =
+        graph.standardize(&grouped, &Vec::from_iter(2..grouped.rank()), epsilon(node))?;
     // Opset 18 has a scale for each group, and opset 21 one for each channel.
-    let spread = |vector: &View| vector.repeat(&[channels / vector.elements().max(1)]);
+    let spread = |vector: &View| vector.repeat(&[channels / vector.count()?.max(1)]);
     graph.scale_channels(&standard.reshape(x.shape())?, &spread(scale)?, &spread(bias)?)
 }
 

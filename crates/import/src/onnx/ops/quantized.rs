@@ -1,7 +1,7 @@
 //! Linear quantisation, and products of integers.
 
 use tune_graph::{Graph, Result, View, ensure, with};
-use tune_ir::{DType, ReduceOp};
+use tune_ir::{DType, ReduceOp, Size};
 
 use super::Builder::{self, Many, One};
 use super::{Node, Operator, layers};
@@ -20,7 +20,7 @@ pub(super) const OPERATORS: &[Operator<Builder>] = &[
 pub(super) fn parameter(node: &Node, position: usize, x: &View, axis: i64) -> Result<View> {
     match node.optional(position) {
         None => Ok(View::scalar(0.0, DType::I32)),
-        Some(single) if single.elements() == 1 => single.reshape(&[]),
+        Some(single) if single.elements() == 1 => single.only_element(),
         Some(vector) if vector.rank() == 1 => vector.along(x.axis(axis)?, x.rank()),
         Some(tensor) => Ok(tensor.clone()),
     }
@@ -37,15 +37,15 @@ fn mapping(node: &Node) -> Result<[View; 2]> {
 }
 
 /// Gives each element of a tensor of `shape` the scale or the zero point of its block.
-fn in_blocks(blocks: &View, shape: &[i64], axis: usize, length: i64) -> Result<View> {
+fn in_blocks(blocks: &View, shape: &[Size], axis: usize, length: i64) -> Result<View> {
     ensure!(length > 0, "a block has {length} elements");
-    let (length, found) = (length.min(shape[axis].max(1)), blocks.shape());
-    let wanted = with(shape, axis, (shape[axis] + length - 1) / length);
+    let (length, found) = (length.min(shape[axis].bound().max(1)), blocks.shape());
+    let wanted = with(shape, axis, shape[axis].div_ceil(length));
     ensure!(
         found == wanted,
         "blocks of {length} in {shape:?} need parameters of {wanted:?}, not {found:?}"
     );
-    blocks.repeat(&with(&vec![1; shape.len()], axis, length))?.slice(axis, 0, shape[axis], 1)
+    blocks.repeat(&with(&vec![1i64; shape.len()], axis, length))?.slice(axis, 0, shape[axis], 1)
 }
 
 fn quantize(graph: &mut Graph, node: &Node) -> Result<View> {
@@ -63,8 +63,8 @@ fn dequantize(graph: &mut Graph, node: &Node) -> Result<View> {
 fn quantize_dynamically(graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
     let x = node.input(0)?;
     let all: Vec<usize> = (0..x.rank()).collect();
-    let low = graph.reduce_axes(ReduceOp::Min, x, &all)?.reshape(&[])?;
-    let high = graph.reduce_axes(ReduceOp::Max, x, &all)?.reshape(&[])?;
+    let low = graph.reduce_axes(ReduceOp::Min, x, &all)?.only_element()?;
+    let high = graph.reduce_axes(ReduceOp::Max, x, &all)?.only_element()?;
     let scale = graph.elementwise([&low, &high], |[low, high]| {
         let range = high.max(0.0) - low.min(0.0);
         range.is_above(0.0).select(range / 255.0, 1.0)

@@ -5,12 +5,10 @@ use tune_graph::{Activation, Cell, Graph, Recurrence, Result, View, ensure, inva
 use super::Builder::{self, Many};
 use super::{Node, Operator};
 
-const LIMITS: &str = "At most 4,096 steps, which every sequence of the batch has";
-
 pub(super) const OPERATORS: &[Operator<Builder>] = &[
-    Operator("GRU", Many(gru), LIMITS),
-    Operator("LSTM", Many(lstm), LIMITS),
-    Operator("RNN", Many(rnn), LIMITS),
+    Operator("GRU", Many(gru), ""),
+    Operator("LSTM", Many(lstm), ""),
+    Operator("RNN", Many(rnn), ""),
 ];
 
 fn rnn(graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
@@ -81,9 +79,11 @@ fn run(graph: &mut Graph, node: &Node, cell: impl Fn(usize) -> Result<Cell>) -> 
     let swapped =
         |view: &View| view.transpose(if is_batch_first { &[1, 0, 2] } else { &[0, 1, 2] });
     let x = swapped(node.input(0)?)?;
-    if let Some(lengths) = node.integers(graph, 4, "sequence_lens")? {
-        let are_full = lengths.iter().all(|length| *length == x.shape()[0]);
-        ensure!(are_full, "sequences shorter than the input are not supported");
+    let mut lengths = node.optional(4).cloned();
+    if let Some(known) = node.optional(4).filter(|it| graph.is_constant(it))
+        && graph.integer_list(known)?.iter().all(|length| x.shape()[0] == *length)
+    {
+        lengths = None;
     }
     // The weights' shapes say the same.
     node.attribute("hidden_size");
@@ -106,6 +106,7 @@ fn run(graph: &mut Graph, node: &Node, cell: impl Fn(usize) -> Result<Cell>) -> 
             state_bias: bias(1)?,
             gate_clip: node.attribute("clip").map(|clip| clip.float.into()),
             reverse: *reverse,
+            lengths: lengths.clone(),
         };
         let run = graph.recur(&layer, &x, &initial(5)?, &initial(6)?)?;
         runs.push([run.states, run.state, run.memory]);

@@ -1,7 +1,7 @@
 //! Reductions, searches and scans along axes.
 
-use tune_graph::{Graph, Result, Scalar, View};
-use tune_ir::{DType, ReduceOp};
+use tune_graph::{Graph, Limit, Result, Scalar, View};
+use tune_ir::{DType, Interval, ReduceOp};
 
 use super::Builder::{self, Many, One};
 use super::{Node, Operator};
@@ -84,8 +84,16 @@ fn cumulative_sum(graph: &mut Graph, node: &Node) -> Result<View> {
 
 fn top_k(graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
     let (x, axis) = (node.input(0)?, node.axis(-1)?);
-    let count =
-        if node.opset < 10 { node.required("k")?.int } else { node.number(graph, 1, "k")? as i64 };
+    let count = match node.opset {
+        ..10 => node.required("k")?.int.into(),
+        _ => graph
+            .size_of(
+                node.input(1)?,
+                "`k`",
+                Limit::Checked(Interval::new(0, x.shape()[axis].bound())),
+            )
+            .map_err(|error| error.at("k"))?,
+    };
     // Sorted results also serve a node that does not need them sorted.
     node.attribute("sorted");
     let positions = graph.top_positions(x, axis, count, node.int("largest", 1) != 0)?;

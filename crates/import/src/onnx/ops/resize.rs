@@ -1,13 +1,17 @@
 //! Resize, and its older name.
 
-use tune_graph::{Graph, Interpolation, Result, View, ensure};
-use tune_ir::DType;
+use tune_graph::{Graph, Interpolation, Limit, Result, Scalar, View, ensure, with};
+use tune_ir::{DType, Interval, MathFn, Size};
 
 use super::Builder::{self, One};
 use super::{Node, Operator};
 
 pub(super) const OPERATORS: &[Operator<Builder>] = &[
-    Operator("Resize", One(resize), "Not tf_crop_and_resize"),
+    Operator(
+        "Resize",
+        One(resize),
+        "Not tf_crop_and_resize. Where sizes vary: no antialias, exclude_outside or keep_aspect_ratio_policy",
+    ),
     Operator("Upsample", One(resize), ""),
 ];
 
@@ -29,6 +33,9 @@ impl Scaling {
         (at + 0.5) / self.scale - 0.5
     }
 }
+
+/// A larger whole factor is looked up as any other is.
+const MAX_REPEATS: i64 = 256;
 
 type Transform = fn(Scaling, f64) -> f64;
 type Rounding = fn(f64) -> f64;
@@ -79,6 +86,20 @@ fn resize(graph: &mut Graph, node: &Node) -> Result<View> {
     // Only tf_crop_and_resize extrapolates.
     node.attribute("extrapolation_value");
 
+    let is_given = |position: usize| node.optional(position).is_none_or(|it| graph.is_constant(it));
+    if node.input(0)?.varies() || !(is_given(if node.opset < 11 { 1 } else { 2 }) && is_given(3)) {
+        ensure!(
+            !antialias && !inside_only,
+            "antialias and exclude_outside are not supported where sizes vary"
+        );
+        let x = resize_varying(graph, node, interpolation, (transform, growing))?;
+        return restore_integers(
+            graph,
+            &x,
+            node.input(0)?.dtype(),
+            interpolation == Interpolation::Linear,
+        );
+    }
     let (mut x, scalings) = (node.input(0)?.clone(), scalings(graph, node)?);
     // Runtimes copy a tensor whose shape stays, whatever the scales.
     if scalings.iter().all(|(_, axis)| axis.to == axis.from) {
@@ -123,7 +144,7 @@ fn restore_integers(graph: &mut Graph, x: &View, dtype: DType, truncates: bool) 
 fn scalings(graph: &mut Graph, node: &Node) -> Result<Vec<(usize, Scaling)>> {
     let x = node.input(0)?;
     let axes = x.axes(&node.ints("axes").unwrap_or_else(|| (0..x.rank() as i64).collect()))?;
-    let extents: Vec<f64> = axes.iter().map(|axis| x.shape()[*axis] as f64).collect();
+    let extents: Vec<f64> = axes.iter().map(|axis| x.shape()[*axis].bound() as f64).collect();
     let mut values = |position: usize, name: &'static str| match node.optional(position) {
         Some(view) => graph.float_list(view).map_err(|error| error.at(name)),
         None => Ok(node
@@ -154,4 +175,103 @@ fn scalings(graph: &mut Graph, node: &Node) -> Result<Vec<(usize, Scaling)>> {
         }
     };
     Ok(axes.into_iter().zip(extents.iter().copied().enumerate().map(scaling)).collect())
+}
+
+/// Computes each axis's positions as the model runs.
+fn resize_varying(
+    graph: &mut Graph,
+    node: &Node,
+    interpolation: Interpolation,
+    (transform, rounding): (Transform, Rounding),
+) -> Result<View> {
+    let mut x = node.input(0)?.clone();
+    node.choice("keep_aspect_ratio_policy", &[("stretch", ())])?;
+    let axes = x.axes(&node.ints("axes").unwrap_or_else(|| (0..x.rank() as i64).collect()))?;
+    let sizes = node.sizes(graph, 3, "sizes", Limit::Open)?.filter(|it| !it.is_empty());
+    let scales =
+        match (node.optional(if node.opset < 11 { 1 } else { 2 }), node.attribute("scales")) {
+            (Some(scales), _) => scales.clone(),
+            (None, listed) => {
+                let values: Vec<f64> =
+                    listed.iter().flat_map(|it| &it.floats).map(|it| f64::from(*it)).collect();
+                graph.floats(DType::F32, &[values.len() as i64], &values)?
+            }
+        };
+    let count = sizes.as_ref().map_or(scales.elements(), |it| Size::from(it.len() as i64));
+    ensure!(count == axes.len() as i64, "its scales or sizes do not fit {:?}", x.shape());
+    for (position, axis) in axes.into_iter().enumerate() {
+        let from = x.shape()[axis];
+        let float = |size: Size| View::of_size(size, DType::F32);
+        let (to, scale) = match &sizes {
+            Some(sizes) => (
+                sizes[position],
+                graph
+                    .elementwise([&float(sizes[position]), &float(from)], |[to, from]| to / from)?,
+            ),
+            None => {
+                let scale = scales.reshape(&[-1])?.pick(0, position as i64)?;
+                let known =
+                    graph.is_constant(&scale).then(|| graph.float_list(&scale)).transpose()?;
+                let limit = known.map_or(Limit::Open, |it| {
+                    Limit::Checked(Interval::new(
+                        0,
+                        (from.bound() as f64 * it[0]).ceil().min(i32::MAX.into()) as i64,
+                    ))
+                });
+                let to = graph.elementwise([&float(from), &scale], |[from, scale]| {
+                    (from * scale).call(MathFn::Floor)
+                })?;
+                (graph.size_of(&to, "the new extent", limit)?, scale)
+            }
+        };
+        let times = to
+            .divided_exactly(from)
+            .and_then(Size::fixed)
+            .filter(|times| (1..=MAX_REPEATS).contains(times));
+        let repeats = |times: &i64| {
+            let scaling = Scaling { from: 64.0, to: 64.0 * *times as f64, scale: *times as f64 };
+            let source = |at: i64| rounding(transform(scaling, at as f64)).clamp(0.0, 63.0) as i64;
+            interpolation == Interpolation::Nearest
+                && (0..64 * times).all(|at| source(at) == at / times)
+                && node.text("coordinate_transformation_mode", "") != "align_corners"
+        };
+        x = match times.filter(|times| *times == 1 || repeats(times)) {
+            Some(times) => x.repeat(&with(&vec![1i64; x.rank()], axis, times))?,
+            None => {
+                let steps = graph.map(&[to], |at| at[0].expr().cast(DType::F32))?;
+                let places = graph
+                    .elementwise([&steps, &float(from), &float(to), &scale], |operands| {
+                        place(node, interpolation, operands)
+                    })?;
+                graph.resample_at(&x, axis, &places, interpolation)?
+            }
+        };
+    }
+    Ok(x)
+}
+
+/// [`TRANSFORMS`] and [`ROUNDINGS`] as formulas.
+fn place(node: &Node, interpolation: Interpolation, [at, from, to, scale]: [Scalar; 4]) -> Scalar {
+    let half_pixel = (&at + 0.5) / &scale - 0.5;
+    let exact = match node
+        .text("coordinate_transformation_mode", if node.opset < 11 { "asymmetric" } else { "" })
+        .as_str()
+    {
+        "half_pixel_symmetric" => half_pixel + &from / 2.0 * (at.like(1.0) - to / (&from * &scale)),
+        "pytorch_half_pixel" => to.is_above(1.0).select(half_pixel, 0.0),
+        "align_corners" => at * (from - 1.0) / (to - 1.0).max(1.0),
+        "asymmetric" => at / &scale,
+        "tf_half_pixel_for_nn" => (at + 0.5) / &scale,
+        _ => half_pixel,
+    };
+    match node.text("nearest_mode", "").as_str() {
+        _ if interpolation != Interpolation::Nearest => exact,
+        _ if node.opset < 11 => {
+            scale.is_below(1.0).select(exact.call(MathFn::Ceil), exact.call(MathFn::Floor))
+        }
+        "round_prefer_ceil" => (exact + 0.5).call(MathFn::Floor),
+        "floor" => exact.call(MathFn::Floor),
+        "ceil" => exact.call(MathFn::Ceil),
+        _ => (exact - 0.5).call(MathFn::Ceil),
+    }
 }

@@ -1,8 +1,9 @@
 //! Operators that rearrange, cut or pad a tensor.
 
-use tune_graph::{Graph, Padding, Result, View, broadcast_shape, ensure, invalid};
+use tune_graph::{Graph, Limit, Padding, Result, View, ensure, invalid, sizes};
+use tune_ir::{Interval, Size};
 
-use super::Builder::{self, Many, One};
+use super::Builder::{self, Many, One, Values};
 use super::{Node, Operator};
 
 pub(super) const OPERATORS: &[Operator<Builder>] = &[
@@ -14,7 +15,7 @@ pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("DepthToSpace", One(depth_to_space), ""),
     Operator("Expand", One(expand), ""),
     Operator("Flatten", One(flatten), ""),
-    Operator("Identity", One(|_, node| node.input(0).cloned()), ""),
+    Operator("Identity", Values(|_, node| Ok(vec![node.value(0)?.clone()])), ""),
     Operator("Pad", One(pad), ""),
     Operator("Reshape", One(reshape), ""),
     Operator("Slice", One(slice), ""),
@@ -23,7 +24,9 @@ pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("Squeeze", One(squeeze), ""),
     Operator(
         "Tile",
-        One(|graph, node| node.input(0)?.tile(&node.required_integers(graph, 1, "repeats")?)),
+        One(|graph, node| {
+            node.input(0)?.tile(&node.required_sizes(graph, 1, "repeats", Limit::Open)?)
+        }),
         "",
     ),
     Operator("Transpose", One(transpose), ""),
@@ -44,8 +47,8 @@ fn depth_to_space(_: &mut Graph, node: &Node) -> Result<View> {
     let (x, size) = (node.input(0)?, block_size(node)?);
     let [batch, channels, height, width] = x.dimensions()?;
     let depth = channels / (size * size);
-    let blocks_first = ([batch, size, size, depth, height, width], [0, 3, 4, 1, 5, 2]);
-    let blocks_last = ([batch, depth, size, size, height, width], [0, 1, 4, 2, 5, 3]);
+    let blocks_first = (sizes![batch, size, size, depth, height, width], [0, 3, 4, 1, 5, 2]);
+    let blocks_last = (sizes![batch, depth, size, size, height, width], [0, 1, 4, 2, 5, 3]);
     let (split, order) = node.choice("mode", &[("DCR", blocks_first), ("CRD", blocks_last)])?;
     x.shuffle(&split, &order, &[batch, depth, height * size, width * size])
 }
@@ -54,21 +57,22 @@ fn space_to_depth(_: &mut Graph, node: &Node) -> Result<View> {
     let (x, size) = (node.input(0)?, block_size(node)?);
     let [batch, channels, height, width] = x.dimensions()?;
     let (rows, columns) = (height / size, width / size);
-    let split = [batch, channels, rows, size, columns, size];
+    let split = sizes![batch, channels, rows, size, columns, size];
     let order = node.choice("mode", &[("DCR", [0, 3, 5, 1, 2, 4]), ("CRD", [0, 1, 3, 5, 2, 4])])?;
     x.shuffle(&split, &order, &[batch, channels * size * size, rows, columns])
 }
 
 fn expand(graph: &mut Graph, node: &Node) -> Result<View> {
     let x = node.input(0)?;
-    x.broadcast(&broadcast_shape(&[x.shape(), &node.required_integers(graph, 1, "shape")?])?)
+    let shape = node.required_sizes(graph, 1, "shape", Limit::Open)?;
+    graph.expand(x, &shape)
 }
 
-fn flatten(_: &mut Graph, node: &Node) -> Result<View> {
+fn flatten(graph: &mut Graph, node: &Node) -> Result<View> {
     let x = node.input(0)?;
     let axis = if node.int("axis", 1) == x.rank() as i64 { x.rank() } else { node.axis(1)? };
     let (outer, inner) = x.shape().split_at(axis);
-    x.reshape(&[outer.iter().product(), inner.iter().product()])
+    graph.reshape(x, &[outer.iter().product::<Size>(), inner.iter().product()])
 }
 
 /// The axes that the node names, or else the first `count`.
@@ -83,10 +87,10 @@ pub(super) fn named_axes(
 }
 
 fn pad(graph: &mut Graph, node: &Node) -> Result<View> {
-    let (x, pads) = (node.input(0)?, node.required_integers(graph, 1, "pads")?);
+    let (x, pads) = (node.input(0)?, node.required_sizes(graph, 1, "pads", Limit::Open)?);
     let axes = named_axes(graph, node, 3, x.rank())?;
     ensure!(pads.len() == 2 * axes.len(), "the pads {pads:?} do not fit {:?}", x.shape());
-    let mut amounts = vec![(0, 0); x.rank()];
+    let mut amounts = vec![(Size::ZERO, Size::ZERO); x.rank()];
     for (position, axis) in axes.iter().enumerate() {
         amounts[*axis] = (pads[position], pads[position + axes.len()]);
     }
@@ -99,32 +103,35 @@ fn pad(graph: &mut Graph, node: &Node) -> Result<View> {
         ("wrap", Padding::Wrap),
     ];
     let (padding, sides) = (node.choice("mode", &modes)?, x.shape().iter().zip(&amounts));
-    let cuts_all = |(extent, (before, after)): (&i64, &(i64, i64))| *before.min(after) < -extent;
+    let cuts_all = |(extent, (before, after)): (&Size, &(Size, Size))| {
+        (-*extent).is_at_least(before.min(*after) + 1)
+    };
     match padding {
         // A cut that runs through the tensor and into the padding beyond leaves only that.
         Padding::Fill(fill) if sides.clone().any(cuts_all) => {
-            let grown = |(extent, (before, after)): (&i64, &(i64, i64))| {
-                extent.saturating_add(*before).saturating_add(*after)
-            };
-            fill.reshape(&[])?.broadcast(&sides.map(grown).collect::<Vec<_>>())
+            let grown =
+                |(extent, (before, after)): (&Size, &(Size, Size))| *extent + *before + *after;
+            fill.only_element()?.broadcast(&sides.map(grown).collect::<Vec<_>>())
         }
         _ => graph.pad(x, &amounts, &padding),
     }
 }
 
 fn reshape(graph: &mut Graph, node: &Node) -> Result<View> {
-    let (x, mut shape) = (node.input(0)?, node.required_integers(graph, 1, "shape")?);
+    let (x, mut shape) = (node.input(0)?, node.required_sizes(graph, 1, "shape", Limit::Open)?);
     if !node.flag("allowzero") {
         for (extent, old) in shape.iter_mut().zip(x.shape()).filter(|(extent, _)| **extent == 0) {
             *extent = *old;
         }
     }
-    x.reshape(&shape)
+    graph.reshape(x, &shape)
 }
 
 fn slice(graph: &mut Graph, node: &Node) -> Result<View> {
-    let starts = node.required_integers(graph, 1, "starts")?;
-    let ends = node.required_integers(graph, 2, "ends")?;
+    let beyond = node.input(0)?.bounds().into_iter().max().unwrap_or(0) + 1;
+    let limit = Limit::Clamped(Interval::new(-beyond, beyond));
+    let starts = node.required_sizes(graph, 1, "starts", limit)?;
+    let ends = node.required_sizes(graph, 2, "ends", limit)?;
     let axes = named_axes(graph, node, 3, starts.len())?;
     let steps = node.integers(graph, 4, "steps")?.unwrap_or(vec![1; starts.len()]);
     let agree = [ends.len(), axes.len(), steps.len()] == [starts.len(); 3];
@@ -136,7 +143,7 @@ fn slice(graph: &mut Graph, node: &Node) -> Result<View> {
             start = start.max(-x.shape()[axes[n]]);
             // ONNX Runtime takes the largest integer for "no end" in either direction.
             if end == i64::MAX || end == i64::from(i32::MAX) {
-                end = i64::MIN;
+                end = i64::MIN.into();
             }
         }
         if (start, end) != (starts[n], ends[n]) {
@@ -151,9 +158,10 @@ fn split(graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
     let (x, axis) = (node.input(0)?, node.axis(0)?);
     let (extent, count) = (x.shape()[axis], node.output_count as i64);
     ensure!(count > 0 && node.int("num_outputs", count) == count, "it has {count} outputs");
-    let size = (extent + count - 1) / count;
-    let even = || (0..count).map(|part| (extent - part * size).clamp(0, size)).collect();
-    x.split(axis, &node.integers(graph, 1, "split")?.unwrap_or_else(even))
+    let size = extent.div_ceil(count);
+    let even = || (0..count).map(|part| (extent - size * part).max(0).min(size)).collect();
+    let sizes = node.sizes(graph, 1, "split", Limit::Checked(Interval::new(0, extent.bound())))?;
+    graph.split(x, axis, &sizes.unwrap_or_else(even))
 }
 
 fn squeeze(graph: &mut Graph, node: &Node) -> Result<View> {

@@ -1,7 +1,7 @@
 //! Convolutions, pooling and products of matrices. The file's images have channels last.
 
-use tune_graph::{Activation, Convolution, Graph, Result, View, Window, ensure, invalid};
-use tune_ir::{DType, ReduceOp};
+use tune_graph::{Activation, Convolution, Graph, Result, View, Window, ensure, invalid, sizes};
+use tune_ir::{DType, ReduceOp, Size};
 
 use super::Builder::{self, Move, Stored};
 use super::weighted::Weighted;
@@ -38,7 +38,7 @@ fn strides(node: &Node) -> Result<[i64; 2]> {
 
 fn windows(node: &Node, sizes: [i64; 2], dilations: [i64; 2]) -> Result<Vec<Window>> {
     let [_, height, width, _] = node.input(0)?.dimensions()?;
-    let window = |(axis, extent): (usize, i64)| {
+    let window = |(axis, extent): (usize, Size)| {
         let window = Window::new(sizes[axis], strides(node)?[axis], dilations[axis])?;
         Ok(if node.options.flag(WindowOptions::PADDING)? { window } else { window.same(extent) })
     };
@@ -65,11 +65,11 @@ fn convolution(
     dilations: [Field; 2],
     activation: Field,
 ) -> Result<View> {
-    let [_, depth, height, width] = node.input(1)?.transpose(&order)?.dimensions()?;
+    let [_, depth, height, width] = node.input(1)?.transpose(&order)?.fixed_dimensions()?;
     let [down, across] = dilations.map(|field| node.options.number_or(field, 1i32).map(i64::from));
     let windows = windows(node, [height, width], [down?, across?])?;
     let products = |graph: &mut Graph, x: &View, weights: &View, fill: f64| {
-        let groups = x.shape()[3] / depth.max(1);
+        let groups = x.extent(3)? / depth.max(1);
         let convolution =
             Convolution { weights: &weights.transpose(&order)?, windows: &windows, groups, fill };
         graph.convolve(&channels_first(x)?, convolution)?.move_axis(1, -1)
@@ -115,15 +115,16 @@ fn transposed(
 ) -> Result<View> {
     let (image, kernel) = (
         node.input(positions[0])?.dimensions::<4>()?,
-        node.input(positions[1])?.dimensions::<4>()?,
+        node.input(positions[1])?.fixed_dimensions::<4>()?,
     );
     let mut windows = Vec::new();
     for axis in 0..2 {
         let window = Window::new(kernel[axis + 1], strides[axis], 1)?;
         let full = (image[axis + 1] - 1) * window.stride + window.span();
         let natural = if is_same { image[axis + 1] * window.stride } else { full };
-        let extent = extents.map_or(natural, |extents| extents[axis].clamp(0, i32::MAX.into()));
-        let before = if is_same { window.same(extent).before } else { 0 };
+        let extent =
+            extents.map_or(natural, |extents| extents[axis].clamp(0, i32::MAX.into()).into());
+        let before = if is_same { window.same(extent).before } else { Size::ZERO };
         windows.push(window.padded(before, full - before - extent)?);
     }
     let products = |graph: &mut Graph, x: &View, weights: &View, fill: f64| {
@@ -141,7 +142,7 @@ fn fully_connected(graph: &mut Graph, node: &Node) -> Result<View> {
     let products = |graph: &mut Graph, x: &View, weights: &View, _| {
         let [_, depth] = weights.dimensions()?;
         let keeps_rank = node.options.flag(FullyConnectedOptions::KEEP_NUM_DIMS)?;
-        let rows = if keeps_rank { x.clone() } else { x.reshape(&[-1, depth])? };
+        let rows = if keeps_rank { x.clone() } else { graph.reshape(x, &sizes![-1, depth])? };
         graph.dense_layer(&rows, weights, None)
     };
     let activation = node.activation(FullyConnectedOptions::FUSED_ACTIVATION_FUNCTION)?;

@@ -1,5 +1,6 @@
 //! The table from TFLite operators to their builders.
 
+mod detection;
 mod layers;
 mod math;
 mod recurrent;
@@ -31,8 +32,8 @@ pub(super) enum Builder {
     Moves(Build<Vec<View>>),
     /// An operator that deals with quantisation itself.
     Stored(Build<View>),
-    /// An operator on reals that overwrites the inputs at these positions. Their new values follow
-    /// its results.
+    /// An operator on reals with several results. It overwrites the inputs at these positions, if any,
+    /// and their new values follow its results.
     Stateful(Build<Vec<View>>, &'static [usize]),
 }
 
@@ -80,6 +81,7 @@ impl Builder {
 }
 
 pub(super) const OPERATORS: OperatorTable<Builder> = OperatorTable(&[
+    detection::OPERATORS,
     layers::OPERATORS,
     math::OPERATORS,
     recurrent::OPERATORS,

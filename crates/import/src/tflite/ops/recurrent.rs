@@ -1,6 +1,6 @@
 //! The fused LSTM.
 
-use tune_graph::{Activation, Cell, Graph, Recurrence, Result, View, ensure};
+use tune_graph::{Activation, Cell, Graph, Recurrence, Result, View, ensure, sizes};
 
 use super::Builder::{self, Stateful};
 use super::{Node, Operator};
@@ -9,7 +9,7 @@ use crate::tflite::schema::UnidirectionalSequenceLSTMOptions as Options;
 pub(super) const OPERATORS: &[Operator<Builder>] = &[Operator(
     "UNIDIRECTIONAL_SEQUENCE_LSTM",
     Stateful(lstm, &[STATE, MEMORY]),
-    "The state starts each run at zero; computed in floats; no projection, layer norm or coupled gates",
+    "The state starts each run at zero, unless variables are kept; computed in floats; no projection, layer norm or coupled gates",
 )];
 
 /// The file orders gates as input, forget, candidate, output.
@@ -52,10 +52,11 @@ fn lstm(graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
         state_bias: None,
         gate_clip: None,
         reverse: false,
+        lengths: None,
     };
     let order = if node.options.flag(Options::TIME_MAJOR)? { [0, 1, 2] } else { [1, 0, 2] };
     let x = node.input(0)?.transpose(&order)?;
-    let initial = |position| node.input(position)?.reshape(&[x.shape()[1], -1]);
+    let initial = |position| node.input(position)?.reshape(&sizes![x.shape()[1], -1]);
     let run = graph.recur(&layer, &x, &initial(STATE)?, &initial(MEMORY)?)?;
     Ok(vec![
         run.states.transpose(&order)?,

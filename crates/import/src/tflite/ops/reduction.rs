@@ -67,7 +67,7 @@ fn mean(graph: &mut Graph, node: &Node) -> Result<View> {
         return node.through_real(graph, |graph, node| along_axes(graph, node, Graph::mean));
     };
     along_axes(graph, node, |graph, x, axes| {
-        let count: i64 = axes.iter().map(|axis| x.shape()[*axis]).product();
+        let count: i64 = axes.iter().map(|axis| x.extent(*axis)).product::<Result<_>>()?;
         let multiplier = Multiplier::new(scale / result.scale).divided(count);
         let centred = graph.elementwise([x], |[x]| x.cast(DType::I32) - zero as f64)?;
         let sums = graph.reduce_axes(ReduceOp::Sum, &centred, axes)?;

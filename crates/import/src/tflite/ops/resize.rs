@@ -29,7 +29,7 @@ fn resize(graph: &mut Graph, node: &Node, interpolation: Interpolation) -> Resul
         (node.options.flag(corners)?, if node.options.flag(centres)? { 0.5 } else { 0.0 });
     for (axis, size) in (1..).zip(sizes) {
         let corner = f32::from(aligns && size > 1);
-        let step = (x.shape()[axis] as f32 - corner) / (size as f32 - corner);
+        let step = (x.extent(axis)? as f32 - corner) / (size as f32 - corner);
         let position = |at: f64| {
             let centre = (at as f32 + half) * step;
             f64::from(match interpolation {

@@ -1,7 +1,7 @@
 //! Operators that rearrange, cut, pad or pick elements.
 
-use tune_graph::{Activation, Graph, Padding, Result, View, check_shape, ensure};
-use tune_ir::DType;
+use tune_graph::{Activation, Graph, Limit, Padding, Result, View, check_shape, ensure, sizes};
+use tune_ir::{DType, Interval, Size};
 
 use super::Builder::{self, Move, Moves, Stored};
 use super::{Node, Operator};
@@ -15,7 +15,10 @@ pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("BATCH_TO_SPACE_ND", Move(batch_to_space), ""),
     Operator(
         "BROADCAST_TO",
-        Move(|graph, node| node.input(0)?.broadcast(&node.integers(graph, 1)?)),
+        Move(|graph, node| {
+            let shape = node.sizes(graph, 1, Limit::Open)?;
+            graph.expand(node.input(0)?, &shape)?.broadcast(&shape)
+        }),
         "",
     ),
     Operator("CONCATENATION", Move(concatenate), ""),
@@ -30,7 +33,14 @@ pub(super) const OPERATORS: &[Operator<Builder>] = &[
         Move(|graph, node| node.input(0)?.unsqueeze(&node.integers(graph, 1)?)),
         "",
     ),
-    Operator("FILL", Move(|graph, node| node.input(1)?.broadcast(&node.integers(graph, 0)?)), ""),
+    Operator(
+        "FILL",
+        Move(|graph, node| {
+            let shape = node.sizes(graph, 0, Limit::Open)?;
+            node.input(1)?.broadcast(&graph.checked_shape(&shape)?)
+        }),
+        "",
+    ),
     Operator("GATHER", Move(gather), "No batch axes"),
     Operator(
         "GATHER_ND",
@@ -51,7 +61,11 @@ pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("SPLIT_V", Moves(split), ""),
     Operator("SQUEEZE", Move(squeeze), ""),
     Operator("STRIDED_SLICE", Move(strided_slice), ""),
-    Operator("TILE", Move(|graph, node| node.input(0)?.tile(&node.integers(graph, 1)?)), ""),
+    Operator(
+        "TILE",
+        Move(|graph, node| node.input(0)?.tile(&node.sizes(graph, 1, Limit::Open)?)),
+        "",
+    ),
     Operator(
         "TRANSPOSE",
         Move(|graph, node| {
@@ -64,7 +78,7 @@ pub(super) const OPERATORS: &[Operator<Builder>] = &[
 ];
 
 /// The amounts before and after each axis.
-type Margins = Vec<(i64, i64)>;
+type Margins = Vec<(Size, Size)>;
 
 /// The stored form of the real 0.
 fn zero(node: &Node) -> Result<View> {
@@ -84,7 +98,7 @@ fn gather(graph: &mut Graph, node: &Node) -> Result<View> {
 
 fn pairs(graph: &mut Graph, node: &Node, position: usize) -> Result<Margins> {
     Ok(node
-        .integers(graph, position)?
+        .sizes(graph, position, Limit::Open)?
         .as_chunks()
         .0
         .iter()
@@ -108,18 +122,18 @@ fn mirror_pad(graph: &mut Graph, node: &Node) -> Result<View> {
 fn reshape(graph: &mut Graph, node: &Node) -> Result<View> {
     let shape = match (node.optional(1), node.options.ints(ReshapeOptions::NEW_SHAPE)?) {
         (Some(vector), _) if vector.rank() == 1 && vector.dtype() == DType::I32 => {
-            node.integers(graph, 1)?
+            node.sizes(graph, 1, Limit::Open)?
         }
         // Early converters wrote a scalar's shape as `[0]`.
-        (_, shape) if shape.is_empty() || shape == [0] => node.outputs[0].shape.clone(),
-        (_, shape) => shape,
+        (_, shape) if shape.is_empty() || shape == [0] => Size::list(&node.outputs[0].shape),
+        (_, shape) => Size::list(&shape),
     };
-    node.input(0)?.reshape(&shape)
+    graph.reshape(node.input(0)?, &shape)
 }
 
 fn shape(graph: &mut Graph, node: &Node) -> Result<View> {
     let x = node.input(0)?;
-    graph.integers(node.result().dtype, &[x.rank() as i64], x.shape())
+    graph.sizes(node.result().dtype, &[x.rank() as i64], x.shape())
 }
 
 fn squeeze(_: &mut Graph, node: &Node) -> Result<View> {
@@ -138,28 +152,35 @@ fn reverse(graph: &mut Graph, node: &Node) -> Result<View> {
 }
 
 fn slice(graph: &mut Graph, node: &Node) -> Result<View> {
-    let (mut x, starts, sizes) =
-        (node.input(0)?.clone(), node.integers(graph, 1)?, node.integers(graph, 2)?);
+    let mut x = node.input(0)?.clone();
+    let within = Limit::Checked(Interval::new(0, x.bounds().into_iter().max().unwrap_or(0)));
+    let (starts, sizes) = (node.sizes(graph, 1, within)?, node.sizes(graph, 2, within)?);
     ensure!(
         [starts.len(), sizes.len()] == [x.rank(); 2],
         "its starts and sizes do not fit {:?}",
         x.shape()
     );
     for (axis, (start, size)) in starts.into_iter().zip(sizes).enumerate() {
-        x = x.slice(
-            axis,
-            start,
-            if size == -1 { x.shape()[axis].saturating_sub(start) } else { size },
-            1,
-        )?;
+        let (extent, shape) = (x.shape()[axis], x.shape().to_vec());
+        let size = if size == -1 { extent - start } else { size };
+        let fault = || format!("a slice runs past axis {axis} of {shape:?}");
+        graph.require_at_most(Size::ZERO, start.min(size), fault)?;
+        graph.require_at_most(start + size, extent, fault)?;
+        // At a size that passes those checks, nothing is clamped.
+        x = x.slice(axis, start, size, 1).or_else(|_| {
+            let part = x.python_slice(axis, start, start + size, 1)?;
+            graph.conform(&part, &tune_graph::with(&shape, axis, size), fault)
+        })?;
     }
     Ok(x)
 }
 
 fn strided_slice(graph: &mut Graph, node: &Node) -> Result<View> {
     type Options = StridedSliceOptions;
+    let beyond = node.input(0)?.bounds().into_iter().max().unwrap_or(0) + 1;
+    let limit = Limit::Clamped(Interval::new(-beyond, beyond));
     let (starts, ends, steps) =
-        (node.integers(graph, 1)?, node.integers(graph, 2)?, node.integers(graph, 3)?);
+        (node.sizes(graph, 1, limit)?, node.sizes(graph, 2, limit)?, node.integers(graph, 3)?);
     let count = starts.len();
     ensure!(
         count < 32 && [ends.len(), steps.len()] == [count; 2],
@@ -181,17 +202,22 @@ fn strided_slice(graph: &mut Graph, node: &Node) -> Result<View> {
             (x, axis) = (x.unsqueeze(&[axis as i64])?, axis + 1);
             continue;
         }
-        let extent = x.shape()[x.axis(axis as i64)?];
+        x.axis(axis as i64)?;
         let (first, last) = if steps[entry] > 0 { (0, i64::MAX) } else { (-1, i64::MIN) };
-        let start = if from_edge(entry) { first } else { starts[entry] };
+        let start = if from_edge(entry) { first.into() } else { starts[entry] };
         if is_dropped(entry) {
-            x = x.pick(axis, if start < 0 { start + extent } else { start })?;
+            x = graph.gather(&x, &View::of_size(start, DType::I64), axis as i64)?;
             continue;
         }
         let is_length = node.options.flag(Options::OFFSET)?;
-        let end = if is_length { start.saturating_add(ends[entry]) } else { ends[entry] };
+        let end = if is_length { start + ends[entry] } else { ends[entry] };
         (x, axis) = (
-            x.python_slice(axis, start, if to_edge(entry) { last } else { end }, steps[entry])?,
+            x.python_slice(
+                axis,
+                start,
+                if to_edge(entry) { last.into() } else { end },
+                steps[entry],
+            )?,
             axis + 1,
         );
     }
@@ -205,9 +231,9 @@ fn split_evenly(graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
 }
 
 fn split(graph: &mut Graph, node: &Node) -> Result<Vec<View>> {
-    let (x, mut sizes) = (node.input(0)?, node.integers(graph, 1)?);
+    let (x, mut sizes) = (node.input(0)?, Size::list(&node.integers(graph, 1)?));
     let axis = x.axis(node.integer(graph, 2)?)?;
-    let rest = sizes.iter().fold(x.shape()[axis], |rest, size| rest.saturating_sub(*size.max(&0)));
+    let rest = sizes.iter().fold(x.shape()[axis], |rest, size| rest - size.max(0));
     if let Some(open) = sizes.iter_mut().find(|size| **size == -1) {
         *open = rest;
     }
@@ -234,9 +260,9 @@ fn depth_to_space(_: &mut Graph, node: &Node) -> Result<View> {
     let (x, size) = (node.input(0)?, block_size(node, DepthToSpaceOptions::BLOCK_SIZE)?);
     let [batch, height, width, _] = x.dimensions()?;
     x.shuffle(
-        &[batch, height, width, size, size, -1],
+        &sizes![batch, height, width, size, size, -1],
         &[0, 1, 3, 2, 4, 5],
-        &[batch, height * size, width * size, -1],
+        &sizes![batch, height * size, width * size, -1],
     )
 }
 
@@ -245,9 +271,9 @@ fn space_to_depth(_: &mut Graph, node: &Node) -> Result<View> {
     let [batch, height, width, channels] = x.dimensions()?;
     let (rows, columns) = (height / size, width / size);
     x.shuffle(
-        &[batch, rows, size, columns, size, channels],
+        &sizes![batch, rows, size, columns, size, channels],
         &[0, 1, 3, 2, 4, 5],
-        &[batch, rows, columns, -1],
+        &sizes![batch, rows, columns, -1],
     )
 }
 
@@ -258,7 +284,7 @@ fn blocks_and_margins(graph: &mut Graph, node: &Node) -> Result<(Vec<i64>, Margi
         && margins.len() == blocks.len()
         && node.input(0)?.rank() == blocks.len() + 2;
     ensure!(fits, "the blocks {blocks:?} do not fit its input");
-    Ok((blocks, [&[(0, 0)], &margins[..], &[(0, 0)]].concat()))
+    Ok((blocks, [&[Default::default()], &margins[..], &[Default::default()]].concat()))
 }
 
 fn space_to_batch(graph: &mut Graph, node: &Node) -> Result<View> {
@@ -266,9 +292,9 @@ fn space_to_batch(graph: &mut Graph, node: &Node) -> Result<View> {
     let mut x = graph.pad(node.input(0)?, &margins, &Padding::Fill(zero(node)?))?;
     for (axis, block) in blocks.into_iter().enumerate().rev() {
         let mut shape = x.shape().to_vec();
-        shape[axis + 1] /= block;
-        let split = [&shape[..axis + 2], &[block], &shape[axis + 2..]].concat();
-        shape[0] *= block;
+        shape[axis + 1] = shape[axis + 1] / block;
+        let split = [&shape[..axis + 2], &[block.into()], &shape[axis + 2..]].concat();
+        shape[0] = shape[0] * block;
         x = x.reshape(&split)?.move_axis(axis as i64 + 2, 0)?.reshape(&shape)?;
     }
     Ok(x)
@@ -279,14 +305,11 @@ fn batch_to_space(graph: &mut Graph, node: &Node) -> Result<View> {
     let mut x = node.input(0)?.clone();
     for (axis, block) in blocks.into_iter().enumerate() {
         let mut shape = x.shape().to_vec();
-        shape[0] /= block;
-        let split = [&[block], &shape[..]].concat();
-        shape[axis + 1] *= block;
+        shape[0] = shape[0] / block;
+        let split = [&[block.into()], &shape[..]].concat();
+        shape[axis + 1] = shape[axis + 1] * block;
         x = x.reshape(&split)?.move_axis(0, axis as i64 + 2)?.reshape(&shape)?;
     }
-    let crops: Vec<_> = margins
-        .iter()
-        .map(|(before, after)| (before.saturating_neg(), after.saturating_neg()))
-        .collect();
+    let crops: Vec<_> = margins.iter().map(|(before, after)| (-*before, -*after)).collect();
     graph.pad(&x, &crops, &Padding::Edge)
 }

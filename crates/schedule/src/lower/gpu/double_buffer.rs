@@ -138,8 +138,9 @@ impl Pipeliner<'_> {
         let mut ranges = self.program.ranges();
         let slot = ranges.modulo(&header.var.into(), tiles);
         let copies = shift(&Stmt::block(fills.iter().map(Fill::directly)), &lengths, &slot);
+        let last = self.program.end_of(header) + -1;
         let mut copy = |tile: Index| {
-            let exists = vec![tile.below(header.end.constant)];
+            let exists = vec![last.clone() - &tile];
             let copies = Stmt::guarded(
                 exists,
                 ranges.replacing(header.var, tile, |at| at.simplify_statement(&copies)),
@@ -183,7 +184,7 @@ impl Pipeliner<'_> {
         };
         let next = Index::from(header.var) + 1;
         let first = fetch(0.into());
-        let ahead = Stmt::guarded(vec![next.below(header.end.constant)], fetch(next));
+        let ahead = Stmt::guarded(vec![self.program.end_of(header) + -1 - &next], fetch(next));
         passes.extend([ahead, Stmt::Barrier, work.clone()]);
 
         let parity = ranges.modulo(&header.var.into(), 2);

@@ -11,7 +11,8 @@ use crate::loops::{BufferId, Index, LoopKind, Memory, Program, Ranges, Stmt, Var
 /// This runs before buffers are doubled.
 pub(super) fn compute_whole_tiles(body: &Stmt, program: &mut Program, _: &Gpu) -> Stmt {
     let ranges = program.ranges();
-    WholeTiles { program, ranges, enclosing: Vec::new(), tiles: Vec::new() }.statement(body)
+    WholeTiles { program, enclosing: ranges.symbols().collect(), ranges, tiles: Vec::new() }
+        .statement(body)
 }
 
 struct WholeTiles<'a> {
@@ -110,7 +111,8 @@ fn separate_last(statement: &Stmt, tile: Var, ranges: &Ranges) -> Stmt {
             let full = without_tests(statement, &mut |test| {
                 let (moving, fixed) =
                     test.partition(|atom, _| !atom.any_var(&mut |var| !inner.contains(&var)));
-                let is_of_tile = fixed.uses(tile) && !fixed.any_var(&mut |var| var != tile);
+                let is_of_tile = fixed.uses(tile)
+                    && !fixed.any_var(&mut |var| var != tile && !ranges.is_symbol(var));
                 let at_worst = fixed + ranges.bounds(&moving).low;
                 if is_of_tile && !test.reads_data() && !is_full.contains(&at_worst) {
                     is_full.push(at_worst);

@@ -2,16 +2,16 @@
 
 mod carry;
 
-use tune_ir::{DType, ReduceOp};
+use tune_ir::{DType, ReduceOp, Size};
 use tune_target::Target;
 
 use super::bounds::{BoundLoop, Bounds, Point};
 use super::loop_plan::{LoopPlan, PlannedLoop, serial};
 use super::translate::{Translation, translate};
-use super::{LowerError, gpu, hints};
+use super::{LowerError, gpu, hints, recipe};
 use crate::loops::{
     Access, Buffer, BufferId, Index, Kernel, Loop, LoopKind, Memory, Program, Ranges, Stmt, Value,
-    Var,
+    Var, index_of,
 };
 use crate::{Place, StageKey, State};
 
@@ -23,7 +23,11 @@ pub(super) fn build(
     bounds: &Bounds,
     target: &Target,
 ) -> Result<Program, LowerError> {
-    let program = Program { variables: bounds.variables.clone(), ..Program::default() };
+    let program = Program {
+        symbols: state.symbols().to_vec(),
+        variables: bounds.variables.clone(),
+        ..Program::default()
+    };
     let layouts = vec![None; state.order().len()];
     let mut builder = Builder {
         state,
@@ -55,7 +59,7 @@ struct Layout {
     buffer: BufferId,
     /// For a running peak, the factors by which its last rise scales the sums. They lie as it does.
     decay: Option<BufferId>,
-    strides: Vec<i64>,
+    strides: Vec<Size>,
     offset: Index,
 }
 
@@ -116,7 +120,18 @@ impl Builder<'_> {
         let dtype = if holds_sums { accumulator_type(dtype) } else { dtype };
         let buffer = Buffer::new(stage.name().to_owned(), dtype, elements, memory);
         let decay = Buffer::new(format!("{}.decay", stage.name()), dtype, elements, memory);
-        let buffer = self.program.add_buffer(Buffer { staging: stage.staging, ..buffer });
+        let is_shared = memory == Memory::Prepared && !self.state.symbols().is_empty();
+        let recipe = is_shared.then(|| recipe::of(self.state, key, &own.region, &strides));
+        // An argument is dense at each run's shape. Other buffers keep the strides of their bounds.
+        let (strides, varying) = match &stage.definition.varying[..] {
+            sizes @ [_, ..] if stage.argument.is_some() => (
+                (1..=sizes.len()).map(|inner| sizes[inner..].iter().product()).collect(),
+                Some(sizes.iter().product()),
+            ),
+            _ => (Size::list(&strides), None),
+        };
+        let buffer =
+            self.program.add_buffer(Buffer { staging: stage.staging, varying, recipe, ..buffer });
         let decay = self.is_peak(key).then(|| self.program.add_buffer(decay));
         Ok(Layout { buffer, decay, strides, offset })
     }
@@ -129,7 +144,10 @@ impl Builder<'_> {
         let layout = self.layout(key);
         let mut index = layout.offset.clone();
         for (position, stride) in indices.iter().zip(&layout.strides) {
-            index.add_multiple(position, *stride);
+            match stride.fixed() {
+                Some(stride) => index.add_multiple(position, stride),
+                None => index.add_multiple(&position.times(&index_of(*stride)), 1),
+            }
         }
         let dtype = self.program.buffer(layout.buffer).dtype;
         Access { buffer: layout.buffer, dtype, index: self.ranges.recombine(index) }

@@ -117,6 +117,7 @@ static __attribute__((no_sanitize("thread"))) void mma(const char *form, const u
 struct EmulatedPointer {
   void *address;
   template <class T> __attribute__((always_inline)) operator T *() const { return (T *)address; }
+  __attribute__((always_inline)) operator long long() const { return (long long)address; }
 };
 
 #define EMULATED_ENTRY(kernel, count, ...)                                                        \

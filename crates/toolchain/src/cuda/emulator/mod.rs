@@ -146,7 +146,7 @@ fn entry_points(text: &str) -> String {
         let signature = kernel.split('{').next().unwrap_or(kernel);
         let Some((head, parameters)) = signature.rsplit_once('(') else { continue };
         let name = head.split_whitespace().next_back().unwrap_or(head);
-        let count = parameters.matches('*').count();
+        let count = parameters.split(',').filter(|it| it.contains(char::is_alphabetic)).count();
         let arguments: Vec<String> = (0..count).map(|position| format!("p[{position}]")).collect();
         let _ = writeln!(entries, "EMULATED_ENTRY({name}, {count}, {})", arguments.join(", "));
     }
@@ -178,15 +178,15 @@ pub struct EmulatedModule {
 }
 
 impl EmulatedModule {
-    /// Runs a kernel whose parameters are `buffers`, each aligned to 16 bytes as on a GPU. It gets
-    /// `shared_bytes` beside the shared memory that it declares.
+    /// Runs a kernel whose parameters are `buffers`, each aligned to 16 bytes as on a GPU, and then
+    /// `sizes`. It gets `shared_bytes` beside the shared memory that it declares.
     pub fn launch(
         &mut self,
         kernel: &str,
         grid: [u32; 3],
         block: [u32; 3],
         shared_bytes: usize,
-        buffers: &mut [&mut [u8]],
+        (buffers, sizes): (&mut [&mut [u8]], &[i64]),
     ) -> Result<(), Fault> {
         let fault = |cause: &str| Fault { kernel: kernel.to_owned(), cause: cause.to_owned() };
         let address = |name: &str| {
@@ -196,13 +196,20 @@ impl EmulatedModule {
         };
         // SAFETY: `EMULATED_ENTRY` defines this int.
         let count = unsafe { *address(&format!("emulated_count_{kernel}"))?.cast::<c_int>() };
-        if count as usize != buffers.len() {
-            return Err(fault(&format!("it takes {count} buffers, not {}", buffers.len())));
+        if count as usize != buffers.len() + sizes.len() {
+            return Err(fault(&format!(
+                "it takes {count} arguments, not {}",
+                buffers.len() + sizes.len()
+            )));
         }
         let region =
             |buffer: &mut &mut [u8]| Region { start: buffer.as_mut_ptr(), bytes: buffer.len() };
         let regions: Vec<Region> = buffers.iter_mut().map(region).collect();
-        let arguments: Vec<*mut u8> = regions.iter().map(|region| region.start).collect();
+        let arguments: Vec<*mut u8> = regions
+            .iter()
+            .map(|region| region.start)
+            .chain(sizes.iter().map(|size| std::ptr::without_provenance_mut(*size as usize)))
+            .collect();
         let mut launch = Launch {
             entry: address(&format!("emulated_entry_{kernel}"))?,
             arguments: arguments.as_ptr(),

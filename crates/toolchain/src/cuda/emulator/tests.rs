@@ -46,7 +46,7 @@ extern "C" __global__ void wrong_mask(float *x, float *y) {
 fn run(module: &mut EmulatedModule, kernel: &str) -> Result<Vec<f32>, Fault> {
     let mut x: Vec<u8> = (0..128u8).flat_map(|value| f32::from(value).to_le_bytes()).collect();
     let mut y = vec![0; x.len()];
-    module.launch(kernel, [2, 1, 1], [64, 1, 1], 0, &mut [&mut x, &mut y])?;
+    module.launch(kernel, [2, 1, 1], [64, 1, 1], 0, (&mut [&mut x, &mut y], &[]))?;
     Ok(y.as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes)).collect())
 }
 

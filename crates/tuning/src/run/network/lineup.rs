@@ -176,6 +176,7 @@ impl<'a> Timer<'a> {
             Place::Input(position) => Offset::Constant(inputs[position]),
             Place::Arena(offset) => Offset::Working(arena + offset),
             Place::Output(position) => Offset::Working(outputs[position]),
+            Place::Size(size) => Offset::Size(size.bound()),
             Place::Setup(_) => unreachable!("only prepare calls use that memory"),
         };
 

@@ -1,0 +1,30 @@
+//! Sizes as C expressions.
+
+use tune_ir::{Arithmetic, BinaryOp, Size, Symbol};
+
+/// The functions that [`c_text`] calls, each after `qualifiers`.
+pub fn c_size_functions(qualifiers: &str) -> String {
+    [("least", "a < b ? a : b"), ("most", "a < b ? b : a"), ("quotient", "a / b - (a % b < 0)")]
+        .map(|(name, value)| format!("{qualifiers} long long tune_{name}(long long a, long long b) {{ return {value}; }}\n"))
+        .concat()
+}
+
+/// A `long long`, with `name` for each symbol.
+pub fn c_text(size: Size, name: &impl Fn(Symbol) -> String) -> String {
+    size.compute(&|leaf| Text(leaf.as_symbol().map_or_else(|| format!("{}LL", leaf.bound()), name)))
+        .0
+}
+
+struct Text(String);
+
+impl Arithmetic for Text {
+    fn apply(self, op: BinaryOp, Text(b): Text) -> Text {
+        let Text(a) = self;
+        Text(match op {
+            BinaryOp::Min => format!("tune_least({a}, {b})"),
+            BinaryOp::Max => format!("tune_most({a}, {b})"),
+            BinaryOp::FloorDiv => format!("tune_quotient({a}, {b})"),
+            _ => format!("({a} {} {b})", op.symbol()),
+        })
+    }
+}
