@@ -23,7 +23,7 @@ class Library:
         self._code = ctypes.CDLL(str(self.path))
         self._name = built["name"]
         (entry,) = built["entries"]
-        self._inputs = [np.ascontiguousarray(feed[port["name"]]) for port in entry["inputs"]]
+        self._input_names = [port["name"] for port in entry["inputs"]]
         self.outputs: Arrays = {
             port["name"]: np.empty(port["shape"], port["dtype"]) for port in entry["outputs"]
         }
@@ -31,10 +31,19 @@ class Library:
         if not self._handle:
             raise RuntimeError(self._error())
         self._run = self._function("run", ctypes.c_int)
-        self._arguments = addresses(self._inputs), addresses(list(self.outputs.values()))
+        self._outputs = addresses(list(self.outputs.values()))
+        if feed:
+            self._take(feed)
 
     def run(self) -> None:
-        if self._run(self._handle, *self._arguments):
+        self._check(self._run(self._handle, self._addresses, self._outputs))
+
+    def _take(self, feed: Arrays) -> None:
+        self._inputs = [np.ascontiguousarray(feed[name]) for name in self._input_names]
+        self._addresses = addresses(self._inputs)
+
+    def _check(self, status: int) -> None:
+        if status:
             raise RuntimeError(self._error())
 
     def close(self) -> None:
@@ -47,6 +56,32 @@ class Library:
 
     def _error(self) -> str:
         return str(self._function("error", ctypes.c_char_p)(self._handle).decode())
+
+
+class VaryingLibrary(Library):
+    """One with varying shapes, branches or state."""
+
+    def __init__(self, built: Mapping[str, Any]) -> None:
+        super().__init__(built, {})
+        self._set_shapes = self._function("set_shapes", ctypes.c_int)
+        self._output_shape = self._function("output_shape", ctypes.POINTER(ctypes.c_int64))
+
+    def feed(self, feed: Arrays) -> None:
+        self._take(feed)
+        shapes = [np.array(array.shape, np.int64) for array in self._inputs]
+        self._check(self._set_shapes(self._handle, addresses(shapes)))
+
+    def __call__(self, feed: Arrays) -> list[NDArray[Any]]:
+        """The outputs at their actual shapes. The next run overwrites them."""
+        self.feed(feed)
+        self.run()
+        return [
+            np.ndarray(self._output_shape(self._handle, number)[: room.ndim], room.dtype, room.data)
+            for number, room in enumerate(self.outputs.values())
+        ]
+
+    def reset(self) -> None:
+        self._check(self._function("reset", ctypes.c_int)(self._handle))
 
 
 def addresses(arrays: Sequence[NDArray[Any]]) -> ctypes.Array[ctypes.c_void_p]:

@@ -29,6 +29,7 @@ class Row:
     peers_errors: dict[str, float] = field(default_factory=dict)
     library_over_file: float | None = None
     failure: str | None = None
+    notes: str = ""
 
     @property
     def speed(self) -> float | None:
@@ -53,18 +54,18 @@ HEADING = """\
 |---|---|---|---|---|---|---|---|"""
 
 
-def line(row: Row) -> str:
+def line(row: Row, has_shares: bool = True) -> str:
     def show(value: float | None, form: str) -> str:
         return "" if value is None else format(value, form)
 
+    shares = [row.share_of_peak, row.tuned_over_measured]
     cells = [
         row.case,
         "none" if row.trials is None else f"{row.tuning_seconds:.0f} s, {row.trials} trials",
         show(row.ms, ".4g"),
         ", ".join(f"{peer} {ms:.4g}" for peer, ms in row.peers_ms.items()),
         show(row.speed, ".2f"),
-        show(row.share_of_peak, ".0%"),
-        show(row.tuned_over_measured, ".0%"),
+        *(show(share, ".0%") for share in shares if has_shares),
         "FAILED" if row.failure else show(row.error_over_limit, ".2g"),
     ]
     return f"| {' | '.join(cells)} |"

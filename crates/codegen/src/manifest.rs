@@ -147,7 +147,7 @@ pub struct Call {
     /// The kernel's buffers, as positions in [`Manifest::buffers`].
     pub buffers: Vec<usize>,
     /// The values of the symbols. Each follows the buffers as one more argument of 64 bits.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default)]
     pub sizes: Vec<i64>,
     pub launch: Launch,
 }
