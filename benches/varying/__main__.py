@@ -43,7 +43,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--each-size", action="store_true", help="also tune MiniLM for each size that is timed")
     add("--llama", type=Path, help="the folder of llama.cpp's programs")
     add("--gguf", type=Path, help="SmolLM2 as llama.cpp's converter writes it")
-    add("--text", type=Path, default=ROOT / "docs/search.md", help="for the perplexity")
+    add("--text", type=Path, default=ROOT / "docs/tuning.md", help="for the perplexity")
     return parser.parse_args()
 
 

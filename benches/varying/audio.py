@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..compare.networks import largest_error
 from ..compare.results import Row
 from ..compare.runtimes import onnx_session
 from .trial import Trial, download, worst_error
@@ -18,6 +19,8 @@ RATE = 16_000
 HOP, WINDOW = 512, 576
 STEPS = 300
 MOST_PHONEMES, MOST_FRAMES = 256, 2048
+# The vocoder magnifies rounding: ONNX Runtime with and without its optimiser differs by 2.5e-4.
+SPEECH_TOLERANCE = 1e-3
 
 
 def babble(samples: int) -> NDArray[Any]:
@@ -82,7 +85,7 @@ def speech(trial: Trial, model: Path | None) -> Iterator[Row]:
         ids = rng.integers(14, 39, (1, phonemes)) * (np.arange(phonemes) % 2 == 0)
         scales = np.array([0, 1, 0], np.float32)
         feed = {"input": ids, "input_lengths": np.array([phonemes]), "scales": scales}
-        error = worst_error([(library(feed), session.run(None, feed))])
+        error = largest_error(library(feed), session.run(None, feed)) / SPEECH_TOLERANCE
         runners = {"ours": library.run, "ONNX Runtime": partial(session.run, None, feed)}
         yield trial.row("others", f"Piper, {phonemes} ids", built, error, runners)
     library.close()

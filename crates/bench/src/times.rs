@@ -49,6 +49,9 @@ pub struct BenchReport {
     pub tuned_ms: Option<f64>,
     /// One for each entry point that was timed.
     pub signatures: Vec<Signature>,
+    /// Whether the library has sizes that vary, branches or state.
+    #[serde(skip)]
+    pub is_dynamic: bool,
     /// The costliest task first. Empty without a profile.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub profile: Vec<TaskProfile>,
@@ -202,7 +205,9 @@ impl Timed {
         for (interface, times) in self.entries() {
             let timed =
                 |(layer, ms): (&Layer, &f64)| LayerTime { layer: layer.clone(), median_ms: *ms };
-            layers.extend(interface.layers.iter().zip(&times.layer_ms).map(timed));
+            // Branches and ranges of sizes leave layers out of a run.
+            let has_run = |(_, ms): &(&Layer, &f64)| !interface.is_dynamic || **ms > 0.0;
+            layers.extend(interface.layers.iter().zip(&times.layer_ms).filter(has_run).map(timed));
             if let ([layer], 2..) = (interface.layers.as_slice(), self.interfaces.len()) {
                 let time = timed((layer, &times.libraries[0].median_ms));
                 tasks.push(TaskTime { weight: interface.weight, time });
@@ -230,6 +235,7 @@ impl Timed {
             tasks,
             layers,
             baseline: None,
+            is_dynamic: self.interfaces.iter().any(|it| it.is_dynamic),
         }
     }
 }

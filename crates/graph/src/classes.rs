@@ -3,6 +3,7 @@
 //! One row wants other tiles than a hundred do. So a task whose sizes vary becomes a task for each
 //! range, and a run calls the one whose range holds.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -29,7 +30,7 @@ pub(crate) fn abstract_sizes(sizes: &mut [Size]) -> Vec<Size> {
             .iter()
             .filter(|size| size.varies())
             .for_each(|size| add_parts(&size.index(), &mut parts));
-        parts.sort_by_cached_key(|part| std::cmp::Reverse(part.complexity()));
+        parts.sort_by_cached_key(|part| Reverse(part.complexity()));
         let fits = |part: &Size| {
             let symbol = Symbol::new(first_new + meanings.len(), "", part.range());
             let replaced: Vec<Size> =
@@ -139,13 +140,14 @@ fn cut_of(task: &Task) -> Option<(Symbol, &'static [i64])> {
     let heaviest = stages()
         .max_by(|a, b| steps(a).total_cmp(&steps(b)))
         .filter(|it| steps(it) >= FEWEST_STEPS)?;
-    let (sizes, rank) = (heaviest.axis_sizes(), heaviest.shape.len());
+    let sizes = heaviest.axis_sizes();
     let uses =
         |symbol: &Symbol| sizes.iter().filter(|size| size.symbols().contains(symbol)).count();
-    let symbol =
-        task.symbols().iter().filter(|it| uses(it) > 0).max_by_key(|it| (uses(it), it.high))?;
-    let reuses = sizes.len() > rank
-        && task.tensors().iter().all(|it| steps(it) < steps(heaviest) || it == heaviest);
+    // Rows come before columns and terms, and a batch has too few values to be worth ranges.
+    let first_use = |symbol: &Symbol| sizes.iter().position(|size| size.symbols().contains(symbol));
+    let merit = |it: &&Symbol| (uses(it), it.high > LIGHT_ENDS[0], Reverse(first_use(it)));
+    let symbol = task.symbols().iter().filter(|it| uses(it) > 0).max_by_key(merit)?;
+    let reuses = task.tensors().iter().all(|it| (it.elements() as f64) < steps(heaviest));
     Some((*symbol, if reuses { HEAVY_ENDS } else { LIGHT_ENDS }))
 }
 

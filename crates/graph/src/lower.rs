@@ -94,7 +94,6 @@ struct Lowering<'a> {
     network: Network,
     values: BTreeMap<TensorId, ValueId>,
     tasks: HashMap<TaskHash, usize>,
-
     routines: HashMap<Routine, usize>,
     /// The revised nodes, and those that they read.
     near_revisions: BTreeSet<TensorId>,

@@ -1,6 +1,6 @@
 //! Valid networks whose tasks would pass a limit if fusion and inlining went as far as they could.
 
-use tune_graph::{Graph, Network, Port, Result, Value, View, evaluate_network, plan_arena};
+use tune_graph::{Graph, Network, Port, Result, Value, View, evaluate_network, plan_arena, sizes};
 use tune_ir::{Array, DType};
 
 const ELEMENTS: i64 = 210;
@@ -16,7 +16,7 @@ fn network(build: impl FnOnce(&mut Graph, View) -> Result<View>) -> Network {
 /// Its output when each element of the input is its own position.
 fn output(network: &Network) -> Vec<i64> {
     let x = Array::from_i64(DType::I32, &[ELEMENTS], 0..ELEMENTS);
-    let y = evaluate_network(network, &vec![0; network.pieces.len()], &[x]).remove(0);
+    let y = evaluate_network(network, &vec![0; network.pieces.len()], &[x]).unwrap().remove(0);
     (0..y.len()).map(|index| y.i64_at(index)).collect()
 }
 
@@ -25,7 +25,7 @@ fn indices_do_not_double_with_each_shuffle() {
     let rows = || [6, 35, 10, 21, 14, 15].into_iter().cycle().take(60);
     let network = network(|graph, x| {
         rows().try_fold(x, |x, rows| {
-            let shuffled = x.shuffle(&[rows, -1], &[1, 0], &[ELEMENTS])?;
+            let shuffled = x.shuffle(&sizes![rows, -1], &[1, 0], &sizes![ELEMENTS])?;
             let tiled = shuffled.tile(&[2])?.slice(0, 1, ELEMENTS, 1)?;
             graph.elementwise([&tiled], |[x]| x + 1.0)
         })

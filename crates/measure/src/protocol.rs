@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// The number rises whenever a message changes within a release.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "-5");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "-6");
 pub const GREETING: &str = "tune-worker-protocol ";
 const LONGEST_BANNER: u64 = 64 << 10;
 const LONGEST_FRAME: usize = 2 << 30;

@@ -14,6 +14,10 @@ const CATCH_UP: f64 = 0.25;
 
 /// A time that no schedule beats, from the arithmetic and from the bytes of the arguments.
 pub(crate) fn roofline_seconds(task: &Task, target: &Target) -> f64 {
+    if !task.symbols().is_empty() {
+        let each = task.samples().into_iter().filter_map(|values| task.at(&values).ok());
+        return each.map(|fixed| roofline_seconds(&fixed, target)).sum();
+    }
     let narrowest = task.inputs().map(|id| task.tensor(id).dtype.bytes()).min().unwrap_or(4);
     let bytes: usize = task.arguments().iter().map(|id| task.tensor(*id).bytes()).sum();
     target.roofline_seconds(
@@ -47,12 +51,26 @@ pub(crate) fn sensitivities(groups: &[Group], tasks: &[TaskSearch]) -> Vec<f64> 
             for task in alternative {
                 let trials = (tasks[*task].trials + tasks[*task].earlier_trials) as f64;
                 let reach = CATCH_UP.min(headroom(&tasks[*task])) / (1.0 + trials / 16.0).sqrt();
-                sensitivities[*task] +=
-                    group.weight as f64 * (-(seconds / leading).ln() / reach).exp();
+                sensitivities[*task] += group.weight as f64
+                    * emphasis(*task, alternative, tasks)
+                    * (-(seconds / leading).ln() / reach).exp();
             }
         }
     }
     sensitivities
+}
+
+/// A layer whose sizes vary has a task for each range of them. A deployment may stay in any one range,
+/// as generating text stays at one row, so each counts as much as the slowest.
+fn emphasis(task: usize, alternative: &[usize], tasks: &[TaskSearch]) -> f64 {
+    let name = |task: usize| {
+        Some(tasks[task].space.task()).filter(|it| !it.symbols().is_empty()).map(|it| &it.name)
+    };
+    let ranges =
+        alternative.iter().filter(|other| name(task).is_some() && name(**other) == name(task));
+    ranges
+        .map(|other| tasks[*other].expected_seconds() / tasks[task].expected_seconds())
+        .fold(1.0, f64::max)
 }
 
 /// The tasks' positions, by their expected shares of the network's time.
@@ -72,7 +90,6 @@ fn headroom(task: &TaskSearch) -> f64 {
 /// The seconds that the task's next trial is expected to save.
 pub(crate) fn expected_gain(task: &TaskSearch) -> f64 {
     let seconds = task.expected_seconds();
-
     let trials = (task.earlier_trials + task.trials + task.in_flight) as f64;
     // The best of n draws improves by about 1/n of what is left, and less once it has stalled.
     let from_sampling = 0.5 * headroom(task) / (trials + 0.5 * task.stale as f64 + 2.0);

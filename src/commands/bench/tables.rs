@@ -81,8 +81,10 @@ fn summary_rows(report: &BenchReport) -> Vec<Vec<String>> {
         ("device", device),
         ("median", format!("{} ms{summed}", time(median_ms))),
         ("spread", format!("min {} ms, p90 {} ms, {runs} runs", time(min_ms), time(p90_ms))),
-        ("speed", format!("{gflops:.1} GFLOPS{of_peak}")),
     ];
+    // A library does not count the operations of layers whose sizes vary.
+    rows.extend((!report.is_dynamic).then(|| ("speed", format!("{gflops:.1} GFLOPS{of_peak}"))));
+    rows.extend(report.is_dynamic.then(|| ("inputs", report.signatures[0].inputs.join(", "))));
     rows.extend(arithmetic(&report.profile).map(|shares| ("arithmetic", shares)));
     rows.extend(report.tuned_ms.map(|ms| ("in tuning", format!("{} ms", time(ms)))));
     if let Some(old) = &report.baseline {
@@ -113,7 +115,11 @@ fn layer_rows(report: &BenchReport) -> Vec<Vec<String>> {
             layer.task.to_string(),
             time(*median_ms),
             layer.tuned_ms.map_or("-".into(), time),
-            format!("{:.1}", layer.flops / median_ms.max(1e-9) / 1e6),
+            if layer.flops == 0.0 && report.is_dynamic {
+                "-".into()
+            } else {
+                format!("{:.1}", layer.flops / median_ms.max(1e-9) / 1e6)
+            },
             format!("{:.1}%", 100.0 * weight as f64 * median_ms / total),
         ]
     };

@@ -13,13 +13,24 @@ $KERNEL $NAME(void *const *buffers, void *scratch, int64_t begin, int64_t end) {
         $MEET;
         for (i = 0; i < length && (double)kept < most; i++) {
             if (!is_kept[i]) continue;
-            const float t = top[i], l = left[i], b = bottom[i], r = right[i], area = (b - t) * (r - l);
+            const float t = top[i], l = left[i], b = bottom[i], r = right[i];
+            const float area = (b - t) * (r - l);
             for (int64_t j = i + 1 + $LANE; j < length; j += $LANES) {
+                /* A CPU passes over distant boxes with vector instructions. */
+                if ($LANES == 1 && j % 16 == 0) {
+                    for (; j + 16 < length; j += 16) {
+                        int is_near = 0;
+                        for (int k = 0; k < 16; k++)
+                            is_near |= -(top[j + k] < b) & -(bottom[j + k] > t);
+                        if (is_near) break;
+                    }
+                }
                 const float height = (b < bottom[j] ? b : bottom[j]) - (t > top[j] ? t : top[j]);
                 if (!(height > 0)) continue;
                 const float width = (r < right[j] ? r : right[j]) - (l > left[j] ? l : left[j]);
                 /* Stored products are rounded, as they would not be in a fused multiply-add. */
-                volatile float both = height * width, other = (bottom[j] - top[j]) * (right[j] - left[j]);
+                volatile float both = height * width;
+                volatile float other = (bottom[j] - top[j]) * (right[j] - left[j]);
                 if (width > 0 && both / (area + other - both) > threshold) is_kept[j] = 0;
             }
             kept++;

@@ -17,7 +17,7 @@ fn assert_snapshots(folder: &str, print: impl Fn(&Program, &Target) -> Source) {
         let Source { text, manifest } = print(&program, &case.target);
         let mut snapshot = String::new();
         for (phase, calls) in [("prepare", &manifest.prepare), ("run", &manifest.run)] {
-            for Call { symbol, buffers, launch } in calls {
+            for Call { symbol, buffers, launch, .. } in calls {
                 writeln!(snapshot, "{phase} {symbol}, buffers {buffers:?}, {launch:?}").unwrap();
             }
         }

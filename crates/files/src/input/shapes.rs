@@ -53,9 +53,25 @@ pub fn parse(text: &str) -> Result<BTreeMap<String, Vec<Interval>>> {
 mod tests {
     use super::*;
 
+    fn fixed(shape: &[i64]) -> Vec<Interval> {
+        shape.iter().map(|extent| Interval::new(*extent, *extent)).collect()
+    }
+
+    #[test]
+    fn an_extent_may_be_a_range() {
+        for text in ["ids:[1..8,0..512]", "ids:1..8x0..512", "ids: (1 .. 8, 0..512)"] {
+            assert_eq!(
+                parse(text).unwrap()["ids"],
+                [Interval::new(1, 8), Interval::new(0, 512)],
+                "{text}"
+            );
+        }
+    }
+
     #[test]
     fn every_spelling_gives_the_same_shapes() {
-        let expected = BTreeMap::from([("in:0".into(), vec![1, 3, 8]), ("b/c".into(), vec![2])]);
+        let expected =
+            BTreeMap::from([("in:0".into(), fixed(&[1, 3, 8])), ("b/c".into(), fixed(&[2]))]);
         for text in ["in:0:[1,3,8] b/c:[2]", "in:0:1x3x8,b/c:2", " in:0 : (1, 3, 8) , 'b/c':(2,) "]
         {
             assert_eq!(parse(text).unwrap(), expected, "{text}");
@@ -65,13 +81,26 @@ mod tests {
     #[test]
     fn an_extent_may_be_zero() {
         for text in ["past:[1,0,8]", "past:1x0x8"] {
-            assert_eq!(parse(text).unwrap()["past"], [1, 0, 8], "{text}");
+            assert_eq!(parse(text).unwrap()["past"], fixed(&[1, 0, 8]), "{text}");
         }
     }
 
     #[test]
     fn unclear_shapes_are_refused() {
-        for text in ["", "a", "a:", "a:1,3,8", "a:[-1]", "a:[1", "a:1 a:2", "a:[N,3]"] {
+        for text in [
+            "",
+            "a",
+            "a:",
+            "a:1,3,8",
+            "a:[-1]",
+            "a:[1",
+            "a:1 a:2",
+            "a:[N,3]",
+            "a:[8..1]",
+            "a:[1..]",
+            "a:[..4]",
+            "a:[1..2..3]",
+        ] {
             assert!(parse(text).is_err(), "{text}");
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tune_ir::{DType, Expr, ReduceOp, TensorId};
+use tune_ir::{Array, DType, Expr, ReduceOp, TensorId};
 
 use super::coded::real;
 use super::contraction::Contraction;
@@ -70,8 +70,7 @@ pub(super) fn round(model: &Model, sites: &Sites, mix: &Mix) -> Result<Option<Mo
                 }
             }
             (_, Some(dtype)) => {
-                let narrow = pass.nodes.table(converted(&data_behind(dag, node, &[])?.0, *dtype));
-                pass.widened(narrow)
+                pass.narrow_table(&data_behind(dag, node, &[])?.0, *dtype).unwrap_or(own)
             }
             _ => own,
         };
@@ -104,12 +103,16 @@ fn reading(expr: &Expr, nodes: &[TensorId]) -> Expr {
     with_loads(expr, |read, indices| Expr::Load(nodes[read.0], indices))
 }
 
-/// The large float32 tables that are read at indices from data, if halves were asked for.
+/// The large float32 tables that are read at indices from data, if halves were asked for. Where
+/// sizes vary, integer weights make them bytes; tasks of fixed sizes stay as released logs know them.
 fn tables(model: &Model, mix: &Mix) -> BTreeMap<TensorId, DType> {
     let mut asked = [mix.all.products.map(Precision::dtype), mix.all.weights.map(|it| it.dtype())]
         .into_iter()
         .flatten();
-    let Some(dtype) = asked.find(|dtype| dtype.is_half()).filter(|_| mix.groups.is_empty()) else {
+    let bytes = mix.all.weights.filter(|_| !model.symbols.is_empty()).map(|_| DType::I8);
+    let Some(dtype) =
+        asked.find(|dtype| dtype.is_half()).or(bytes).filter(|_| mix.groups.is_empty())
+    else {
         return BTreeMap::new();
     };
     let is_table = |(read, indices): &(TensorId, &[Expr])| {
@@ -139,6 +142,23 @@ impl Rounding<'_> {
 
     fn widened(&mut self, node: TensorId) -> TensorId {
         self.elementwise(node, |x| x.cast(DType::F32))
+    }
+
+    /// Integers get a scale for each row.
+    fn narrow_table(&mut self, array: &Array, dtype: DType) -> Option<TensorId> {
+        if dtype.is_half() {
+            let narrow = self.nodes.table(converted(array, dtype));
+            return Some(self.widened(narrow));
+        }
+        let axes: Vec<Expr> = (0..array.shape.len()).map(Expr::Axis).collect();
+        self.dequantized(Rows::gather(array, &axes, &array.shape), dtype, axes.len() - 1)
+    }
+
+    fn dequantized(&mut self, rows: Rows, dtype: DType, scaled: usize) -> Option<TensorId> {
+        let (integers, scales) = rows.quantized(dtype, scaled)?;
+        let [integers, scales] = [integers, scales].map(|array| self.nodes.table(array));
+        let scale = Scalar { expr: self.nodes.element(scales), dtype: DType::F32 };
+        Some(self.elementwise(integers, |x| x.cast(DType::F32) * scale))
     }
 
     fn through_half(&mut self, node: TensorId, dtype: DType) -> TensorId {
@@ -223,10 +243,8 @@ impl Rounding<'_> {
                 && channels < rows.shape.len();
             let (scaled, position) =
                 (if is_blocked { rows.shape.len() - 1 } else { channels }, rows.position.clone());
-            let Some((integers, scales)) = rows.quantized(dtype, scaled) else { return Ok(None) };
-            let [integers, scales] = [integers, scales].map(|array| self.nodes.table(array));
-            let scale = Scalar { expr: self.nodes.element(scales), dtype: DType::F32 };
-            Expr::Load(self.elementwise(integers, |x| x.cast(DType::F32) * scale), position)
+            let Some(weights) = self.dequantized(rows, dtype, scaled) else { return Ok(None) };
+            Expr::Load(weights, position)
         };
         let narrowed = NarrowWeights {
             dtype,

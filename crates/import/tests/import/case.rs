@@ -6,7 +6,7 @@ use std::process::Command;
 use tempfile::TempDir;
 use tune_graph::{Network, evaluate_network};
 use tune_import::{ImportError, ImportOptions, import_model, read_onnx_tensor};
-use tune_ir::Array;
+use tune_ir::{Array, Interval};
 
 /// ONNX Runtime's sigmoid is this far out however small its result, and ONNX's tests allow as much.
 const FLOOR: f64 = 1e-7;
@@ -39,6 +39,10 @@ pub fn folders(parent: &Path) -> Vec<PathBuf> {
     found
 }
 
+pub fn fixed(shape: &[i64]) -> Vec<Interval> {
+    shape.iter().map(|extent| Interval::new(*extent, *extent)).collect()
+}
+
 impl Case {
     pub fn read(folder: &Path) -> Result<Case, ImportError> {
         let tensors = |kind: &str| -> Result<Vec<Array>, ImportError> {
@@ -53,7 +57,7 @@ impl Case {
         // The inputs' names, one a line, by which open dimensions are fixed.
         if let Some(file) = existing("inputs.txt") {
             let names = std::fs::read_to_string(file).unwrap();
-            let shapes = inputs.iter().map(|input| input.shape.clone());
+            let shapes = inputs.iter().map(|input| fixed(&input.shape));
             options.input_shapes = names.lines().map(String::from).zip(shapes).collect();
         }
         let name = folder.file_name().unwrap().to_string_lossy().into();
@@ -69,7 +73,10 @@ impl Case {
         let counts = || network.pieces.iter().map(|piece| piece.alternatives.len());
         (0..counts().max().unwrap_or(1)).find_map(|round| {
             let choices: Vec<usize> = counts().map(|count| round.min(count - 1)).collect();
-            let outputs = evaluate_network(network, &choices, &self.inputs);
+            let outputs = match evaluate_network(network, &choices, &self.inputs) {
+                Ok(outputs) => outputs,
+                Err(error) => return Some(format!("{}: {error}", self.name)),
+            };
             assert_eq!(outputs.len(), self.outputs.len(), "{}", self.name);
             outputs.iter().zip(&self.outputs).enumerate().find_map(|(number, (got, expected))| {
                 let difference = difference(got, expected, tolerance)?;

@@ -80,7 +80,8 @@ fn batch_norm_has_darknets_epsilon() {
     bytes.extend([bias, scale, mean, variance, filter].iter().flat_map(|n| n.to_le_bytes()));
     let network = import(text, Some(&bytes)).unwrap();
     let one = Array::from_f64(DType::F32, &[1; 4], [1.0]);
-    let got = evaluate_network(&network, &vec![0; network.pieces.len()], &[one])[0].f64_at(0);
+    let got =
+        evaluate_network(&network, &vec![0; network.pieces.len()], &[one]).unwrap()[0].f64_at(0);
     assert!((got - 301.511).abs() < 1e-2, "{got}");
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use tune_import::{ImportError, ImportOptions, Remedy, import_model};
 
-use crate::case::{folders, generate};
+use crate::case::{fixed, folders, generate};
 
 fn refusal(model: &Path, options: &ImportOptions) -> ImportError {
     let error = import_model(model, options).map(drop).unwrap_err();
@@ -32,14 +32,14 @@ fn bad_onnx_and_tflite_models_name_the_cause() {
 fn input_shapes_must_fit_the_declared_ones() {
     let Some(model) = tune_testing::shared("data/onnx/yunet_s_dynamic.onnx") else { return };
     let given = |name: &str, shape: &[i64]| {
-        let input_shapes = [(name.into(), shape.to_vec())].into();
+        let input_shapes = [(name.into(), fixed(shape))].into();
         refusal(&model, &ImportOptions { input_shapes, ..Default::default() })
     };
     let example = "input:[N,3,N,N]".into();
     let open = refusal(&model, &Default::default());
     assert_eq!(open.remedy, Some(Remedy::Missing { example }));
     let ImportError { cause: message, remedy, .. } = given("input", &[1, 4, 64, 64]);
-    assert_eq!(remedy, Some(Remedy::Unfit { given: vec![1, 4, 64, 64] }));
+    assert_eq!(remedy, Some(Remedy::Unfit { given: "[1, 4, 64, 64]".into() }));
     assert!(message.contains("`input` has the shape [batch, 3, height, width]"), "{message}");
     assert!(
         given("image", &[1, 3, 64, 64]).cause.contains("no input `image`; the model has `input`")
@@ -52,10 +52,10 @@ fn input_shapes_must_fit_the_declared_ones() {
 #[test]
 fn an_empty_image_is_refused() {
     let Some(model) = tune_testing::shared("data/darknet/yolov3-tiny.cfg") else { return };
-    let input_shapes = [("input".into(), vec![1, 3, 0, 32])].into();
+    let input_shapes = [("input".into(), fixed(&[1, 3, 0, 32]))].into();
     let error = refusal(&model, &ImportOptions { input_shapes, ..Default::default() });
     assert!(error.cause.contains("must not be empty"), "{error}");
-    assert_eq!(error.remedy, Some(Remedy::Unfit { given: vec![1, 3, 0, 32] }));
+    assert_eq!(error.remedy, Some(Remedy::Unfit { given: "[1, 3, 0, 32]".into() }));
 }
 
 /// Each is refused or read, without a panic.

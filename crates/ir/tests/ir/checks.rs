@@ -65,7 +65,7 @@ fn limits_are_refused() {
 fn tensors_built_in_code_are_checked() {
     let tensor = |body: Expr| {
         let source = Source::Compute(Compute { axis_names: Vec::new(), reduction: None, body });
-        Tensor { name: "y".into(), dtype: DType::I32, shape: Vec::new(), source }
+        Tensor::new("y", DType::I32, &[], source)
     };
     for (body, cause) in [
         (Expr::Axis(0), "has no axis 0"),

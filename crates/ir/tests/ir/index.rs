@@ -32,6 +32,9 @@ fn value(index: &Index<Symbol>, point: &[i64]) -> i64 {
             IndexOp::Mod(a, divisor) => value(a, point).rem_euclid(*divisor),
             IndexOp::Min(a, b) => value(a, point).min(value(b, point)),
             IndexOp::Max(a, b) => value(a, point).max(value(b, point)),
+            IndexOp::Product(powers) => {
+                powers.factors().map(|it| value(&it.clone().into(), point)).product()
+            }
             IndexOp::Data(never) => match *never {},
         },
     };

@@ -46,6 +46,7 @@ fn program(symbol: &str) -> Compiled {
     let call = |symbol: &str, buffers: &[usize]| Call {
         symbol: symbol.into(),
         buffers: buffers.into(),
+        sizes: Vec::new(),
         launch,
     };
     let roles = [Role::Argument(0), Role::Argument(1), Role::Prepared, Role::Argument(2)];
@@ -53,6 +54,7 @@ fn program(symbol: &str) -> Compiled {
         buffers: roles.map(|role| Storage { bytes: 256, role }).into(),
         prepare: vec![call("twice", &[1, 2])],
         run: vec![call(symbol, &[0, 2, 3])],
+        scaling: None,
     };
     Compiled { manifest, code: vec![0] }
 }

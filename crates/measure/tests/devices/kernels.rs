@@ -99,7 +99,13 @@ impl Product {
         let manifest = Manifest {
             buffers: [(0, ROWS * COLUMNS), (1, COLUMNS), (2, ROWS)].map(argument).into(),
             prepare: Vec::new(),
-            run: vec![Call { symbol: "product".into(), buffers: vec![0, 1, 2], launch }],
+            run: vec![Call {
+                symbol: "product".into(),
+                buffers: vec![0, 1, 2],
+                sizes: Vec::new(),
+                launch,
+            }],
+            scaling: None,
         };
         Compiled { manifest, code: Llvm::load(None).unwrap().compile(&text, &Cpu::host()).unwrap() }
     }
