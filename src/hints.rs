@@ -11,18 +11,22 @@ pub fn help(hint: Hint) {
 pub fn advice(hint: Hint) -> String {
     match hint {
         Hint::InputShapes(Some(example)) => {
-            return format!("fix it with --input-shapes \"{example}\"\nhelp: an extent may be a range such as 1..512, and --dims NAME=1..512 sets one by name");
+            return format!(
+                "fix it with --input-shapes \"{example}\"\n\
+                 help: an extent may be a range such as 1..512, and --dims sets one by its name"
+            );
         }
         Hint::Cut(outputs) if !outputs.is_empty() => {
-let names = outputs.join(",");
-return format!("cut the model there with --model-outputs {}", shlex::try_quote(&names).unwrap_or_default());
-}
-Hint::Cut(_) => "check --model-inputs and --model-outputs",
-Hint::Dims => "check --dims",
-Hint::InputValues => "check --input-values",
-Hint::State => "check --state",
-Hint::MaxExtent => "--max-extent N bounds the sizes that depend on data",
-Hint::InputShapes(None) => "check --input-shapes",
+            let names = outputs.join(",");
+            let quoted = shlex::try_quote(&names).unwrap_or_default();
+            return format!("cut the model there with --model-outputs {quoted}");
+        }
+        Hint::Cut(_) => "check --model-inputs and --model-outputs",
+        Hint::Dims => "check --dims",
+        Hint::InputValues => "check --input-values",
+        Hint::State => "check --state",
+        Hint::MaxExtent => "bound it with --max-extent N, or fix the input with --input-values",
+        Hint::InputShapes(None) => "check --input-shapes",
         Hint::Target => "choose with --target; `tune targets` lists them",
         Hint::Device => "name a device that suits it with --device",
         Hint::WithoutGpu => {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tune_graph::{Mix, Types};
 
-use crate::input::Shaping;
+use crate::shaping::Shaping;
 
 /// Written as a task's identity is.
 pub use tune_ir::TaskHash as Fingerprint;

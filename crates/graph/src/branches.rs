@@ -175,7 +175,7 @@ impl Graph {
         {
             let mut shape = value.shape.clone();
             for &(_, axis) in growing.iter().filter(|(which, _)| *which == position) {
-                let bound = self.max_extent("the extent of a value that its turns carry")?;
+                let bound = self.max_extent("the extent of a value that its turns carry", None)?;
                 let symbol = self.found(Interval::new(0, bound.max(shape[axis].bound())));
                 self.set(
                     symbol,
@@ -282,7 +282,7 @@ impl Graph {
         let mut stacks = Vec::new();
         for (node, part) in collected {
             if !open.is_bounded {
-                self.max_extent("the number of its turns")?;
+                self.max_extent("the number of its turns", None)?;
             }
             let grows = |symbol: &Symbol| {
                 open.growing

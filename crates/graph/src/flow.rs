@@ -54,11 +54,15 @@ impl Graph {
         self.flow.max_extent
     }
 
-    pub(crate) fn max_extent(&mut self, what: &str) -> Result<i64> {
+    /// The bound for `what`, whose value may be at hand as `x`.
+    pub(crate) fn max_extent(&mut self, what: &str, x: Option<&View>) -> Result<i64> {
         self.flow.lacks_max_extent = self.flow.max_extent.is_none();
-        self.flow
-            .max_extent
-            .ok_or_else(|| invalid!("{what} depends on data, and the model gives no bound for it"))
+        self.flow.max_extent.ok_or_else(|| {
+            let origin = x
+                .and_then(|x| self.input_behind(x))
+                .map_or("data".into(), |name| format!("the input `{name}`"));
+            invalid!("{what} depends on {origin}, and the model gives no bound for it")
+        })
     }
 
     /// Whether that bound would have prevented the last error.
@@ -259,7 +263,8 @@ impl Graph {
             Limit::Checked(range) => (range, Interval::new(-MAX_ELEMENTS, MAX_ELEMENTS)),
             Limit::Clamped(range) => (range, range),
             Limit::Open => {
-                let high = self.highest(&x.element).map_or_else(|| self.max_extent(what), Ok)?;
+                let high =
+                    self.highest(&x.element).map_or_else(|| self.max_extent(what, Some(&x)), Ok)?;
                 (Interval::new(0, high), Interval::new(-MAX_ELEMENTS, MAX_ELEMENTS))
             }
         };

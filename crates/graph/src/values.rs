@@ -48,7 +48,7 @@ impl Graph {
     }
 
     /// The name of an input that the view depends on.
-    fn input_behind(&self, view: &View) -> Option<&str> {
+    pub(crate) fn input_behind(&self, view: &View) -> Option<&str> {
         let Expr::Load(node, _) = view.element else { return None };
         if self.dag.note(node).is_constant {
             return None;

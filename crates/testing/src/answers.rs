@@ -1,8 +1,10 @@
 //! Inputs for any task, and the check of its outputs against the reference evaluator.
 
+use std::collections::BTreeSet;
+
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
-use tune_ir::{Array, DType, Task, evaluate_at};
+use tune_ir::{Array, DType, Symbol, Task, evaluate_at};
 
 /// Outputs up to this size are checked whole, and larger ones at about this many places.
 const CHECKED_ELEMENTS: usize = 20_000;
@@ -26,6 +28,17 @@ pub fn random_inputs(task: &Task, seed: u64) -> Vec<Array> {
         Array::from_i64(dtype, &tensor.shape, elements.map(|_| random.random_range(range.clone())))
     };
     task.inputs().map(array).collect()
+}
+
+/// Values for the task's symbols: the lowest, the highest and a few between, each with the task there.
+pub fn random_sizes(task: &Task) -> Vec<(Vec<i64>, Task)> {
+    let mut random = SmallRng::seed_from_u64(task.flops() as u64);
+    let mut value = |round, it: &Symbol| {
+        *[it.low, it.high].get(round).unwrap_or(&random.random_range(it.low..=it.high))
+    };
+    let all: BTreeSet<Vec<i64>> =
+        (0..5).map(|round| task.symbols().iter().map(|it| value(round, it)).collect()).collect();
+    all.into_iter().map(|values| (values.clone(), task.at(&values).unwrap())).collect()
 }
 
 /// The first element of `outputs` that rounding cannot explain, in words.

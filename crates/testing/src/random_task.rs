@@ -5,7 +5,7 @@ use std::fmt::Write;
 use rand::rngs::SmallRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
-use tune_ir::{DType, MathFn, Task};
+use tune_ir::{DType, Interval, MathFn, Size, Symbol, Task};
 
 /// No stage has more elements than this, give or take its padding.
 const MAX_ELEMENTS: i64 = 2500;
@@ -32,12 +32,29 @@ const RECIPES: [Recipe; 13] = [
 
 /// A task of one to five stages, the same for the same seed. Most are float32.
 pub fn random_task(seed: u64) -> Task {
-    let random = SmallRng::seed_from_u64(seed);
-    let mut builder = Builder { random, text: format!("task random_{seed}\n"), values: Vec::new() };
+    task(seed, false)
+}
+
+/// The same, with at least one size that varies.
+pub fn random_varying_task(seed: u64) -> Task {
+    task(seed, true)
+}
+
+fn task(seed: u64, varies: bool) -> Task {
+    let (random, text) = (SmallRng::seed_from_u64(seed), format!("task random_{seed}\n"));
+    let mut builder = Builder { random, text, values: Vec::new(), symbols: Vec::new() };
     let dtype = if builder.chance(0.65) { DType::F32 } else { builder.pick(&DType::ALL[1..]) };
     let mut shape = Vec::new();
     for _ in 0..builder.pick(&[1, 2, 2, 3, 3, 4]) {
-        shape.push(builder.extent(shape.iter().product()));
+        shape.push(builder.extent(most(&shape)));
+    }
+    if varies {
+        let surely = builder.random.random_range(0..shape.len());
+        for (dim, extent) in shape.iter_mut().enumerate() {
+            if dim == surely || builder.chance(0.25) {
+                *extent = builder.symbol(1, extent.bound() + 2);
+            }
+        }
     }
     let mut last = builder.placeholder("input", dtype, shape);
     let mut remaining = builder.random.random_range(1..=5);
@@ -55,11 +72,16 @@ pub fn random_task(seed: u64) -> Task {
     builder.text.parse().unwrap_or_else(|error| panic!("{error}, in\n{}", builder.text))
 }
 
+/// The most elements that a shape has.
+fn most(shape: &[Size]) -> i64 {
+    Size::bounds(shape).iter().product()
+}
+
 #[derive(Clone)]
 struct Value {
     name: String,
     dtype: DType,
-    shape: Vec<i64>,
+    shape: Vec<Size>,
 }
 
 impl Value {
@@ -80,18 +102,18 @@ impl Value {
 
     /// A read that repeats dimensions of extent one.
     fn broadcast(&self) -> String {
-        let index = |(axis, extent): (String, &i64)| if *extent == 1 { "0".into() } else { axis };
+        let index = |(axis, extent): (String, &Size)| if *extent == 1 { "0".into() } else { axis };
         self.at(&self.axes().into_iter().zip(&self.shape).map(index).collect::<Vec<_>>())
     }
 
-    fn resized(&self, dim: usize, extent: i64) -> Vec<i64> {
+    fn resized(&self, dim: usize, extent: Size) -> Vec<Size> {
         let mut shape = self.shape.clone();
         shape[dim] = extent;
         shape
     }
 
     fn elements(&self) -> i64 {
-        self.shape.iter().product()
+        most(&self.shape)
     }
 }
 
@@ -99,6 +121,7 @@ struct Builder {
     random: SmallRng,
     text: String,
     values: Vec<Value>,
+    symbols: Vec<Symbol>,
 }
 
 impl Builder {
@@ -115,42 +138,53 @@ impl Builder {
     }
 
     /// An extent that keeps a tensor small, given the product of its others.
-    fn extent(&mut self, others: i64) -> i64 {
-        self.pick(&EXTENTS).min(MAX_ELEMENTS / others).max(1)
+    fn extent(&mut self, others: i64) -> Size {
+        self.pick(&EXTENTS).min(MAX_ELEMENTS / others).max(1).into()
     }
 
-    fn declare(&mut self, dtype: DType, shape: Vec<i64>) -> Value {
+    fn symbol(&mut self, least: i64, high: i64) -> Size {
+        let (number, low) = (self.symbols.len(), self.pick(&[least, least, high / 2]));
+        self.symbols.push(Symbol::new(number, &format!("n{number}"), Interval::new(low, high)));
+        writeln!(self.text, "size n{number}: {low} to {high}").expect("a string");
+        self.symbols[number].into()
+    }
+
+    fn declare(&mut self, dtype: DType, shape: Vec<Size>) -> Value {
         let value = Value { name: format!("t{}", self.values.len()), dtype, shape };
         self.values.push(value.clone());
         value
     }
 
-    fn placeholder(&mut self, kind: &str, dtype: DType, shape: Vec<i64>) -> Value {
+    fn placeholder(&mut self, kind: &str, dtype: DType, shape: Vec<Size>) -> Value {
         let value = self.declare(dtype, shape);
         writeln!(self.text, "{kind} {}: {dtype}{:?}", value.name, value.shape).expect("a string");
         value
     }
 
-    fn weights(&mut self, dtype: DType, shape: Vec<i64>) -> Value {
+    fn weights(&mut self, dtype: DType, shape: Vec<Size>) -> Value {
         let kind = self.pick(&["constant", "constant", "input"]);
-        self.placeholder(kind, dtype, shape)
+        self.placeholder(
+            if shape.iter().any(|it| it.varies()) { "input" } else { kind },
+            dtype,
+            shape,
+        )
     }
 
-    fn stage(&mut self, dtype: DType, shape: Vec<i64>, body: String) -> Option<Value> {
+    fn stage(&mut self, dtype: DType, shape: Vec<Size>, body: String) -> Option<Value> {
         let value = self.declare(dtype, shape);
-        let axis = |(axis, extent): (&String, &i64)| format!("{axis}: {extent}");
+        let axis = |(axis, extent): (&String, &Size)| format!("{axis}: {extent}");
         let axes: Vec<String> = value.axes().iter().zip(&value.shape).map(axis).collect();
         writeln!(self.text, "{} = {body}", value.at(&axes)).expect("a string");
         Some(value)
     }
 
     /// An earlier tensor that broadcasts to `x`, which gives it a second reader, or a new one.
-    fn partner(&mut self, x: &Value) -> (Value, Vec<i64>) {
+    fn partner(&mut self, x: &Value) -> (Value, Vec<Size>) {
         let fits = |y: &&Value| {
-            let agree = |(a, b): (&i64, &i64)| a == b || *a == 1 || *b == 1;
+            let agree = |(a, b): (&Size, &Size)| a == b || *a == 1 || *b == 1;
             let same_rank = y.shape.len() == x.shape.len();
-            let is_small =
-                y.elements() <= x.elements() || x.shape.iter().zip(&y.shape).all(|(a, b)| a <= b);
+            let is_small = y.elements() <= x.elements()
+                || x.shape.iter().zip(&y.shape).all(|(a, b)| a.bound() <= b.bound());
             y.name != x.name
                 && y.dtype == x.dtype
                 && same_rank
@@ -161,11 +195,12 @@ impl Builder {
         let y = if !earlier.is_empty() && self.chance(0.7) {
             self.pick(&earlier)
         } else {
-            let shape = x.shape.iter().map(|extent| self.pick(&[1, *extent])).collect();
+            let shape = x.shape.iter().map(|extent| self.pick(&[Size::ONE, *extent])).collect();
             self.weights(x.dtype, shape)
         };
-        let shape: Vec<i64> = x.shape.iter().zip(&y.shape).map(|(a, b)| *a.max(b)).collect();
-        match shape.iter().product::<i64>() > 2 * MAX_ELEMENTS {
+        let shape: Vec<Size> =
+            x.shape.iter().zip(&y.shape).map(|(a, b)| if *a == 1 { *b } else { *a }).collect();
+        match most(&shape) > 2 * MAX_ELEMENTS {
             true => (x.clone(), x.shape.clone()),
             false => (y, shape),
         }
@@ -245,9 +280,9 @@ impl Builder {
         let first = self.dim(x)?;
         for dim in first..x.shape.len().min(first + 2) {
             let (before, after) = (self.pick(&[0, 1, 1, 3]), self.pick(&[0, 1, 2]));
-            guards.push(format!("{before} <= i{dim} < {}", before + shape[dim]));
+            guards.push(format!("{before} <= i{dim} < {}", shape[dim] + before));
             indices[dim] = format!("i{dim} - {before}");
-            shape[dim] += before + after;
+            shape[dim] = shape[dim] + before + after;
         }
         let (guard, fill) = (guards.join(" and "), self.pick(&[0, 0, 1]));
         self.stage(x.dtype, shape, format!("if {guard} then {} else {fill}", x.at(&indices)))
@@ -259,7 +294,7 @@ impl Builder {
         let (size, stride) = (self.pick(&[1, 2, 3, 3, 5]), self.pick(&[1, 1, 2, 3]));
         let (dilation, padding) = (self.pick(&[1, 1, 2]), self.pick(&[0, 0, 1, 2]));
         let room = x.shape[dim] + 2 * padding - (size - 1) * dilation;
-        let mut shape = x.resized(dim, (room > 0).then(|| (room - 1) / stride + 1)?);
+        let mut shape = x.resized(dim, room.is_at_least(1).then(|| (room - 1) / stride + 1)?);
         let position = format!("i{dim} * {stride} + r * {dilation} - {padding}");
         let (last, is_dense) = (shape.len() - 1, dim + 1 < shape.len() && self.chance(0.6));
         let mut indices = x.axes();
@@ -272,13 +307,13 @@ impl Builder {
             read = format!("(if 0 <= {position} < {} then {read} else 0)", x.shape[dim]);
         }
         if is_dense {
-            shape[last] = self.extent(shape[..last].iter().product());
-            let weights = self.weights(x.dtype, vec![size, x.shape[last], shape[last]]);
+            shape[last] = self.extent(most(&shape[..last]));
+            let weights = self.weights(x.dtype, vec![size.into(), x.shape[last], shape[last]]);
             let (dtype, term) =
                 self.product(x.dtype, read, format!("{}[r, c, i{last}]", weights.name));
             self.stage(dtype, shape, format!("sum(r: {size}, c: {}; {term})", x.shape[last]))
         } else if self.chance(0.5) {
-            let weights = self.weights(x.dtype, vec![size, shape[last]]);
+            let weights = self.weights(x.dtype, vec![size.into(), shape[last]]);
             let (dtype, term) =
                 self.product(x.dtype, read, format!("{}[r, i{last}]", weights.name));
             self.stage(dtype, shape, format!("sum(r: {size}; {term})"))
@@ -305,13 +340,13 @@ impl Builder {
     fn matmul(&mut self, x: &Value) -> Option<Value> {
         let chosen = self.dim(x).filter(|_| x.dtype != DType::Bool)?;
         let dim = self.pick(&[chosen, x.shape.len() - 1]);
-        let (terms, columns) = (x.shape[dim], self.extent(x.elements() / x.shape[dim]));
+        let (terms, columns) = (x.shape[dim], self.extent(x.elements() / x.shape[dim].bound()));
         let mut layout = vec![("k".to_owned(), terms), (format!("i{dim}"), columns)];
         layout.shuffle(&mut self.random);
         if dim > 0 && self.chance(0.3) {
             layout.insert(0, ("i0".into(), x.shape[0]));
         }
-        let (indices, shape): (Vec<String>, Vec<i64>) = layout.into_iter().unzip();
+        let (indices, shape): (Vec<String>, Vec<Size>) = layout.into_iter().unzip();
         let weights = self.weights(x.dtype, shape);
         let (dtype, term) = self.product(x.dtype, x.along(dim, "k".into()), weights.at(&indices));
         self.stage(dtype, x.resized(dim, columns), format!("sum(k: {terms}; {term})"))
@@ -324,8 +359,8 @@ impl Builder {
             if dim == chosen || self.chance(0.25) {
                 indices.push(format!("k{dim}"));
                 axes.push(format!("k{dim}: {extent}"));
-                shape.extend(keeps_rank.then_some(1));
-                terms *= extent;
+                shape.extend(keeps_rank.then_some(Size::ONE));
+                terms *= extent.bound();
             } else {
                 indices.push(format!("i{}", shape.len()));
                 shape.push(*extent);
@@ -350,17 +385,17 @@ impl Builder {
                 indices.swap(dim, last);
                 (shape, x.at(&indices))
             }
-            1 if dim < last => {
+            1 if dim < last && !x.shape[dim + 1].varies() => {
                 let mut shape = x.shape.clone();
                 let inner = shape.remove(dim + 1);
-                shape[dim] *= inner;
+                shape[dim] = shape[dim] * inner;
                 indices.pop();
                 indices
                     .splice(dim..=dim, [format!("i{dim} // {inner}"), format!("i{dim} % {inner}")]);
                 (shape, x.at(&indices))
             }
             2 => (x.shape.clone(), x.along(dim, format!("{} - i{dim}", extent - 1))),
-            3 if extent > 2 => {
+            3 if extent.is_at_least(3) => {
                 (x.resized(dim, extent / 2), x.along(dim, format!("i{dim} * 2 + 1")))
             }
             4 if x.elements() < MAX_ELEMENTS / 2 => {
@@ -373,19 +408,25 @@ impl Builder {
 
     fn concatenate(&mut self, x: &Value) -> Option<Value> {
         let dim = self.dim(x).filter(|_| x.elements() < MAX_ELEMENTS)?;
-        let (extent, added) = (x.shape[dim], self.extent(x.elements() / x.shape[dim]));
+        let (extent, added) = (x.shape[dim], self.extent(x.elements() / x.shape[dim].bound()));
+        // As a cache is, which starts empty.
+        let added = if self.symbols.is_empty() || self.chance(0.5) {
+            added
+        } else {
+            self.symbol(0, added.bound() + 1)
+        };
         let y = self.placeholder("input", x.dtype, x.resized(dim, added));
-        let (first, second) = (x.at(&x.axes()), y.along(dim, format!("i{dim} - {extent}")));
+        let (first, second) = (x.at(&x.axes()), y.along(dim, format!("i{dim} - ({extent})")));
         let body = format!("if i{dim} < {extent} then {first} else {second}");
         self.stage(x.dtype, x.resized(dim, extent + added), body)
     }
 
     fn gather(&mut self, x: &Value) -> Option<Value> {
         let dim = self.dim(x)?;
-        let (extent, count) = (x.shape[dim], self.extent(x.elements() / x.shape[dim]));
+        let (extent, count) = (x.shape[dim], self.extent(x.elements() / x.shape[dim].bound()));
         let dtype = self.pick(&[DType::I32, DType::I64]);
         let index = format!("{}[i{dim}]", self.placeholder("input", dtype, vec![count]).name);
-        let body = match self.chance(0.7) {
+        let body = match self.chance(0.7) || extent.varies() {
             true => x.along(dim, format!("max(min({index}, {}), 0)", extent - 1)),
             false => x.along(dim, format!("{index} % {extent}")),
         };

@@ -9,3 +9,4 @@ mod models;
 mod operators;
 mod profile;
 mod records;
+mod varying;

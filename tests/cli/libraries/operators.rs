@@ -19,7 +19,7 @@ fn agree_with_onnx_runtime(first: u64, count: u64, operators: u32, flags: &str) 
 #[test]
 fn the_node_tests_pass_for_every_claimed_operator() {
     if python().is_some() {
-        Folder::new().ok(&format!("{PEERS}/node_tests.py tune --at-least 900"));
+        Folder::new().ok(&format!("{PEERS}/node_tests.py tune --at-least 1050"));
     }
 }
 
@@ -45,6 +45,13 @@ fn random_graphs_agree_with_onnx_runtime_on_avx2() {
 fn random_graphs_agree_with_onnx_runtime_under_emulation() {
     if python().is_some() && has_nvrtc() && has_tools(&["c++"]) {
         agree_with_onnx_runtime(150, 10, 40, "--target nvidia/nvidia-v100 --device emulate");
+    }
+}
+
+#[test]
+fn random_graphs_agree_with_onnx_runtime_where_sizes_vary() {
+    if python().is_some() {
+        agree_with_onnx_runtime(200, 50, 100, "--varying");
     }
 }
 

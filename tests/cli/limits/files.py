@@ -94,16 +94,11 @@ def constant_chain(m, x):
     return m("Add", x, value)
 
 
-def long_lstm(m, x):
-    return m("LSTM", m("Expand", x, [4097, 1, 1]), m.weights(1, 4, 1), m.weights(1, 4, 1))
-
-
 model("rank", lambda m, x: m("Reshape", x, [1] * 17), "`Reshape0`", "the limit is 16")
 model("extent", lambda m, x: m("Expand", x, [1 << 31]), "`Expand0`", "2147483647 elements")
 model("nesting", calls(33, 1, {"op_type": "Relu"}), "`f320`", "nest over 32 deep")
 model("calls", calls(9, 10, {"op_type": "Identity"}), "`f80`", "over 1000000 nodes")
 model("expressions", calls(9, 10, {"op_type": "Relu"}), "`f80`", "over 500000 tensor expressions")
-model("steps", long_lstm, "`LSTM1`", "4097 steps")
 model("constants", constant_chain, "`Add20000`", "over 1024 tensors")
 model(
     "window",

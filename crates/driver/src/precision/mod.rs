@@ -16,6 +16,7 @@ use tune_ir::{Array, DType, Size, StableHasher};
 use tune_target::{Product, Target};
 
 use self::errors::Judge;
+use crate::flow::described;
 
 /// What the user gave, beside [`InputOptions::types`].
 #[derive(Clone, Debug, Default)]
@@ -45,8 +46,7 @@ pub fn load(
             Error::usage("a bound on the error must be a number from 0").hint(Hint::MaxError)
         );
     }
-    let logs = read_entries(around.logs, None, &mut |_| Ok(()));
-    let (mut loaded, shaping) = load_as_logged(paths, options, logs.as_ref().ok())?;
+    let (mut loaded, shaping, logs) = load_as_logged(paths, options, around.logs)?;
     let Some(model) = loaded.model.take() else {
         return match needs_samples(options.types, accuracy.max_error)
             || accuracy.calibration.is_some()
@@ -67,7 +67,6 @@ pub fn load(
         mix: Mix::uniform(asked),
         calibration: None,
     };
-    let logs = logs?;
     match logs.readings.get(&outline) {
         Some(logged) if agrees(&reading, logged) => reading = Reading { shaping, ..logged.clone() },
         None if asked == Types::default()
@@ -95,21 +94,19 @@ pub fn load(
 fn load_as_logged(
     paths: &[PathBuf],
     options: &InputOptions,
-    logs: Option<&LogSummary>,
-) -> Result<(Loaded, Shaping)> {
+    logs: &[PathBuf],
+) -> Result<(Loaded, Shaping, LogSummary)> {
     let outline = |loaded: &Loaded| loaded.model.as_ref().map(|model| Fingerprint(model.outline()));
-    let given = load_inputs(paths, options).map(|loaded| (loaded, options.shaping.clone()));
-    let Some(readings) = logs.map(|it| &it.readings).filter(|_| paths.len() == 1) else {
-        return given;
-    };
-    if given
+    let given = load_inputs(paths, options);
+    // Only a model needs the logs, which may be pipes.
+    let is_model = given.as_ref().map_or(true, |loaded| loaded.model.is_some());
+    let logs = read_entries(if is_model { logs } else { &[] }, None, &mut |_| Ok(()));
+    let readings = logs.iter().flat_map(|it| it.readings.values());
+    let is_settled = given
         .as_ref()
-        .is_ok_and(|(loaded, _)| outline(loaded).is_none_or(|it| readings.contains_key(&it)))
-    {
-        return given;
-    }
+        .is_ok_and(|loaded| readings.clone().any(|it| Some(it.outline) == outline(loaded)));
     let fuller = readings
-        .values()
+        .filter(|_| !is_settled && paths.len() == 1)
         .filter(|it| it.shaping != options.shaping && options.shaping.is_part_of(&it.shaping));
     let mut fitting = fuller.filter_map(|logged| {
         let loaded = load_inputs(
@@ -119,10 +116,11 @@ fn load_as_logged(
         .ok()?;
         (outline(&loaded) == Some(logged.outline)).then(|| (loaded, logged.shaping.clone()))
     });
-    match (fitting.next(), fitting.next()) {
-        (Some(only), None) => Ok(only),
-        _ => given,
-    }
+    let (loaded, shaping) = match (fitting.next(), fitting.next()) {
+        (Some(only), None) => only,
+        _ => (given?, options.shaping.clone()),
+    };
+    Ok((loaded, shaping, logs?))
 }
 
 const TUNED_IN_FLOAT32: &str = "The log is from a release that computed this model in float32, so it stays in \
@@ -193,11 +191,8 @@ fn settle(
         }
         (Some(given), _) => given,
     };
-    let samples = read_samples(
-        file,
-        &Vec::from_iter(model.inputs().map(|it| crate::flow::described(it, Size::bound))),
-    )
-    .map_err(|error| error.hint(Hint::Calibration))?;
+    let ports = Vec::from_iter(model.inputs().map(|it| described(it, Size::bound)));
+    let samples = read_samples(file, &ports).map_err(|error| error.hint(Hint::Calibration))?;
     let data = fingerprint(&samples);
     if logged.as_ref().is_some_and(|it| (it.data, it.weights) == (data, weights)) {
         reading.calibration = logged;

@@ -1,8 +1,6 @@
 //! Reads any INPUT: dumps, folders of them, `.tasks` files and models.
 
 mod folder;
-mod shapes;
-mod shaping;
 
 use std::path::{Path, PathBuf};
 
@@ -11,10 +9,9 @@ use tune_import::{Format, ImportError, ImportOptions, Remedy, read_at_most, read
 use tune_ir::{Workload, parse_tasks};
 use tune_tvm::{DumpedTask, read_dump};
 
-pub use self::shapes::parse as parse_shapes;
-pub use self::shaping::Shaping;
 use crate::error::{Error, Hint, InFile, Result};
 use crate::reading::Reading;
+use crate::shaping::Shaping;
 
 /// Where TenSet's and TLM's scripts write their dumps.
 const DEFAULT_FOLDERS: [&str; 2] = ["network_info", "dataset/network_info"];

@@ -239,7 +239,7 @@ impl Graph {
         updates: &View,
         op: Option<ReduceOp>,
     ) -> Result<View> {
-        match op.is_none() && !x.varies() && self.is_constant(targets) {
+        match op.is_none() && !x.varies() && !updates.varies() && self.is_constant(targets) {
             true => {
                 let targets = self.value(targets)?;
                 self.scatter_to_known(x, &targets, updates)

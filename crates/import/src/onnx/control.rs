@@ -16,7 +16,8 @@ pub(super) const OPERATORS: &[(&str, &str)] = &[
     ),
     (
         "Loop",
-        "Collected values have the same shape in every turn. A carried sequence gains one tensor a turn, unless the count is fixed",
+        "Collected values have the same shape in every turn, and need a bound on the turns. \
+         A carried sequence gains one tensor a turn, unless the count is fixed",
     ),
     ("Scan", "From opset 9"),
 ];

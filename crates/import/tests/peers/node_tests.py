@@ -25,16 +25,21 @@ TYPE_NAMES = "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 FLO
 TYPES = {getattr(TensorProto, name) for name in TYPE_NAMES.split()}
 # A refusal that matches the pattern is right if its operator's limits have the words.
 EXCUSES = {
-    "a cache": "cache",
+    "nonpad_kv_seqlen": "nonpad_kv_seqlen",
     "blocks": "blocks",
-    "reduction `": "no reduction",
+    "reduction `mean`": "mean",
     "tf_crop_and_resize": "tf_crop_and_resize",
     "the attribute `(left|right)_window_size`": "window",
     "the output `": "output",
     "training mode": "training mode",
+    "the number of its turns": "a bound on the turns",
+    "opset 8": "From opset 9",
+    "unique slices": "An axis only",
 }
 # These are held to ONNX Runtime's outputs in place of their own.
 DISPUTED = {
+    # It takes the indices as those of a smaller output, unlike ONNX Runtime and PyTorch.
+    "test_maxunpool_export_with_output_shape",
     # It counts what ceil_mode adds as padding, which neither ONNX Runtime nor PyTorch does.
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
 }
@@ -85,7 +90,7 @@ def prepare(tune, case):
         while True:
             onnx.save(model, file.name)
             try:
-                tune("tasks", file.name)
+                tune("tasks", file.name, *tune.flags)
                 return Part(model, inputs)
             except Failure as failure:
                 needed = re.search(r"depends on the input `(.*)`", str(failure))
@@ -116,7 +121,12 @@ def mismatch(case, outputs):
         if got.dtype.kind == "f":
             # A float16 model rounds its activations, and the tests allow only one last place.
             rtol = max(case.rtol, 2e-3) if got.dtype == np.float16 else case.rtol
-            agree = np.isclose(np.float64(got), right, rtol, case.atol, equal_nan=True)
+            # What should be zero there has the rounding of a float32 transform.
+            atol = 1e-6 if case.name.startswith("test_dft_inverse") else case.atol
+            agree = np.isclose(np.float64(got), right, rtol, atol, equal_nan=True)
+        if case.name.startswith("test_bernoulli"):
+            # The expected draws are NumPy's.
+            agree = np.isin(got, [0, 1])
         if not agree.all():
             return f"output {number} has {got[~agree][:5]} for {right[~agree][:5]}"
     return None
@@ -129,8 +139,10 @@ def main():
     parser.add_argument(
         "--expanded", action="store_true", help="also the tests of operators' function bodies"
     )
+    parser.add_argument("--max-extent", help="leave sizes to be read from inputs, up to this")
     options = parser.parse_args()
-    tune = Tune(options.tune, options.target, options.device)
+    flags = [f"--max-extent={options.max_extent}"] if options.max_extent else []
+    tune = Tune(options.tune, options.target, options.device, flags)
     cases = [case for case in all_cases() if re.search(options.only, case.name)]
     cases = [case for case in cases if options.expanded or "_expanded" not in case.name]
     claimed = [case for case in cases if is_claimed(case.model.graph)]

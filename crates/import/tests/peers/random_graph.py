@@ -80,6 +80,8 @@ class RandomGraph:
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
         self.inputs, self.constants, self.results, self.nodes = [], [], [], []
+        # The inputs that have named dimensions, as ONNX declares them.
+        self.declared = {}
 
     def choice(self, options):
         return options[self.rng.integers(len(options))]

@@ -60,8 +60,8 @@ onnx_case(
 onnx_case(
     "shape_from_data",
     lambda m, x: m("Reshape", x, m.input(2, dtype=np.int64)),
-    "node `Reshape0` (Reshape): shape: it must be known at build time",
-    "input `x1`",
+    "node `Reshape0` (Reshape): shape: an element of `shape` depends on the input `x1`",
+    "no bound",
 )
 onnx_case("types", lambda m, x: m("Add", x, [1, 2, 3]), "`Add0`", "float32", "int64")
 onnx_case("shapes", lambda m, x: m("MatMul", x, x), "cannot multiply [2, 3] by [2, 3]")
@@ -83,8 +83,8 @@ onnx_case("absolute", external(str(outside)), "outside the model's folder")
 onnx_case("missing", external("w.data"), "initializer `w`: external data `w.data`")
 
 model = tflite_builder.Model(RNG, np.float32)
-content = model.finish([model("UNIQUE", [model("SVDF", [model.input(4)])])])
-write("tflite_unsupported", "model.tflite", content, "SVDF: `t1`", "UNIQUE: `t2`")
+content = model.finish([model("SKIP_GRAM", [model("SVDF", [model.input(4)])])])
+write("tflite_unsupported", "model.tflite", content, "SVDF: `t1`", "SKIP_GRAM: `t2`")
 for name, scales, expected in [
     ("no_scale", None, "its int8 result has no scale"),
     ("scales", ([0.1, 0.2], 0, 1), "2 scales do not fit axis 1 of [2, 3]"),

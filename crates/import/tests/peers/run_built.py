@@ -7,6 +7,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +25,8 @@ class Tune:
     program: str
     target: str | None = None
     device: str | None = None
+    # For every model.
+    flags: Sequence[str] = ()
 
     def __call__(self, *arguments):
         ran = subprocess.run([self.program, *arguments], capture_output=True, text=True)
@@ -37,7 +40,7 @@ class Tune:
         with tempfile.TemporaryDirectory() as scratch:
             library, given, got = (Path(scratch, n) for n in ("libcase.so", "in.npz", "out.npz"))
             np.savez(given, **inputs)
-            self("build", model, *options, *target, "-o", library)
+            self("build", model, *options, *self.flags, *target, "-o", library)
             self("run", library, *device, "--inputs", given, "--outputs", got)
             with np.load(got) as arrays:
                 return list(arrays.values())

@@ -54,13 +54,20 @@ def merged(parts):
     return helper.make_model(graph, functions=functions), inputs
 
 
+def ranges(model):
+    """Each named dimension is called by a letter and its extent, and gets a range around that."""
+    dims = (dim for port in model.graph.input for dim in port.type.tensor_type.shape.dim)
+    extents = {dim.dim_param: int(dim.dim_param[1:]) for dim in dims if dim.dim_param}
+    return [f"--dims={name}=1..{extent + extent % 3}" for name, extent in extents.items()]
+
+
 def run_together(tune: Tune, parts):
     """Each part's outputs, or its Failure. Halving finds the parts that spoil a library."""
     model, inputs = merged(parts)
     try:
         with tempfile.TemporaryDirectory() as scratch:
             onnx.save(model, path := Path(scratch, "parts.onnx"))
-            outputs = iter(tune.outputs(path, inputs))
+            outputs = iter(tune.outputs(path, inputs, *ranges(model)))
     except Failure as failure:
         if len(parts) == 1:
             return [failure]

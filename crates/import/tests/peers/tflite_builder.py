@@ -1,5 +1,7 @@
 """Small TFLite models, written operator by operator."""
 
+from contextlib import contextmanager
+
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -19,7 +21,18 @@ class Model:
     def __init__(self, rng, dtype):
         self.rng, self.dtype, self.is_quantized = rng, dtype, dtype != np.float32
         self.graph = fill(schema.SubGraphT(), tensors=[], inputs=[], operators=[])
-        self.buffers, self.codes = [schema.BufferT()], []
+        self.graphs, self.buffers, self.codes = [self.graph], [schema.BufferT()], []
+
+    @contextmanager
+    def subgraph(self):
+        """Operators go into the next subgraph meanwhile."""
+        outer, self.graph = (
+            self.graph,
+            fill(schema.SubGraphT(), tensors=[], inputs=[], operators=[]),
+        )
+        self.graphs.append(self.graph)
+        yield self.graph
+        self.graph = outer
 
     def tensor(self, shape, dtype, mapping=None, data=None):
         kind = getattr(schema.TensorType, np.dtype(dtype).name.upper())
@@ -97,7 +110,7 @@ class Model:
 
     def finish(self, outputs):
         self.graph.outputs = outputs
-        model = fill(schema.ModelT(), version=3, subgraphs=[self.graph], buffers=self.buffers)
+        model = fill(schema.ModelT(), version=3, subgraphs=self.graphs, buffers=self.buffers)
         model.operatorCodes = self.codes
         return pack(model)
 

@@ -15,7 +15,7 @@ use tune_ir::{Array, Task};
 use tune_measure::{ExecutorKind, run_here};
 use tune_schedule::{LowerError, State, lower};
 use tune_target::{Cpu, Isa, Target};
-use tune_testing::{Case, mismatch, random_inputs};
+use tune_testing::{Case, mismatch, random_inputs, random_sizes};
 use tune_toolchain::Llvm;
 
 static LLVM: LazyLock<Llvm> = LazyLock::new(|| Llvm::load(None).unwrap());
@@ -55,12 +55,22 @@ fn assert_right(case: &Case) {
     let file = Path::new(env!("CARGO_TARGET_TMPDIR")).join(test + ".case");
     fs::write(&file, case.to_string()).unwrap();
     case.check(|Case { name, task, target, state }| {
-        let inputs = random_inputs(task, 1);
-        let fault = run(task, state, target.cpu().unwrap(), &inputs)
-            .map_or_else(Some, |outputs| mismatch(task, &inputs, &outputs));
-        if let Some(fault) = fault {
-            let loops = lower(state, target).map(|program| program.to_string()).unwrap_or_default();
-            panic!("{name}: {fault}\n{loops:.5000}");
+        let Compiled { manifest, code } = compile(state, target.cpu().unwrap()).unwrap();
+        for (sizes, task) in random_sizes(task) {
+            let compiled = Compiled {
+                manifest: manifest.clone().at(std::slice::from_ref(&sizes)),
+                code: code.clone(),
+            };
+            let inputs = random_inputs(&task, 1);
+            let fault = run_here(ExecutorKind::Cpu, 2, &task, &compiled, &inputs).map_or_else(
+                |it| Some(format!("{it:?}")),
+                |outputs| mismatch(&task, &inputs, &outputs),
+            );
+            if let Some(fault) = fault {
+                let loops =
+                    lower(state, target).map(|program| program.to_string()).unwrap_or_default();
+                panic!("{name} at {sizes:?}: {fault}\n{loops:.5000}");
+            }
         }
     });
     fs::remove_file(file).unwrap();

@@ -3,12 +3,12 @@ use std::sync::{Arc, LazyLock};
 
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
-use tune_codegen::{Launch, Role, Source, dynamic_shared_bytes, print_cuda};
+use tune_codegen::{Launch, Manifest, Role, Source, dynamic_shared_bytes, print_cuda};
 use tune_ir::{Array, Task};
 use tune_schedule::lower;
 use tune_sketch::{Chooser, Decision, Space, SpaceKind};
 use tune_testing::{Case, mismatch, random_inputs, shared_files, skip};
-use tune_toolchain::{Emulator, Fault, Memory, Nvrtc};
+use tune_toolchain::{EmulatedModule, Emulator, Fault, Memory, Nvrtc};
 use tune_tvm::{DumpedTask, read_dump};
 
 pub const V100: &str = "nvidia/nvidia-v100";
@@ -60,9 +60,20 @@ pub fn mismatch_once_edited(
 }
 
 pub fn emulate(task: &Task, source: &Source, inputs: &[Array]) -> Result<Vec<Array>, Fault> {
+    launch(&mut emulated(&source.text), task, &source.manifest, inputs)
+}
+
+pub fn emulated(text: &str) -> EmulatedModule {
     static EMULATOR: LazyLock<Emulator> = LazyLock::new(|| Emulator::new().unwrap());
-    let Source { text, manifest } = source;
-    let mut module = EMULATOR.compile(text).unwrap_or_else(|error| panic!("{error}\n{text}"));
+    EMULATOR.compile(text).unwrap_or_else(|error| panic!("{error}\n{text}"))
+}
+
+pub fn launch(
+    module: &mut EmulatedModule,
+    task: &Task,
+    manifest: &Manifest,
+    inputs: &[Array],
+) -> Result<Vec<Array>, Fault> {
     let mut buffers: Vec<Memory> =
         manifest.buffers.iter().map(|storage| Memory::new(storage.bytes + 64).unwrap()).collect();
     buffers.iter_mut().for_each(|buffer| buffer.fill(0xff));

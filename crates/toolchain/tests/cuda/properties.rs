@@ -4,9 +4,13 @@ use tune_codegen::Source;
 use tune_ir::Task;
 use tune_schedule::{LoopKind, Stmt, lower};
 use tune_sketch::{Space, SpaceKind};
-use tune_testing::{Case, cases, mismatch, random_inputs, random_task, seeds};
+use tune_testing::{
+    Case, cases, mismatch, random_inputs, random_sizes, random_task, random_varying_task, seeds,
+};
 
-use crate::harness::{H100, Sampler, V100, XAVIER, emulate, printed, sample, space};
+use crate::harness::{
+    H100, Sampler, V100, XAVIER, emulate, emulated, launch, printed, sample, space,
+};
 
 /// Tasks that reach each rule's awkward cases, with words that some sample's text must have.
 pub const AWKWARD: [(&str, &[&str]); 13] = [
@@ -85,13 +89,17 @@ pub const AWKWARD: [(&str, &[&str]); 13] = [
 pub fn assert_right(case: &Case) {
     let source = printed(case);
     case.check(|Case { name, task, .. }| {
-        let inputs = random_inputs(task, 1);
-        let wrong = match emulate(task, &source, &inputs) {
-            Ok(outputs) => mismatch(task, &inputs, &outputs),
-            Err(fault) => Some(fault.to_string()),
-        };
-        if let Some(wrong) = wrong {
-            panic!("{name}: {wrong}\n{}", source.text);
+        let mut module = emulated(&source.text);
+        for (sizes, task) in random_sizes(task) {
+            let manifest = source.manifest.clone().at(std::slice::from_ref(&sizes));
+            let inputs = random_inputs(&task, 1);
+            let wrong = match launch(&mut module, &task, &manifest, &inputs) {
+                Ok(outputs) => mismatch(&task, &inputs, &outputs),
+                Err(fault) => Some(fault.to_string()),
+            };
+            if let Some(wrong) = wrong {
+                panic!("{name} at {sizes:?}: {wrong}\n{}", source.text);
+            }
         }
     });
 }
@@ -100,6 +108,14 @@ pub fn assert_right(case: &Case) {
 fn past_failures_and_pinned_kernels_are_right() {
     let folders = ["crates/toolchain/tests/cuda/regressions", "crates/codegen/tests/kernels/cuda"];
     folders.into_iter().flat_map(cases).for_each(|case| assert_right(&case));
+}
+
+#[test]
+fn random_schedules_are_right_at_every_size() {
+    for seed in seeds(12) {
+        let (task, target) = (random_varying_task(seed), [XAVIER, V100, H100][seed as usize % 3]);
+        assert_right(&sample(&space(&task, target), &mut Sampler::new(seed, 0.3)));
+    }
 }
 
 #[test]

@@ -15,8 +15,8 @@ pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("GatherElements", One(gather_elements), ""),
     Operator("GatherND", One(gather_nd), ""),
     Operator("OneHot", One(one_hot), ""),
-    Operator("ScatterElements", One(scatter_elements), ""),
-    Operator("ScatterND", One(scatter_nd), ""),
+    Operator("ScatterElements", One(scatter_elements), "No reduction by the mean"),
+    Operator("ScatterND", One(scatter_nd), "No reduction by the mean"),
     Operator("Trilu", One(triangle), ""),
 ];
 

@@ -87,10 +87,14 @@ fn resize(graph: &mut Graph, node: &Node) -> Result<View> {
     node.attribute("extrapolation_value");
 
     let is_given = |position: usize| node.optional(position).is_none_or(|it| graph.is_constant(it));
-    if node.input(0)?.varies() || !(is_given(if node.opset < 11 { 1 } else { 2 }) && is_given(3)) {
+    let is_plain = !antialias
+        && !inside_only
+        && ["", "stretch"].contains(&node.text("keep_aspect_ratio_policy", "").as_str());
+    let is_fixed = is_given(if node.opset < 11 { 1 } else { 2 }) && is_given(3);
+    if node.input(0)?.varies() || is_plain && !is_fixed {
         ensure!(
-            !antialias && !inside_only,
-            "antialias and exclude_outside are not supported where sizes vary"
+            is_plain,
+            "antialias, exclude_outside and keep_aspect_ratio_policy need fixed sizes"
         );
         let x = resize_varying(graph, node, interpolation, (transform, growing))?;
         return restore_integers(
@@ -185,7 +189,6 @@ fn resize_varying(
     (transform, rounding): (Transform, Rounding),
 ) -> Result<View> {
     let mut x = node.input(0)?.clone();
-    node.choice("keep_aspect_ratio_policy", &[("stretch", ())])?;
     let axes = x.axes(&node.ints("axes").unwrap_or_else(|| (0..x.rank() as i64).collect()))?;
     let sizes = node.sizes(graph, 3, "sizes", Limit::Open)?.filter(|it| !it.is_empty());
     let scales =

@@ -53,13 +53,17 @@ fn depth_to_space(_: &mut Graph, node: &Node) -> Result<View> {
     x.shuffle(&split, &order, &[batch, depth, height * size, width * size])
 }
 
-fn space_to_depth(_: &mut Graph, node: &Node) -> Result<View> {
+fn space_to_depth(graph: &mut Graph, node: &Node) -> Result<View> {
     let (x, size) = (node.input(0)?, block_size(node)?);
     let [batch, channels, height, width] = x.dimensions()?;
     let (rows, columns) = (height / size, width / size);
     let split = sizes![batch, channels, rows, size, columns, size];
     let order = node.choice("mode", &[("DCR", [0, 3, 5, 1, 2, 4]), ("CRD", [0, 1, 3, 5, 2, 4])])?;
-    x.shuffle(&split, &order, &[batch, channels * size * size, rows, columns])
+    graph.reshape(x, &split)?.shuffle(
+        &split,
+        &order,
+        &[batch, channels * size * size, rows, columns],
+    )
 }
 
 fn expand(graph: &mut Graph, node: &Node) -> Result<View> {
@@ -145,6 +149,13 @@ fn slice(graph: &mut Graph, node: &Node) -> Result<View> {
             if end == i64::MAX || end == i64::from(i32::MAX) {
                 end = i64::MIN.into();
             }
+        }
+        // A loop that takes one row a turn needs that row's extent to be 1, and not 0 or 1.
+        if start.varies() && start.is_at_least(0) && end - start == 1 && steps[n] == 1 {
+            graph.require_at_most(end, x.shape()[axes[n]], || {
+                format!("it takes a row past the end of {:?}", x.shape())
+            })?;
+            return x.pick_nearest(axes[n], start)?.unsqueeze(&[axes[n] as _]);
         }
         if (start, end) != (starts[n], ends[n]) {
             graph.mark_revised();

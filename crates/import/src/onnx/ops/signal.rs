@@ -13,14 +13,18 @@ const BY_MATRIX: &str = "A product with a matrix, whose size grows with the squa
 pub(super) const OPERATORS: &[Operator<Builder>] = &[
     Operator("BlackmanWindow", One(|graph, node| window(graph, node, [0.42, 0.5, 0.08])), ""),
     Operator("DFT", One(transform), BY_MATRIX),
-    Operator(
-        "HammingWindow",
-        One(|graph, node| window(graph, node, [25.0 / 46.0, 21.0 / 46.0, 0.0])),
-        "",
-    ),
+    Operator("HammingWindow", One(hamming), ""),
     Operator("HannWindow", One(|graph, node| window(graph, node, [0.5, 0.5, 0.0])), ""),
     Operator("STFT", One(short_time), BY_MATRIX),
 ];
+
+fn hamming(graph: &mut Graph, node: &Node) -> Result<View> {
+    let [alpha, beta] = match node.opset {
+        ..29 => [25.0 / 46.0, 21.0 / 46.0],
+        _ => [node.float("alpha", 0.54), node.float("beta", 0.46)],
+    };
+    window(graph, node, [alpha, beta, 0.0])
+}
 
 fn window(graph: &mut Graph, node: &Node, [level, first, second]: [f64; 3]) -> Result<View> {
     let (count, dtype) =

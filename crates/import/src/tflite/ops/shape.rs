@@ -266,12 +266,13 @@ fn depth_to_space(_: &mut Graph, node: &Node) -> Result<View> {
     )
 }
 
-fn space_to_depth(_: &mut Graph, node: &Node) -> Result<View> {
+fn space_to_depth(graph: &mut Graph, node: &Node) -> Result<View> {
     let (x, size) = (node.input(0)?, block_size(node, SpaceToDepthOptions::BLOCK_SIZE)?);
     let [batch, height, width, channels] = x.dimensions()?;
     let (rows, columns) = (height / size, width / size);
-    x.shuffle(
-        &sizes![batch, rows, size, columns, size, channels],
+    let split = sizes![batch, rows, size, columns, size, channels];
+    graph.reshape(x, &split)?.shuffle(
+        &split,
         &[0, 1, 3, 2, 4, 5],
         &sizes![batch, rows, columns, -1],
     )

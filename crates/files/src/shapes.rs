@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 const EXAMPLE: &str = "as in \"a:[1,3,224,224] b:[1,8]\" or a:1x3x224x224,b:1x8";
 
 /// `8`, or `1..8` with both ends.
-pub(super) fn range(text: &str) -> Option<Interval> {
+pub(crate) fn range(text: &str) -> Option<Interval> {
     let (low, high) = text.split_once("..").unwrap_or((text, text));
     let range = Interval::new(low.trim().parse().ok()?, high.trim().parse().ok()?);
     (range.low >= 0 && !range.is_empty()).then_some(range)

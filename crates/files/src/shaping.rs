@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use tune_import::ImportOptions;
 use tune_ir::limits::MAX_ELEMENTS;
 
-use super::shapes;
 use crate::error::{Error, Hint};
+use crate::shapes;
 
 /// The word among the states that keeps TFLite's variable tensors.
 const VARIABLES: &str = "variables";
@@ -61,7 +61,7 @@ impl Shaping {
             && (self.max_extent.is_none() || self.max_extent == other.max_extent)
     }
 
-    pub(super) fn parse(&self) -> crate::error::Result<ImportOptions> {
+    pub(crate) fn parse(&self) -> crate::error::Result<ImportOptions> {
         fn parsed<T: Default>(
             text: &Option<String>,
             hint: Hint,
