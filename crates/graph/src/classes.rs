@@ -132,8 +132,8 @@ struct Class {
     cut: Option<Symbol>,
 }
 
-/// The symbol that most axes of the heaviest stage follow, and where its ranges end.
-fn cut_of(task: &Task) -> Option<(Symbol, &'static [i64])> {
+/// The symbol that most axes of the heaviest stage follow, and whether that stage reuses its operands.
+fn cut_of(task: &Task) -> Option<(Symbol, bool)> {
     let steps =
         |tensor: &Tensor| tensor.axis_extents().iter().map(|it| *it as f64).product::<f64>();
     let stages = || task.tensors().iter().filter(|it| it.compute().is_some());
@@ -148,11 +148,11 @@ fn cut_of(task: &Task) -> Option<(Symbol, &'static [i64])> {
     let merit = |it: &&Symbol| (uses(it), it.high > LIGHT_ENDS[0], Reverse(first_use(it)));
     let symbol = task.symbols().iter().filter(|it| uses(it) > 0).max_by_key(merit)?;
     let reuses = task.tensors().iter().all(|it| (it.elements() as f64) < steps(heaviest));
-    Some((*symbol, if reuses { HEAVY_ENDS } else { LIGHT_ENDS }))
+    Some((*symbol, reuses))
 }
 
-fn classes(task: &Task) -> Option<Vec<Class>> {
-    let (symbol, ends) = cut_of(task)?;
+fn classes(task: &Task, ends: &[i64]) -> Option<Vec<Class>> {
+    let (symbol, _) = cut_of(task)?;
     let ends = ends.iter().filter(|end| {
         **end >= symbol.low.max(1)
             && symbol.high > *end + *end / 2
@@ -184,12 +184,20 @@ pub(crate) fn split_by_size(network: &mut Network) {
         });
         (number, cut)
     };
-    let of_task = |task: &Arc<Task>| {
-        let all =
-            classes(task).unwrap_or_else(|| vec![Class { task: Task::clone(task), cut: None }]);
+    // Alternatives are compared by their times at the samples, so all of a piece's tasks need the same ranges.
+    let reuses: Vec<bool> =
+        network.tasks.iter().map(|task| cut_of(task).is_some_and(|(_, reuses)| reuses)).collect();
+    let pieces = network.pieces.iter().filter_map(|piece| Some(piece.tasks()?.concat()));
+    let heavy: BTreeSet<usize> =
+        pieces.filter(|tasks| tasks.iter().any(|task| reuses[*task])).flatten().collect();
+    let of_task = |(number, task): (usize, &Arc<Task>)| {
+        let ends = if heavy.contains(&number) { HEAVY_ENDS } else { LIGHT_ENDS };
+        let all = classes(task, ends)
+            .unwrap_or_else(|| vec![Class { task: Task::clone(task), cut: None }]);
         all.into_iter().map(&mut place).collect()
     };
-    let moved: Vec<Vec<(usize, Option<Symbol>)>> = network.tasks.iter().map(of_task).collect();
+    let moved: Vec<Vec<(usize, Option<Symbol>)>> =
+        network.tasks.iter().enumerate().map(of_task).collect();
     let split = |call: Call| match call.callee {
         Callee::Task(task) => {
             let class = |&(task, cut): &(usize, Option<Symbol>)| {

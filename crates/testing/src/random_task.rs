@@ -425,6 +425,7 @@ impl Builder {
         let dim = self.dim(x)?;
         let (extent, count) = (x.shape[dim], self.extent(x.elements() / x.shape[dim].bound()));
         let dtype = self.pick(&[DType::I32, DType::I64]);
+        let dtype = if extent.varies() { DType::I32 } else { dtype };
         let index = format!("{}[i{dim}]", self.placeholder("input", dtype, vec![count]).name);
         let body = match self.chance(0.7) || extent.varies() {
             true => x.along(dim, format!("max(min({index}, {}), 0)", extent - 1)),

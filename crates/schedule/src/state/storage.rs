@@ -3,7 +3,7 @@
 //! No stage or loop changes, so a logged schedule still applies.
 
 use tune_ir::BinaryOp::{And, FloorDiv, FloorMod, ShiftLeft, ShiftRight};
-use tune_ir::{DType, Expr, ReduceOp, Source, Tensor, TensorId};
+use tune_ir::{CompareOp, DType, Expr, ReduceOp, Source, Tensor, TensorId};
 use tune_target::Product;
 
 use super::accuracy::rewrite;
@@ -21,7 +21,7 @@ pub(super) fn unpack_nibbles(tensors: &mut [Tensor]) {
         let rows = if old.last().is_some_and(|length| length % 2 == 0) { old.len() - 1 } else { 0 };
         shape.truncate(rows);
         shape.push((old[rows..].iter().product::<i64>() + 1) / 2);
-        tensors[position].dtype = DType::U8;
+        tensors[position].dtype = if dtype == DType::U4 { DType::U8 } else { DType::I8 };
         for reader in &mut tensors[position + 1..] {
             rewrite(reader, |expr| {
                 let Expr::Load(read, indices) = expr else { return None };
@@ -43,12 +43,13 @@ pub(super) fn unpack_nibbles(tensors: &mut [Tensor]) {
 /// An element of a row of packed integers, as an `I32`.
 fn nibble(bytes: TensorId, row: &[Expr], position: Expr, dtype: DType) -> Expr {
     let [byte, half] = [FloorDiv, FloorMod].map(|op| position.clone().binary(op, Expr::index(2)));
-    let (pair, shift) =
-        (Expr::Load(bytes, [row, &[byte]].concat()).cast(DType::I32), half * Expr::index(4));
-    match dtype {
-        DType::U4 => pair.binary(ShiftRight, shift).binary(And, Expr::index(15)),
-        _ => pair.binary(ShiftLeft, Expr::index(28) - shift).binary(ShiftRight, Expr::index(28)),
+    let pair = Expr::Load(bytes, [row, &[byte]].concat()).cast(DType::I32);
+    if dtype == DType::U4 {
+        return pair.binary(ShiftRight, half * Expr::index(4)).binary(And, Expr::index(15));
     }
+    // Widening the byte has given the high half its sign.
+    let low = pair.clone().binary(ShiftLeft, Expr::index(28)).binary(ShiftRight, Expr::index(28));
+    half.compare(CompareOp::Eq, Expr::index(0)).select(low, pair.binary(ShiftRight, Expr::index(4)))
 }
 
 /// Where stages only widen and pad the factors of a sum, moves the widening into the sum. A matrix

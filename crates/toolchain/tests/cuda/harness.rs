@@ -82,7 +82,9 @@ pub fn launch(
         manifest.buffers.iter().position(|storage| Some(storage.role) == role).unwrap()
     };
     for (id, input) in task.inputs().zip(inputs) {
-        buffers[buffer_of(id)][..input.data.len()].copy_from_slice(&input.data);
+        // An input that is empty at these sizes has no room for its one position.
+        let bytes = input.data.len().min(manifest.buffers[buffer_of(id)].bytes);
+        buffers[buffer_of(id)][..bytes].copy_from_slice(&input.data[..bytes]);
     }
     for call in manifest.prepare.iter().chain(&manifest.run) {
         let Launch::Gpu { grid, block, shared_bytes } = call.launch else { panic!("a CPU launch") };
