@@ -3,12 +3,11 @@
 use std::path::Path;
 
 use serde::Serialize;
-use tune_files::Result;
+use tune_files::{Result, read_expected};
 use tune_ir::{Array, DType};
 use tune_toolchain::Port;
 
 use crate::call::LibraryCall;
-use tune_files::read_expected;
 
 /// An array for each output of a library.
 pub struct Expected {

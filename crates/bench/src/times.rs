@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
-use tune_ir::Interval;
 
 use serde::Serialize;
 use tune_files::{Error, Hint, Result, parse_shapes};
+use tune_ir::Interval;
 use tune_measure::{Bench, BenchOptions, EntryTimes, LibraryJob, LibraryReport, Times};
 use tune_target::Target;
 use tune_toolchain::{Interface, Layer};

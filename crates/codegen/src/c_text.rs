@@ -4,8 +4,12 @@ use tune_ir::{Arithmetic, BinaryOp, Size, Symbol};
 
 /// The functions that [`c_text`] calls, each after `qualifiers`.
 pub fn c_size_functions(qualifiers: &str) -> String {
+    let function = |(name, value)| {
+        let head = format!("{qualifiers} long long tune_{name}(long long a, long long b)");
+        format!("{head} {{ return {value}; }}\n")
+    };
     [("least", "a < b ? a : b"), ("most", "a < b ? b : a"), ("quotient", "a / b - (a % b < 0)")]
-        .map(|(name, value)| format!("{qualifiers} long long tune_{name}(long long a, long long b) {{ return {value}; }}\n"))
+        .map(function)
         .concat()
 }
 

@@ -25,6 +25,7 @@ mod flow;
 mod layout;
 mod library;
 mod options;
+mod placement;
 mod precision;
 mod report;
 mod request;

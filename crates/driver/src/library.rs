@@ -15,6 +15,7 @@ use crate::choose::{Chooser, conditions};
 use crate::compile::{Compiler, Scheduled};
 use crate::layout::{self, Module};
 use crate::options::BuildOptions;
+use crate::placement;
 use crate::report::{BuildReport, Sources};
 use crate::{routines, weights};
 
@@ -146,7 +147,7 @@ fn network_entry(
     let choice = |piece: &Piece| piece.tasks().map_or(0, |tasks| alternatives[tasks.as_slice()]);
     let choices: Vec<usize> = network.pieces.iter().map(choice).collect();
     let (mut entry, weights) =
-        layout::network_entry(network, &choices, modules, backend.capabilities().has_own_memory);
+        placement::network_entry(network, &choices, modules, backend.capabilities().has_own_memory);
     weights::write_weights(workshop, network, modules, &weights)?;
     entry.interface.prefix = workshop.name().to_owned();
     Ok(entry)

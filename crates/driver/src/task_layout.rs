@@ -4,7 +4,8 @@ use tune_codegen::Manifest;
 use tune_graph::{Callee, Network};
 use tune_toolchain::PlannedCall;
 
-use crate::layout::{Footprint, Placement, Purpose, place_network};
+use crate::layout::Footprint;
+use crate::placement::{Placement, Purpose, place_network};
 
 pub struct TaskLayout {
     /// A call's module is a position among the given programs.

@@ -1,4 +1,5 @@
-//! The shapes and types in which a model was read. A log holds them, so that a build needs no flags or samples.
+//! The shapes and types in which a model was read. A log holds them, so that a build needs
+//! no flags or samples.
 
 use serde::{Deserialize, Serialize};
 use tune_graph::{Mix, Types};

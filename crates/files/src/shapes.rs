@@ -1,9 +1,9 @@
 //! The two spellings of a model's input shapes.
 
 use std::collections::BTreeMap;
-use tune_ir::Interval;
 
 use anyhow::{Context, Result, ensure};
+use tune_ir::Interval;
 
 const EXAMPLE: &str = "as in \"a:[1,3,224,224] b:[1,8]\" or a:1x3x224x224,b:1x8";
 
@@ -38,7 +38,8 @@ pub fn parse(text: &str) -> Result<BTreeMap<String, Vec<Interval>>> {
         let shape: Option<Vec<Interval>> =
             extents.filter(|word| !word.is_empty()).map(range).collect();
         let shape = shape.with_context(|| {
-            format!("the extents of `{name}` must be numbers from 0 or rising ranges such as 1..8, {EXAMPLE}")
+            let kinds = "numbers from 0 or rising ranges such as 1..8";
+            format!("the extents of `{name}` must be {kinds}, {EXAMPLE}")
         })?;
         ensure!(
             shapes.insert(name.to_owned(), shape).is_none(),

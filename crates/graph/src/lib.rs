@@ -45,6 +45,7 @@ mod scalar;
 mod state;
 mod strassen;
 mod symbolic;
+mod tied;
 mod values;
 mod view;
 

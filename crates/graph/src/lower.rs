@@ -1,10 +1,11 @@
 //! From a graph to a network: fuse, cut out each task, merge equal tasks.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use tune_ir::limits::VAST_BYTES;
-use tune_ir::{Expr, Routine, Size, Source, TaskHash, TensorId};
+use tune_ir::{Routine, Size, Source, TaskHash, TensorId};
 
 use crate::arrangement::{Arrangements, blocked, interleavings, transposed};
 use crate::chains::chains;
@@ -13,15 +14,13 @@ use crate::control::{Control, Declared};
 use crate::dag::{Action, Dag, Role, Step};
 use crate::draft::Draft;
 use crate::fusion::{Cluster, partition};
-use crate::rewrite::loads;
 use crate::strassen;
+use crate::tied::{store_in_panels, tied_tables};
 
 use crate::{Call, Callee, Network, Piece, Port, Result, Value, ValueId, ensure, with};
 
 /// A task's name lists at most this many operators.
 const OPERATORS_IN_NAME: usize = 4;
-/// A smaller table of embeddings may be stored once more, for a product that shares it.
-const MIN_TIED_BYTES: usize = 1 << 20;
 
 /// Constants are arranged before inlining, which folds their copies into the stages that make them.
 /// Axes are split before they are merged, so that both sides of a load have the same digits.
@@ -51,8 +50,16 @@ impl Model {
     /// Fuses the nodes that the outputs need into tasks.
     pub fn lower(&self) -> Result<Network> {
         ensure!(!self.outputs.is_empty(), "the model has no outputs");
+        // Where every size is fixed, tasks stay as released logs know them.
+        let tied = if self.symbols.is_empty() { BTreeSet::new() } else { tied_tables(&self.dag) };
+        let mut model = Cow::Borrowed(self);
+        tied.iter().for_each(|table| store_in_panels(&mut model.to_mut().dag, *table));
+        model.lower_with(tied)
+    }
+
+    fn lower_with(&self, tied: BTreeSet<TensorId>) -> Result<Network> {
         let clusters = partition(&self.dag);
-        let mut lowering = Lowering::new(self, interleavings(&self.dag, &clusters));
+        let mut lowering = Lowering::new(self, interleavings(&self.dag, &clusters), tied);
         let chains = chains(&self.dag, &clusters);
         let mut layers = Vec::new();
         for chain in &chains {
@@ -99,12 +106,16 @@ struct Lowering<'a> {
     near_revisions: BTreeSet<TensorId>,
     /// Strassen's algorithm adds neighbouring rows, which must not come from different samples.
     is_one_sample: bool,
-    /// The large constants that some node reads at indices from data.
-    tables: BTreeSet<TensorId>,
+    /// The tables that products take as they lie.
+    tied: BTreeSet<TensorId>,
 }
 
 impl<'a> Lowering<'a> {
-    fn new(graph: &'a Model, interleavings: Arrangements) -> Lowering<'a> {
+    fn new(
+        graph: &'a Model,
+        interleavings: Arrangements,
+        tied: BTreeSet<TensorId>,
+    ) -> Lowering<'a> {
         let (mut network, mut values) =
             (Network { symbols: graph.symbols.clone(), ..Network::default() }, BTreeMap::new());
         for (position, (port, node)) in graph.inputs.iter().enumerate() {
@@ -123,13 +134,9 @@ impl<'a> Lowering<'a> {
         let (tasks, routines) = Default::default();
         let is_one_sample =
             network.inputs.iter().all(|port| port.shape.len() < 2 || port.shape[0] == 1);
-        let looked_up =
-            dag.tensors.iter().flat_map(loads).filter(|(_, at)| at.iter().any(Expr::reads_tensor));
-        let is_large = |node: &TensorId| {
-            dag.note(*node).data.as_ref().is_some_and(|it| it.data.len() >= MIN_TIED_BYTES)
-        };
+
         Lowering {
-            tables: looked_up.map(|(node, _)| node).filter(is_large).collect(),
+            tied,
             dag,
             interleavings,
             network,
@@ -254,17 +261,16 @@ impl<'a> Lowering<'a> {
         for entry in &mut draft.entries {
             entry.is_kept = is_root(entry.node);
         }
-        // Tied embeddings are stored once, so the product that shares them takes them as they lie.
-        if draft.varies() && clusters.iter().any(|cluster| cluster.anchor.is_some()) {
-            for position in 0..draft.entries.len() {
-                let is_direct =
-                    |(reader, _): &(usize, _)| draft.entries[*reader].role == Role::Anchor;
-                if self.tables.contains(&draft.entries[position].node)
-                    && draft.reads_of(position).iter().all(is_direct)
-                {
-                    let entry = &mut draft.entries[position];
-                    (entry.tensor.source, entry.is_constant) = (Source::Input, false);
-                }
+        for position in 0..draft.entries.len() {
+            let is_product = |(reader, _): &(usize, _)| {
+                let entry = &draft.entries[*reader];
+                entry.role == Role::Anchor && !entry.is_constant
+            };
+            if self.tied.contains(&draft.entries[position].node)
+                && draft.reads_of(position).iter().all(is_product)
+            {
+                let entry = &mut draft.entries[position];
+                (entry.tensor.source, entry.is_constant) = (Source::Input, false);
             }
         }
         draft.rearrange(&self.interleavings);

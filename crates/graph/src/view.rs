@@ -186,7 +186,8 @@ impl View {
     }
 
     /// The same elements in another shape, of which one extent may be -1. Each size that varies must
-    /// stay outermost among the axes that it is split into or joined with; [`Graph::reshape`](crate::Graph::reshape) takes any.
+    /// stay outermost among the axes that it is split into or joined with;
+    /// [`Graph::reshape`](crate::Graph::reshape) takes any.
     pub fn reshape(&self, shape: &[impl Extent]) -> Result<View> {
         let target = self.completed(shape)?;
         self.regrouped(&target)?

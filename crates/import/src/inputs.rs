@@ -174,7 +174,10 @@ fn state_sources(
         for (output, filling) in matched {
             let wanted = to.replacen('*', &filling, 1);
             let position = inputs.iter().position(|name| *name == wanted);
-            let position = position.ok_or_else(|| invalid!("the output `{output}` is state, but there is no input `{wanted}`; the model has `{}`", inputs.join("`, `")))?;
+            let position = position.ok_or_else(|| {
+                let all = inputs.join("`, `");
+                invalid!("`{output}` is state, but there is no input `{wanted}`; there are `{all}`")
+            })?;
             let earlier = sources[position].replace(output.clone()).filter(|it| it != output);
             ensure!(earlier.is_none(), "the input `{wanted}` is the state of two outputs");
         }

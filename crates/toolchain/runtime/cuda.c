@@ -389,7 +389,8 @@ static int backend_execute(tune_backend *backend, int index, const void *const *
 #endif
     for (uint32_t i = 0; i < entry->outputs && !failed; i++) {
         size_t bytes = written_bytes(&frame, entry, i);
-        failed = bytes && DRIVER(cuMemcpyDtoHAsync_v2, outputs[i], frame.outputs[i], bytes, backend->stream);
+        failed = bytes &&
+                 DRIVER(cuMemcpyDtoHAsync_v2, outputs[i], frame.outputs[i], bytes, backend->stream);
     }
     /* Copies of the caller's inputs may still be on their way. */
     if (failed) driver.cuStreamSynchronize(backend->stream);

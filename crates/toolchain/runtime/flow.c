@@ -26,7 +26,7 @@ static int launch_unless_empty(tune_backend *backend, const tune_frame *frame, c
 
 static int run_flow(tune_backend *backend, const tune_frame *frame, double *layer_seconds,
                     char *error) {
-    long long *symbols = backend->shapes.symbols, value;
+    long long *symbols = backend->shapes.symbols, offset, bytes;
     for (uint32_t next = 0; next < TUNE_ACTIONS;) {
         const tune_action *action = &tune_actions[next++];
         int32_t found;
@@ -46,9 +46,10 @@ static int run_flow(tune_backend *backend, const tune_frame *frame, double *laye
             failed = check_requirement(action, symbols, error);
             break;
         case TUNE_COPY:
-            value = size_value(action->sizes[1], symbols);
-            failed = value > 0 && backend_copy(backend, frame, action,
-                                               (size_t)size_value(action->sizes[0], symbols), (size_t)value, error);
+            offset = size_value(action->sizes[0], symbols);
+            bytes = size_value(action->sizes[1], symbols);
+            failed = bytes > 0 &&
+                     backend_copy(backend, frame, action, (size_t)offset, (size_t)bytes, error);
             break;
         case TUNE_JUMP_UNLESS:
             if (size_value(action->sizes[0], symbols) < 0) next = action->subject;

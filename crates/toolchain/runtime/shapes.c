@@ -36,15 +36,17 @@ static int take_extent(uint32_t input, uint32_t axis, long long extent, long lon
     const tune_extent *wanted = &tune_extents[port->first_extent + axis];
     if (wanted->symbol < 0) {
         long long fixed = size_value(wanted->size, symbols);
-        return extent == fixed ? 0 : TUNE_FAIL(error, "axis %u of input `%.200s` is %lld, but must be %lld",
-                                               axis, port->name, extent, fixed);
+        if (extent == fixed) return 0;
+        return TUNE_FAIL(error, "axis %u of input `%.200s` is %lld, but must be %lld", axis,
+                         port->name, extent, fixed);
     }
     const tune_symbol *symbol = &tune_symbols[wanted->symbol];
     if (extent < symbol->low || extent > symbol->high)
         return TUNE_FAIL(error, "axis %u of input `%.200s` is %lld, but must be from %lld to %lld",
                          axis, port->name, extent, symbol->low, symbol->high);
     if (is_given[wanted->symbol] && symbols[wanted->symbol] != extent)
-        return TUNE_FAIL(error, "axis %u of input `%.200s` is %lld, but an earlier one has `%.200s` as %lld",
+        return TUNE_FAIL(error,
+                         "axis %u of input `%.200s` is %lld, but an earlier one has `%.200s` as %lld",
                          axis, port->name, extent, symbol->name, symbols[wanted->symbol]);
     symbols[wanted->symbol] = extent;
     is_given[wanted->symbol] = 1;
@@ -76,7 +78,8 @@ static int set_shapes(tune_shapes *shapes, const int64_t *const *given, char *er
 
 static void record_output_shapes(tune_shapes *shapes) {
     uint32_t inputs = tune_entries[0].inputs;
-    for (uint32_t i = inputs < TUNE_FLOW_PORTS ? tune_ports[inputs].first_extent : TUNE_EXTENTS; i < TUNE_EXTENTS; i++)
+    uint32_t first = inputs < TUNE_FLOW_PORTS ? tune_ports[inputs].first_extent : TUNE_EXTENTS;
+    for (uint32_t i = first; i < TUNE_EXTENTS; i++)
         shapes->extents[i] = size_value(tune_extents[i].size, shapes->symbols);
 }
 

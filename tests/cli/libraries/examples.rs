@@ -4,7 +4,8 @@ use tune_files::write_arrays;
 use tune_ir::{Array, DType};
 use tune_testing::{python, repository, shared, skip};
 
-use crate::folder::{Folder, has_tools, text};
+use super::varying::folder_with;
+use crate::folder::{Folder, has_tools, has_variables, text};
 
 #[test]
 fn c_links_a_shared_library() {
@@ -89,6 +90,55 @@ fn yolo_finds_the_person_in_a_portrait() {
             boxes.png --size 320"#);
     assert!(printed.starts_with("class 0 "), "{printed}");
     assert!(folder.read("boxes.png").starts_with(b"\x89PNG"));
+}
+
+#[test]
+fn faces_are_found_in_images_of_several_sizes() {
+    let (Some(_), Some(_)) = (python(), shared("data/onnx")) else { return };
+    if !has_tools(&["c++"]) || !has_variables(&["TUNE_TEST_PORTRAIT"]) {
+        return;
+    }
+    let printed = Folder::new().ok(r#"
+        example=$REPOSITORY/examples/faces
+        "$TUNE_TEST_PYTHON" "$example/add_boxes.py" "$SHARED/data/onnx/yunet_s_dynamic.onnx" faces.onnx
+        tune build faces.onnx --dims batch=1,height=32..640,width=32..640 -o libfaces.so >&2
+        c++ -Wall -Werror "$example/faces.cpp" -I. -L. -lfaces -Wl,-rpath,'$ORIGIN' -o faces
+        "$TUNE_TEST_PYTHON" -c "import cv2
+image = cv2.imread('$TUNE_TEST_PORTRAIT')
+for name, pixels in dict(one=image, none=image[:50, :50], two=cv2.hconcat([image[::3, ::3]] * 2)).items():
+    cv2.imwrite(name + '.ppm', pixels)"
+        ./faces one.ppm none.ppm two.ppm"#);
+    let names: Vec<&str> = printed.lines().map(|line| &line[..3]).collect();
+    assert_eq!(names, ["one", "two", "two"], "{printed}");
+    assert!(printed.starts_with("one.ppm: 183 120 170 212 "), "{printed}");
+}
+
+#[test]
+fn sentences_are_ranked_by_meaning() {
+    if python().is_some() && has_variables(&["TUNE_TEST_MINILM"]) {
+        let printed = Folder::new().ok(r#"
+            tune build "$TUNE_TEST_MINILM/onnx/model.onnx" --dims batch_size=1..8,sequence_length=1..256 \
+                -o libminilm.so >&2
+            "$TUNE_TEST_PYTHON" "$REPOSITORY/examples/sentences/similar.py" libminilm.so \
+                "$TUNE_TEST_MINILM/tokenizer.json" "How do I bake bread?" "The train leaves at noon" \
+                "Knead the dough and let it rise before it goes in the oven""#);
+        assert!(printed.starts_with(" 0.61  Knead") && printed.contains(" 0.04  The"), "{printed}");
+    }
+}
+
+#[test]
+fn cpp_generates_the_tokens_that_onnx_runtime_does() {
+    let (Some((folder, expected)), true) = (folder_with("language"), has_tools(&["c++"])) else {
+        return;
+    };
+    let printed = folder.ok(r#"
+        tune build language.onnx --dims new=1..200,past=0..20 --state 'present_*=past_*' -o liblanguage.so >&2
+        c++ -Wall -Werror "$REPOSITORY/examples/generate/generate.cpp" -I. -L. -llanguage -Wl,-rpath,'$ORIGIN' -o generate
+        echo 5 6 7 | ./generate 12"#);
+    assert_eq!(printed, expected);
+    folder.fails("echo 5 6 7 | ./generate 30", 1, "the state is full");
+    // The programs for every size share the weights, and the embeddings are there once.
+    assert!(folder.read("liblanguage.so").len() < folder.read("language.onnx").len() * 13 / 10);
 }
 
 /// Runs the workflow's scripts, other than the one that installs `tune`, as two pushes would.

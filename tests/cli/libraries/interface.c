@@ -4,23 +4,12 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/types.h>
 
+#include "allocations.h"
 #include "one.h"
 #include "two.h"
 
 enum { LENGTH = 5001 };
-
-static _Thread_local int allocations;
-
-void *__real_calloc(size_t, size_t);
-void *__real_malloc(size_t);
-void *__real_mmap(void *, size_t, int, int, int, off_t);
-void *__wrap_calloc(size_t count, size_t size) { return allocations++, __real_calloc(count, size); }
-void *__wrap_malloc(size_t size) { return allocations++, __real_malloc(size); }
-void *__wrap_mmap(void *at, size_t size, int protection, int flags, int file, off_t offset) {
-    return allocations++, __real_mmap(at, size, protection, flags, file, offset);
-}
 
 static void *feed_state_back(void *threads) {
     one *handle = one_create(*(int *)threads);

@@ -99,6 +99,12 @@ model("extent", lambda m, x: m("Expand", x, [1 << 31]), "`Expand0`", "2147483647
 model("nesting", calls(33, 1, {"op_type": "Relu"}), "`f320`", "nest over 32 deep")
 model("calls", calls(9, 10, {"op_type": "Identity"}), "`f80`", "over 1000000 nodes")
 model("expressions", calls(9, 10, {"op_type": "Relu"}), "`f80`", "over 500000 tensor expressions")
+model(
+    "sizes",
+    lambda m, x: m("Reshape", x, m("Cast", m("Expand", x, [1025]), to=7)),
+    "`Reshape2`",
+    "the limit is 1024",
+)
 model("constants", constant_chain, "`Add20000`", "over 1024 tensors")
 model(
     "window",

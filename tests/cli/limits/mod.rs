@@ -54,6 +54,7 @@ fn large_tasks_are_refused() {
     for (body, place, cause) in [
         (lines(1025, |n| format!("input x{n}: int8[]")), "line 1026", "at most 1024 tensors"),
         (format!("input x: int8[{}]", "1, ".repeat(5_000_000)), "line 2", "the limit is 16 axes"),
+        (lines(65, |n| format!("size n{n}: 1 to 2")), "line 66", "at most 64 sizes"),
         ("input x: int8[0]".into(), "line 2", "at least 1"),
         ("output y[i: 65536, j: 32768] = 1".into(), "line 2", "more than 2147483647 elements"),
         ("output y[] = sum(i: 2147483648; 1)".into(), "line 2", "more than 2147483647 terms"),

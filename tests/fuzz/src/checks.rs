@@ -15,6 +15,7 @@ pub fn workload(workload: &Workload) {
     let text = print_tasks(workload);
     assert_eq!(parse_tasks(&text).map(|again| print_tasks(&again)), Ok(text));
     for task in workload.tasks.iter().map(|it| &it.task).filter(|task| points(task) < MAX_POINTS) {
+        let task = &Task::clone(task).into_checked();
         let inputs = task.inputs().map(|id| task.tensor(id));
         evaluate(task, &inputs.map(|it| array(it.dtype, &it.shape)).collect::<Vec<_>>());
     }
@@ -27,10 +28,11 @@ pub fn network(network: &Network) {
     workload(&network.workload());
     let tasks = network.calls(&choices).filter_map(|call| call.task());
     let work: f64 = tasks.map(|task| points(&network.tasks[task])).sum();
-    if work + network.inputs.iter().map(|port| port.bytes() as f64).sum::<f64>() < MAX_POINTS {
+    // A loop may take a million turns.
+    if network.is_fixed() && work + network.inputs.iter().map(|port| port.bytes() as f64).sum::<f64>() < MAX_POINTS {
         let inputs: Vec<Array> =
             network.inputs.iter().map(|it| array(it.dtype, &it.shape)).collect();
-        let outputs = evaluate_network(network, &choices, &inputs);
+        let outputs = evaluate_network(network, &choices, &inputs).expect("it has no checks");
         for (port, output) in network.outputs.iter().zip(outputs) {
             assert_eq!((port.dtype, port.bytes()), (output.dtype, output.data.len()));
         }

@@ -14,7 +14,7 @@ mod parsers;
 mod numpy;
 #[path = "../../../crates/import/src/onnx/proto.rs"]
 mod proto;
-#[path = "../../../crates/files/src/input/shapes.rs"]
+#[path = "../../../crates/files/src/shapes.rs"]
 mod shapes;
 
 use std::panic::{self, PanicHookInfo};

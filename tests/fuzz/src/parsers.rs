@@ -137,10 +137,10 @@ fn frame(data: &[u8]) {
 fn npy(data: &[u8]) {
     let port = Port::new("x", DType::I16, &[2, 3]);
     if let Ok(elements) = numpy::read_array(data, &port) {
-        assert_eq!(elements.len(), port.bytes());
+        assert_eq!(elements.data.len(), port.bytes());
     }
     for sample in numpy::read_stacked(data, &port, 1 << 20).unwrap_or_default() {
-        assert_eq!(sample.len(), port.bytes());
+        assert_eq!(sample.data.len(), port.bytes());
     }
 }
 

@@ -7,7 +7,7 @@ $KERNEL $NAME(void *const *buffers, void *scratch, int64_t begin, int64_t end) {
     if (begin == end) return;
     for (int64_t i = $LANE; i < length; i += $LANES) result[i] = ((const $VALUE *)buffers[0])[i];
     for (int64_t i = 0; i < count; i++) {
-        if (positions[i] >= length || positions[i] % $LANES != $LANE) continue;
+        if ((uint32_t)positions[i] >= length || positions[i] % $LANES != $LANE) continue;
         const $VALUE old = result[positions[i]], update = ((const $VALUE *)buffers[2])[i];
         (void)old;
         result[positions[i]] = ($VALUE)($JOINED);

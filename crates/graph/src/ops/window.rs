@@ -1,8 +1,9 @@
 //! Sliding windows, which convolutions and pooling share.
 
+use tune_ir::{Interval, Size};
+
 use crate::layout::Order;
 use crate::{Extent, Graph, Index, Padding, Result, View, ensure};
-use tune_ir::{Interval, Size};
 
 /// Keeps window arithmetic far from overflow.
 const MAX_EXTENT: i64 = 1 << 24;

@@ -159,7 +159,10 @@ impl<'a> Reader<'a> {
         {
             return self.unroll((node, outer), count, initial);
         }
-        let is_empty = |at: &usize| matches!(initial[*at].items(), Ok(Items::Listed(items)) if items.is_empty());
+        let is_empty = |at: &usize| {
+            let items = initial[*at].items();
+            matches!(items, Ok(Items::Listed(items)) if items.is_empty())
+        };
         ensure!(
             sequences.iter().all(is_empty),
             "a sequence that a loop carries must start empty, unless the count is fixed"

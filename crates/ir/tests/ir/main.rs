@@ -1,5 +1,6 @@
 mod checks;
 mod evaluator;
 mod index;
+mod sizes;
 mod tables;
 mod text;

@@ -1,5 +1,5 @@
 use tune_ir::{Group, Task, WeightedTask, Workload, parse_tasks, print_tasks};
-use tune_testing::{random_task, repository};
+use tune_testing::{random_task, random_varying_task, repository};
 
 const MATMUL: &str = "task matmul  # a comment
   weight 3
@@ -10,7 +10,8 @@ const MATMUL: &str = "task matmul  # a comment
 
 #[test]
 fn random_tasks_parse_back() {
-    let tasks = (0..500).map(|seed| WeightedTask::new(random_task(seed), seed)).collect();
+    let task = |seed| if seed < 500 { random_task(seed) } else { random_varying_task(seed) };
+    let tasks = (0..700).map(|seed| WeightedTask::new(task(seed), seed)).collect();
     let workload = Workload::from_tasks(tasks);
     assert_eq!(parse_tasks(&print_tasks(&workload)).unwrap(), workload);
 }

@@ -1,9 +1,9 @@
 //! Which operands a copy in another layout can make contiguous along an axis.
 
 use tune_schedule::{Read, StageKey, volume};
+use tune_target::Cpu;
 
 use crate::builder::Builder;
-use tune_target::Cpu;
 
 /// A copy made on every run must be read about this often to pay for itself.
 const MIN_REPEATS: f32 = 4.0;

@@ -1,9 +1,9 @@
 //! Where a library's buffers lie, and the calls that it makes, on any kind of device.
 
 use std::ops::Range;
-use tune_ir::Size;
 
 use tune_codegen::Launch;
+use tune_ir::Size;
 
 use crate::library::{Flow, Interface};
 

@@ -1,11 +1,15 @@
 //! Extents that may be known only at run time.
 
+mod arithmetic;
+
 use std::collections::{BTreeSet, HashSet};
 use std::convert::Infallible;
 use std::hash::Hash;
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::{fmt, iter, ops};
 
+pub use self::arithmetic::Arithmetic;
+use self::arithmetic::Spelling;
 use crate::dtype::DType;
 use crate::expr::{BinaryOp, Expr};
 use crate::index::{Atom, Index, IndexOp, Interval, Simplifier, Term, Variable};
@@ -310,72 +314,6 @@ type Extreme = fn(&Simplifier<Symbol>, Index<Symbol>, Index<Symbol>) -> Index<Sy
 /// Beyond every extent, and far from overflow.
 const FAR: i64 = 1 << 40;
 const MAX_COMPLEXITY: usize = 4096;
-
-/// What a size's formula can be computed in.
-pub trait Arithmetic {
-    /// `op` is `Add`, `Sub`, `Mul`, `Min`, `Max`, or `FloorDiv` by a positive constant.
-    fn apply(self, op: BinaryOp, other: Self) -> Self;
-}
-
-impl Arithmetic for Size {
-    fn apply(self, op: BinaryOp, other: Size) -> Size {
-        match op {
-            BinaryOp::Add => self + other,
-            BinaryOp::Sub => self - other,
-            BinaryOp::Mul => self * other,
-            BinaryOp::Min => self.min(other),
-            BinaryOp::Max => self.max(other),
-            _ => self / other.constant,
-        }
-    }
-}
-
-impl<V: Variable> Arithmetic for Index<V> {
-    fn apply(self, op: BinaryOp, other: Self) -> Self {
-        match op {
-            BinaryOp::Add => self + &other,
-            BinaryOp::Sub => self - &other,
-            BinaryOp::Mul => self.times(&other),
-            BinaryOp::Min => IndexOp::Min(self, other).into(),
-            BinaryOp::Max => IndexOp::Max(self, other).into(),
-            _ => IndexOp::Div(self, other.constant).into(),
-        }
-    }
-}
-
-impl Arithmetic for BTreeSet<Symbol> {
-    fn apply(mut self, _: BinaryOp, mut other: Self) -> Self {
-        self.append(&mut other);
-        self
-    }
-}
-
-impl Arithmetic for usize {
-    fn apply(self, _: BinaryOp, other: usize) -> usize {
-        self + other + 1
-    }
-}
-
-struct Spelling {
-    text: String,
-    is_sum: bool,
-    is_product: bool,
-}
-
-impl Arithmetic for Spelling {
-    fn apply(self, op: BinaryOp, other: Spelling) -> Spelling {
-        let is_sum = matches!(op, BinaryOp::Add | BinaryOp::Sub);
-        let is_product = matches!(op, BinaryOp::Mul | BinaryOp::FloorDiv);
-        let bracketed = |text: String, needs: bool| if needs { format!("({text})") } else { text };
-        let left = bracketed(self.text, is_product && self.is_sum);
-        let right = bracketed(other.text, is_product && (other.is_sum || other.is_product));
-        let text = match is_sum || is_product {
-            true => format!("{left} {} {right}", op.symbol()),
-            false => format!("{}({left}, {right})", op.symbol()),
-        };
-        Spelling { text, is_sum, is_product }
-    }
-}
 
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
