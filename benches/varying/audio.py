@@ -1,7 +1,6 @@
 """Voice activity, a wake word and speech synthesis."""
 
 from collections.abc import Iterator
-from functools import partial
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 from ..compare.networks import largest_error
 from ..compare.results import Row
 from ..compare.runtimes import onnx_session
-from .trial import Trial, download, worst_error
+from .trial import Trial, beside_onnx_runtime, download, worst_error
 
 RATE = 16_000
 # Silero reads each 512 samples with the 64 before them.
@@ -47,7 +46,7 @@ def voice_activity(trial: Trial, model: Path | None) -> Iterator[Row]:
         ours.append(library(feed)[0].copy())
         theirs.append(probability)
     error = worst_error([([np.stack(ours)], [np.stack(theirs)])])
-    runners = {"ours": library.run, "ONNX Runtime": partial(session.run, None, feed)}
+    runners = beside_onnx_runtime(library, session, feed)
     yield trial.row("others", "Silero VAD, one step", built, error, runners)
     library.close()
 
@@ -86,6 +85,6 @@ def speech(trial: Trial, model: Path | None) -> Iterator[Row]:
         scales = np.array([0, 1, 0], np.float32)
         feed = {"input": ids, "input_lengths": np.array([phonemes]), "scales": scales}
         error = largest_error(library(feed), session.run(None, feed)) / SPEECH_TOLERANCE
-        runners = {"ours": library.run, "ONNX Runtime": partial(session.run, None, feed)}
+        runners = beside_onnx_runtime(library, session, feed)
         yield trial.row("others", f"Piper, {phonemes} ids", built, error, runners)
     library.close()

@@ -1,7 +1,6 @@
 """A detector, from an image to its boxes."""
 
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from ..compare.networks import FLOAT_TOLERANCE
 from ..compare.results import Row
 from ..compare.runtimes import onnx_session
-from .trial import Outputs, Trial, worst_error
+from .trial import Outputs, Trial, beside_onnx_runtime, worst_error
 
 IMAGES = 3
 
@@ -33,6 +32,6 @@ def compare(trial: Trial, model: Path) -> Iterator[Row]:
         feed = {port.name: rng.random(port.shape, np.float32)}
         theirs = session.run(None, feed)
         errors.append(worst_error([(in_their_order(library(feed), theirs), theirs)]))
-    runners = {"ours": library.run, "ONNX Runtime": partial(session.run, None, feed)}
+    runners = beside_onnx_runtime(library, session, feed)
     yield trial.row("others", "SSDLite", built, max(errors), runners)
     library.close()

@@ -33,7 +33,7 @@ class Llama:
     tuner: Tuner
 
     def _call(self, program: str, *arguments: object) -> subprocess.CompletedProcess[str]:
-        command = [self.programs / f"llama-{program}", *map(str, arguments)]
+        command = [str(self.programs / f"llama-{program}"), *map(str, arguments)]
         return subprocess.run(command, capture_output=True, text=True, check=True)
 
     def quantised(self, kind: str) -> Path:

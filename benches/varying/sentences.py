@@ -2,7 +2,6 @@
 
 import statistics
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from ..compare.networks import file_bytes
 from ..compare.product import Arrays, Library
 from ..compare.results import Row
 from ..compare.runtimes import onnx_session
-from .trial import Trial, download, worst_error
+from .trial import Trial, beside_onnx_runtime, download, worst_error
 
 MOST_SENTENCES, MOST_TOKENS = 8, 256
 CHECKED_SIZES = 50
@@ -47,7 +46,7 @@ def compare(trial: Trial, model: Path | None, builds_each_size: bool) -> Iterato
     shares = []
     for count, tokens in TIMED_SIZES if trial.rounds else []:
         feed = sentences(count, tokens, rng)
-        runners = {"ours": library.run, "ONNX Runtime": partial(session.run, None, feed)}
+        runners = beside_onnx_runtime(library, session, feed)
         if builds_each_size:
             source = [model, "--dims", f"batch_size={count},sequence_length={tokens}"]
             fixed = trial.tuner.make(f"minilm_{count}x{tokens}", source, trial.seconds)

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
 from ..compare.networks import error_over_limit, median_ms
-from ..compare.product import Built, Tuner, VaryingLibrary
+from ..compare.product import Arrays, Built, Tuner, VaryingLibrary
 from ..compare.results import Row
 
 Outputs = Sequence[NDArray[Any]]
+Runners = dict[str, Callable[[], object]]
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,11 @@ class Trial:
             row.peers_ms = median_ms(runners, self.rounds)
             row.ms = row.peers_ms.pop("ours")
         return row
+
+
+def beside_onnx_runtime(library: VaryingLibrary, session: Any, feed: Arrays) -> Runners:
+    """The library runs on what it was last given."""
+    return {"ours": library.run, "ONNX Runtime": partial(session.run, None, feed)}
 
 
 def worst_error(pairs: Iterable[tuple[Outputs, Outputs]]) -> float:

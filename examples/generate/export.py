@@ -10,7 +10,7 @@ import torch
 from transformers import AutoModelForCausalLM, DynamicCache
 
 
-class NextToken(torch.nn.Module):
+class NextToken(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, name: str) -> None:
         super().__init__()
         self.model: Any = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)

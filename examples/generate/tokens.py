@@ -1,4 +1,4 @@
-"""Prints a text's token numbers, or the text of those on stdin: tokens.py HUGGING_FACE_NAME [TEXT]"""
+"""Prints a text's tokens, or the text of those on stdin: tokens.py HUGGING_FACE_NAME [TEXT]"""
 
 import sys
 

@@ -26,7 +26,9 @@ def dense():
         h = MatMul(x, w)  y = Mul(h, gain)  next = Relu(x)
     }"""
     feed = {"x": floats(5, 32), "gain": np.array(2, np.float32)}
-    y, following = onnxruntime.InferenceSession(write("dense", text, w=floats(32, 16))).run(None, feed)
+    y, following = onnxruntime.InferenceSession(write("dense", text, w=floats(32, 16))).run(
+        None, feed
+    )
     np.savez("in", **feed)
     np.savez("want", y=y, next=following)
     np.savez("shorter", y=y[:4], next=following)
@@ -60,7 +62,9 @@ def language():
     session, tokens = onnxruntime.InferenceSession(path), np.array([[5, 6, 7]])
     cache = [np.zeros((1, 1, 0, 128), np.float32)] * 2
     for _ in range(12):
-        logits, *cache = session.run(None, {"tokens": tokens, "past_0": cache[0], "past_1": cache[1]})
+        logits, *cache = session.run(
+            None, {"tokens": tokens, "past_0": cache[0], "past_1": cache[1]}
+        )
         print((tokens := logits.argmax().reshape(1, 1)).item())
 
 

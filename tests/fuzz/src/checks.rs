@@ -29,7 +29,9 @@ pub fn network(network: &Network) {
     let tasks = network.calls(&choices).filter_map(|call| call.task());
     let work: f64 = tasks.map(|task| points(&network.tasks[task])).sum();
     // A loop may take a million turns.
-    if network.is_fixed() && work + network.inputs.iter().map(|port| port.bytes() as f64).sum::<f64>() < MAX_POINTS {
+    if network.is_fixed()
+        && work + network.inputs.iter().map(|port| port.bytes() as f64).sum::<f64>() < MAX_POINTS
+    {
         let inputs: Vec<Array> =
             network.inputs.iter().map(|it| array(it.dtype, &it.shape)).collect();
         let outputs = evaluate_network(network, &choices, &inputs).expect("it has no checks");

@@ -31,8 +31,8 @@ impl Contraction {
             let sizes = tensor.axis_sizes();
             let varies = indices.iter().any(Expr::uses_sizes)
                 || axes_in(indices).iter().any(|axis| sizes[*axis].varies());
-            let is_plain =
-                !indices.iter().any(Expr::reads_tensor) && !(varies && dag.note(*read).is_constant);
+            let is_varying_weight = varies && dag.note(*read).is_constant;
+            let is_plain = !indices.iter().any(Expr::reads_tensor) && !is_varying_weight;
             is_plain.then(|| (*read, indices.clone()))
         });
         let mut operands = [a?, b?];
