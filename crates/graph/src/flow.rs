@@ -3,35 +3,16 @@
 //! No task relies on a relation between its symbols. Where a model needs two sizes to be equal, a step
 //! checks that they are, and one tensor's bytes are then viewed in the other's terms.
 
-use std::collections::HashSet;
-
 use tune_ir::limits::MAX_ELEMENTS;
 use tune_ir::{DType, Expr, Interval, Size, Symbol, TensorId};
 
 use crate::control::{Control, Declared, Origin};
 use crate::dag::Action;
 use crate::rewrite::axes_in;
-use crate::state::States;
 use crate::{Extent, Graph, Index, Result, View, broadcast_shape, ensure, invalid};
 
 /// The most sizes in a list that is not constant. Such lists are shapes, pads and the like.
 const MAX_LISTED_SIZES: i64 = 1024;
-
-#[derive(Debug, Default)]
-pub(crate) struct Flow {
-    pub symbols: Vec<Declared>,
-    /// See [`Note::block`](crate::dag::Note::block).
-    pub block: usize,
-    pub labels: usize,
-    /// How many branches and loops are open, and the counters of those loops.
-    pub depth: usize,
-    pub turns: Vec<Size>,
-    pub states: States,
-    max_extent: Option<i64>,
-    lacks_max_extent: bool,
-    /// What every run has checked by now.
-    checked: HashSet<[Size; 2]>,
-}
 
 /// What bounds a size that has to be read from a tensor.
 #[derive(Clone, Copy, Debug)]

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use tune_ir::{Array, BinaryOp, DType, Expr, ReduceOp, Size, Source, Tensor, TensorId};
 
+use crate::bookkeeping::Flow;
 use crate::dag::{Action, Dag, Layer, Note, Role, Step, stage};
-use crate::flow::Flow;
 use crate::fold::Folder;
 use crate::layout::{Order, lay_out};
 use crate::lower::Model;

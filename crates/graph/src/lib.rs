@@ -20,6 +20,7 @@
 mod arena;
 mod arrangement;
 mod axes;
+mod bookkeeping;
 mod branches;
 mod chains;
 mod classes;

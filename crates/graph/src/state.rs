@@ -5,6 +5,7 @@
 
 use tune_ir::{DType, Interval, Size, Symbol, TensorId};
 
+use crate::bookkeeping::{Length, State, States};
 use crate::control::Origin;
 use crate::{Graph, Result, View, check_shape, ensure, with};
 
@@ -13,34 +14,6 @@ const MOST_RUNS: i64 = 1 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StateId(usize);
-
-#[derive(Debug, Default)]
-pub(crate) struct States {
-    tensors: Vec<State>,
-    lengths: Vec<Length>,
-    /// Each extent of the inputs that some state has, and its value in the last run.
-    shared: Vec<(Size, Symbol)>,
-    runs: Option<Symbol>,
-}
-
-#[derive(Clone, Debug)]
-struct State {
-    name: String,
-    node: TensorId,
-    start: View,
-    /// The one that is stored outermost.
-    axis: Option<usize>,
-    /// What its buffer holds beyond its own elements, after a concatenation.
-    appended: Option<View>,
-    next: Option<View>,
-}
-
-/// An extent that only states have.
-#[derive(Clone, Copy, Debug)]
-struct Length {
-    now: Symbol,
-    kept: Symbol,
-}
 
 impl State {
     fn stored(&self, x: &View) -> Result<View> {

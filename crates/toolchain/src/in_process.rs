@@ -79,12 +79,15 @@ fn run_calls<'a>(
                 if let Role::Argument(position) = storage.role
                     && let Some(bytes) = argument(position)
                 {
-                    memory.copy_from_slice(bytes);
+                    // An operand that is empty at these sizes comes with one position.
+                    memory.copy_from_slice(&bytes[..storage.bytes]);
                 }
                 buffers.insert(*position, memory);
             }
         }
-        let addresses: Vec<_> = call.buffers.iter().map(|at| buffers[at].address()).collect();
+        let sizes = call.sizes.iter().map(|size| std::ptr::without_provenance_mut(*size as usize));
+        let addresses: Vec<_> =
+            call.buffers.iter().map(|at| buffers[at].address()).chain(sizes).collect();
         let kernel = image.kernel(&call.symbol).map_err(io::Error::other)?;
         pool.reserve_scratch(scratch_bytes)?;
         // SAFETY: the buffers and the scratch have the sizes that the manifest asks for.

@@ -89,7 +89,7 @@ fn a_log_remembers_the_shapes_and_serves_verify() {
     folder.ok(
         "tune report tune.jsonl -o report.html; tune tasks dense.onnx --dims rows=1..40 -o m.tasks",
     );
-    folder.fails("tune build m.tasks -o libm.so", 1, "vary");
+    folder.fails("tune build m.tasks -o libm.so", 2, "vary");
 }
 
 #[test]

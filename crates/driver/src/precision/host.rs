@@ -62,6 +62,10 @@ impl Host {
                 manifest.clone().at(&[sizes.to_vec()]),
                 operands.iter().map(|it| &it.data[..]).collect(),
             );
+            // No kernel runs for a result that is empty.
+            if manifest.run.is_empty() {
+                return Ok(Vec::new());
+            }
             let results = run_on_each(code, &manifest, &mut self.pool, &[list]);
             Ok(results.map_err(|cause| GraphError(cause.to_string()))?.remove(0))
         };
