@@ -55,7 +55,7 @@ mod tests {
     use super::*;
 
     fn fixed(shape: &[i64]) -> Vec<Interval> {
-        shape.iter().map(|extent| Interval::new(*extent, *extent)).collect()
+        shape.iter().copied().map(Interval::point).collect()
     }
 
     #[test]

@@ -52,7 +52,7 @@ impl Declaration {
 }
 
 /// An extent as its user writes it.
-pub fn spelled_range(Interval { low, high }: Interval) -> String {
+fn spelled_range(Interval { low, high }: Interval) -> String {
     if low == high { low.to_string() } else { format!("{low}..{high}") }
 }
 

@@ -19,7 +19,6 @@ use tune_ir::Array;
 use error::Refusal;
 pub use error::{ImportError, Remedy};
 pub use file::read_at_most;
-pub use inputs::spelled_range;
 pub use options::ImportOptions;
 
 /// The formats of model files.

@@ -9,7 +9,7 @@ use std::io;
 
 use tune_codegen::{Call, Launch, Manifest, Role};
 
-use crate::{BoundCall, Image, Memory, Pool};
+use crate::{BoundCall, Image, Memory, Pool, size_argument};
 
 /// By their positions in the manifest.
 type Buffers = BTreeMap<usize, Memory>;
@@ -85,7 +85,7 @@ fn run_calls<'a>(
                 buffers.insert(*position, memory);
             }
         }
-        let sizes = call.sizes.iter().map(|size| std::ptr::without_provenance_mut(*size as usize));
+        let sizes = call.sizes.iter().map(|size| size_argument(*size));
         let addresses: Vec<_> =
             call.buffers.iter().map(|at| buffers[at].address()).chain(sizes).collect();
         let kernel = image.kernel(&call.symbol).map_err(io::Error::other)?;

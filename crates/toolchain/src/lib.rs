@@ -29,5 +29,5 @@ pub use llvm::{Llvm, LlvmError};
 pub use process::{
     exit_on_abort, fit_heaps_within, ignore_file_size_signal, is_ignored, memory_limit,
 };
-pub use runtime::{BoundCall, Kernel, Memory, Pool};
+pub use runtime::{BoundCall, Kernel, Memory, Pool, size_argument};
 pub use scratch::{Scratch, prepare_to_exit, uninterrupted};

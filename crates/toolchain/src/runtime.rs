@@ -18,6 +18,11 @@ pub struct BoundCall {
     pub items: i64,
 }
 
+/// A size takes the place of an address in a kernel's table.
+pub fn size_argument<T>(size: i64) -> *mut T {
+    std::ptr::without_provenance_mut(size as usize)
+}
+
 unsafe extern "C" {
     safe fn tune_allocate(bytes: usize) -> Option<NonNull<u8>>;
     fn tune_release(memory: NonNull<u8>, bytes: usize);

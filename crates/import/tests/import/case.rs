@@ -40,7 +40,7 @@ pub fn folders(parent: &Path) -> Vec<PathBuf> {
 }
 
 pub fn fixed(shape: &[i64]) -> Vec<Interval> {
-    shape.iter().map(|extent| Interval::new(*extent, *extent)).collect()
+    shape.iter().copied().map(Interval::point).collect()
 }
 
 impl Case {

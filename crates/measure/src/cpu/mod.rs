@@ -13,7 +13,7 @@ use tune_backend::Compiled;
 use tune_codegen::{Call, Launch, Manifest, Role};
 use tune_records::{Failure, FailureKind};
 use tune_target::Cpu;
-use tune_toolchain::{BoundCall, Image, Pool};
+use tune_toolchain::{BoundCall, Image, Pool, size_argument};
 
 pub use self::limits::with_memory_limits;
 use self::network::{Handle, Network};
@@ -188,7 +188,7 @@ impl Program<'_> {
         for call in calls {
             let kernel = self.image.kernel(&call.symbol);
             let kernel = kernel.map_err(|error| FailureKind::Wrong.because(error))?;
-            let sizes_given = call.sizes.iter().map(|size| as_argument(*size));
+            let sizes_given = call.sizes.iter().map(|size| size_argument(*size));
             let table: Vec<_> =
                 call.buffers.iter().map(|buffer| addresses[*buffer]).chain(sizes_given).collect();
             bound.calls.push(BoundCall {
@@ -273,11 +273,6 @@ impl Program<'_> {
         }
         Ok(addresses)
     }
-}
-
-/// A size takes the place of an address in a kernel's table.
-fn as_argument(size: i64) -> *mut c_void {
-    std::ptr::without_provenance_mut(size as usize)
 }
 
 /// A call's items and its bytes of scratch.

@@ -5,9 +5,9 @@ use std::ffi::c_void;
 use std::time::Instant;
 
 use tune_records::{Failure, FailureKind};
-use tune_toolchain::{BoundCall, Image, Memory, Pool};
+use tune_toolchain::{BoundCall, Image, Memory, Pool, size_argument};
 
-use super::{Bound, as_argument, over_limit, sizes};
+use super::{Bound, over_limit, sizes};
 use crate::network::{FILLER_BYTES, LoadedNetwork, NetworkJob, Offset, PlacedCall, filler};
 
 /// A library's handles share their weights, and filling more than this takes long. So a new handle
@@ -47,7 +47,7 @@ impl Handle {
     fn address(&self, offset: &Offset) -> *mut c_void {
         match *offset {
             Offset::Constant(offset) => self.constants.address().wrapping_byte_add(offset),
-            Offset::Size(size) => as_argument(size),
+            Offset::Size(size) => size_argument(size),
             Offset::Working(offset) => self.working.address().wrapping_byte_add(offset),
         }
     }

@@ -208,7 +208,7 @@ impl EmulatedModule {
         let arguments: Vec<*mut u8> = regions
             .iter()
             .map(|region| region.start)
-            .chain(sizes.iter().map(|size| std::ptr::without_provenance_mut(*size as usize)))
+            .chain(sizes.iter().map(|size| crate::size_argument(*size)))
             .collect();
         let mut launch = Launch {
             entry: address(&format!("emulated_entry_{kernel}"))?,

@@ -33,7 +33,6 @@ pub(super) struct Entrant {
 pub(super) struct Standings {
     pub lineup: Lineup,
     pub records: Vec<Option<f64>>,
-    pub seconds: f64,
     /// By group: its places, and the seconds of one.
     groups: Vec<[f64; 2]>,
 }
@@ -48,19 +47,17 @@ impl Standings {
             groups.iter().map(leader).collect::<Option<_>>()?;
         let groups: Vec<_> =
             groups.iter().zip(sums).map(|(it, sum)| [it.weight as f64, sum]).collect();
-        let seconds = groups.iter().map(|[places, each]| places * each).sum();
-        Some(Standings {
-            lineup: Lineup { choices, programs, places: 1.0 },
-            records,
-            seconds,
-            groups,
-        })
+        Some(Standings { lineup: Lineup { choices, programs, places: 1.0 }, records, groups })
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.groups.iter().map(|[places, each]| places * each).sum()
     }
 
     /// The network with so few of the layers that it repeats that it takes about `longest`, and the
     /// seconds that it does take. Every group keeps one place.
     pub fn shortened(&self, longest: f64) -> (Lineup, f64) {
-        let places = (longest / self.seconds).min(1.0);
+        let places = (longest / self.seconds()).min(1.0);
         let seconds = self.groups.iter().map(|[all, each]| (places * all).ceil() * each).sum();
         (Lineup { places, ..self.lineup.clone() }, seconds)
     }

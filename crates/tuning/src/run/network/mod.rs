@@ -145,7 +145,7 @@ impl<'a, 'run> InNetwork<'a, 'run> {
                 self.trials.journal.write(task.task, &incumbent.entry, trial)?;
             }
         }
-        self.seconds = self.standings().map_or(self.seconds, |it| it.seconds);
+        self.seconds = self.standings().map_or(self.seconds, |it| it.seconds());
         Ok(())
     }
 
