@@ -12,7 +12,8 @@ use tune_target::Target;
 pub use contract::{Backend, Capabilities, Compiled, CompilerInfo, MachineCode, Module, Tools};
 pub use operation::{Operation, OperationKind};
 pub use summary::{summarise, summarise_routine};
-pub use tune_toolchain::TaskSummary;
+pub use tune_loader::TaskSummary;
+
 pub use workers::{CompilePool, CompileWorkers};
 
 /// It is cheap to make, and loads its compiler only when that is first needed.

@@ -1,9 +1,9 @@
 //! What a profile says of a task, beside its time.
 
 use tune_ir::{DType, Routine, Size, Synopsis, Task};
+use tune_loader::TaskSummary;
 use tune_schedule::Program;
 use tune_target::{Product, Target};
-use tune_toolchain::TaskSummary;
 
 use crate::contract::Backend;
 use crate::operation::{Operation, OperationKind};

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use serde::Deserialize;
 use tune_files::{InFile, Result};
-use tune_toolchain::Description;
+use tune_loader::Description;
 
 use crate::call::LibraryCall;
 use crate::signature::{Signature, check_same_signatures};

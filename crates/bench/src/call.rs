@@ -6,8 +6,8 @@ use std::sync::Arc;
 use tune_files::{Error, Hint, InFile, Result};
 use tune_fleet::{DeviceOptions, DeviceSpec, Devices};
 use tune_ir::Array;
-use tune_measure::{ExecutorKind, LibraryJob, LibraryReport, Unloadable};
-use tune_toolchain::{Description, Interface};
+use tune_loader::{Description, Interface, Unloadable};
+use tune_measure::{ExecutorKind, LibraryJob, LibraryReport};
 
 use tune_files::InputFiles;
 

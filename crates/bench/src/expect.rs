@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::Serialize;
 use tune_files::{Result, read_expected};
 use tune_ir::{Array, DType};
-use tune_toolchain::Port;
+use tune_loader::Port;
 
 use crate::call::LibraryCall;
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use tune_loader::{Layer, TaskSummary};
 use tune_target::Target;
-use tune_toolchain::{Layer, TaskSummary};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct TaskProfile {

@@ -1,7 +1,7 @@
 //! The types and shapes that an entry point works on. Times compare only where these agree.
 
 use serde::{Deserialize, Serialize};
-use tune_toolchain::{Interface, Port};
+use tune_loader::{Interface, Port};
 
 /// Each tensor is written like `float32[1, 128]`. Names are left out, since exporters renumber them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

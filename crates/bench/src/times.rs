@@ -7,9 +7,9 @@ use std::time::Duration;
 use serde::Serialize;
 use tune_files::{Error, Hint, Result, parse_shapes};
 use tune_ir::Interval;
+use tune_loader::{Interface, Layer};
 use tune_measure::{Bench, BenchOptions, EntryTimes, LibraryJob, LibraryReport, Times};
 use tune_target::Target;
-use tune_toolchain::{Interface, Layer};
 
 use crate::call::LibraryCall;
 use crate::profile::{TaskProfile, by_task};

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use tune_graph::{Control, Network, Origin};
 use tune_ir::Size;
-use tune_toolchain::{Action, Dimension, Flow, Place, Port};
+use tune_loader::{Dimension, Port};
+use tune_toolchain::{Action, Flow, Place};
 
 #[derive(Default)]
 pub(crate) struct FlowBuilder {

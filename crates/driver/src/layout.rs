@@ -6,7 +6,8 @@ use tune_backend::Compiled;
 use tune_codegen::{Call, Manifest, Role};
 use tune_graph::{Callee, ValueId};
 use tune_ir::{Source, Task, TensorId};
-use tune_toolchain::{Entry, Layer, Place, PlannedCall, Port, TaskSummary};
+use tune_loader::{Layer, Port, TaskSummary};
+use tune_toolchain::{Entry, Place, PlannedCall};
 
 /// A cache line, and the widest vector.
 const ALIGNMENT: usize = 64;

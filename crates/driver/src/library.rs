@@ -9,7 +9,8 @@ use tune_backend::{Backend, summarise};
 use tune_files::{BestRecords, Error, Hint, Loaded, Result, check_not_among, check_task_index};
 use tune_graph::{Callee, Network, Piece};
 use tune_ir::Workload;
-use tune_toolchain::{Entry, Layer, LinkError, Plan, Workshop};
+use tune_loader::Layer;
+use tune_toolchain::{Entry, LinkError, Plan, Workshop};
 
 use crate::choose::{Chooser, conditions};
 use crate::compile::{Compiler, Scheduled};

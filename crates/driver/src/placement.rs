@@ -6,7 +6,8 @@ use std::ops::Range;
 use tune_codegen::{Call, Launch, Manifest, Role};
 use tune_graph::{Callee, Network, Value, ValueId, plan_arena};
 use tune_ir::Size;
-use tune_toolchain::{Entry, Interface, Layer, Place, Upload};
+use tune_loader::{Interface, Layer};
+use tune_toolchain::{Entry, Place, Upload};
 
 use crate::flow::{FlowBuilder, described};
 use crate::layout::{
@@ -39,6 +40,7 @@ pub(crate) fn network_entry<'a>(
             .map(|it| it.summary.clone())
             .collect(),
         is_dynamic: !network.is_fixed(),
+        has_state: network.values.iter().any(|value| matches!(value, Value::State { .. })),
         inputs: network.inputs.iter().map(port).collect(),
         outputs: network.outputs.iter().map(port).collect(),
         ..Interface::default()

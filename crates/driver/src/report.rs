@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use serde::{Serialize, Serializer};
 use tune_files::{BestRecords, Error, Hint, Loaded, Result};
 use tune_ir::Workload;
-use tune_toolchain::{Interface, Plan, Written};
+use tune_loader::Interface;
+use tune_toolchain::{Plan, Written};
 
 use crate::choose::Chosen;
 use crate::compile::HARMLESS_SPILL_BYTES;

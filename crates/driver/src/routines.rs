@@ -5,7 +5,7 @@ use tune_backend::{Compiled, summarise_routine};
 use tune_files::{Error, Result};
 use tune_graph::{Callee, Network};
 use tune_ir::Routine;
-use tune_toolchain::Layer;
+use tune_loader::Layer;
 
 use crate::compile::Compiler;
 use crate::layout::Module;

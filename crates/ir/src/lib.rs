@@ -11,7 +11,6 @@
 
 mod array;
 mod check;
-mod dtype;
 mod evaluate;
 mod expr;
 mod flops;
@@ -28,7 +27,6 @@ mod varying;
 mod workload;
 
 pub use array::Array;
-pub use dtype::DType;
 pub use evaluate::{Sample, Sampler, evaluate, evaluate_at};
 pub use expr::{BinaryOp, CompareOp, Expr, MathFn};
 pub use identity::{StableHasher, TaskHash};
@@ -42,5 +40,6 @@ pub use synopsis::Synopsis;
 pub use table::Table;
 pub use task::{Axis, Compute, ReduceOp, Reduction, Source, Task, TaskError, Tensor, TensorId};
 pub use text::{ParseError, parse_tasks, print_tasks};
+pub use tune_dtype::DType;
 pub use varying::{samples, symbols_in};
 pub use workload::{Group, WeightedTask, Workload};

@@ -20,7 +20,7 @@ pub use executor::{Argument, Caches, Executor, ExecutorKind, Loaded, Setup};
 pub use identity::{Identity, architecture_of_program, boot};
 pub use inputs::output_arrays;
 pub use library::{
-    Bench, BenchOptions, EntryTimes, LibraryJob, LibraryReport, Times, Unloadable, example_data,
+    Bench, BenchOptions, EntryTimes, LibraryJob, LibraryReport, Times, example_data,
 };
 pub use network::{LoadedNetwork, NetworkJob, NetworkTimes, Offset, PlacedCall, Variant};
 pub use outcome::{Outcome, Timing};

@@ -83,6 +83,11 @@ static void record_output_shapes(tune_shapes *shapes) {
         shapes->extents[i] = size_value(tune_extents[i].size, shapes->symbols);
 }
 
+static size_t output_room(const tune_shapes *shapes, int output) {
+    if (output < 0 || (uint32_t)output >= tune_entries[0].outputs) return 0;
+    return shapes->entry.output_bytes[output];
+}
+
 static const int64_t *output_shape(const tune_shapes *shapes, int output) {
     if (output < 0 || (uint32_t)output >= tune_entries[0].outputs) return NULL;
     return shapes->extents + tune_ports[tune_entries[0].inputs + output].first_extent;

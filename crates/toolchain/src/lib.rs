@@ -21,9 +21,8 @@ pub use cuda::{
 pub use image::{Image, ImageError};
 pub use in_process::{run_on_each, run_prepare_calls};
 pub use library::{
-    Action, Description, Dimension, Entry, EntryError, Flow, Interface, Layer, LinkError, Linker,
-    Place, Plan, PlannedCall, Port, Runtime, TaskSummary, Upload, Workshop, Written, cpu_runtime,
-    cuda_runtime, cuda_sources, relink_for_this_machine,
+    Action, Entry, Flow, LinkError, Linker, Place, Plan, PlannedCall, Runtime, Upload, Workshop,
+    Written, cpu_runtime, cuda_runtime, cuda_sources, relink_for_this_machine,
 };
 pub use llvm::{Llvm, LlvmError};
 pub use process::{

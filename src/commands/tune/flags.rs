@@ -30,6 +30,16 @@ pub struct Args {
     #[arg(long, conflicts_with = "fresh", help_heading = "Log")]
     pub(super) only_new: bool,
 
+    /// How progress is shown on stderr
+    #[arg(
+        long,
+        value_name = "FORM",
+        default_value = "auto",
+        ignore_case = true,
+        help_heading = "Output"
+    )]
+    pub(super) progress: ProgressFlag,
+
     #[command(flatten)]
     pub(super) budget: BudgetFlags,
 
@@ -114,6 +124,14 @@ pub(super) enum StrategyFlag {
     Grid,
     /// Draws from the learned proposer, ranked by the cost model
     Propose,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum ProgressFlag {
+    /// A bar and a table on a terminal, and a line now and then elsewhere
+    Auto,
+    /// Lines of JSON for a program. The run stops if that program no longer reads them
+    Json,
 }
 
 fn positive() -> RangedU64ValueParser<usize> {

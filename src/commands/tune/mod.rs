@@ -44,7 +44,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     check_not_among(&log, loaded.files.iter().chain(args.search.cost_model.file()))?;
     let interrupted = crate::signals::ask_to_stop_first()?;
     let search = args.search_options();
-    let display = Display::new(search.budget, deadline.clone());
+    let display = Display::new(args.progress, search.budget, deadline.clone(), interrupted.clone());
     let links = args.link_options(started, interrupted.clone(), &display);
     let options = TuneOptions {
         search,

@@ -1,14 +1,17 @@
-//! What a tuning run shows while it works: a bar and a table on a terminal, and lines elsewhere.
+//! What a tuning run shows while it works: a bar and a table on a terminal, lines elsewhere, or JSON.
 
-use std::io::IsTerminal;
-use std::sync::Mutex;
+use std::io::{IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use serde_json::json;
 use tune_search::Budget;
 use tune_tuning::{Observer, Standing, TaskStanding};
 
 use super::deadline::Deadline;
+use super::flags::ProgressFlag;
 use crate::output::{self, milliseconds};
 
 const BAR_STEPS: u64 = 1000;
@@ -17,30 +20,36 @@ const LIVE_ROWS: usize = 16;
 const NAME_WIDTH: usize = 28;
 /// Off a terminal, a line comes after this long, or after a tenth of the run so far if that is more.
 const LINE_INTERVAL: Duration = Duration::from_secs(5);
+const JSON_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Display {
+    form: ProgressFlag,
     /// Hidden off a terminal.
     bar: ProgressBar,
     budget: Budget,
     next_line: Mutex<Duration>,
     deadline: Deadline,
+    interrupted: Arc<AtomicBool>,
 }
 
 impl Display {
-    pub fn new(budget: Budget, deadline: Deadline) -> Display {
-        let is_bounded =
-            budget.time.is_some() || budget.trials.or(budget.trials_per_task).is_some();
-        let template = match is_bounded {
+    pub fn new(
+        form: ProgressFlag,
+        budget: Budget,
+        deadline: Deadline,
+        interrupted: Arc<AtomicBool>,
+    ) -> Display {
+        let template = match is_bounded(budget) {
             true => "{prefix}{bar:24} {elapsed} {wide_msg}",
             false => "{prefix}{spinner} {elapsed} {wide_msg}",
         };
-        let target = match std::io::stderr().is_terminal() {
+        let target = match form == ProgressFlag::Auto && std::io::stderr().is_terminal() {
             true => ProgressDrawTarget::stderr_with_hz(4),
             false => ProgressDrawTarget::hidden(),
         };
         let style = ProgressStyle::with_template(template).expect("the template is valid");
         let bar = ProgressBar::with_draw_target(Some(BAR_STEPS), target).with_style(style);
-        Display { bar, budget, next_line: Mutex::default(), deadline }
+        Display { form, bar, budget, next_line: Mutex::default(), deadline, interrupted }
     }
 
     /// Prints warnings above the bar, from any thread.
@@ -57,6 +66,27 @@ impl Display {
         let by_time = time.map(|time| standing.elapsed.div_duration_f64(time));
         by_trials.chain(by_time).fold(0.0, f64::max)
     }
+
+    /// Whether a line is due. If so, the next one is after the interval.
+    fn is_due(&self, elapsed: Duration, interval: Duration) -> bool {
+        let due = self.next_line.lock().ok().filter(|next_line| elapsed >= **next_line);
+        due.map(|mut next_line| *next_line = elapsed + interval).is_some()
+    }
+
+    fn print_json(&self, standing: &Standing, status: &str) {
+        let share = is_bounded(self.budget).then(|| self.share_spent(standing).min(1.0));
+        let seconds = standing.elapsed.as_secs_f64();
+        let progress = json!({ "seconds": seconds, "share": share, "status": status, "trials": standing.trials });
+        // One write, so that a worker's words cannot split the line.
+        let line = format!("{}\n", json!({ "progress": progress }));
+        if std::io::stderr().write_all(line.as_bytes()).is_err() {
+            self.interrupted.store(true, Ordering::Relaxed);
+        }
+    }
+}
+
+fn is_bounded(budget: Budget) -> bool {
+    budget.time.is_some() || budget.trials.or(budget.trials_per_task).is_some()
 }
 
 impl Observer for Display {
@@ -66,14 +96,15 @@ impl Observer for Display {
             return;
         }
         let status = format!("{} trial(s), {}", standing.trials, total(standing));
-        if !self.bar.is_hidden() {
+        if self.form == ProgressFlag::Json {
+            if self.is_due(standing.elapsed, JSON_INTERVAL) {
+                self.print_json(standing, &status);
+            }
+        } else if !self.bar.is_hidden() {
             self.bar.set_prefix(table(standing, LIVE_ROWS));
             self.bar.set_message(status);
             self.bar.set_position((self.share_spent(standing) * BAR_STEPS as f64) as u64);
-        } else if let Ok(mut next_line) = self.next_line.lock()
-            && standing.elapsed >= *next_line
-        {
-            *next_line = standing.elapsed + LINE_INTERVAL.max(standing.elapsed / 10);
+        } else if self.is_due(standing.elapsed, LINE_INTERVAL.max(standing.elapsed / 10)) {
             output::note(format_args!("{:.1} s: {status}", standing.elapsed.as_secs_f64()));
         }
     }

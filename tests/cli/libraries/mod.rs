@@ -5,6 +5,7 @@ mod build;
 mod examples;
 mod expect;
 mod guest;
+mod loader;
 mod models;
 mod operators;
 mod profile;

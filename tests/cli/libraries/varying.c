@@ -24,6 +24,8 @@ int main(void) {
     assert(language_output_shape(handle, 0)[3] == 4096);
     assert(!language_output_shape(handle, 1) && !language_output_shape(handle, -1));
     assert(!language_output_shape(NULL, 0));
+    assert(language_output_bytes(handle, 0) == sizeof logits);
+    assert(!language_output_bytes(handle, 1) && !language_output_bytes(NULL, 0));
 
     for (int run = 0; run < 2; run++) assert(language_run(handle, inputs, outputs) == 0);
     assert(memcmp(first, logits, sizeof first) != 0);

@@ -12,7 +12,8 @@ use tune_measure::protocol;
 use tune_search::{Model, Scorer};
 use tune_sketch::{Space, SpaceKind};
 use tune_target::Target;
-use tune_toolchain::Port;
+use tune_loader::{Port};
+
 
 use crate::mutate::{self, Mutation};
 use crate::{checks, numpy, shapes};

@@ -11,7 +11,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use tune_ir::Array;
-use tune_toolchain::{Interface, Port};
+use tune_loader::{Interface, Port};
+
 use zip::ZipArchive;
 
 use self::numpy::{MAGIC, read_array, read_output, write_archive, write_array};
@@ -58,7 +59,7 @@ impl InputFiles {
             let (position, path) = found.ok_or_else(|| {
                 Error::usage(format!(
                     "{pair}: expected NAME=FILE.npy, where the library takes {}",
-                    listing(&ports)
+                    Port::listing(ports.iter().copied())
                 ))
                 .hint(Hint::Arrays)
             })?;
@@ -74,7 +75,7 @@ impl InputFiles {
         let missing = ports.iter().zip(&data).filter(|(_, data)| data.is_none());
         let missing: Vec<&Port> = missing.map(|(port, _)| *port).collect();
         if !missing.is_empty() {
-            let missing = listing(&missing);
+            let missing = Port::listing(missing);
             return Err(Error::usage(format!("no data for {missing}")).hint(Hint::Arrays));
         }
         Ok(data.into_iter().flatten().collect())
@@ -83,12 +84,6 @@ impl InputFiles {
 
 fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
-}
-
-fn listing(ports: &[&Port]) -> String {
-    let describe =
-        |port: &&Port| format!("{:?} ({} {})", port.name, port.dtype, port.spelled_shape());
-    ports.iter().map(describe).collect::<Vec<_>>().join(", ")
 }
 
 fn open(path: &Path) -> Result<BufReader<File>> {
@@ -102,7 +97,10 @@ fn read_archive(path: &Path, ports: &[&Port], data: &mut [Option<Array>]) -> Res
     let mut gaps: Vec<_> = gaps.collect();
     if file.fill_buf().in_file(path)?.starts_with(MAGIC) {
         let [(_, (port, data))] = gaps.as_mut_slice() else {
-            let cause = format!("this is one array, but the library takes {}", listing(ports));
+            let cause = format!(
+                "this is one array, but the library takes {}",
+                Port::listing(ports.iter().copied())
+            );
             return Err(Error::file(path, cause));
         };
         **data = Some(read_array(file, port).in_file(path)?);
@@ -120,7 +118,7 @@ pub fn read_expected(path: &Path, outputs: &[Port]) -> Result<(Vec<Array>, Vec<S
     let mut file = open(path)?;
     if file.fill_buf().in_file(path)?.starts_with(MAGIC) {
         let [port] = outputs else {
-            let outputs = listing(&Vec::from_iter(outputs));
+            let outputs = Port::listing(outputs);
             return Err(Error::file(
                 path,
                 format!("this is one array, but the library gives {outputs}"),
@@ -155,7 +153,7 @@ impl<'a> Archive<'a> {
         let names = [format!("{}.npy", port.name), format!("arr_{position}.npy")];
         let Some(index) = names.iter().find_map(|name| self.zip.index_for_name(name)) else {
             let held = self.names(0..self.zip.len());
-            let cause = format!("no array for {role} {}; it holds {held:?}", listing(&[port]));
+            let cause = format!("no array for {role} {}; it holds {held:?}", Port::listing([port]));
             return Err(Error::file(self.path, cause));
         };
         self.taken.insert(index);

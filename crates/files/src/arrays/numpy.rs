@@ -7,7 +7,8 @@ use ndarray::{ArrayViewD, ShapeBuilder};
 use ndarray_npy::npy::header::{Header, Layout};
 use py_literal::Value;
 use tune_ir::{Array, DType};
-use tune_toolchain::Port;
+use tune_loader::Port;
+
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
@@ -129,10 +130,7 @@ fn read_data(
             Some(_) => String::new(),
             None => format!("; convert it with .astype(\"{dtype}\")"),
         };
-        bail!(
-            "{role} {name:?} must be {dtype} {}, but it is {found_name} {shape:?}{hint}",
-            port.spelled_shape()
-        );
+        bail!("{}{hint}", port.mismatch(role, found_name, &shape));
     };
     let (bytes, mut data) = (Port { dtype, ..port.at(&shape) }.bytes(), Vec::new());
     // Reading to the end makes an archive check its checksum.

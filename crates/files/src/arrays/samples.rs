@@ -4,10 +4,10 @@ use std::io::BufRead;
 use std::path::Path;
 
 use tune_ir::Array;
-use tune_toolchain::Port;
+use tune_loader::Port;
 
 use super::numpy::{MAGIC, read_stacked};
-use super::{Archive, listing, open};
+use super::{Archive, open};
 use crate::error::{Error, InFile, Result};
 
 /// For each input. That is 7,000 images of 224 x 224 in float32.
@@ -22,7 +22,7 @@ pub fn read_samples(path: &Path, ports: &[Port]) -> Result<Vec<Vec<Array>>> {
         (_, []) => return Err(Error::file(path, "the model has no inputs")),
         (true, [only]) => vec![read_stacked(file, only, limit(only)).in_file(path)?],
         (true, _) => {
-            let inputs = listing(&Vec::from_iter(ports));
+            let inputs = Port::listing(ports);
             return Err(Error::file(
                 path,
                 format!("this is one array, but the model takes {inputs}"),

@@ -1,6 +1,6 @@
 //! The values that an operation on integers can give.
 
-use crate::dtype::DType;
+use crate::DType;
 use crate::expr::BinaryOp;
 use crate::index::Interval;
 

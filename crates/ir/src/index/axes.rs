@@ -6,7 +6,7 @@ use std::ops;
 use super::interval::Interval;
 use super::simplifier::Simplifier;
 use super::sum::{Atom, Index, IndexOp, Term, Variable};
-use crate::dtype::DType;
+use crate::DType;
 use crate::expr::{BinaryOp, Expr};
 
 /// An [`Expr::Axis`] with its extent.

@@ -10,7 +10,7 @@ use std::{fmt, iter, ops};
 
 pub use self::arithmetic::Arithmetic;
 use self::arithmetic::Spelling;
-use crate::dtype::DType;
+use crate::DType;
 use crate::expr::{BinaryOp, Expr};
 use crate::index::{Atom, Index, IndexOp, Interval, Simplifier, Term, Variable};
 

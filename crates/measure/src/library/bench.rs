@@ -6,10 +6,10 @@ use std::time::Instant;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tune_ir::{Array, DType};
-use tune_toolchain::{Description, Interface, Port};
+use tune_loader::{Description, Handle, Interface, Port};
 
 use crate::Identity;
-use crate::library::loaded::{BoundEntry, LoadedLibrary};
+use crate::library::loaded::{BoundEntry, open};
 use crate::library::peak::Peak;
 
 const TURN_SECONDS: f64 = 0.04;
@@ -82,7 +82,7 @@ pub(super) fn bench(paths: &[PathBuf], data: &[Vec<u8>], options: &BenchOptions)
     let mut turns = vec![vec![Vec::new(); paths.len()]; options.tasks.len()];
     let mut layer_ms = vec![Vec::new(); options.tasks.len()];
     for order in orders {
-        let mut libraries = order.try_map(paths, |path| LoadedLibrary::open(path, threads))?;
+        let mut libraries = order.try_map(paths, |path| open(path, threads))?;
         for ((task, turns), layer_ms) in options.tasks.iter().zip(&mut turns).zip(&mut layer_ms) {
             let mut bound = order
                 .try_map(&mut libraries, |library| bind(library, *task, &options.shapes, data))?;
@@ -152,15 +152,20 @@ impl Gauge {
 }
 
 fn bind<'a>(
-    library: &'a mut LoadedLibrary,
+    handle: &'a mut Handle,
     task: Option<usize>,
     shapes: &[Vec<i64>],
     data: &[Vec<u8>],
 ) -> Result<BoundEntry<'a>> {
-    let description = library.description();
+    let library = handle.library().clone();
     match data {
-        [] => library.bind(task, shapes, &example_data(&description.entry(task)?.at(shapes)?)),
-        given => library.bind(task, shapes, given),
+        [] => BoundEntry::new(
+            handle,
+            task,
+            shapes,
+            &example_data(&library.description.entry(task)?.at(shapes)?),
+        ),
+        given => BoundEntry::new(handle, task, shapes, given),
     }
 }
 

@@ -10,8 +10,7 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 pub use bench::{Bench, BenchOptions, EntryTimes, Times, example_data};
-use loaded::LoadedLibrary;
-pub use loaded::Unloadable;
+use loaded::BoundEntry;
 
 /// Work on built libraries. A `task` is `None` for a library's only entry point.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,10 +44,10 @@ impl LibraryJob {
     ) -> Result<(LibraryReport, Vec<Vec<u8>>)> {
         match (self, libraries) {
             (LibraryJob::Run { task, threads, shapes }, [path]) => {
-                let mut library = LoadedLibrary::open(path, *threads)?;
-                let mut call = library.bind(*task, shapes, data)?;
+                let mut handle = loaded::open(path, *threads)?;
+                let mut call = BoundEntry::new(&mut handle, *task, shapes, data)?;
                 call.run()?;
-                let clamped_indices = call.clamped_indices()?;
+                let clamped_indices = call.handle.clamped_indices()?;
                 let (output_shapes, outputs) = call.outputs().into_iter().unzip();
                 Ok((LibraryReport::Ran { clamped_indices, output_shapes }, outputs))
             }

@@ -46,7 +46,9 @@ fn installs() -> impl Iterator<Item = PathBuf> {
 }
 
 fn wheels() -> impl Iterator<Item = PathBuf> {
-    std::iter::once_with(python_path).flatten()
+    // Our own wheel's command is `site-packages/tensor_tune/bin/tune`.
+    let own = env::current_exe().ok().and_then(|exe| exe.ancestors().nth(3).map(PathBuf::from));
+    own.into_iter().chain(std::iter::once_with(python_path).flatten())
 }
 
 /// The entries of a folder whose names start with `prefix`, sorted.

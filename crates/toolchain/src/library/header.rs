@@ -1,6 +1,7 @@
 //! A library's header, and the names in it.
 
-use crate::library::{Interface, Plan, Port, Runtime};
+use crate::library::{Plan, Runtime};
+use tune_loader::{Interface, Port};
 
 /// Words of C and C++, and names that their usual headers define, which cannot name a type.
 const RESERVED: &str = "alignas alignof and and_eq asm auto bitand bitor bool break case catch \
@@ -50,6 +51,8 @@ fn dynamic_functions(name: &str) -> String {
 /* Before a run, where the inputs' shapes vary: the extents of each input. They hold until the next
  * call. An input of a fixed shape may have NULL. */
 int {name}_set_shapes({name} *, const int64_t *const *input_shapes);
+/* The bytes that an output's buffer needs at those shapes. 0 if there is no such output. */
+size_t {name}_output_bytes(const {name} *, int output);
 /* An output's extents in the last run that succeeded. NULL if there is no such output. */
 const int64_t *{name}_output_shape(const {name} *, int output);
 /* Returns the state to its start. */
@@ -129,7 +132,7 @@ long {name}_clamped_indices({name} *);
         target = quoted(target),
         declarations = runtime.declarations,
         includes = if entries.iter().any(|it| it.interface.is_dynamic) {
-            "#include <stdint.h>\n\n"
+            "#include <stddef.h>\n#include <stdint.h>\n\n"
         } else {
             ""
         },

@@ -7,12 +7,13 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::library::description::FORMAT;
 use crate::library::glibc::{self, LateImport, OLDEST_MINOR_VERSION};
 use crate::library::header::{identifier, print_header};
 use crate::library::tables::{DESCRIPTION_FILE, SOURCE_FILE, WEIGHTS_FILE, print_source};
-use crate::library::{Description, Plan, Runtime};
+use crate::library::{Plan, Runtime};
 use crate::{Scratch, uninterrupted};
+use tune_loader::Description;
+use tune_loader::FORMAT;
 
 /// How much of a failed tool's output goes into the error.
 const QUOTED_LINES: usize = 12;

@@ -2,7 +2,6 @@
 
 mod cpu;
 mod cuda;
-mod description;
 mod flow;
 mod glibc;
 mod header;
@@ -13,7 +12,7 @@ mod tables;
 
 pub use cpu::cpu_runtime;
 pub use cuda::cuda_runtime;
-pub use description::{Description, Dimension, EntryError, Interface, Layer, Port, TaskSummary};
+
 pub use link::{LinkError, Linker, Workshop, Written};
 
 pub use flow::{Action, Flow};

@@ -5,7 +5,8 @@ use std::ops::Range;
 use tune_codegen::Launch;
 use tune_ir::Size;
 
-use crate::library::{Flow, Interface};
+use crate::library::Flow;
+use tune_loader::Interface;
 
 /// Where a buffer lies. Offsets are in bytes, and are multiples of 64.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

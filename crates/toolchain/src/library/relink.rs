@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use object::{Object, ObjectSection, ReadCache};
 
 use super::cuda::{HOST_SECTION, KERNELS_FILE, KERNELS_SECTION, cubin_file};
-use super::description::SECTION as DESCRIPTION_SECTION;
 use super::tables::{ANY_HOST, DESCRIPTION_FILE, SOURCE_FILE, WEIGHTS_FILE, WEIGHTS_SECTION};
+use tune_loader::SECTION as DESCRIPTION_SECTION;
 
 fn section(library: &Path, name: &str) -> Result<Option<Vec<u8>>> {
     let file = ReadCache::new(File::open(library)?);

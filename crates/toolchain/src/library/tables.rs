@@ -3,9 +3,10 @@
 use tune_codegen::c_size_functions;
 use tune_target::Cpu;
 
-use crate::library::description::SECTION;
 use crate::library::flow::{self, Sizes};
-use crate::library::{Entry, Place, Plan, Port, Runtime};
+use crate::library::{Entry, Place, Plan, Runtime};
+use tune_loader::Port;
+use tune_loader::SECTION;
 
 pub(super) const WEIGHTS_FILE: &str = "weights.bin";
 pub(super) const DESCRIPTION_FILE: &str = "description.json";
@@ -153,6 +154,12 @@ fn exports(plan: &Plan) -> String {
                 "output_shape",
                 "tune_handle *h, int output",
                 "return h ? output_shape(&h->backend->shapes, output) : NULL",
+            ),
+            (
+                "size_t",
+                "output_bytes",
+                "tune_handle *h, int output",
+                "return h ? output_room(&h->backend->shapes, output) : 0",
             ),
             ("int", "reset", "tune_handle *h", "return h ? reset_state(&h->backend->shapes) : -1"),
         ] {

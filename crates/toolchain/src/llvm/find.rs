@@ -19,7 +19,7 @@ pub fn installed() -> Vec<PathBuf> {
     if prefixes.is_empty() {
         prefixes.extend(rustc_sysroot());
     }
-    // A release archive has `lib/` beside `bin/`.
+    // A release archive and the wheel have `lib/` beside `bin/`.
     prefixes.extend(env::current_exe().ok().and_then(|exe| Some(exe.parent()?.parent()?.into())));
     prefixes.extend(variable("CONDA_PREFIX"));
     prefixes.extend(["/usr", "/usr/local"].map(PathBuf::from));

@@ -61,6 +61,7 @@ impl DType {
     }
 
     /// The size of an element, or of the byte that two packed ones share.
+    #[inline]
     pub fn bytes(self) -> usize {
         match self {
             DType::Bool | DType::I8 | DType::U8 | DType::I4 | DType::U4 => 1,
@@ -71,19 +72,23 @@ impl DType {
     }
 
     /// The size of a dense tensor.
+    #[inline]
     pub fn bytes_of(self, elements: usize) -> usize {
         if self.is_packed() { elements.div_ceil(2) } else { elements * self.bytes() }
     }
 
+    #[inline]
     pub fn is_packed(self) -> bool {
         matches!(self, DType::I4 | DType::U4)
     }
 
+    #[inline]
     pub fn is_float(self) -> bool {
         matches!(self, DType::F16 | DType::BF16 | DType::F32 | DType::F64)
     }
 
     /// Whether it is a float of 16 bits. Those are computed in `F32`, and rounded when stored.
+    #[inline]
     pub fn is_half(self) -> bool {
         matches!(self, DType::F16 | DType::BF16)
     }
@@ -110,11 +115,13 @@ impl DType {
         }
     }
 
+    #[inline]
     pub fn is_signed_integer(self) -> bool {
         matches!(self, DType::I4 | DType::I8 | DType::I16 | DType::I32 | DType::I64)
     }
 
     /// Wraps an integer into this type's range. A `U64` keeps its bit pattern.
+    #[inline]
     pub fn wrap(self, value: i64) -> i64 {
         match self {
             DType::Bool => i64::from(value != 0),
@@ -131,6 +138,7 @@ impl DType {
     }
 
     /// Rounds to the nearest value of a float type.
+    #[inline]
     pub fn round(self, value: f64) -> f64 {
         match self {
             DType::F16 => f16::from_f64(value).to_f64(),
@@ -141,6 +149,7 @@ impl DType {
     }
 
     /// The lowest and the highest value of an integer type.
+    #[inline]
     pub fn integer_range(self) -> (i128, i128) {
         let bits = if self == DType::Bool { 1 } else { self.bytes_of(8) };
         match self.is_signed_integer() {
@@ -150,6 +159,7 @@ impl DType {
     }
 
     /// The number that an integer of this type stands for, given its bit pattern.
+    #[inline]
     pub fn widen(self, value: i64) -> i128 {
         if self == DType::U64 { i128::from(value as u64) } else { i128::from(self.wrap(value)) }
     }

@@ -1,17 +1,18 @@
 //! What a library says about itself, so that it can be run with nothing but its file.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use object::{Object, ObjectSection, ReadCache};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use tune_ir::DType;
+use tune_dtype::DType;
 
 /// The ELF section that holds a [`Description`] as JSON.
-pub(super) const SECTION: &str = ".tune_library";
-pub(super) const FORMAT: u32 = 1;
+pub const SECTION: &str = ".tune_library";
+pub const FORMAT: u32 = 1;
 
 /// A tensor that the caller passes. Its name is the user's text.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -93,6 +94,19 @@ impl Port {
         format!("[{}]", self.shape.iter().enumerate().map(extent).collect::<Vec<_>>().join(", "))
     }
 
+    /// As in `"ids" (int64 [1, 1..512])`, with commas between them.
+    pub fn listing<'a>(ports: impl IntoIterator<Item = &'a Port>) -> String {
+        let describe =
+            |port: &Port| format!("{:?} ({} {})", port.name, port.dtype, port.spelled_shape());
+        ports.into_iter().map(describe).collect::<Vec<_>>().join(", ")
+    }
+
+    /// Says that an array of this type and shape is not one that it takes.
+    pub fn mismatch(&self, role: &str, dtype: impl Display, shape: &[i64]) -> String {
+        let (Port { name, dtype: wanted, .. }, range) = (self, self.spelled_shape());
+        format!("{role} {name:?} must be {wanted} {range}, but it is {dtype} {shape:?}")
+    }
+
     pub fn example_shape(&self) -> Vec<i64> {
         (0..self.shape.len())
             .map(|axis| self.dimension(axis).map_or(self.shape[axis], |it| it.example))
@@ -153,9 +167,12 @@ pub struct Interface {
     /// One for each task and routine among the layers. Libraries of the first release have none.
     #[serde(default)]
     pub summaries: Vec<TaskSummary>,
-    /// Whether it has `set_shapes`, `output_shape` and `reset`.
+    /// Whether it has `set_shapes`, `output_bytes`, `output_shape` and `reset`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_dynamic: bool,
+    /// Whether a run depends on the handle's earlier runs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_state: bool,
 }
 
 impl Interface {
@@ -255,13 +272,18 @@ impl Description {
 
     /// The entry point for a task, or the only one.
     pub fn entry(&self, task: Option<usize>) -> Result<&Interface, EntryError> {
+        Ok(&self.entries[self.position(task)?])
+    }
+
+    pub(crate) fn position(&self, task: Option<usize>) -> Result<usize, EntryError> {
         match (self.entries.as_slice(), task) {
-            ([only], None) => Ok(only),
+            ([_], None) => Ok(0),
             (all, None) => Err(EntryError::Several(all.len())),
             ([Interface { task: None, .. }], _) => Err(EntryError::WholeNetwork),
-            (all, Some(number)) => {
-                all.iter().find(|entry| entry.task == task).ok_or(EntryError::NoSuchTask(number))
-            }
+            (all, Some(number)) => all
+                .iter()
+                .position(|entry| entry.task == task)
+                .ok_or(EntryError::NoSuchTask(number)),
         }
     }
 }
