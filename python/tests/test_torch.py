@@ -96,7 +96,7 @@ def test_changed_weights_are_never_stale(cache):
 
 
 def test_digests_follow_every_kind_of_write():
-    from tensor_tune._torch.weights import digest
+    from tensor_tune._torch.weights import Watch, digest
 
     with torch.inference_mode():
         inference = torch.zeros(6)
@@ -104,6 +104,7 @@ def test_digests_follow_every_kind_of_write():
     early_view = viewed.numpy()
     for tensor, write in [
         (plain, lambda: plain.data[3].add_(1)),
+        (plain, lambda: (plain.add_(1), digest(plain))),
         (plain, lambda: np.from_dlpack(plain).fill(2)),
         (plain, lambda: plain.numpy().fill(3)),
         (flat[6:], lambda: (flat.add_(1), digest(flat[:6]))),
@@ -111,10 +112,16 @@ def test_digests_follow_every_kind_of_write():
         (torch.from_numpy(array), lambda: array.fill(1)),
         (inference, torch.inference_mode()(lambda: inference.add_(1))),
     ]:
-        before = digest(tensor)
-        assert digest(tensor) == before
+        watch = Watch(is_frozen=False)
+        (before,) = {watch.digests([tensor]) for _ in range(3)}
         write()
-        assert digest(tensor) != before
+        assert watch.digests([tensor]) != before
+
+
+def test_frozen_weights_are_still_told_apart():
+    x = torch.randn(2, 8)
+    for module in nn.Linear(8, 4), nn.Linear(8, 4):
+        assert_agrees(compiled(module, frozen=True), module, x)
 
 
 SECOND_PROCESS = """
@@ -193,6 +200,35 @@ def test_a_wrong_answer_is_not_served(monkeypatch):
     monkeypatch.setattr(library, "_as_tensor", lambda *output: convert(*output) * 1.01)
     with pytest.warns(TuneWarning, match="output 0 differs from PyTorch's"):
         assert_agrees(compiled(lambda x: x.sin()), torch.sin, torch.randn(5))
+
+
+def test_a_wrong_answer_at_a_later_size_is_not_served(monkeypatch):
+    from tensor_tune._torch import library
+
+    convert = library._as_tensor
+    monkeypatch.setattr(library, "_as_tensor", lambda *it: convert(*it) + len(it[0]) % 2)
+    fast = compiled(lambda x: x.sin(), dynamic=True)
+    assert_agrees(fast, torch.sin, torch.randn(4))
+    with pytest.warns(TuneWarning, match="output 0 differs from PyTorch's"):
+        assert_agrees(fast, torch.sin, torch.randn(5))
+    assert_agrees(fast, torch.sin, torch.randn(7))
+
+
+def test_an_export_that_assumes_a_size_serves_only_that(cache):
+    module = nn.AdaptiveAvgPool2d(2)
+    fast = compiled(module, dynamic=True)
+    for side in 6, 8:
+        assert_agrees(fast, module, torch.randn(1, 1, side, side))
+    assert libraries(cache) == 2
+
+
+def test_sizes_that_cannot_vary_get_a_few_libraries(cache, monkeypatch):
+    monkeypatch.setattr("tensor_tune._torch.backend.MOST_LIBRARIES", 2)
+    fast = compiled(lambda x, count: x[:count] * 2, dynamic=True)
+    with pytest.warns(TuneWarning, match="more than 2 sets of sizes") as warned:
+        for count in 2, 3, 4, 5, 2:
+            assert_agrees(fast, lambda x, count: x[:count] * 2, torch.randn(9), count)
+    assert (libraries(cache), sum(it.category is TuneWarning for it in warned)) == (2, 1)
 
 
 def test_a_wrong_option_is_an_error():

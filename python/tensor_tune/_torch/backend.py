@@ -15,7 +15,7 @@ from .._options import checked
 from .export import Instance
 from .graph import Graph, Symbol, Unsupported
 from .library import Library, obtain
-from .weights import digest
+from .weights import Watch
 
 # Options that name a model's parts or its files. The back end decides those.
 RESERVED = """weights input_shapes dims input_values model_inputs model_outputs state calibration
@@ -68,12 +68,16 @@ def _warn(cause: object) -> None:
     warnings.warn(f"a graph runs in PyTorch and is not tuned: {cause}", TuneWarning, stacklevel=1)
 
 
+class TooManySizes(Unsupported):
+    """The libraries that there are go on serving their sizes."""
+
+
 class Dispatcher:
     """TorchDynamo calls it for every module of a class, whatever that module's weights hold."""
 
     def __init__(self, original: GraphModule, options: dict[str, Any]) -> None:
         self._original, self._graph = original, Graph(original)
-        self._is_frozen = bool(options.pop("frozen", False))
+        self._watch = Watch(is_frozen=bool(options.pop("frozen", False)))
         default = (
             {"target": "cuda"} if self._graph.is_on_gpu else {"threads": torch.get_num_threads()}
         )
@@ -83,16 +87,20 @@ class Dispatcher:
         self._bounds: dict[str, int] = {}
         # By the weights' digests, and then by the sizes and numbers.
         self._libraries: dict[tuple[bytes, ...], dict[tuple[Any, ...], Library]] = {}
-        self._frozen: dict[tuple[int, ...], tuple[list[Any], tuple[bytes, ...]]] = {}
         self._has_given_up = False
 
     def __call__(self, *given: Any) -> Any:
         arguments = self._graph.arguments(given)
-        library = self._find(arguments)
-        if library is None and not self._has_given_up:
-            with _building:
-                library = self._find(arguments) or self._try_to_add(arguments)
-        return library(arguments) if library else self._original(*given)
+        try:
+            if library := self._find(arguments) or self._find_or_add(arguments):
+                return library(arguments)
+        except (Unsupported, TuneError) as cause:
+            is_first, self._has_given_up = not self._has_given_up, True
+            if not isinstance(cause, TooManySizes):
+                self._libraries = {}
+            if is_first:
+                _warn(cause)
+        return self._original(*given)
 
     def _find(self, arguments: Sequence[Any]) -> Library | None:
         if not self._libraries:
@@ -100,14 +108,7 @@ class Dispatcher:
         return self._libraries.get(self._weights(arguments), {}).get(self._sizes(arguments))
 
     def _weights(self, arguments: Sequence[Any]) -> tuple[bytes, ...]:
-        tensors = [arguments[position] for position in self._constants]
-        if not self._is_frozen:
-            return tuple(map(digest, tensors))
-        # The tensors are kept, so that their ids cannot pass to others.
-        key = tuple(map(id, tensors))
-        if key not in self._frozen:
-            self._frozen[key] = tensors, tuple(map(digest, tensors))
-        return self._frozen[key][1]
+        return self._watch.digests([arguments[position] for position in self._constants])
 
     def _sizes(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
         extents = {name: it.value(arguments) for name, it in self._graph.symbols.items()}
@@ -116,26 +117,21 @@ class Dispatcher:
         # `repr` tells 0.0 from -0.0, and finds a NaN again.
         return *extents.values(), *(repr(arguments[n]) for n in self._graph.numbers)
 
-    def _try_to_add(self, arguments: Sequence[Any]) -> Library | None:
+    def _find_or_add(self, arguments: Sequence[Any]) -> Library | None:
         if self._has_given_up:
             return None
-        try:
-            with torch.inference_mode(False), torch.no_grad():
-                return self._add(arguments)
-        except (Unsupported, TuneError) as cause:
-            self._has_given_up = True
-            _warn(cause)
-            return None
+        with _building, torch.inference_mode(False), torch.no_grad():
+            return self._find(arguments) or self._add(arguments)
 
     def _add(self, arguments: Sequence[Any]) -> Library:
         weights = self._weights(arguments)
         if weights not in self._libraries and len(self._libraries) == MOST_WEIGHT_SETS:
             values = zip(self._constants, weights, *self._libraries, strict=True)
             self._constants = [position for position, *seen in values if len(set(seen)) == 1]
-            self._libraries, self._frozen = {}, {}
+            self._libraries = {}
             weights = self._weights(arguments)
         if len(self._libraries.get(weights, {})) == MOST_LIBRARIES:
-            raise Unsupported(
+            raise TooManySizes(
                 f"it is called with more than {MOST_LIBRARIES} sets of sizes and numbers"
             )
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .graph import Graph, Unsupported
+from .graph import Graph, Unsupported, assumptions
 
 
 def input_name(position: int) -> str:
@@ -77,11 +77,15 @@ class Instance(torch.nn.Module):  # type: ignore[misc]
                 program = torch.export.export(
                     self, self.examples, dynamic_shapes=shapes, strict=False
                 )
+                assumed = assumptions(program.graph_module)
                 names = list(map(input_name, self.inputs))
                 exported = torch.onnx.export(program, input_names=names, verbose=False)
                 exported.save(path, external_data=True)
         except Exception as error:
             raise Unsupported(f"PyTorch cannot export it to ONNX: {_root_cause(error)}") from error
+        # Decomposing an operator may assume more, as adaptive pooling does, and nothing guards that.
+        if assumptions(program.graph_module) != assumed:
+            raise Unsupported("its export to ONNX holds only for some sizes")
         ports = dict(zip(self.inputs, exported.model.graph.inputs, strict=True))
         return {str(ports[position].shape[axis]): span for (position, axis), span in axes.items()}
 

@@ -33,7 +33,7 @@ class Graph:
     def __init__(self, original: GraphModule) -> None:
         self._attributes: list[torch.Tensor] = []
         self._floats: list[int] = []
-        self.module = self._copy(original)
+        self.module, self.assumptions = self._copy(original), assumptions(original)
         nodes = self.module.graph.find_nodes(op="placeholder")
         used = {n: node.meta.get("example_value") for n, node in enumerate(nodes) if node.users}
 
@@ -92,6 +92,15 @@ class Graph:
         if module.state_dict():
             raise Unsupported("it calls a module that TorchDynamo did not look into")
         return module
+
+
+def assumptions(module: GraphModule) -> list[str]:
+    """What tracing has assumed so far of the sizes that vary."""
+    for node in module.graph.find_nodes(op="placeholder"):
+        for extent in getattr(node.meta.get("val", node.meta.get("example_value")), "shape", ()):
+            if isinstance(extent, torch.SymInt):
+                return sorted({str(guard.expr) for guard in extent.node.shape_env.guards})
+    return []
 
 
 def _is_static(node: Node) -> bool:

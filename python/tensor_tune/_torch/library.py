@@ -23,20 +23,44 @@ HALF_TOLERANCE = 5e-2
 LEAST_ERROR = 1e-6
 # Rounding may break a tie the other way in so many of an output's integers.
 UNEQUAL_SHARE = 0.01
+# A check costs a run in PyTorch.
+MOST_CHECKED_SIZES = 8
 
 
 class Library:
     """Takes the graph's arguments, and gives tensors laid out as PyTorch's would be."""
 
-    def __init__(self, path: Path, instance: Instance, answers: Sequence[torch.Tensor]) -> None:
-        self._model = load(path)
+    def __init__(
+        self, path: Path, instance: Instance, answers: Sequence[torch.Tensor], is_narrowed: bool
+    ) -> None:
+        self._model, self._graph, self._is_narrowed = load(path), instance.graph, is_narrowed
         taken = {port.name for port in self._model.get_inputs()}
         self._inputs = [(input_name(n), n) for n in instance.inputs if input_name(n) in taken]
         self._orders = [None if it.is_contiguous() else it.dim_order() for it in answers]
+        self._checked: set[tuple[int, ...]] = set()
         if len(self._model.get_outputs()) != len(answers):
             raise Unsupported("its export to ONNX has other outputs than it has")
 
     def __call__(self, arguments: Sequence[Any]) -> list[torch.Tensor]:
+        if len(self._checked) < MOST_CHECKED_SIZES and self._sizes(arguments) not in self._checked:
+            return self.check(arguments, self._graph.module(*arguments))
+        return self._run(arguments)
+
+    def check(
+        self, arguments: Sequence[Any], answers: Sequence[torch.Tensor]
+    ) -> list[torch.Tensor]:
+        """Runs, and refuses outputs that differ from PyTorch's answers."""
+        outputs = self._run(arguments)
+        for number, (ours, theirs) in enumerate(zip(outputs, answers, strict=True)):
+            if difference := _difference(ours, theirs, self._is_narrowed):
+                raise Unsupported(f"the library's output {number} {difference}")
+        self._checked.add(self._sizes(arguments))
+        return outputs
+
+    def _sizes(self, arguments: Sequence[Any]) -> tuple[int, ...]:
+        return tuple(symbol.value(arguments) for symbol in self._graph.symbols.values())
+
+    def _run(self, arguments: Sequence[Any]) -> list[torch.Tensor]:
         outputs = self._model.run(None, {name: arguments[n].detach() for name, n in self._inputs})
         return [_as_tensor(*pair) for pair in zip(outputs, self._orders, strict=True)]
 
@@ -59,11 +83,9 @@ def obtain(
     options: Mapping[str, Any],
 ) -> Library:
     def opened(path: Path) -> Library:
-        library = Library(path, instance, answers)
         is_narrowed = "precision" in options or "weight_precision" in options
-        for number, (ours, theirs) in enumerate(zip(library(arguments), answers, strict=True)):
-            if difference := _difference(ours, theirs, is_narrowed):
-                raise Unsupported(f"the library's output {number} {difference}")
+        library = Library(path, instance, answers, is_narrowed)
+        library.check(arguments, answers)
         return library
 
     log_key = _cache.digest(_describe(instance, arguments, ranges), flags(options, SharedOptions))
@@ -103,6 +125,7 @@ def _describe(
         [module.code for module in graph.module.modules() if hasattr(module, "code")],
         [(n in instance.constants, arguments[n].dtype, shapes[n]) for n in graph.tensors],
         instance.numbers,
+        graph.assumptions,
         torch.get_default_dtype(),
         _processor(),
         torch.cuda.get_device_name(0) if graph.is_on_gpu else None,

@@ -7,15 +7,44 @@ and only then is the storage read again.
 
 import ctypes
 import weakref
+from collections.abc import Sequence
 
 import torch
 import xxhash
 
 # By the id of a marked storage, and then by a tensor's offset, shape and strides in it.
 _known: dict[int, dict[tuple[object, ...], bytes]] = {}
+# It is replaced whenever a storage is marked.
+_era = object()
+
+
+class Watch:
+    """Gives the digests of a graph's weights, quickly while they are those of the last call."""
+
+    def __init__(self, is_frozen: bool) -> None:
+        self._is_frozen = is_frozen
+        self._last: tuple[object, tuple[bytes, ...]] = None, ()
+        # The tensors are kept, so that their ids cannot pass to others.
+        self._frozen: dict[tuple[int, ...], tuple[object, tuple[bytes, ...]]] = {}
+
+    def digests(self, tensors: Sequence[torch.Tensor]) -> tuple[bytes, ...]:
+        if self._is_frozen:
+            key = tuple(map(id, tensors))
+            if key not in self._frozen:
+                self._frozen[key] = tensors, tuple(map(digest, tensors))
+            return self._frozen[key][1]
+        if not all(map(torch._C._is_cow_tensor, tensors)):
+            return tuple(map(digest, tensors))
+        # TorchDynamo has checked their shapes and strides.
+        starts = map(torch._C._data_address, tensors), map(torch.Tensor.storage_offset, tensors)
+        seen, last = (_era, *map(list, starts)), self._last
+        if seen != last[0]:
+            self._last = last = seen, tuple(map(digest, tensors))
+        return last[1]
 
 
 def digest(tensor: torch.Tensor) -> bytes:
+    global _era
     storage, place = (
         tensor.untyped_storage(),
         (tensor.storage_offset(), tensor.shape, tensor.stride()),
@@ -30,6 +59,7 @@ def digest(tensor: torch.Tensor) -> bytes:
     known = _known.get(id(storage), {}) if torch._C._is_cow_tensor(tensor) else {}
     found = _read(tensor)
     _known[id(storage)] = known | {place: found}
+    _era = object()
     try:
         torch._lazy_clone(tensor.detach())
     except RuntimeError:
