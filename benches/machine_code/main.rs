@@ -20,9 +20,11 @@ use tune_search::default_schedules;
 use tune_sketch::{Space, SpaceKind};
 use tune_target::Target;
 use tune_testing::repository;
-use tune_toolchain::disassemble;
+use tune_toolchain::{KernelSass, disassemble};
 
 use self::sass::{Findings, MainLoop};
+
+type Outcome<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
 const FLOAT32_INPUTS: [&str; 3] = [
     "benches/operators.tasks",
@@ -77,16 +79,39 @@ struct Program {
 }
 
 impl Program {
-    fn of(
-        (number, WeightedTask { task, weight, .. }): (usize, &WeightedTask),
+    /// Compiles the tasks' default schedules.
+    fn all(
+        tasks: &[WeightedTask],
         compiler: &Compiler,
         conditions: Conditions,
-    ) -> Result<Program, Box<dyn Error + Send + Sync>> {
-        let (target, name) = (compiler.target(), format!("task {number} ({})", task.name));
-        let space = Space::new(task.clone(), target, SpaceKind::Full);
-        let default = compiler.first_sound(default_schedules(&space, conditions), "kernel");
-        let Scheduled { state, code, .. } = default.map_err(|cause| format!("{name}: {cause}"))?;
-        let listings = disassemble(&code.program.code, target.gpu().ok_or("not a GPU")?.arch)?;
+    ) -> Outcome<Vec<Program>> {
+        let target = compiler.target();
+        let compile = |(number, task): (usize, &WeightedTask)| {
+            let name = format!("task {number} ({})", task.task.name);
+            let space = Space::new(task.task.clone(), target, SpaceKind::Full);
+            let default = compiler.first_sound(default_schedules(&space, conditions), "kernel");
+            Ok((default.map_err(|cause| format!("{name}: {cause}"))?, name))
+        };
+        let compiled: Vec<_> = tasks.par_iter().enumerate().map(compile).collect::<Outcome<_>>()?;
+        let cubins: Vec<&[u8]> = compiled.iter().map(|it| &it.0.code.program.code[..]).collect();
+        let arch = target.gpu().ok_or("not a GPU")?.arch;
+        let shares = cubins.par_chunks(cubins.len().div_ceil(rayon::current_num_threads()).max(1));
+        let listings: Vec<_> =
+            shares.map(|share| disassemble(share, arch)).collect::<Result<_, _>>()?;
+        let each = tasks.iter().zip(compiled).zip(listings.into_iter().flatten());
+        each.map(|((task, compiled), listings)| {
+            Program::of(task, compiled, &listings, target, conditions)
+        })
+        .collect()
+    }
+
+    fn of(
+        WeightedTask { task, weight, .. }: &WeightedTask,
+        (Scheduled { state, code, .. }, name): (Scheduled, String),
+        listings: &[KernelSass],
+        target: &Target,
+        conditions: Conditions,
+    ) -> Outcome<Program> {
         let kernels = code.program.manifest.run.iter().map(|call| {
             let Launch::Gpu { grid, block, .. } = call.launch else { return None };
             let listing = listings.iter().find(|listing| listing.symbol == call.symbol)?;
@@ -222,7 +247,7 @@ fn report(
     [faults, weaknesses]
 }
 
-fn main() -> Result<ExitCode, Box<dyn Error + Send + Sync>> {
+fn main() -> Outcome<ExitCode> {
     let words = std::env::args().skip(1).filter(|word| word != "--bench");
     let (tags, inputs): (Vec<String>, Vec<String>) =
         words.partition(|it| it.starts_with("nvidia/"));
@@ -255,9 +280,7 @@ fn main() -> Result<ExitCode, Box<dyn Error + Send + Sync>> {
             let compiler = Compiler::new(&target, &options)?;
             // A file of operators is not a network, so each keeps its constants in the caches.
             let together = if *input == repository(FLOAT32_INPUTS[0]) { 1 } else { tasks.len() };
-            let examine = |task| Program::of(task, &compiler, conditions(&loaded, together));
-            let programs =
-                tasks.par_iter().enumerate().map(examine).collect::<Result<Vec<_>, _>>()?;
+            let programs = Program::all(tasks, &compiler, conditions(&loaded, together))?;
             let name = input.file_stem().unwrap_or_default().display();
             let multiprocessors = target.gpu().ok_or("not a GPU")?.multiprocessors;
             let [broken, weak] =

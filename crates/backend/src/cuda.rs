@@ -100,7 +100,8 @@ impl Backend for CudaBackend {
         if form == "ptx" {
             return Ok(self.cubin(source)?.ptx);
         }
-        let kernels = disassemble(&self.compile(source)?.bytes, self.gpu.arch);
+        let kernels =
+            disassemble(&[&self.compile(source)?.bytes], self.gpu.arch).map(|it| it.concat());
         let kernels = kernels.map_err(|it| Refused.because(it))?;
         Ok(kernels.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
     }

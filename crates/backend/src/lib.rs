@@ -13,7 +13,6 @@ pub use contract::{Backend, Capabilities, Compiled, CompilerInfo, MachineCode, M
 pub use operation::{Operation, OperationKind};
 pub use summary::{summarise, summarise_routine};
 pub use tune_loader::TaskSummary;
-
 pub use workers::{CompilePool, CompileWorkers};
 
 /// It is cheap to make, and loads its compiler only when that is first needed.

@@ -83,7 +83,7 @@ class Instance(torch.nn.Module):  # type: ignore[misc]
                 exported.save(path, external_data=True)
         except Exception as error:
             raise Unsupported(f"PyTorch cannot export it to ONNX: {_root_cause(error)}") from error
-        # Decomposing an operator may assume more, as adaptive pooling does, and nothing guards that.
+        # Decomposing may assume more, as it does for adaptive pooling, and nothing guards that.
         if assumptions(program.graph_module) != assumed:
             raise Unsupported("its export to ONNX holds only for some sizes")
         ports = dict(zip(self.inputs, exported.model.graph.inputs, strict=True))

@@ -8,12 +8,11 @@ use tune_cost::Conditions;
 use tune_files::{LogFormat, export_best, for_each_record};
 use tune_import::{ImportOptions, import_model};
 use tune_ir::{DType, Workload, parse_tasks};
+use tune_loader::Port;
 use tune_measure::protocol;
 use tune_search::{Model, Scorer};
 use tune_sketch::{Space, SpaceKind};
 use tune_target::Target;
-use tune_loader::{Port};
-
 
 use crate::mutate::{self, Mutation};
 use crate::{checks, numpy, shapes};

@@ -12,7 +12,6 @@ use std::path::{Path, PathBuf};
 
 use tune_ir::Array;
 use tune_loader::{Interface, Port};
-
 use zip::ZipArchive;
 
 use self::numpy::{MAGIC, read_array, read_output, write_archive, write_array};

@@ -8,7 +8,6 @@ use ndarray_npy::npy::header::{Header, Layout};
 use py_literal::Value;
 use tune_ir::{Array, DType};
 use tune_loader::Port;
-
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 

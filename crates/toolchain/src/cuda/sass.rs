@@ -1,5 +1,6 @@
 //! A cubin's machine code as text, by NVIDIA's `nvdisasm`.
 
+use std::ops::Range;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -19,20 +20,16 @@ pub struct KernelSass {
 }
 
 /// Runs the `nvdisasm` that `TUNE_NVDISASM` names, or else one from where NVRTC is looked for.
-pub fn disassemble(cubin: &[u8], arch: u32) -> Result<Vec<KernelSass>> {
+/// It takes a third of a second to start, so one run lists the kernels of all the cubins.
+pub fn disassemble(cubins: &[&[u8]], arch: u32) -> Result<Vec<Vec<KernelSass>>> {
     let program = locate::disassembler().context(
         "SASS needs nvdisasm, and none was found; install the CUDA toolkit or run \
          `pip install nvidia-cuda-nvdisasm`, or name the program in TUNE_NVDISASM",
     )?;
-    const UNREADABLE: &str = "the cubin is unreadable";
-    let (mut code, mut symbols) = (Vec::new(), Vec::new());
-    for section in object::File::parse(cubin).context(UNREADABLE)?.sections() {
-        if let Some(symbol) = section.name().context(UNREADABLE)?.strip_prefix(".text.") {
-            let start = code.len();
-            code.extend(section.data().context(UNREADABLE)?);
-            symbols.push((symbol.to_owned(), start..code.len()));
-        }
-    }
+    let mut code = Vec::new();
+    let gathered = cubins.iter().map(|cubin| append_kernels(cubin, &mut code));
+    let modules =
+        gathered.collect::<object::Result<Vec<_>>>().context("the cubin is unreadable")?;
     let failed = || program.display().to_string();
     let folder = crate::Scratch::new().with_context(failed)?;
     let file = folder.path().join("code");
@@ -45,12 +42,26 @@ pub fn disassemble(cubin: &[u8], arch: u32) -> Result<Vec<KernelSass>> {
     ensure!(output.status.success(), "{}: {}", failed(), said.trim());
     let listing = String::from_utf8_lossy(&output.stdout);
     let instructions: Vec<(usize, String)> = listing.lines().filter_map(instruction).collect();
-    symbols.sort_by(|a, b| (a.0.len(), &a.0).cmp(&(b.0.len(), &b.0)));
-    let kernel = |(symbol, addresses): (String, std::ops::Range<usize>)| {
-        let own = instructions.iter().filter(|(address, _)| addresses.contains(address));
-        KernelSass { symbol, instructions: own.cloned().collect() }
+    let position = |address| instructions.partition_point(|it| it.0 < address);
+    let kernel = |(symbol, Range { start, end })| KernelSass {
+        symbol,
+        instructions: instructions[position(start)..position(end)].to_vec(),
     };
-    Ok(symbols.into_iter().map(kernel).collect())
+    Ok(modules.into_iter().map(|symbols| symbols.into_iter().map(kernel).collect()).collect())
+}
+
+/// Gives each kernel's name and its addresses in `code`.
+fn append_kernels(cubin: &[u8], code: &mut Vec<u8>) -> object::Result<Vec<(String, Range<usize>)>> {
+    let mut symbols = Vec::new();
+    for section in object::File::parse(cubin)?.sections() {
+        if let Some(symbol) = section.name()?.strip_prefix(".text.") {
+            let start = code.len();
+            code.extend(section.data()?);
+            symbols.push((symbol.to_owned(), start..code.len()));
+        }
+    }
+    symbols.sort_by(|a, b| (a.0.len(), &a.0).cmp(&(b.0.len(), &b.0)));
+    Ok(symbols)
 }
 
 /// Reads a line such as `/*0020*/ S2R R6, SR_CTAID.X ;`.

@@ -12,9 +12,7 @@ mod tables;
 
 pub use cpu::cpu_runtime;
 pub use cuda::cuda_runtime;
-
-pub use link::{LinkError, Linker, Workshop, Written};
-
 pub use flow::{Action, Flow};
+pub use link::{LinkError, Linker, Workshop, Written};
 pub use plan::{Entry, Place, Plan, PlannedCall, Runtime, Upload};
 pub use relink::{cuda_sources, relink_for_this_machine};
