@@ -197,7 +197,13 @@ def test_an_index_out_of_range_warns():
 
 class Lying:
     def __init__(self, capsule=None, device=(1, 0)):
-        self.__dlpack__, self.__dlpack_device__ = lambda **_: capsule, lambda: device
+        self.capsule, self.device = capsule, device
+
+    def __dlpack__(self, **_):
+        return self.capsule
+
+    def __dlpack_device__(self):
+        return self.device
 
 
 def used_capsule():

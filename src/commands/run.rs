@@ -97,10 +97,7 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     }
     let Ran { outputs: arrays, clamped_indices } = run_library(&call)?;
     if let Some(count @ 1..) = clamped_indices {
-        warn(format_args!(
-            "{count} index(es) were out of range, and the nearest valid ones were used. Check that \
-             the inputs, such as token ids, are meant for this model"
-        ));
+        warn(tune_loader::clamping_warning(count));
     }
     if let Some(path) = &args.outputs {
         write_arrays(path, &arrays)?;

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use clap::builder::RangedU64ValueParser;
 use tune_backend::Tools;
 use tune_driver::CompilerOptions;
-use tune_files::{BestRecords, MAX_THREADS, Result, TargetRequest};
+use tune_files::{BestRecords, Result, TargetRequest};
+use tune_loader::MAX_THREADS;
 use tune_target::{Target, TargetSpec};
 
 use super::devices::ask_local_device;

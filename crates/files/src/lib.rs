@@ -23,4 +23,4 @@ pub use output::{check_distinct, check_not_among, write_output};
 pub use reading::{Calibration, Fingerprint, Reading};
 pub use shapes::parse as parse_shapes;
 pub use shaping::Shaping;
-pub use target::{AskDevice, MAX_THREADS, TargetRequest};
+pub use target::{AskDevice, TargetRequest};

@@ -1,11 +1,10 @@
 //! From what the user said of the target to a whole one.
 
+use tune_loader::MAX_THREADS;
 use tune_target::{Architecture, Machine, Target, TargetError, TargetSpec};
 
 use crate::error::{Error, Hint, Result};
 use crate::logs::BestRecords;
-
-pub const MAX_THREADS: usize = 1024;
 
 /// Completes a target by asking this machine's device, if it has one of that kind.
 pub type AskDevice<'a> = &'a dyn Fn(&TargetSpec) -> Option<Target>;

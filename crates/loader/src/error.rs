@@ -23,3 +23,11 @@ impl Error {
         Error::Load { path: path.into(), cause: format!("{cause:#}") }
     }
 }
+
+/// What to tell the user of a run that clamped so many indices.
+pub fn clamping_warning(count: u64) -> String {
+    format!(
+        "{count} index(es) were out of range, and the nearest valid ones were used. Check that the \
+         inputs, such as token ids, are meant for this model"
+    )
+}

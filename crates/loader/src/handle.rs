@@ -7,8 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::{Interface, Library};
 
-/// As many as `--threads` takes.
-const MOST_THREADS: usize = 1024;
+pub const MAX_THREADS: usize = 1024;
 
 type Raw = *mut c_void;
 type Buffers = *const *mut c_void;
@@ -68,7 +67,7 @@ impl Handle {
     /// It calls the first entry point. Without `threads`, it uses those that it was built for.
     pub fn create(library: &Arc<Library>, threads: Option<usize>) -> Result<Handle> {
         let threads = threads.unwrap_or(0);
-        ensure!(threads <= MOST_THREADS, "{threads} threads are past the limit of {MOST_THREADS}");
+        ensure!(threads <= MAX_THREADS, "{threads} threads are past the limit of {MAX_THREADS}");
         ensure!(!library.description.entries.is_empty(), "the library has no entry point");
         let functions = Functions::of(library, 0)?;
         // SAFETY: it takes any number.

@@ -30,7 +30,9 @@ pub use description::{Description, EntryError, FORMAT, Interface, Layer, SECTION
 pub use description::{Dimension, Port};
 pub use error::Error;
 #[doc(hidden)]
-pub use handle::Handle;
+pub use error::clamping_warning;
+#[doc(hidden)]
+pub use handle::{Handle, MAX_THREADS};
 #[doc(hidden)]
 pub use library::{Library, Unloadable};
 #[cfg(feature = "ndarray")]

@@ -265,9 +265,6 @@ impl Session {
 }
 
 fn warn_of_clamping(py: Python<'_>, count: u64) -> PyResult<()> {
-    let text = format!(
-        "{count} index(es) were out of range, and the nearest valid ones were used. Check that the \
-         inputs, such as token ids, are meant for this model"
-    );
+    let text = tune_loader::clamping_warning(count);
     PyErr::warn(py, &py.get_type::<TuneWarning>(), &CString::new(text)?, 1)
 }

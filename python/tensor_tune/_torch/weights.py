@@ -12,6 +12,9 @@ from collections.abc import Sequence
 import torch
 import xxhash
 
+# A module may replace a tensor before every call, and the old ones must not pile up.
+MOST_FROZEN_SETS = 16
+
 # By the id of a marked storage, and then by a tensor's offset, shape and strides in it.
 _known: dict[int, dict[tuple[object, ...], bytes]] = {}
 # It is replaced whenever a storage is marked.
@@ -30,9 +33,11 @@ class Watch:
     def digests(self, tensors: Sequence[torch.Tensor]) -> tuple[bytes, ...]:
         if self._is_frozen:
             key = tuple(map(id, tensors))
-            if key not in self._frozen:
-                self._frozen[key] = tensors, tuple(map(digest, tensors))
-            return self._frozen[key][1]
+            if not (found := self._frozen.get(key)):
+                found = tensors, tuple(map(digest, tensors))
+                kept = self._frozen if len(self._frozen) < MOST_FROZEN_SETS else {}
+                self._frozen = kept | {key: found}
+            return found[1]
         if not all(map(torch._C._is_cow_tensor, tensors)):
             return tuple(map(digest, tensors))
         # TorchDynamo has checked their shapes and strides.
