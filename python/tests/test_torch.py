@@ -167,7 +167,7 @@ def test_float16_and_constants_of_the_graph():
         (lambda x: torch.special.i0e(x) + 1, "cannot export it"),
         (lambda x: torch.linalg.det(x), "Det"),
         (lambda x: x.relu_() + 1, "in place"),
-        (lambda x: x.T, "shares its memory"),
+        (lambda x: x.transpose(0, 1), "shares its memory"),
         (nn.Dropout(), "random"),
         (nn.BatchNorm1d(3), "in place"),
     ],

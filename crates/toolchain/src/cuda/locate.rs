@@ -46,8 +46,8 @@ fn installs() -> impl Iterator<Item = PathBuf> {
 }
 
 fn wheels() -> impl Iterator<Item = PathBuf> {
-    // Our own wheel's command is `site-packages/tensor_tune/bin/tune`.
-    let own = env::current_exe().ok().and_then(|exe| exe.ancestors().nth(3).map(PathBuf::from));
+    // Our own wheel's command is `site-packages/tensor_tune/bundle/bin/tune`.
+    let own = env::current_exe().ok().and_then(|exe| exe.ancestors().nth(4).map(PathBuf::from));
     own.into_iter().chain(std::iter::once_with(python_path).flatten())
 }
 
