@@ -92,7 +92,7 @@ def main() -> None:
     parser.add_argument("--cache", help="keeps logs and libraries [default: a new folder]")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
-    warnings.simplefilter("error", TuneWarning)
+    warnings.filterwarnings("error", "a graph runs in PyTorch", TuneWarning)
 
     print(f"| Network | {' | '.join(f'{it}, ms' for it in COLUMNS)} | Speed | Error |")
     print("|---" * (len(COLUMNS) + 3) + "|")

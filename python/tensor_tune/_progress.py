@@ -11,7 +11,8 @@ class Bar:
     """It appears with the first trial. Unless told, it is shown only where a person watches."""
 
     def __init__(self, is_shown: bool | None) -> None:
-        is_watched = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+        shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+        is_watched = hasattr(shell, "kernel") or bool(sys.stderr and sys.stderr.isatty())
         self._is_shown = is_watched if is_shown is None else is_shown
         self._bar: Any = None
 

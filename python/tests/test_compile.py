@@ -85,7 +85,6 @@ def test_a_file_may_have_any_name(name):
     assert model.built.report["tuned"]
 
 
-@pytest.mark.filterwarnings("ignore:.*no instructions for float16")
 def test_keywords_take_python_values():
     graph = models.model(
         [
