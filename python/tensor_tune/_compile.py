@@ -83,8 +83,8 @@ def _as_file(model: Source, scratch: Path) -> tuple[str, str]:
     """A path that no command takes for a flag or a command, and what the model's log is kept by."""
     if isinstance(model, str | os.PathLike):
         name = os.fspath(model)
-        is_plain = name.startswith("-") or name.isalpha() or not name
-        return os.path.join(".", name) if is_plain else name, os.path.realpath(name)
+        is_ambiguous = name.startswith("-") or name.isalpha() or not name
+        return os.path.join(".", name) if is_ambiguous else name, os.path.realpath(name)
     if not isinstance(model, bytes) and not hasattr(model, "SerializeToString"):
         raise TypeError(
             f"a model is a path, an ONNX ModelProto or its bytes, not a {type(model).__name__}; "

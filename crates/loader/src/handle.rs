@@ -77,6 +77,17 @@ impl Handle {
         Ok(handle)
     }
 
+    /// One that calls a task's entry point, or the only one. A wrong task fails before anything starts.
+    pub fn for_task(
+        library: &Arc<Library>,
+        threads: Option<usize>,
+        task: Option<usize>,
+    ) -> Result<Handle> {
+        library.description.position(task)?;
+        let mut handle = Handle::create(library, threads)?;
+        handle.select(task).map(|()| handle)
+    }
+
     /// Turns to a task's entry point, or to the only one.
     pub fn select(&mut self, task: Option<usize>) -> Result<()> {
         let entry = self.library.description.position(task)?;

@@ -35,10 +35,9 @@ impl Model {
 
     pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Model, Error> {
         let path = path.as_ref();
-        let failed = |cause| Error::load(path, cause);
-        let library = Library::open(path).map_err(failed)?;
-        let mut handle = Handle::create(&library, options.threads).map_err(failed)?;
-        handle.select(options.task).map_err(failed)?;
+        let handle = Library::open(path)
+            .and_then(|library| Handle::for_task(&library, options.threads, options.task))
+            .map_err(|cause| Error::load(path, cause))?;
         let interface = handle.interface();
         Ok(Model {
             inputs: Ports::new("input", &interface.inputs),

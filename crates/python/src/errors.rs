@@ -3,18 +3,10 @@
 use std::fmt::Display;
 
 use pyo3::PyErr;
-use tune_loader::Error;
 
 pyo3::import_exception!(tensor_tune._errors, ArgumentError);
 pyo3::import_exception!(tensor_tune._errors, TuneError);
 pyo3::import_exception!(tensor_tune._errors, TuneWarning);
-
-pub fn raised(error: Error) -> PyErr {
-    match error {
-        Error::Argument(cause) => refused(cause),
-        other => failed(other),
-    }
-}
 
 pub fn refused(cause: impl Display) -> PyErr {
     ArgumentError::new_err(cause.to_string())

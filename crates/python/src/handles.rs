@@ -60,7 +60,8 @@ impl Handles {
             std::mem::forget(std::mem::take(&mut shelf.waiting));
         }
         let handle = if shelf.lent < self.most {
-            let handle = shelf.idle.pop().map_or_else(|| self.create(), Ok)?;
+            let create = || Handle::for_task(&self.library, self.threads, self.task);
+            let handle = shelf.idle.pop().map_or_else(create, Ok)?;
             shelf.lent += 1;
             handle
         } else {
@@ -70,12 +71,6 @@ impl Handles {
             py.detach(move || receiver.recv())?
         };
         Ok(Lent { handle: Some(handle), owner: self, py })
-    }
-
-    fn create(&self) -> Result<Handle> {
-        let mut handle = Handle::create(&self.library, self.threads)?;
-        handle.select(self.task)?;
-        Ok(handle)
     }
 }
 

@@ -10,7 +10,7 @@ use pyo3::types::PyList;
 use tune_loader::{EntryError, Error, Handle, Library, Port};
 
 use crate::dlpack::Memory;
-use crate::errors::{TuneWarning, failed, raised, refused};
+use crate::errors::{TuneWarning, failed, refused};
 use crate::handles::Handles;
 use crate::host;
 use crate::tensors::{Slots, Tensor, Use};
@@ -56,12 +56,7 @@ impl Session {
         task: Option<usize>,
     ) -> PyResult<Session> {
         let threads = threads.filter(|threads| *threads > 0);
-        let open = || {
-            let library = Library::open(&path)?;
-            library.description.entry(task)?;
-            let mut handle = Handle::create(&library, threads)?;
-            handle.select(task).map(|()| handle)
-        };
+        let open = || Handle::for_task(&Library::open(&path)?, threads, task);
         let handle = py.detach(open).map_err(|cause| match cause.is::<EntryError>() {
             true => refused(format!(
                 "{}\nhelp: task=N chooses one task of a library that has several",
@@ -100,12 +95,12 @@ impl Session {
                 .iter()
                 .map(|name| ports.position(name))
                 .collect::<Result<_, _>>()
-                .map_err(raised)?,
+                .map_err(refused)?,
             None => (0..ports.list.len()).collect(),
         };
-        let inputs = self.inputs.ports.arrange(self.inputs.named(input_feed)?).map_err(raised)?;
+        let inputs = self.inputs.ports.arrange(self.inputs.named(input_feed)?).map_err(refused)?;
         let given = out.map(|out| self.outputs.named(out)).transpose()?;
-        let given = ports.place(given.unwrap_or_default()).map_err(raised)?;
+        let given = ports.place(given.unwrap_or_default()).map_err(refused)?;
         let framework = self.framework(inputs.iter().chain(given.iter().flatten()))?;
         if stream.is_some() && framework.is_none() {
             return Err(refused("a stream is only for arrays that are on the GPU"));
@@ -117,7 +112,7 @@ impl Session {
     /// Copies and packs a task's constants. Call it before the first run.
     fn set_constants(&self, constants: &Value<'_>) -> PyResult<()> {
         let (py, slots) = (constants.py(), &self.constants);
-        let values = slots.ports.arrange(slots.named(constants)?).map_err(raised)?;
+        let values = slots.ports.arrange(slots.named(constants)?).map_err(refused)?;
         let take =
             |(position, value)| slots.take(position, value, Use { writes: false, stream: None });
         let tensors: Vec<_> = values.iter().enumerate().map(take).collect::<PyResult<_>>()?;
