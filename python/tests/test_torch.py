@@ -193,13 +193,14 @@ def test_gradients_are_left_to_pytorch():
     assert module.weight.grad.tolist() == [[1, 1]]
 
 
-def test_a_wrong_answer_is_not_served(monkeypatch):
+@pytest.mark.parametrize("precision", [None, "float32"])
+def test_a_wrong_answer_is_not_served(monkeypatch, precision):
     from tensor_tune._torch import library
 
     convert = library._as_tensor
     monkeypatch.setattr(library, "_as_tensor", lambda *output: convert(*output) * 1.01)
     with pytest.warns(TuneWarning, match="output 0 differs from PyTorch's"):
-        assert_agrees(compiled(lambda x: x.sin()), torch.sin, torch.randn(5))
+        assert_agrees(compiled(lambda x: x.sin(), precision=precision), torch.sin, torch.randn(5))
 
 
 def test_a_wrong_answer_at_a_later_size_is_not_served(monkeypatch):

@@ -83,7 +83,9 @@ def obtain(
     options: Mapping[str, Any],
 ) -> Library:
     def opened(path: Path) -> Library:
-        is_narrowed = "precision" in options or "weight_precision" in options
+        is_narrowed = (
+            options.get("precision", "float32") != "float32" or "weight_precision" in options
+        )
         library = Library(path, instance, answers, is_narrowed)
         library.check(arguments, answers)
         return library
