@@ -11,17 +11,19 @@ use crate::commands::Status;
 use crate::options::{CompileWorkerFlags, InputFlags, TargetFlags, ask_local_device};
 use crate::output::{Output, note, report_logs, warn};
 
-/// Replays the best records into a library and a C header
+/// Replays the best records into a library and a C header, or a JavaScript module
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tune build resnet50.onnx --log tune.jsonl -o libresnet50.so
-  tune build resnet50.tasks --task 3 --log tune.jsonl --strict -o libconv.a")]
+  tune build resnet50.tasks --task 3 --log tune.jsonl --strict -o libconv.a
+  tune build resnet50.onnx --target wasm -o resnet50.mjs")]
 pub struct Args {
     /// A model, a task dump, a folder of dumps or a .tasks file
     #[arg(value_name = "INPUT", required = true)]
     inputs: Vec<PathBuf>,
 
-    /// The library: libNAME.so, or libNAME.a for a static one. NAME.h is written beside it
+    /// The library: libNAME.so, or libNAME.a for a static one. NAME.h is written beside it.
+    /// For wasm and webgpu, the module NAME.mjs
     #[arg(long, short, value_name = "FILE")]
     output: PathBuf,
 
@@ -96,10 +98,11 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
 }
 
 fn summary(report: &BuildReport) -> String {
-    let BuildReport { library, header, target, tuned, untuned, .. } = report;
+    let BuildReport { library, header, data, target, tuned, untuned, .. } = report;
     format!(
-        "Built {} and {} for {target}\nTasks: {} from the log, {} with default schedules",
+        "Built {}{} and {} for {target}\nTasks: {} from the log, {} with default schedules",
         library.display(),
+        data.as_ref().map(|it| format!(", {}", it.display())).unwrap_or_default(),
         header.display(),
         tuned.len(),
         untuned.len()

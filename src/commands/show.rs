@@ -59,10 +59,12 @@ enum Emit {
     Ptx,
     /// A GPU's machine code, by nvdisasm
     Sass,
+    /// WGSL, for Vulkan and WebGPU
+    Wgsl,
 }
 
 pub fn run(args: Args, output: &Output) -> Result<Status> {
-    let wants_gpu = matches!(args.emit, Emit::Cuda | Emit::Ptx | Emit::Sass);
+    let wants_gpu = matches!(args.emit, Emit::Cuda | Emit::Ptx | Emit::Sass | Emit::Wgsl);
     let request = args.target.request();
     let (prefer_gpu, tools) = (wants_gpu || request.names_gpu()?, args.compilers.options().tools);
     let loaded = args.input.load(

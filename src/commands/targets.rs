@@ -19,6 +19,14 @@ use crate::output::{Output, table};
 
 /// Its compiler is looked for where no GPU is found.
 const USUAL_GPU: &str = "nvidia/nvidia-v100";
+const PORTABLE_TARGETS: &str = "
+wasm [-mattr=+relaxed-simd] [-num-cores=N]
+  A JavaScript module for Node and browsers. Building needs libLLVM, and measuring needs Node.
+vulkan [-max-threads-per-block=N] [-max-shared-memory-per-block=BYTES]
+  A C library for any vendor's GPU. Building needs a C compiler, and running needs a driver for Vulkan 1.1.
+webgpu, with the same options
+  A JavaScript module for a browser's GPU. Building needs nothing more, and measuring needs Vulkan.
+";
 const NAMES_PER_LINE: usize = 6;
 
 /// Lists known targets, and what this machine can compile and run
@@ -45,6 +53,10 @@ struct Report {
     emulator: Ability,
     cpu: Ability,
     gpu: Ability,
+    /// Whether these can be measured. Building for them needs no device.
+    wasm: Ability,
+    vulkan: Ability,
+    webgpu: Ability,
 }
 
 #[derive(Serialize)]
@@ -68,8 +80,16 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
     let open = |kind: &str, options| args.device.open(&kind.parse().map_err(Error::bug)?, options);
     let describe = |devices: Devices| format!("{}: {}", devices.identity().name, devices.target());
     let cpu = open("llvm", args.device.options())?;
-    let no_notices = DeviceOptions { notice: Arc::new(|_| {}), ..args.device.options() };
-    let gpu = open("cuda", DeviceOptions { copy_worker: None, ..no_notices });
+    let quietly =
+        DeviceOptions { notice: Arc::new(|_| {}), copy_worker: None, ..args.device.options() };
+    let [gpu, wasm, vulkan] = ["cuda", "wasm", "vulkan"].map(|kind| open(kind, quietly.clone()));
+    let webgpu = Ability {
+        available: vulkan.is_ok(),
+        detail: format!(
+            "it is measured {} `vulkan`, and runs in a browser",
+            if vulkan.is_ok() { "on the device of" } else { "only with a device for" }
+        ),
+    };
     let compiler = |target: &Target, driver| -> Ability {
         let found =
             backend_for(target, Tools { driver, ..args.compilers.options().tools }).compiler();
@@ -92,6 +112,9 @@ pub fn run(args: Args, output: &Output) -> Result<Status> {
         emulator: compiler_version(&cxx, "install g++, or name one in CXX"),
         cpu: Ability { available: true, detail: describe(cpu) },
         gpu: gpu.map(describe).into(),
+        wasm: wasm.map(describe).into(),
+        vulkan: vulkan.map(describe).into(),
+        webgpu,
     };
     output.result(&report, text(&report))?;
     Ok(Status::Done)
@@ -123,6 +146,7 @@ fn text(report: &Report) -> String {
         let lines: Vec<String> = names.chunks(NAMES_PER_LINE).map(|line| line.join(" ")).collect();
         let _ = writeln!(text, "\nllvm -mcpu=NAME, for {architecture}:\n  {}", lines.join("\n  "));
     }
+    text += PORTABLE_TARGETS;
     let abilities = [
         ("compiles for CPUs", &report.llvm),
         ("compiles for GPUs", &report.nvrtc),
@@ -130,6 +154,9 @@ fn text(report: &Report) -> String {
         ("emulates GPUs", &report.emulator),
         ("runs `llvm`", &report.cpu),
         ("runs `cuda`", &report.gpu),
+        ("runs `wasm`", &report.wasm),
+        ("runs `vulkan`", &report.vulkan),
+        ("measures `webgpu`", &report.webgpu),
     ];
     let row = |(what, ability): (&str, &Ability)| {
         vec![

@@ -9,7 +9,7 @@ use tune_driver::conditions;
 use tune_files::{Error, Hint, Loaded, Result};
 use tune_fleet::{DeviceOptions, DeviceSpec, Devices, MeasureError};
 use tune_measure::TimingOptions;
-use tune_target::{Target, TargetSpec};
+use tune_target::{Platform, Target, TargetSpec};
 
 use super::parse_duration;
 
@@ -49,7 +49,7 @@ impl DeviceFlags {
     }
 
     pub fn open(&self, target: &TargetSpec, options: DeviceOptions) -> Result<Devices> {
-        let wants_local_gpu = self.devices.is_empty() && target.is_gpu();
+        let wants_local_gpu = self.devices.is_empty() && target.platform() == Platform::Cuda;
         Devices::open(&self.specs(), target, options).map_err(|error| {
             let hint = match error {
                 MeasureError::NoDevice(_) if wants_local_gpu => Some(Hint::WithoutGpu),

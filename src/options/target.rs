@@ -19,7 +19,7 @@ pub fn thread_count() -> RangedU64ValueParser<usize> {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Target")]
 pub struct TargetFlags {
-    /// A TVM target string or tag; see `tune targets` [default: the log's, else the device's CPU]
+    /// llvm, cuda, wasm, vulkan, webgpu, or a TVM target string or tag; see `tune targets` [default: the log's, else the device's CPU]
     #[arg(long)]
     pub target: Option<String>,
 
@@ -27,7 +27,7 @@ pub struct TargetFlags {
     #[arg(long, value_name = "TARGET")]
     pub target_host: Option<String>,
 
-    /// How many threads the kernels run on [default: all cores]
+    /// How many threads the kernels run on [default: all cores, or 1 for wasm]
     #[arg(long, value_name = "N", value_parser = thread_count())]
     pub threads: Option<usize>,
 }

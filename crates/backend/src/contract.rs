@@ -8,13 +8,18 @@ use tune_codegen::{Manifest, Source};
 use tune_ir::Routine;
 use tune_records::Failure;
 use tune_schedule::Program;
-use tune_toolchain::{Plan, Runtime};
+use tune_toolchain::{Package, Plan};
 
 use crate::operation::Operation;
 
 /// Any number of threads may use one at once.
 pub trait Backend: Send + Sync {
     fn capabilities(&self) -> Capabilities;
+
+    /// Fails if the program needs what the back end's language lacks.
+    fn check(&self, _: &Program) -> Result<(), Failure> {
+        Ok(())
+    }
 
     /// Names the kernels `prefix_0`, `prefix_1` and so on.
     fn print(&self, program: &Program, prefix: &str) -> Source;
@@ -39,7 +44,7 @@ pub trait Backend: Send + Sync {
     }
 
     /// The part of a library that holds the plan's modules and launches their kernels.
-    fn package(&self, plan: &Plan, modules: Vec<Module>) -> Runtime;
+    fn package(&self, plan: &Plan, modules: Vec<Module>) -> Result<Package>;
 }
 
 #[derive(Clone, Copy, Debug)]

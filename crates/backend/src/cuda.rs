@@ -9,7 +9,7 @@ use tune_records::Failure;
 use tune_records::FailureKind::{NotCompiled, OverLimit, Refused};
 use tune_schedule::Program;
 use tune_target::Gpu;
-use tune_toolchain::{Cubin, Nvrtc, NvrtcError, Plan, Runtime, cuda_runtime, disassemble};
+use tune_toolchain::{Cubin, Nvrtc, NvrtcError, Package, Plan, cuda_runtime, disassemble};
 
 use crate::contract::{Backend, Capabilities, CompilerInfo, MachineCode, Module, Tools};
 use crate::operation::{Operation, OperationKind};
@@ -106,8 +106,8 @@ impl Backend for CudaBackend {
         Ok(kernels.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
     }
 
-    fn package(&self, plan: &Plan, modules: Vec<Module>) -> Runtime {
+    fn package(&self, plan: &Plan, modules: Vec<Module>) -> Result<Package> {
         let (texts, cubins) = modules.into_iter().map(|module| (module.text, module.code)).unzip();
-        cuda_runtime(plan, &self.gpu, texts, cubins)
+        Ok(Package::Native(cuda_runtime(plan, &self.gpu, texts, cubins)))
     }
 }

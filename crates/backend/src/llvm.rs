@@ -9,13 +9,13 @@ use tune_records::Failure;
 use tune_records::FailureKind::NotCompiled;
 use tune_schedule::Program;
 use tune_target::{Cpu, Isa, Machine, Target};
-use tune_toolchain::{Llvm, LlvmError, Plan, Runtime, cpu_runtime};
+use tune_toolchain::{Llvm, LlvmError, Package, Plan, cpu_runtime};
 
 use crate::contract::{Backend, Capabilities, Compiled, CompilerInfo, MachineCode, Module, Tools};
 use crate::operation::{Operation, OperationKind};
 
 pub struct LlvmBackend {
-    cpu: Cpu,
+    pub cpu: Cpu,
     tools: Tools,
     llvm: OnceLock<Result<Llvm, LlvmError>>,
 }
@@ -25,7 +25,7 @@ impl LlvmBackend {
         LlvmBackend { cpu: cpu.clone(), tools, llvm: OnceLock::new() }
     }
 
-    fn llvm(&self) -> Result<&Llvm, LlvmError> {
+    pub fn llvm(&self) -> Result<&Llvm, LlvmError> {
         self.llvm
             .get_or_init(|| Llvm::load(self.tools.llvm.as_deref()))
             .as_ref()
@@ -63,6 +63,11 @@ impl Backend for LlvmBackend {
                 Some(if lanes > 1 { "fmla" } else { "fmadd" })
             }
             (OperationKind::MultiplyAdd, Isa::Avx2 | Isa::Avx512) => Some("vfmadd"),
+            (OperationKind::MultiplyAdd, Isa::Simd128)
+                if lanes > 1 && self.cpu.has_feature("relaxed-simd") =>
+            {
+                Some("relaxed_madd")
+            }
             _ => None,
         }
     }
@@ -100,12 +105,12 @@ impl Backend for LlvmBackend {
         Ok(Some(self.llvm()?.compile(&source.text, &host)?))
     }
 
-    fn package(&self, plan: &Plan, modules: Vec<Module>) -> Runtime {
+    fn package(&self, plan: &Plan, modules: Vec<Module>) -> Result<Package> {
         let (routines, tasks): (Vec<_>, Vec<_>) =
             modules.into_iter().partition(|module| module.code.is_empty());
         let objects = tasks.into_iter().map(|module| module.code).collect();
         let mut runtime = cpu_runtime(plan, &self.cpu, objects);
         runtime.source.extend(routines.into_iter().map(|module| module.text));
-        runtime
+        Ok(Package::Native(runtime))
     }
 }

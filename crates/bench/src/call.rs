@@ -7,7 +7,7 @@ use tune_files::{Error, Hint, InFile, Result};
 use tune_fleet::{DeviceOptions, DeviceSpec, Devices};
 use tune_ir::Array;
 use tune_loader::{Description, Interface, Unloadable};
-use tune_measure::{ExecutorKind, LibraryJob, LibraryReport};
+use tune_measure::{ExecutorKind, LibraryFiles, LibraryJob, LibraryReport};
 
 use tune_files::InputFiles;
 
@@ -88,7 +88,11 @@ impl LibraryCall {
                     .hint(error.is::<Unloadable>().then_some(Hint::Device))
             });
         };
-        let contents = libraries.iter().map(|path| std::fs::read(path).in_file(path));
+        let contents = libraries.iter().map(|path| {
+            let read = |path: &Path| Ok(std::fs::read(path).in_file(path)?.into());
+            let data = Description::read(path).in_file(path)?.data_path(path);
+            Ok(LibraryFiles { library: read(path)?, data: data.as_deref().map(read).transpose()? })
+        });
         device.library_job(job, contents.collect::<Result<_>>()?, data).in_file(&self.path)
     }
 }

@@ -34,7 +34,10 @@ pub fn verify_network(
         return Ok(None);
     };
     let folder = tune_toolchain::Scratch::new().map_err(Error::failed)?;
-    let built = build_library(loaded, records, options, &folder.path().join("libnetwork.so"))?;
+    let options =
+        BuildOptions { target: options.target.clone().outside_browsers(), ..options.clone() };
+    let name = if options.target.platform().is_web() { "network.mjs" } else { "libnetwork.so" };
+    let built = build_library(loaded, records, &options, &folder.path().join(name))?;
     let interface = built.entries[0].at(&[]).map_err(Error::bug)?;
     let data = example_data(&interface);
     let call = LibraryCall { path: built.library, device, ..LibraryCall::default() };

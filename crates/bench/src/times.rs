@@ -189,7 +189,10 @@ impl Timed {
     fn profile(&self, tasks: &[TaskTime], layers: &[LayerTime]) -> Vec<TaskProfile> {
         let timed =
             tasks.iter().map(|it| (it.weight, &it.time)).chain(layers.iter().map(|it| (1, it)));
-        let roof = self.target.parse().ok().map(|target: Target| {
+        // Vulkan does not tell a GPU's speed.
+        let target =
+            self.target.parse::<Target>().ok().filter(|it| !it.platform().is_portable_gpu());
+        let roof = target.map(|target| {
             let target = self.bench.threads.into_iter().fold(target, Target::with_threads);
             let peak = self.bench.peak_gflops.unwrap_or(target.peak_gigaflops());
             (target, peak)

@@ -1,13 +1,17 @@
-//! Loop programs printed as LLVM IR or CUDA C, and routines as C or CUDA C.
+//! Loop programs printed as LLVM IR, CUDA C or WGSL, and routines for each of those back ends.
 
-mod c_text;
 mod cuda;
 mod llvm;
 mod manifest;
+mod polynomials;
 mod routines;
+mod simt;
+mod size_text;
+mod wgsl;
 
-pub use c_text::{c_size_functions, c_text};
 pub use cuda::print_cuda;
-pub use llvm::{dot_instruction, print_llvm};
+pub use llvm::{dot_instruction, join_llvm, print_llvm};
 pub use manifest::{Call, Launch, Manifest, Role, Scaling, Source, Storage, dynamic_shared_bytes};
-pub use routines::{print_c_routine, print_cuda_routine};
+pub use routines::{print_c_routine, print_cuda_routine, print_script_routine, print_wgsl_routine};
+pub use size_text::{c_size_functions, c_text, size_json};
+pub use wgsl::{entry_point, print_wgsl};

@@ -7,7 +7,7 @@ use tune_schedule::{Kernel, LoopKind, Memory, Program, Recipe, Stmt};
 /// A printed program.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Source {
-    /// An LLVM module, or a CUDA C translation unit.
+    /// An LLVM module, a CUDA C translation unit or a WGSL module.
     pub text: String,
     pub manifest: Manifest,
 }

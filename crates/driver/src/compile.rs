@@ -104,7 +104,12 @@ impl Compiler {
     }
 
     pub fn print(&self, state: &State) -> Result<Source, Failure> {
-        Ok(self.backend.print(&lower(state, &self.target)?, TRIAL_PREFIX))
+        Ok(self.backend.print(&self.lower(state)?, TRIAL_PREFIX))
+    }
+
+    fn lower(&self, state: &State) -> Result<Program, Failure> {
+        let program = lower(state, &self.target)?;
+        self.backend.check(&program).map(|()| program)
     }
 
     pub fn compile(&self, state: &State) -> Result<Compiled, Failure> {
@@ -168,7 +173,7 @@ impl Compiler {
 
     /// Names the kernels `prefix_0`, `prefix_1` and so on.
     pub fn schedule(&self, state: State, prefix: &str) -> Result<Scheduled, Failure> {
-        let loops = lower(&state, &self.target)?;
+        let loops = self.lower(&state)?;
         let source = self.backend.print(&loops, prefix);
         Ok(Scheduled { code: self.compile_source(&source)?, state, loops, source })
     }

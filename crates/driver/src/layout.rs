@@ -88,12 +88,18 @@ pub(crate) fn runs_on(manifest: &Manifest, buffer: usize) -> bool {
 
 /// `places` has an entry for each buffer that the calls use.
 pub(crate) fn plan_calls(
+    manifest: &Manifest,
     calls: &[Call],
     places: &BTreeMap<usize, Place>,
     module: usize,
     layer: usize,
 ) -> Vec<PlannedCall> {
+    let most_bytes = |buffer: &usize| {
+        let varying = manifest.scaling.as_ref().and_then(|it| it.bytes.get(*buffer));
+        varying.map_or(manifest.buffers[*buffer].bytes, |size| size.bound().max(0) as usize)
+    };
     let plan = |call: &Call| PlannedCall {
+        bytes: call.buffers.iter().map(most_bytes).collect(),
         module,
         symbol: call.symbol.clone(),
         buffers: call
@@ -158,8 +164,8 @@ pub(crate) fn task_entry(task: &Task, modules: &[Module], position: usize) -> En
         };
         places.insert(buffer, place);
     }
-    entry.prepare = plan_calls(&manifest.prepare, &places, position, 0);
-    entry.run = plan_calls(&manifest.run, &places, position, 0);
+    entry.prepare = plan_calls(manifest, &manifest.prepare, &places, position, 0);
+    entry.run = plan_calls(manifest, &manifest.run, &places, position, 0);
     entry.interface.task = Some(module.layer.task);
     entry.interface.layers = vec![module.layer.clone()];
     entry.interface.summaries = vec![module.summary.clone()];

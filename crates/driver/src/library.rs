@@ -23,7 +23,7 @@ use crate::{routines, weights};
 /// The alternative that each group takes, by the group's alternatives.
 type Alternatives<'a> = BTreeMap<&'a [Vec<usize>], usize>;
 
-/// Writes `output`, which ends in `.so` or `.a`, and its header beside it.
+/// Writes `output`, which ends in `.so`, `.a` or `.mjs`, and its header beside it.
 ///
 /// A model becomes one entry point that holds its weights. Other inputs get one for each task.
 pub fn build_library(
@@ -37,10 +37,11 @@ pub fn build_library(
     if network.is_none() {
         check_task_index(options.task.unwrap_or(0), workload.tasks.len())?;
     }
-    let workshop = Workshop::open(output, &options.linker()).map_err(link_error)?;
+    let workshop =
+        Workshop::open(output, target.platform(), &options.linker()).map_err(link_error)?;
     let logs = records.iter().flat_map(|records| &records.files);
     let read = || loaded.files.iter().chain(logs.clone());
-    [output, &workshop.header()].iter().try_for_each(|it| check_not_among(it, read()))?;
+    workshop.files().iter().try_for_each(|(_, it)| check_not_among(it, read()))?;
     let driver = records.and_then(|records| records.oldest_driver(target));
     let compiler = Compiler::for_driver(target, &options.compilers, driver)?;
     let backend = compiler.backend();
@@ -104,12 +105,14 @@ pub fn build_library(
         None => task_entries(&name, workload, &weights, &modules),
     };
 
-    let plan = Plan { name, target: target.to_string(), threads: target.threads(), entries };
+    let weight_bytes = workshop.weight_bytes().map_err(link_error)?;
+    let plan =
+        Plan { name, target: target.to_string(), threads: target.threads(), entries, weight_bytes };
     let parts = modules
         .into_iter()
         .map(|it| tune_backend::Module { text: it.text, code: it.compiled.code });
-    let written =
-        workshop.link(&plan, &backend.package(&plan, parts.collect())).map_err(link_error)?;
+    let package = backend.package(&plan, parts.collect()).map_err(Error::failed)?;
+    let written = workshop.finish(&plan, package).map_err(link_error)?;
     let mut report = BuildReport::new(plan, written, sources);
     report.warnings.extend(compiler.warning().map(String::from));
     Ok(report)
@@ -117,7 +120,9 @@ pub fn build_library(
 
 fn link_error(error: LinkError) -> Error {
     match error {
-        LinkError::Extension(_) | LinkError::Name { .. } => Error::usage(error),
+        LinkError::Extension(_) | LinkError::ModuleExtension { .. } | LinkError::Name { .. } => {
+            Error::usage(error)
+        }
         LinkError::Write { .. } => Error::failed(error),
         LinkError::Missing { .. } | LinkError::Failed { .. } => {
             Error::failed(error).hint(Hint::CrossCompiler)

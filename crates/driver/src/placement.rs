@@ -170,7 +170,8 @@ impl<'a> NetworkLayout<'a, '_> {
         }
         let entry = &mut self.entry;
         entry.arena_bytes = entry.arena_bytes.max(arena_bytes);
-        let plan = |calls: &[Call]| plan_calls(calls, &places, position, self.layers.len());
+        let plan =
+            |calls: &[Call]| plan_calls(manifest, calls, &places, position, self.layers.len());
         match &mut self.flow {
             None => entry.run.extend(plan(&manifest.run)),
             Some(flow) => {
@@ -294,7 +295,13 @@ impl<'a> NetworkLayout<'a, '_> {
                 places.insert(buffer, place);
             }
             self.entry.setup_bytes = self.entry.setup_bytes.max(setup_bytes);
-            self.entry.prepare.extend(plan_calls(&manifest.prepare, &places, position, 0));
+            self.entry.prepare.extend(plan_calls(
+                manifest,
+                &manifest.prepare,
+                &places,
+                position,
+                0,
+            ));
         }
         self.shared
             .extend(kept.iter().filter_map(|buffer| Some((recipe(*buffer)?, places[buffer]))));

@@ -19,12 +19,15 @@ const MOST_NAMED_TASKS: usize = 20;
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct BuildReport {
-    /// The shared or static library.
+    /// The shared or static library, or the JavaScript module.
     #[serde(serialize_with = "lossy")]
     pub library: PathBuf,
-    /// The C header beside it.
+    /// The C header beside it, or the module's types.
     #[serde(serialize_with = "lossy")]
     pub header: PathBuf,
+    /// The file that a JavaScript module loads, with its weights.
+    #[serde(serialize_with = "lossy_if_any", skip_serializing_if = "Option::is_none")]
+    pub data: Option<PathBuf>,
     /// What the C functions' names start with.
     pub name: String,
     /// What the library was built for, as a target string.
@@ -47,9 +50,13 @@ fn lossy<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&path.display())
 }
 
+fn lossy_if_any<S: Serializer>(path: &Option<PathBuf>, serializer: S) -> Result<S::Ok, S::Error> {
+    path.as_deref().map(Path::to_string_lossy).serialize(serializer)
+}
+
 impl BuildReport {
     pub(crate) fn new(plan: Plan, written: Written, sources: Sources) -> BuildReport {
-        let (Written { library, header, warning }, Sources { tuned, untuned, mut warnings }) =
+        let (Written { library, header, data, warning }, Sources { tuned, untuned, mut warnings }) =
             (written, sources);
         warnings.extend(warning);
         let Plan { name, target, entries, .. } = plan;
@@ -57,6 +64,7 @@ impl BuildReport {
         BuildReport {
             library,
             header,
+            data,
             name,
             target,
             tuned,

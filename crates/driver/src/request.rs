@@ -82,7 +82,8 @@ impl Build {
         Build { inputs: vec![input.into()], ..Build::default() }
     }
 
-    /// Writes the library `output`, which ends in `.so` or `.a`, and its C header beside it.
+    /// Writes the library `output`, which ends in `.so` or `.a`, and its C header beside it. For
+    /// `wasm` and `webgpu` it ends in `.mjs`, and its types and its weights go beside it.
     pub fn compile(&self, output: impl AsRef<Path>) -> crate::error::Result<BuildReport> {
         let read = self.read(&|_| None)?;
         let mut report = read.compile(output.as_ref(), None, &|_| None)?;

@@ -53,7 +53,11 @@ impl TargetRequest<'_> {
         }
         let spec = self.spec(logged.clone().unwrap_or_default())?;
         let tuned_on = logged.and_then(|logged| logged.resolve(&Machine::host()).ok());
-        let gpu = tuned_on.as_ref().and_then(Target::gpu).cloned();
+        let gpu = tuned_on
+            .as_ref()
+            .filter(|it| it.platform() == spec.platform())
+            .and_then(Target::gpu)
+            .cloned();
         let mut target = match spec.is_gpu() && spec.asks_device() && gpu.is_none() {
             true => ask(&spec)
                 .ok_or_else(|| Error::failed(TargetError::NoGpuToAsk).hint(Hint::Target))?,

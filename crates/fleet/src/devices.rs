@@ -9,8 +9,8 @@ use tune_backend::Compiled;
 use tune_ir::{Array, Task};
 use tune_measure::protocol::{Reply, Request};
 use tune_measure::{
-    ExecutorKind, Goal, Identity, LibraryJob, LibraryReport, NetworkJob, NetworkTimes, Outcome,
-    Timing, output_arrays,
+    ExecutorKind, Goal, Identity, LibraryFiles, LibraryJob, LibraryReport, NetworkJob,
+    NetworkTimes, Outcome, Timing, output_arrays,
 };
 use tune_records::Device;
 use tune_target::{Target, TargetSpec};
@@ -142,12 +142,12 @@ impl Devices {
     pub fn library_job(
         &self,
         job: &LibraryJob,
-        libraries: Vec<Vec<u8>>,
+        libraries: Vec<LibraryFiles>,
         data: &[Vec<u8>],
     ) -> Result<(LibraryReport, Vec<Vec<u8>>), MeasureError> {
         let request = Request::Library {
             job: job.clone(),
-            libraries: libraries.into_iter().map(Bytes::from).collect(),
+            libraries,
             data: data.iter().map(|array| Bytes::copy_from_slice(array)).collect(),
         };
         match self.ask(None, request)? {
@@ -178,7 +178,9 @@ fn choose_executor(
         count if count < specs.len() => {
             Err(MeasureError::Emulator("cannot be mixed with real devices"))
         }
-        _ => real.emulator().ok_or(MeasureError::Emulator("runs CUDA, so it needs a GPU target")),
+        _ => real
+            .emulator()
+            .ok_or(MeasureError::Emulator("runs CUDA, so it needs an NVIDIA GPU as the target")),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use object::{Object, ObjectSection, ReadCache};
@@ -12,6 +12,8 @@ use tune_dtype::DType;
 
 /// The ELF section that holds a [`Description`] as JSON.
 pub const SECTION: &str = ".tune_library";
+/// How a JavaScript module starts. The rest of that line is its [`Description`] as JSON, and a semicolon.
+pub const MODULE_HEAD: &str = "// Written by tune.\nconst description = ";
 pub const FORMAT: u32 = 1;
 
 /// A tensor that the caller passes. Its name is the user's text.
@@ -234,6 +236,9 @@ pub struct Description {
     #[serde(serialize_with = "write_threads", deserialize_with = "read_threads")]
     pub threads: Option<usize>,
     pub entries: Vec<Interface>,
+    /// For a JavaScript module, the file beside it that has its weights.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub data_file: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -246,25 +251,42 @@ pub enum EntryError {
     Several(usize),
 }
 
+const DAMAGED: &str = "the library is damaged";
+
+fn json_in_library(path: &Path) -> Result<Vec<u8>> {
+    let file = ReadCache::new(File::open(path)?);
+    let library = object::File::parse(&file).map_err(|_| {
+        anyhow!("this is not a whole shared library or a .mjs; make one with `tune build INPUT -o libNAME.so`")
+    })?;
+    let section =
+        library.section_by_name(SECTION).context("this library was not made by `tune build`")?;
+    Ok(section.data().context(DAMAGED)?.into())
+}
+
+fn json_in_module(path: &Path) -> Result<Vec<u8>> {
+    let text = String::from_utf8_lossy(&std::fs::read(path)?).replace("\r\n", "\n");
+    let rest = text.trim_start_matches(['\u{feff}', '\n']).strip_prefix(MODULE_HEAD);
+    let rest = rest.context("this module was not made by `tune build`, or has been reformatted")?;
+    Ok(rest.split_once(";\n").context(DAMAGED)?.0.into())
+}
+
 impl Description {
-    /// Reads a shared library's description without loading it, whatever machine it is for.
+    /// The data file of the module at `path`.
+    pub fn data_path(&self, path: &Path) -> Option<PathBuf> {
+        Some(path.with_file_name(Path::new(self.data_file.as_ref()?).file_name()?))
+    }
+
+    /// Reads a shared library's or a module's description without loading it, whatever machine it is for.
     pub fn read(path: &Path) -> Result<Description> {
         #[derive(Deserialize)]
         struct Version {
             format: u32,
         }
-        const DAMAGED: &str = "the library is damaged";
-
-        let file = ReadCache::new(File::open(path)?);
-        let library = object::File::parse(&file).map_err(|_| {
-            anyhow!(
-                "this is not a whole shared library; make one with `tune build INPUT -o libNAME.so`"
-            )
-        })?;
-        let section = library
-            .section_by_name(SECTION)
-            .context("this library was not made by `tune build`")?;
-        let json = section.data().context(DAMAGED)?;
+        let json = &if path.extension() == Some("mjs".as_ref()) {
+            json_in_module(path)?
+        } else {
+            json_in_library(path)?
+        };
         let Version { format } = serde_json::from_slice(json).context(DAMAGED)?;
         ensure!(format <= FORMAT, "a newer tune made this library (format {format}, not {FORMAT})");
         serde_json::from_slice(json).context(DAMAGED)

@@ -26,7 +26,9 @@ mod names;
 #[cfg(feature = "ndarray")]
 pub use arrays::{Element, Input};
 #[doc(hidden)]
-pub use description::{Description, EntryError, FORMAT, Interface, Layer, SECTION, TaskSummary};
+pub use description::{
+    Description, EntryError, FORMAT, Interface, Layer, MODULE_HEAD, SECTION, TaskSummary,
+};
 pub use description::{Dimension, Port};
 pub use error::Error;
 #[doc(hidden)]

@@ -26,6 +26,10 @@ impl Library {
     pub fn open(path: &Path) -> Result<Arc<Library>> {
         let inode = path.metadata()?.ino();
         let description = Description::read(path)?;
+        ensure!(
+            description.data_file.is_none(),
+            "this is a JavaScript module, which runs in Node or a browser"
+        );
         let name = name_for_loader(path, inode)?;
         // SAFETY: the description shows that `tune build` made it.
         let code = unsafe { libloading::Library::new(&name) }.map_err(|error| {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tune_backend::Compiled;
 use tune_codegen::{Manifest, Role};
 use tune_records::{Failure, FailureKind};
-use tune_target::TargetSpec;
+use tune_target::{Platform, TargetSpec};
 
 use crate::{Identity, LoadedNetwork, NetworkJob};
 
@@ -19,17 +19,26 @@ pub enum ExecutorKind {
     Cuda,
     /// CUDA C on the CPU.
     Emulate,
+    /// WebAssembly, in Node.
+    Wasm,
+    /// It also serves WebGPU, whose kernels are the same.
+    Vulkan,
 }
 
 impl ExecutorKind {
     /// The one that runs the target's code on real hardware.
     pub fn of(target: &TargetSpec) -> ExecutorKind {
-        if target.is_gpu() { ExecutorKind::Cuda } else { ExecutorKind::Cpu }
+        match target.platform() {
+            Platform::Native => ExecutorKind::Cpu,
+            Platform::Cuda => ExecutorKind::Cuda,
+            Platform::Wasm => ExecutorKind::Wasm,
+            Platform::Vulkan | Platform::WebGpu => ExecutorKind::Vulkan,
+        }
     }
 
     /// The one that checks this one's code without its hardware, if any does.
     pub fn emulator(self) -> Option<ExecutorKind> {
-        (self != ExecutorKind::Cpu).then_some(ExecutorKind::Emulate)
+        matches!(self, ExecutorKind::Cuda | ExecutorKind::Emulate).then_some(ExecutorKind::Emulate)
     }
 
     /// A target that any device of this kind suits.
@@ -37,6 +46,8 @@ impl ExecutorKind {
         let text = match self {
             ExecutorKind::Cpu => "llvm",
             ExecutorKind::Cuda => "cuda",
+            ExecutorKind::Wasm => "wasm",
+            ExecutorKind::Vulkan => "vulkan",
             // The emulator has no numbers to be asked for.
             ExecutorKind::Emulate => "nvidia/nvidia-v100",
         };
@@ -45,7 +56,7 @@ impl ExecutorKind {
 
     /// Whether kernels run on the worker's own threads, and are timed there.
     pub fn times_host_threads(self) -> bool {
-        self == ExecutorKind::Cpu
+        matches!(self, ExecutorKind::Cpu | ExecutorKind::Wasm)
     }
 
     /// Whether it takes printed text in place of machine code.

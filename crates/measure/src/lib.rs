@@ -10,9 +10,12 @@ mod inputs;
 #[allow(unsafe_code)]
 mod library;
 mod network;
+mod node;
 mod outcome;
 pub mod protocol;
+mod separate;
 mod timing;
+mod vulkan;
 mod worker;
 
 use executor::POISON;
@@ -20,7 +23,7 @@ pub use executor::{Argument, Caches, Executor, ExecutorKind, Loaded, Setup};
 pub use identity::{Identity, architecture_of_program, boot};
 pub use inputs::output_arrays;
 pub use library::{
-    Bench, BenchOptions, EntryTimes, LibraryJob, LibraryReport, Times, example_data,
+    Bench, BenchOptions, EntryTimes, LibraryFiles, LibraryJob, LibraryReport, Times, example_data,
 };
 pub use network::{LoadedNetwork, NetworkJob, NetworkTimes, Offset, PlacedCall, Variant};
 pub use outcome::{Outcome, Timing};

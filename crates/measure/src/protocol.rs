@@ -17,12 +17,12 @@ use tune_records::Failure;
 use tune_target::Target;
 
 use crate::{
-    ExecutorKind, Identity, LibraryJob, LibraryReport, NetworkJob, NetworkTimes, Outcome, Timing,
-    TimingOptions,
+    ExecutorKind, Identity, LibraryFiles, LibraryJob, LibraryReport, NetworkJob, NetworkTimes,
+    Outcome, Timing, TimingOptions,
 };
 
 /// The number rises whenever a message changes within a release.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "-6");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "-7");
 pub const GREETING: &str = "tune-worker-protocol ";
 const LONGEST_BANNER: u64 = 64 << 10;
 const LONGEST_FRAME: usize = 2 << 30;
@@ -75,7 +75,7 @@ pub enum Request {
     Duel { key: u64, programs: [Compiled; 2] },
     Network(NetworkJob),
     Run { task: Task, program: Compiled, inputs: Vec<Bytes> },
-    Library { job: LibraryJob, libraries: Vec<Bytes>, data: Vec<Bytes> },
+    Library { job: LibraryJob, libraries: Vec<LibraryFiles>, data: Vec<Bytes> },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

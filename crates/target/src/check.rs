@@ -15,6 +15,9 @@ impl Target {
         match self {
             Target::Cpu(cpu) => cpu.check(),
             Target::Cuda(gpu) => gpu.check(),
+            Target::Vulkan(gpu) | Target::WebGpu(gpu) => {
+                within("arch", gpu.arch as usize, 0..=0).and(gpu.check())
+            }
         }
     }
 }

@@ -36,6 +36,7 @@ const ARM_FEATURES: &[(&str, &str)] = &[
     ("sve", "fullfp16"),
     ("sve2", "sve"),
 ];
+const WASM_FEATURES: &[(&str, &str)] = &[("simd128", ""), ("relaxed-simd", "simd128")];
 
 pub(crate) fn known_features(
     architecture: Architecture,
@@ -43,6 +44,7 @@ pub(crate) fn known_features(
     match architecture {
         Architecture::X86_64 => X86_FEATURES,
         Architecture::Aarch64 => ARM_FEATURES,
+        Architecture::Wasm32 => WASM_FEATURES,
     }
 }
 
@@ -121,10 +123,14 @@ const ARM: &[Processor] = &[
     processor(&["neoverse-v2"], &[ARM_8_2, "i8mm sve sve2"], 8, 4.0, 2.8, [64, 1024, 32768]),
 ];
 
+/// One thread, since a page gets more only if it is cross-origin isolated.
+const WASM: &[Processor] = &[processor(&["generic"], &["simd128"], 1, 1.5, 3.0, [32, 512, 8192])];
+
 fn processors(architecture: Architecture) -> &'static [Processor] {
     match architecture {
         Architecture::X86_64 => X86,
         Architecture::Aarch64 => ARM,
+        Architecture::Wasm32 => WASM,
     }
 }
 
@@ -145,6 +151,7 @@ impl Cpu {
             isa: match architecture {
                 Architecture::X86_64 => Isa::Sse2,
                 Architecture::Aarch64 => Isa::Neon,
+                Architecture::Wasm32 => Isa::Simd128,
             },
             dot_product: false,
             threads: found.cores,
@@ -160,7 +167,7 @@ impl Cpu {
     }
 
     pub(crate) fn generic(architecture: Architecture) -> Cpu {
-        Cpu::named(architecture, "generic").expect("both tables have a generic processor")
+        Cpu::named(architecture, "generic").expect("every table has a generic processor")
     }
 
     /// The first release did not know of bfloat16, and so its logs leave that feature out.
@@ -195,6 +202,7 @@ impl Cpu {
         let has_all = |names: &str| names.split(' ').all(|name| self.has_feature(name));
         (self.isa, self.dot_product) = match self.architecture() {
             Architecture::Aarch64 => (Isa::Neon, has_all("dotprod")),
+            Architecture::Wasm32 => (Isa::Simd128, false),
             Architecture::X86_64 if has_all("avx512f avx512bw avx512dq avx512vl") => {
                 (Isa::Avx512, has_all("avx512vnni"))
             }

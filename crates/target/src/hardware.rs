@@ -11,6 +11,42 @@ pub enum Target {
     Cpu(Cpu),
     #[serde(rename = "gpu")]
     Cuda(Gpu),
+    Vulkan(Gpu),
+    #[serde(rename = "webgpu")]
+    WebGpu(Gpu),
+}
+
+/// What runs a target's code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Platform {
+    Native,
+    Cuda,
+    Wasm,
+    Vulkan,
+    WebGpu,
+}
+
+impl Platform {
+    /// The first word of its targets.
+    pub fn name(self) -> &'static str {
+        match self {
+            Platform::Native => "llvm",
+            Platform::Cuda => "cuda",
+            Platform::Wasm => "wasm",
+            Platform::Vulkan => "vulkan",
+            Platform::WebGpu => "webgpu",
+        }
+    }
+
+    /// Whether its libraries are JavaScript modules.
+    pub fn is_web(self) -> bool {
+        matches!(self, Platform::Wasm | Platform::WebGpu)
+    }
+
+    /// Whether it serves any vendor's GPU.
+    pub fn is_portable_gpu(self) -> bool {
+        matches!(self, Platform::Vulkan | Platform::WebGpu)
+    }
 }
 
 /// How a machine runs a kernel, whoever made it. Rules, costs and lowering read this.
@@ -36,13 +72,31 @@ impl Target {
         match self {
             Target::Cpu(cpu) => cpu.add_unlisted_features(),
             Target::Cuda(gpu) => gpu.correct_former_numbers(),
+            Target::Vulkan(_) | Target::WebGpu(_) => {}
         }
     }
 
     pub fn execution(&self) -> Execution<'_> {
         match self {
             Target::Cpu(cpu) => Execution::Threads(cpu),
-            Target::Cuda(gpu) => Execution::Simt(gpu),
+            Target::Cuda(gpu) | Target::Vulkan(gpu) | Target::WebGpu(gpu) => Execution::Simt(gpu),
+        }
+    }
+
+    pub fn platform(&self) -> Platform {
+        match self {
+            Target::Cpu(cpu) => cpu.platform(),
+            Target::Cuda(_) => Platform::Cuda,
+            Target::Vulkan(_) => Platform::Vulkan,
+            Target::WebGpu(_) => Platform::WebGpu,
+        }
+    }
+
+    /// The target that has the same kernels, and runs them with no browser.
+    pub fn outside_browsers(self) -> Target {
+        match self {
+            Target::WebGpu(gpu) => Target::Vulkan(gpu),
+            other => other,
         }
     }
 
@@ -68,6 +122,7 @@ impl Target {
         match self {
             Target::Cpu(cpu) => cpu.isa.name().into(),
             Target::Cuda(gpu) => format!("sm_{}", gpu.arch),
+            Target::Vulkan(_) | Target::WebGpu(_) => "wgsl".into(),
         }
     }
 
@@ -84,14 +139,14 @@ impl Target {
     pub fn cpu(&self) -> Option<&Cpu> {
         match self {
             Target::Cpu(cpu) => Some(cpu),
-            Target::Cuda(_) => None,
+            _ => None,
         }
     }
 
     pub fn gpu(&self) -> Option<&Gpu> {
-        match self {
-            Target::Cpu(_) => None,
-            Target::Cuda(gpu) => Some(gpu),
+        match self.execution() {
+            Execution::Threads(_) => None,
+            Execution::Simt(gpu) => Some(gpu),
         }
     }
 
@@ -108,6 +163,7 @@ impl Target {
 pub enum Architecture {
     X86_64,
     Aarch64,
+    Wasm32,
 }
 
 impl Architecture {
@@ -122,6 +178,7 @@ impl Architecture {
         match self {
             Architecture::X86_64 => "x86_64",
             Architecture::Aarch64 => "aarch64",
+            Architecture::Wasm32 => "wasm32",
         }
     }
 
@@ -129,6 +186,7 @@ impl Architecture {
         match self {
             Architecture::X86_64 => "x86_64-linux-gnu",
             Architecture::Aarch64 => "aarch64-linux-gnu",
+            Architecture::Wasm32 => "wasm32-unknown",
         }
     }
 }
@@ -143,6 +201,8 @@ pub enum Isa {
     /// The F, BW, DQ and VL sets.
     Avx512,
     Neon,
+    /// WebAssembly's.
+    Simd128,
 }
 
 impl Isa {
@@ -152,12 +212,17 @@ impl Isa {
             Isa::Avx2 => "avx2",
             Isa::Avx512 => "avx512",
             Isa::Neon => "neon",
+            Isa::Simd128 => "simd128",
         }
+    }
+
+    pub fn is_x86(self) -> bool {
+        matches!(self, Isa::Sse2 | Isa::Avx2 | Isa::Avx512)
     }
 
     pub fn vector_bytes(self) -> usize {
         match self {
-            Isa::Sse2 | Isa::Neon => 16,
+            Isa::Sse2 | Isa::Neon | Isa::Simd128 => 16,
             Isa::Avx2 => 32,
             Isa::Avx512 => 64,
         }
@@ -167,6 +232,8 @@ impl Isa {
         match self {
             Isa::Sse2 | Isa::Avx2 => 16,
             Isa::Avx512 | Isa::Neon => 32,
+            // A module may meet any processor, and on x86 V8 keeps one register for itself.
+            Isa::Simd128 => 15,
         }
     }
 }
@@ -217,7 +284,12 @@ impl Cpu {
         match self.isa {
             Isa::Sse2 | Isa::Avx2 | Isa::Avx512 => Architecture::X86_64,
             Isa::Neon => Architecture::Aarch64,
+            Isa::Simd128 => Architecture::Wasm32,
         }
+    }
+
+    pub fn platform(&self) -> Platform {
+        if self.isa == Isa::Simd128 { Platform::Wasm } else { Platform::Native }
     }
 
     pub fn vector_bytes(&self) -> usize {
@@ -246,7 +318,7 @@ impl Cpu {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gpu {
-    /// The compute capability: 72 for `sm_72`.
+    /// The compute capability: 72 for `sm_72`. It is 0 for a GPU of any vendor.
     pub arch: u32,
     pub multiprocessors: usize,
     pub lanes_per_multiprocessor: usize,

@@ -19,12 +19,13 @@ mod machine;
 mod matrix;
 mod microarchitecture;
 mod occupancy;
+mod portable;
 mod print;
 mod spec;
 
 pub use cpus::cpu_names;
 pub use error::{ImpossibleTarget, TargetError};
-pub use hardware::{Architecture, Cpu, Execution, Gpu, Isa, Target, Topology};
+pub use hardware::{Architecture, Cpu, Execution, Gpu, Isa, Platform, Target, Topology};
 pub use machine::Machine;
 pub use matrix::{Bit, Fragment, Fragments, MatrixInstruction, Product};
 pub use spec::{TargetSpec, tags};

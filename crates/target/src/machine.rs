@@ -29,6 +29,16 @@ impl Machine {
         let difference = match (target, &self.gpu) {
             (Target::Cpu(wanted), _) => self.cpu.difference(wanted),
             (Target::Cuda(_), None) => Some("no CUDA GPU".into()),
+            (Target::Vulkan(wanted) | Target::WebGpu(wanted), gpu) => {
+                match gpu.as_ref().filter(|it| it.is_portable()) {
+                    None => Some("no Vulkan device".into()),
+                    Some(gpu) => {
+                        let ([threads, bytes], wanted) =
+                            (gpu.portable_limits(), wanted.portable_limits());
+                        (threads < wanted[0] || bytes < wanted[1]).then(|| format!("blocks of up to {threads} threads and {bytes} bytes of shared memory"))
+                    }
+                }
+            }
             (Target::Cuda(wanted), Some(gpu)) => (wanted.arch != gpu.arch).then(|| {
                 let Gpu { arch, multiprocessors, .. } = gpu;
                 format!("an sm_{arch} GPU of {multiprocessors} SMs, not sm_{}", wanted.arch)
@@ -70,7 +80,7 @@ impl Cpu {
 fn detect() -> Cpu {
     let name = match Architecture::HOST {
         Architecture::X86_64 => x86_name(&read("/proc/cpuinfo")),
-        Architecture::Aarch64 => arm_name(&read("/proc/cpuinfo")),
+        _ => arm_name(&read("/proc/cpuinfo")),
     };
     let mut cpu = Cpu::named(Architecture::HOST, name).expect("detected names are in the table");
     // A hypervisor may hide what the name implies.

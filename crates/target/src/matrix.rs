@@ -127,10 +127,11 @@ type Row<Machine> = (fn(&Machine) -> bool, MatrixInstruction);
 /// The fastest come first.
 #[rustfmt::skip]
 static ON_CPUS: &[Row<Cpu>] = &[
-    (|cpu| cpu.isa != Isa::Neon && cpu.dot_product, per_lane("vpdpbusd", [&[U8], &[I8]], 4, 1.0)),
-    (|cpu| cpu.isa != Isa::Neon && cpu.dot_product, per_lane("vpdpwssd", [UP_TO_I16; 2], 2, 1.0)),
+    (|cpu| cpu.isa.is_x86() && cpu.dot_product, per_lane("vpdpbusd", [&[U8], &[I8]], 4, 1.0)),
+    (|cpu| cpu.isa.is_x86() && cpu.dot_product, per_lane("vpdpwssd", [UP_TO_I16; 2], 2, 1.0)),
     // It does not add to a sum, so an addition follows.
-    (|cpu| cpu.isa != Isa::Neon, per_lane("vpmaddwd", [UP_TO_I16; 2], 2, 1.3)),
+    (|cpu| cpu.isa.is_x86(), per_lane("vpmaddwd", [UP_TO_I16; 2], 2, 1.3)),
+    (|cpu| cpu.isa == Isa::Simd128, per_lane("i32x4.dot_i16x8_s", [UP_TO_I16; 2], 2, 1.3)),
     (|cpu| cpu.has_feature("avx512bf16"), per_lane("vdpbf16ps", [&[BF16]; 2], 2, 1.0)),
     (|cpu| cpu.has_feature("dotprod"), per_lane("sdot", [&[I8]; 2], 4, 1.0)),
     (|cpu| cpu.has_feature("dotprod"), per_lane("udot", [&[U8]; 2], 4, 1.0)),

@@ -11,13 +11,22 @@ impl fmt::Display for Target {
         match self {
             Target::Cpu(cpu) => cpu.fmt(f),
             Target::Cuda(gpu) => gpu.fmt(f),
+            Target::Vulkan(gpu) | Target::WebGpu(gpu) => {
+                let (name, [threads, bytes]) = (self.platform().name(), gpu.portable_limits());
+                write!(
+                    f,
+                    "{name} -max-threads-per-block={threads} -max-shared-memory-per-block={bytes}"
+                )
+            }
         }
     }
 }
 
 impl fmt::Display for Cpu {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "llvm {} -num-cores={}", self.machine_options(), self.threads)
+        write!(f, "{}", self.platform().name())?;
+        self.machine_options().iter().try_for_each(|option| write!(f, " {option}"))?;
+        write!(f, " -num-cores={}", self.threads)
     }
 }
 
@@ -29,7 +38,7 @@ impl fmt::Display for Gpu {
 
 impl Cpu {
     /// The options that select instructions, in TVM's alphabetical order.
-    fn machine_options(&self) -> String {
+    fn machine_options(&self) -> Vec<String> {
         let implied = Cpu::named(self.architecture(), &self.name).map(|cpu| cpu.features);
         let implied = implied.unwrap_or_default();
         let changed = self.features.iter().filter(|feature| !implied.contains(feature));
@@ -47,17 +56,24 @@ impl Cpu {
         if !changed.is_empty() {
             options.push(format!("-mattr={}", changed.join(",")));
         }
-        options.push(format!("-mcpu={}", self.name));
+        if self.architecture() != Architecture::Wasm32 {
+            options.push(format!("-mcpu={}", self.name));
+        }
         if self.architecture() == Architecture::Aarch64 {
             options.push(format!("-mtriple={}", self.triple));
         }
-        options.join(" ")
+        options
     }
 
     fn tvm_string(&self) -> String {
-        let options = self.machine_options();
+        let options = self.machine_options().join(" ");
         match self.architecture() {
             Architecture::X86_64 => format!("llvm -keys=cpu {options}"),
+            Architecture::Wasm32 => {
+                format!("llvm -keys=cpu -mtriple=wasm32-unknown-unknown-wasm {options}")
+                    .trim_end()
+                    .into()
+            }
             Architecture::Aarch64 => {
                 format!("llvm -keys=arm_cpu,cpu {options} -num-cores={}", self.threads)
             }
@@ -70,6 +86,12 @@ impl Target {
     pub fn tvm_string(&self) -> String {
         match self {
             Target::Cpu(cpu) => cpu.tvm_string(),
+            Target::Vulkan(gpu) | Target::WebGpu(gpu) => {
+                let (name, [threads, bytes]) = (self.platform().name(), gpu.portable_limits());
+                format!(
+                    "{name} -keys={name},gpu -max_num_threads={threads} -max_shared_memory_per_block={bytes}"
+                )
+            }
             Target::Cuda(gpu) => format!(
                 "cuda -keys=cuda,gpu -arch=sm_{} -max_num_threads={threads} \
                  -max_shared_memory_per_block={} -max_threads_per_block={threads} \
@@ -93,7 +115,7 @@ impl Target {
     pub fn tvm_hardware(&self) -> [i64; 8] {
         match self {
             Target::Cpu(cpu) => [cpu.threads as i64, 64, 64, 0, 0, 0, 0, 0],
-            Target::Cuda(gpu) => {
+            Target::Cuda(gpu) | Target::Vulkan(gpu) | Target::WebGpu(gpu) => {
                 let (shared, threads) = (gpu.shared_bytes_per_block, gpu.threads_per_block);
                 [-1, 16, 64, shared as i64, i64::from(i32::MAX), threads as i64, 8, Gpu::WARP]
             }

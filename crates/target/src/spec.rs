@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::cpus::{cpu_names, known_features};
 use crate::error::TargetError;
 use crate::gpus::CARDS;
-use crate::hardware::{Architecture, Cpu, Gpu, Target};
+use crate::hardware::{Architecture, Cpu, Gpu, Platform, Target};
 use crate::machine::Machine;
 
 const LONGEST_TEXT: usize = 4096;
@@ -53,7 +53,17 @@ pub struct TargetSpec(Kind);
 enum Kind {
     Exact(Box<Target>),
     Cpu(CpuSpec),
-    Gpu { named: Option<Box<Gpu>>, limits: [Option<usize>; 4], host: Option<CpuSpec> },
+    Gpu {
+        named: Option<Box<Gpu>>,
+        limits: [Option<usize>; 4],
+        host: Option<CpuSpec>,
+    },
+    /// The limits are a block's threads and its bytes of shared memory.
+    Portable {
+        is_web: bool,
+        limits: [Option<usize>; 2],
+        host: Option<CpuSpec>,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -79,16 +89,23 @@ impl From<Target> for TargetSpec {
 
 impl TargetSpec {
     pub fn is_gpu(&self) -> bool {
+        !matches!(self.platform(), Platform::Native | Platform::Wasm)
+    }
+
+    pub fn platform(&self) -> Platform {
         match &self.0 {
-            Kind::Exact(target) => target.gpu().is_some(),
-            kind => matches!(kind, Kind::Gpu { .. }),
+            Kind::Exact(target) => target.platform(),
+            Kind::Cpu(cpu) => cpu.named.as_ref().map_or(Platform::Native, |cpu| cpu.platform()),
+            Kind::Gpu { .. } => Platform::Cuda,
+            Kind::Portable { is_web: false, .. } => Platform::Vulkan,
+            Kind::Portable { is_web: true, .. } => Platform::WebGpu,
         }
     }
 
     /// Whether this is a bare `llvm` or `cuda`, which name no hardware.
     pub fn asks_device(&self) -> bool {
         match &self.0 {
-            Kind::Exact(_) => false,
+            Kind::Exact(_) | Kind::Portable { .. } => false,
             Kind::Cpu(cpu) => cpu.named.is_none(),
             Kind::Gpu { named, .. } => named.is_none(),
         }
@@ -99,7 +116,7 @@ impl TargetSpec {
         match &self.0 {
             Kind::Exact(target) => target.gpu()?.lack_of_driver(),
             Kind::Gpu { named, .. } => named.as_ref()?.lack_of_driver(),
-            Kind::Cpu(_) => None,
+            Kind::Cpu(_) | Kind::Portable { .. } => None,
         }
     }
 
@@ -113,23 +130,32 @@ impl TargetSpec {
         match &self.0 {
             Kind::Exact(target) => Some(target.cpu()?.threads),
             Kind::Cpu(cpu) => cpu.threads,
-            Kind::Gpu { .. } => None,
+            Kind::Gpu { .. } | Kind::Portable { .. } => None,
         }
     }
 
     /// Applies `--target-host`. A CPU target is its own host.
     pub fn with_host(mut self, text: &str) -> Result<TargetSpec, TargetError> {
-        let Kind::Cpu(cpu) = text.parse::<TargetSpec>()?.0 else {
+        let named = text.parse::<TargetSpec>()?;
+        let (Platform::Native, Kind::Cpu(cpu)) = (named.platform(), named.0) else {
             let cause = "a host is a CPU, such as `llvm -mcpu=carmel`".into();
             return Err(TargetError::Invalid { text: text.into(), cause });
         };
         if let Kind::Exact(target) = &self.0
             && let Some(gpu) = target.gpu()
         {
-            let named = Some(Box::new(gpu.clone()));
-            self.0 = Kind::Gpu { named, limits: [None; 4], host: None };
+            self.0 = match target.platform() {
+                Platform::Cuda => {
+                    Kind::Gpu { named: Some(Box::new(gpu.clone())), limits: [None; 4], host: None }
+                }
+                platform => Kind::Portable {
+                    is_web: platform.is_web(),
+                    limits: gpu.portable_limits().map(Some),
+                    host: None,
+                },
+            };
         }
-        if let Kind::Gpu { host, .. } = &mut self.0 {
+        if let Kind::Gpu { host, .. } | Kind::Portable { host, .. } = &mut self.0 {
             *host = Some(cpu);
         }
         Ok(self)
@@ -141,7 +167,8 @@ impl TargetSpec {
             Kind::Exact(target) => Ok((**target).clone()),
             Kind::Cpu(cpu) => Ok(Target::Cpu(cpu.resolve(&machine.cpu))),
             Kind::Gpu { named, limits, host } => {
-                let gpu = named.as_deref().or(machine.gpu.as_ref());
+                let gpu =
+                    named.as_deref().or(machine.gpu.as_ref().filter(|gpu| !gpu.is_portable()));
                 let mut gpu = gpu.ok_or(TargetError::NoGpuToAsk)?.clone();
                 let [threads, shared, registers, l2] = *limits;
                 let lowered = |own: usize, asked: Option<usize>| own.min(asked.unwrap_or(own));
@@ -152,6 +179,15 @@ impl TargetSpec {
                 gpu.host = host.as_ref().map(|host| host.resolve(&machine.cpu)).or(gpu.host);
                 Ok(Target::Cuda(gpu))
             }
+            Kind::Portable { is_web, limits, host } => {
+                // A page runs on its visitors' GPUs, whichever one it was tuned on.
+                let device = machine.gpu.as_ref().filter(|gpu| gpu.is_portable() && !is_web);
+                let own = device.map_or(Gpu::WEBGPU_LIMITS, Gpu::portable_limits);
+                let gpu = Gpu::portable([0, 1].map(|at| limits[at].unwrap_or(own[at])));
+                let host = host.as_ref().map(|host| host.resolve(&machine.cpu));
+                let host = host.or(device.and_then(|gpu| gpu.host.clone()));
+                Ok(if *is_web { Target::WebGpu(gpu) } else { Target::Vulkan(Gpu { host, ..gpu }) })
+            }
         }
     }
 }
@@ -159,7 +195,7 @@ impl TargetSpec {
 impl CpuSpec {
     fn resolve(&self, device: &Cpu) -> Cpu {
         let mut cpu = self.named.as_deref().unwrap_or(device).clone();
-        if cpu.architecture() == device.architecture() {
+        if cpu.architecture() == device.architecture() && cpu.platform() == Platform::Native {
             (cpu.threads, cpu.topology) = (device.threads, device.topology);
         }
         cpu.threads = self.threads.unwrap_or(cpu.threads);
@@ -209,11 +245,26 @@ fn parse(text: &str) -> Result<Kind> {
     let card = CARDS.iter().find(|card| short.is_some_and(|name| card.names.contains(&name)));
     let kind = match (first, card) {
         ("cuda", _) => parse_gpu(None, &mut options)?,
+        ("wasm", _) => Kind::Cpu(parse_cpu(Some(Architecture::Wasm32), &mut options)?),
+        ("vulkan" | "webgpu", _) => {
+            let limits = [
+                most_threads(&mut options)?,
+                options.number("max-shared-memory-per-block", 8192..=1 << 20)?,
+            ];
+            Kind::Portable { is_web: first == "webgpu", limits, host: None }
+        }
         (_, Some(card)) => parse_gpu(Some(card.gpu()), &mut options)?,
-        _ if first == "llvm" || alias.is_some() => Kind::Cpu(parse_cpu(&mut options)?),
+        _ if first == "llvm" || alias.is_some() => Kind::Cpu(parse_cpu(
+            options.take("mtriple")?.map(architecture_of).transpose()?,
+            &mut options,
+        )?),
         _ => {
-            let known = tags().chain(["llvm".into(), "cuda".into()]);
-            bail!("not `llvm`, `cuda` or a known tag{}", advice(first, known));
+            let known =
+                tags().chain(["llvm", "cuda", "wasm", "vulkan", "webgpu"].map(String::from));
+            bail!(
+                "not `llvm`, `cuda`, `wasm`, `vulkan`, `webgpu` or a known tag{}",
+                advice(first, known)
+            );
         }
     };
     let is_ignored = |name: &str| IGNORED_OPTIONS.split_whitespace().any(|known| known == name);
@@ -223,14 +274,14 @@ fn parse(text: &str) -> Result<Kind> {
     }
 }
 
-fn parse_cpu(options: &mut Options) -> Result<CpuSpec> {
-    let architecture = options.take("mtriple")?.map(architecture_of).transpose()?;
+fn parse_cpu(architecture: Option<Architecture>, options: &mut Options) -> Result<CpuSpec> {
+    let is_wasm = architecture == Some(Architecture::Wasm32);
     let candidates = match architecture {
         Some(architecture) => vec![architecture],
         None => vec![Architecture::HOST, Architecture::X86_64, Architecture::Aarch64],
     };
     let named = match options.take("mcpu")? {
-        Some("native") => None,
+        Some("native") if !is_wasm => None,
         None => architecture.map(Cpu::generic),
         Some(name) => {
             let found = candidates.iter().find_map(|architecture| Cpu::named(*architecture, name));
@@ -244,6 +295,15 @@ fn parse_cpu(options: &mut Options) -> Result<CpuSpec> {
     let listed = options.take("mattr")?.into_iter().flat_map(|list| list.split(','));
     let features = listed.map(|feature| match feature.split_at_checked(1) {
         Some(("-", "neon")) => bail!("AArch64 code always uses NEON"),
+        Some(("-", "simd128")) => bail!("WebAssembly code always uses SIMD"),
+        Some(("+" | "-", name)) if is_wasm => {
+            let is_known = known_features(Architecture::Wasm32).iter().any(|it| it.0 == name);
+            ensure!(
+                is_known,
+                "WebAssembly's only option is `+relaxed-simd`; for threads, give `-num-cores`"
+            );
+            Ok((name.into(), feature.starts_with('+')))
+        }
         Some((sign @ ("+" | "-"), name)) if !name.is_empty() => {
             feature_name(name).map(|name| (name, sign == "+"))
         }
@@ -271,6 +331,7 @@ fn architecture_of(triple: &str) -> Result<Architecture> {
     match triple.split('-').next() {
         Some("x86_64") if triple.contains("linux") => Ok(Architecture::X86_64),
         Some("aarch64" | "arm64") if triple.contains("linux") => Ok(Architecture::Aarch64),
+        Some("wasm32") => Ok(Architecture::Wasm32),
         _ => bail!("`{triple}` is not x86_64-linux-gnu or aarch64-linux-gnu"),
     }
 }
@@ -288,17 +349,20 @@ fn parse_gpu(tagged: Option<Gpu>, options: &mut Options) -> Result<Kind> {
     {
         bail!("that GPU is sm_{}, not sm_{}", tagged.arch, asked.arch);
     }
-    let threads = [
-        options.number("max-threads-per-block", Gpu::THREADS_PER_BLOCK)?,
-        options.number("max-num-threads", Gpu::THREADS_PER_BLOCK)?,
-    ];
+
     let limits = [
-        threads.into_iter().flatten().min(),
+        most_threads(options)?,
         options.number("max-shared-memory-per-block", 1024..=1 << 20)?,
         options.number("registers-per-block", 8192..=1 << 20)?,
         options.number("l2-cache-size-bytes", 1024..=1 << 32)?,
     ];
     Ok(Kind::Gpu { named: tagged.or(asked).map(Box::new), limits, host: None })
+}
+
+/// TVM has two names for it.
+fn most_threads(options: &mut Options) -> Result<Option<usize>> {
+    let mut read = |name| options.number(name, Gpu::THREADS_PER_BLOCK);
+    Ok(read("max-threads-per-block")?.into_iter().chain(read("max-num-threads")?).min())
 }
 
 /// Each option that is still unread, by its name with `-` for `_`.

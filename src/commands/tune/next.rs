@@ -19,6 +19,8 @@ pub(super) fn build_command(args: &Args, options: &TuneOptions<'_>) -> String {
         (Some(_), [task]) => Some(task.to_string()),
         _ => None,
     };
+    let is_web =
+        args.target.request().spec(Default::default()).is_ok_and(|it| it.platform().is_web());
     let flags = [
         ("--weights", args.input.weights.as_ref().map(text)),
         ("--input-shapes", args.input.input_shapes.clone()),
@@ -29,7 +31,7 @@ pub(super) fn build_command(args: &Args, options: &TuneOptions<'_>) -> String {
         ("--llvm", args.compilers.libraries.llvm.as_ref().map(text)),
         ("--nvrtc", args.compilers.libraries.nvrtc.as_ref().map(text)),
         ("--log", Some(text(&options.log))),
-        ("-o", Some("libtuned.so".to_owned())),
+        ("-o", Some(if is_web { "tuned.mjs" } else { "libtuned.so" }.to_owned())),
     ];
     for (flag, value) in flags {
         words.extend(value.into_iter().flat_map(|value| [flag.to_owned(), value]));

@@ -1,20 +1,10 @@
 //! The definitions that printed kernels may use. A program gets only those that it needs.
 
-/// Definitions between blank lines, each after those that it uses. The emulator has its own of
-/// those under `__CUDACC__`.
+/// The emulator has its own of those under `__CUDACC__`.
 const HELPERS: &str = include_str!("helpers.cu");
 
 pub(super) fn used_by(kernels: &str) -> String {
-    let mut used = String::new();
-    for helper in HELPERS.trim_end().rsplit("\n\n") {
-        let name = name_of(helper);
-        let calls =
-            |text: &str| ["<", "("].iter().any(|next| text.contains(&format!("{name}{next}")));
-        if calls(kernels) || calls(&used) {
-            used = format!("{helper}\n\n{used}");
-        }
-    }
-    used
+    crate::simt::helpers_used_by(kernels, HELPERS, name_of)
 }
 
 /// The word before a function's or a macro's parameters, or before a structure's members.

@@ -5,14 +5,12 @@ use std::collections::BTreeSet;
 use tune_ir::{BinaryOp, DType, ReduceOp};
 use tune_schedule::{
     Access, Atom, BufferId, GpuLaunch, Index, IndexOp, Kernel, Loop, LoopKind, Memory, Program,
-    Ranges, Stmt, Value, Var, index_of,
+    Ranges, Stmt, Value, Var,
 };
 
-use super::text::{self, Text, storage_type};
+use super::text::{self, storage_type};
 use crate::dynamic_shared_bytes;
-
-const AXES: [&str; 3] = ["x", "y", "z"];
-const MAX_NAME_LENGTH: usize = 24;
+use crate::simt::{AXES, Text, identifier, value_of_pass};
 
 pub(super) struct Printer<'a> {
     pub program: &'a Program,
@@ -67,15 +65,6 @@ pub(super) fn print_kernel(
         printer.statement(&kernel.body);
     });
     printer.text
-}
-
-/// Users' text as lower-case words and a number, which no keyword, built-in or macro is.
-fn identifier(text: &str, number: usize) -> String {
-    let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    let mut name = words.collect::<Vec<_>>().join("_").to_ascii_lowercase();
-    name.truncate(MAX_NAME_LENGTH);
-    let start = if name.starts_with(|c: char| c.is_ascii_alphabetic()) { "" } else { "t" };
-    format!("{start}{}_{number}", name.trim_end_matches('_'))
 }
 
 impl Printer<'_> {
@@ -237,19 +226,12 @@ impl Printer<'_> {
 
     /// The value of a variable whose blocks are only those that have work.
     fn value_of_pass(&mut self, var: Var, counter: String) -> String {
-        let [_, inner @ ..] = self.program.digits(var) else { return counter };
-        if inner.is_empty() {
+        let Some(value) = value_of_pass(self.program, var, &counter, |index| self.index(index))
+        else {
             return counter;
-        }
-        let (mut rest, mut low, mut stride) = (counter, String::new(), 1);
-        for digit in inner.iter().rev() {
-            let passes = self.index(&index_of(digit.passes));
-            low += &format!(" + {rest} % ({passes}) * {stride}");
-            rest += &format!(" / ({passes})");
-            stride *= digit.extent;
-        }
+        };
         let name = self.new_name("pass");
-        self.line(format!("const int {name} = {rest} * {stride}{low};"));
+        self.line(format!("const int {name} = {value};"));
         name
     }
 

@@ -1,38 +1,18 @@
 //! Indices and values as C expressions.
 
-use tune_ir::{BinaryOp, CompareOp, DType, ReduceOp};
+use tune_ir::{BinaryOp, DType, ReduceOp};
 use tune_schedule::{Access, Atom, Dot, Index, IndexOp, Value};
 
 use super::kernel::Printer;
-use super::text::{self, Level, Text};
+use super::text;
+use crate::simt::{self, Level, Text};
 
 impl Printer<'_> {
-    /// Terms go from the outermost loop's inwards, as a person would write them.
     pub(super) fn index(&self, index: &Index) -> Text {
         let is_wide = !index.reads_data() && self.outgrows_int(index);
         let literal =
             |value: i64| text::integer(value, if is_wide { DType::I64 } else { DType::I32 });
-        let mut terms: Vec<_> = index.terms().iter().collect();
-        terms.sort_by_key(|(atom, factor)| (*factor < 0, self.depth(atom), -factor.abs()));
-        let terms = terms.into_iter().map(|(atom, factor)| match factor.abs() {
-            1 if !is_wide => (self.atom(atom), *factor),
-            size => (self.atom(atom).infix("*", Level::Product, &literal(size)), *factor),
-        });
-        let constant =
-            (index.constant != 0).then(|| (literal(index.constant.abs()), index.constant));
-        let sum = terms.chain(constant).fold(None, |sum: Option<Text>, (term, sign)| {
-            Some(match sum {
-                None if sign < 0 => term.prefixed("-"),
-                None => term,
-                Some(sum) => sum.infix(if sign < 0 { "-" } else { "+" }, Level::Sum, &term),
-            })
-        });
-        sum.unwrap_or_else(|| literal(0))
-    }
-
-    /// How many loops enclose the innermost one that the atom depends on.
-    fn depth(&self, atom: &Atom) -> Option<usize> {
-        self.variables.iter().rposition(|(var, _)| atom.any_var(&mut |used| used == *var))
+        simt::sum(index, &self.variables, is_wide, literal, |atom| self.atom(atom))
     }
 
     pub(super) fn atom(&self, atom: &Atom) -> Text {
@@ -76,16 +56,8 @@ impl Printer<'_> {
         reach.high.max(-reach.low) > i64::from(i32::MAX)
     }
 
-    /// Whether `condition` is not negative, with each term on the side where it is positive.
     pub(super) fn test(&self, condition: &Index) -> Text {
-        let (positive, rest) = condition.partition(|_, factor| factor > 0);
-        let taken = rest * -1;
-        if positive.terms().is_empty() {
-            let limit = Index::from(1 - taken.constant);
-            let sum = taken + -(1 - limit.constant);
-            return text::compare(CompareOp::Lt, &self.index(&sum), &self.index(&limit));
-        }
-        text::compare(CompareOp::Ge, &self.index(&positive), &self.index(&taken))
+        simt::test(condition, |side| self.index(side))
     }
 
     pub(super) fn all_hold(&self, conditions: &[Index]) -> Option<Text> {

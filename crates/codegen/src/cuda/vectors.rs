@@ -5,7 +5,8 @@ use tune_schedule::{Access, BufferId, Index, Loop, Memory, Program, Stmt, Value,
 use tune_target::Gpu;
 
 use super::kernel::Printer;
-use super::text::{self, Level, Text, storage_type};
+use super::text::{self, storage_type};
+use crate::simt::{Level, Text};
 
 /// Each vector that is loaded ahead takes registers, so a choice among more, as in a long
 /// concatenation, becomes a branch.

@@ -223,7 +223,7 @@ impl Printer<'_> {
         let (below, above) = (self.float(-FAR, DType::F32), self.float(FAR, DType::F32));
         let near = self.extreme_of_number(BinaryOp::Min, DType::F32, &above, value);
         // NaN must give 0. x86 converts it, and all that is too low, to the lowest integer.
-        let is_lowest_right = low == 0 && zero.is_none();
+        let is_lowest_right = low == 0 && zero.is_none() && !self.is_wasm();
         let near = if is_lowest_right {
             near
         } else {
@@ -251,6 +251,17 @@ impl Printer<'_> {
         match (self.cpu.isa, self.lanes) {
             (Isa::Neon, 4) => {
                 self.call(&integers, "llvm.aarch64.neon.fcvtns.v4i32.v4f32", &[operand])
+            }
+            // Its conversion takes many instructions. This sum has no bits left for a fraction.
+            (Isa::Simd128, _) => {
+                const ROUNDER: f32 = (3 << 22) as f32;
+                let (rounder, its_bits) = (
+                    self.float(ROUNDER.into(), DType::F32),
+                    self.integer(ROUNDER.to_bits().into(), DType::I32),
+                );
+                let sum = self.binary(BinaryOp::Add, DType::F32, value, &rounder);
+                let bits = self.convert("bitcast", &sum, "float", "i32");
+                self.binary(BinaryOp::Sub, DType::I32, &bits, &its_bits)
             }
             (_, 4) => self.call(&integers, "llvm.x86.sse2.cvtps2dq", &[operand]),
             (_, 8) => self.call(&integers, "llvm.x86.avx.cvt.ps2dq.256", &[operand]),

@@ -162,6 +162,7 @@ impl Printer<'_> {
             }
             Some(_) => {
                 let function = match self.lanes {
+                    _ if self.is_wasm() => "llvm.wasm.dot",
                     4 => "llvm.x86.sse2.pmadd.wd",
                     8 => "llvm.x86.avx2.pmadd.wd",
                     _ => "llvm.x86.avx512.pmaddw.d.512",

@@ -1,4 +1,4 @@
-//! Index arithmetic: scalars are `i64` and hoisted as far as they go, vectors are `i32`.
+//! Index arithmetic: scalars are as wide as addresses and hoisted as far as they go, vectors are `i32`.
 
 use tune_ir::{BinaryOp, DType};
 use tune_schedule::{Atom, Index, IndexOp, Interval};
@@ -24,9 +24,10 @@ impl Printer<'_> {
 
     /// The terms' values, those of the outermost loops first.
     pub(super) fn scalar_terms(&mut self, index: &Index) -> Vec<Placed> {
+        let scalar = self.index_type();
         let term = |(atom, factor): &(Atom, i64)| match (self.scalar_atom(atom), factor) {
             (placed, 1) => placed,
-            ((name, depth), _) => self.place(depth, format!("mul nsw i64 {name}, {factor}")),
+            ((name, depth), _) => self.place(depth, format!("mul nsw {scalar} {name}, {factor}")),
         };
         let mut terms: Vec<Placed> = index.terms().iter().map(term).collect();
         terms.sort_by_key(|(_, depth)| depth.unwrap_or(usize::MAX));
@@ -34,16 +35,18 @@ impl Printer<'_> {
     }
 
     pub(super) fn scalar_index(&mut self, index: &Index) -> Placed {
+        let scalar = self.index_type();
         let constant: Placed = (index.constant.to_string().into(), Some(0));
         let terms = self.scalar_terms(index);
         let terms = terms.into_iter().chain((index.constant != 0).then(|| constant.clone()));
         let add = |a: Placed, b: Placed| {
-            self.place(deeper(&a, &b), format!("add nsw i64 {}, {}", a.0, b.0))
+            self.place(deeper(&a, &b), format!("add nsw {scalar} {}, {}", a.0, b.0))
         };
         terms.reduce(add).unwrap_or(constant)
     }
 
     fn scalar_atom(&mut self, atom: &Atom) -> Placed {
+        let scalar = self.index_type();
         let op = match atom {
             Atom::Var(var) => return (self.variables[var].0.clone(), Some(self.variables[var].1)),
             Atom::Op(op) => &**op,
@@ -55,8 +58,13 @@ impl Printer<'_> {
                     let op = if is_quotient { BinaryOp::FloorDiv } else { BinaryOp::FloorMod };
                     let (dividend, _) = self.scalar_index(dividend);
                     return (
-                        self.as_scalar(|scalar| {
-                            scalar.binary(op, DType::I64, &dividend, &divisor.to_string())
+                        self.as_scalar(|printer| {
+                            printer.binary(
+                                op,
+                                printer.index_dtype(),
+                                &dividend,
+                                &divisor.to_string(),
+                            )
                         }),
                         None,
                     );
@@ -65,18 +73,21 @@ impl Printer<'_> {
                 let shift = self.ranges.bounds(dividend).low.min(0).div_euclid(*divisor);
                 let (positive, depth) = self.scalar_index(&(dividend.clone() + -shift * divisor));
                 let instruction = if is_quotient { "udiv" } else { "urem" };
-                match self.place(depth, format!("{instruction} i64 {positive}, {divisor}")) {
+                match self.place(depth, format!("{instruction} {scalar} {positive}, {divisor}")) {
                     (quotient, _) if is_quotient && shift < 0 => {
-                        self.place(depth, format!("add nsw i64 {quotient}, {shift}"))
+                        self.place(depth, format!("add nsw {scalar} {quotient}, {shift}"))
                     }
                     result => result,
                 }
             }
             IndexOp::Min(a, b) | IndexOp::Max(a, b) => {
                 let (a, b) = (self.scalar_index(a), self.scalar_index(b));
-                let function =
-                    if matches!(op, IndexOp::Min(..)) { "llvm.smin.i64" } else { "llvm.smax.i64" };
-                let call = self.call_text("i64", function, &[("i64", &a.0), ("i64", &b.0)]);
+                let function = if matches!(op, IndexOp::Min(..)) { "smin" } else { "smax" };
+                let call = self.call_text(
+                    scalar,
+                    &format!("llvm.{function}.{scalar}"),
+                    &[(scalar, &a.0), (scalar, &b.0)],
+                );
                 self.place(deeper(&a, &b), format!("call {call}"))
             }
             IndexOp::Product(powers) => {
@@ -84,14 +95,14 @@ impl Printer<'_> {
                     powers.factors().map(|it| self.scalar_atom(it)).collect();
                 factors.sort_by_key(|(_, depth)| depth.unwrap_or(usize::MAX));
                 let multiply = |a: Placed, b: Placed| {
-                    self.place(deeper(&a, &b), format!("mul nsw i64 {}, {}", a.0, b.0))
+                    self.place(deeper(&a, &b), format!("mul nsw {scalar} {}, {}", a.0, b.0))
                 };
                 factors.into_iter().reduce(multiply).expect("a product has factors")
             }
             IndexOp::Data(value) => {
-                let widened = self.as_scalar(|scalar| {
-                    let narrow = scalar.value(value);
-                    scalar.cast(&narrow, value.dtype(), DType::I64)
+                let widened = self.as_scalar(|printer| {
+                    let narrow = printer.value(value);
+                    printer.cast(&narrow, value.dtype(), printer.index_dtype())
                 });
                 (widened, None)
             }
@@ -102,7 +113,10 @@ impl Printer<'_> {
     pub(super) fn index_i32(&mut self, index: &Index) -> Name {
         let (varying, uniform) = index.partition(|atom, _| self.varies(atom));
         let (wide, depth) = self.scalar_index(&uniform);
-        let (narrow, _) = self.place(depth, format!("trunc i64 {wide} to i32"));
+        let narrow = match self.index_dtype() {
+            DType::I32 => wide,
+            _ => self.place(depth, format!("trunc i64 {wide} to i32")).0,
+        };
         let mut sum = self.splat("i32", &narrow);
         for (atom, factor) in varying.terms() {
             let term = match self.lane_values(&(Index::from(atom.clone()) * *factor)) {
@@ -168,8 +182,9 @@ impl Printer<'_> {
             return self.function.compute(format!("icmp sge {kind} {index}, zeroinitializer"));
         }
         let (sum, constant) = condition.partition(|_, _| true);
-        let (sum, _) = self.scalar_index(&sum);
-        let holds = self.function.compute(format!("icmp sge i64 {sum}, {}", -constant.constant));
+        let ((sum, _), scalar) = (self.scalar_index(&sum), self.index_type());
+        let holds =
+            self.function.compute(format!("icmp sge {scalar} {sum}, {}", -constant.constant));
         self.splat("i1", &holds)
     }
 }

@@ -8,37 +8,7 @@ use tune_ir::{BinaryOp, CompareOp, DType, MathFn};
 use tune_target::Isa;
 
 use super::{Name, Printer, computed_as};
-
-/// An odd function that rises to 1, as `x * P(x²) / Q(x²)`. The coefficients are minimax fits of the
-/// relative error, lowest power first. At `limit` the ratio is past 1 however it is rounded, so the
-/// function ends at exactly 1, which GELU needs to reach 0.
-struct OddRational {
-    limit: f64,
-    numerator: &'static [f64],
-    denominator: &'static [f64],
-}
-
-#[expect(clippy::approx_constant, reason = "the first coefficient is fitted, not 2 / sqrt(pi)")]
-const ERF: OddRational = OddRational {
-    limit: 4.25,
-    numerator: &[1.1283791, 0.19040465, 0.05274849, 0.0037655397, 0.00028488107, 2.0501027e-6],
-    denominator: &[1.0, 0.5020745, 0.11410837, 0.014969063, 0.0011625169, 3.8091788e-5],
-};
-
-const TANH: OddRational = OddRational {
-    limit: 10.0,
-    numerator: &[1.0, 0.13381037, 0.0034956017, 2.0609288e-5, 1.3354916e-8],
-    denominator: &[1.0, 0.46714354, 0.025877034, 0.00032856563, 7.776669e-7],
-};
-
-/// A minimax fit of `exp(r)` for `|r| <= ln(2) / 2`.
-const EXP: &[f64] = &[1.0, 0.9999997, 0.4999915, 0.16667636, 0.04189793, 0.008290313];
-
-/// The series of `ln((1 + s) / (1 - s)) / s` in `s²`.
-const LOG: &[f64] = &[2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0];
-
-/// The leading bits of ln(2), few enough that its product with an exponent is exact.
-const LN_2_HEAD: f64 = 355.0 / 512.0;
+use crate::polynomials::{ERF, EXP, LN_2_HEAD, LOG, OddRational, TANH};
 
 const MANTISSA_BITS: i64 = 23;
 const EXPONENT_BIAS: i64 = 127;
@@ -49,6 +19,13 @@ impl Printer<'_> {
         match function {
             MathFn::Abs => self.intrinsic("fabs", dtype, &[x]),
             MathFn::RoundEven => self.intrinsic("rint", dtype, &[x]),
+            // WebAssembly has no such instruction. Adding a whole half would round up the float just below it.
+            MathFn::Round if self.is_wasm() && dtype != DType::F64 => {
+                let under_half = self.float(0.5f32.next_down().into(), F32);
+                let nudge = self.intrinsic("copysign", F32, &[&under_half, x]);
+                let nudged = self.binary(BinaryOp::Add, F32, x, &nudge);
+                self.intrinsic("trunc", F32, &[&nudged])
+            }
             MathFn::Floor | MathFn::Ceil | MathFn::Trunc | MathFn::Round | MathFn::Sqrt => {
                 self.intrinsic(function.name(), dtype, &[x])
             }
@@ -96,9 +73,15 @@ impl Printer<'_> {
         self.binary(op, F32, x, &constant)
     }
 
-    fn with_integer(&mut self, op: BinaryOp, x: &str, constant: i64) -> Name {
-        let constant = self.integer(constant, I32);
-        self.binary(op, I32, x, &constant)
+    pub(super) fn with_integer(
+        &mut self,
+        dtype: DType,
+        op: BinaryOp,
+        x: &str,
+        constant: i64,
+    ) -> Name {
+        let constant = self.integer(constant, dtype);
+        self.binary(op, dtype, x, &constant)
     }
 
     fn add_multiple(&mut self, sum: &str, x: &str, factor: f64) -> Name {
@@ -156,9 +139,9 @@ impl Printer<'_> {
         }
         // Two factors, as 2^n alone would overflow or vanish at the ends of the range.
         let bits = self.convert("bitcast", &shifted, "float", "i32");
-        let half = self.with_integer(BinaryOp::ShiftRight, &bits, 1);
+        let half = self.with_integer(I32, BinaryOp::ShiftRight, &bits, 1);
         let [whole, half] =
-            [bits, half].map(|it| self.with_integer(BinaryOp::ShiftLeft, &it, MANTISSA_BITS));
+            [bits, half].map(|it| self.with_integer(I32, BinaryOp::ShiftLeft, &it, MANTISSA_BITS));
         for bits in [self.binary(BinaryOp::Sub, I32, &whole, &half), half] {
             let power = self.convert("bitcast", &bits, "i32", "float");
             result = self.binary(BinaryOp::Mul, F32, &result, &power);
@@ -177,10 +160,14 @@ impl Printer<'_> {
         let added = self.select(I32, &is_subnormal, &added, zero);
 
         let bits = self.convert("bitcast", &normal, "float", "i32");
-        let above =
-            self.with_integer(BinaryOp::Sub, &bits, i64::from((FRAC_1_SQRT_2 as f32).to_bits()));
-        let e = self.with_integer(BinaryOp::ShiftRight, &above, MANTISSA_BITS);
-        let scale = self.with_integer(BinaryOp::ShiftLeft, &e, MANTISSA_BITS);
+        let above = self.with_integer(
+            I32,
+            BinaryOp::Sub,
+            &bits,
+            i64::from((FRAC_1_SQRT_2 as f32).to_bits()),
+        );
+        let e = self.with_integer(I32, BinaryOp::ShiftRight, &above, MANTISSA_BITS);
+        let scale = self.with_integer(I32, BinaryOp::ShiftLeft, &e, MANTISSA_BITS);
         let m = self.binary(BinaryOp::Sub, I32, &bits, &scale);
         let m = self.convert("bitcast", &m, "i32", "float");
         let e = self.binary(BinaryOp::Sub, I32, &e, &added);

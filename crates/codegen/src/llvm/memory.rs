@@ -9,17 +9,22 @@ use super::{Name, Printer, computed_as, stored_as};
 impl Printer<'_> {
     /// The address of an element whose index is the same in every lane.
     pub(super) fn address(&mut self, access: &Access, index: &Index) -> Name {
-        let kind = stored_as(access.dtype);
+        let (kind, scalar) = (stored_as(access.dtype), self.index_type());
         let mut address = self.buffers[&access.buffer].clone();
         for (term, depth) in self.scalar_terms(index) {
             (address, _) =
-                self.place(depth, format!("getelementptr {kind}, ptr {address}, i64 {term}"));
+                self.place(depth, format!("getelementptr {kind}, ptr {address}, {scalar} {term}"));
         }
         // Not hoisted, so that the constant becomes part of the instruction that uses it.
         if index.constant != 0 {
-            address = self
-                .function
-                .compute(format!("getelementptr {kind}, ptr {address}, i64 {}", index.constant));
+            // WebAssembly's offsets do not wrap around, so LLVM uses one only where it is told of no need to.
+            let is_offset = self.is_wasm()
+                && index.constant > 0
+                && self.ranges.bounds(index).low >= index.constant;
+            let (promise, offset) = (if is_offset { " inbounds" } else { "" }, index.constant);
+            address = self.function.compute(format!(
+                "getelementptr{promise} {kind}, ptr {address}, {scalar} {offset}"
+            ));
         }
         match self.guard.clone().filter(|_| !self.is_always_inside(access)) {
             Some(guard) => {

@@ -23,7 +23,7 @@ use std::fmt::Write;
 
 use tune_ir::DType;
 use tune_schedule::{BufferId, Kernel, LoopKind, Program, Ranges, Stmt, Var};
-use tune_target::Cpu;
+use tune_target::{Cpu, Isa};
 
 pub use self::dot::dot_instruction;
 use crate::{Launch, Manifest, Source};
@@ -36,7 +36,14 @@ pub fn print_llvm(program: &Program, cpu: &Cpu, prefix: &str) -> Source {
     let manifest = Manifest::of(program, prefix, |kernel, symbol, takes_sizes| {
         let mut printer = Printer::new(program, cpu, &mut declarations);
         let launch = printer.kernel(kernel, takes_sizes);
-        let signature = "(ptr %buffers, ptr %scratch, i64 %begin, i64 %end) #0";
+        let index = printer.index_type();
+        let export = if printer.is_wasm() {
+            format!(r#" "wasm-export-name"="{symbol}""#)
+        } else {
+            String::new()
+        };
+        let signature =
+            format!("(ptr %buffers, ptr %scratch, {index} %begin, {index} %end) #0{export}");
         let _ = write!(
             text,
             "define void @{symbol}{signature} {{\n{}  ret void\n}}\n\n",
@@ -45,7 +52,7 @@ pub fn print_llvm(program: &Program, cpu: &Cpu, prefix: &str) -> Source {
         launch
     });
     text.extend(declarations.iter().map(|declaration| format!("declare {declaration}\n")));
-    text.push_str(ATTRIBUTES);
+    text.push_str(if cpu.isa == Isa::Simd128 { WASM_ATTRIBUTES } else { ATTRIBUTES });
     Source { text, manifest }
 }
 
@@ -57,6 +64,17 @@ const ATTRIBUTES: &str = concat!(
     r#""min-legal-vector-width"="512" "prefer-vector-width"="512" }"#,
     "\n"
 );
+
+const WASM_ATTRIBUTES: &str = "attributes #0 = { nounwind }\n";
+
+/// Printed modules as one, which declares each function once.
+pub fn join_llvm<'a>(modules: impl IntoIterator<Item = &'a str>) -> String {
+    let mut declared = BTreeSet::new();
+    let is_declaration =
+        |line: &str| line.starts_with("declare ") || line.starts_with("attributes ");
+    let lines = modules.into_iter().flat_map(|text| text.split_inclusive('\n'));
+    lines.filter(|line| !is_declaration(line) || declared.insert(*line)).collect()
+}
 
 /// Which lanes of the current vector count.
 #[derive(Clone, Debug, Default)]
@@ -113,18 +131,28 @@ impl<'a> Printer<'a> {
     }
 
     fn kernel(&mut self, kernel: &Kernel, takes_sizes: bool) -> Launch {
-        let parameters = self.program.parameters(kernel);
+        let (parameters, index) = (self.program.parameters(kernel), self.index_type());
         for var in self.ranges.symbols().filter(|_| takes_sizes) {
             let position = parameters.len() + var.0;
             let slot =
                 self.function.hoist(0, format!("getelementptr ptr, ptr %buffers, i64 {position}"));
-            self.variables
-                .insert(var, (self.function.hoist(0, format!("load i64, ptr {slot}, align 8")), 0));
+            self.variables.insert(
+                var,
+                (
+                    self.function.hoist(
+                        0,
+                        format!("load {index}, ptr {slot}, align {}", self.index_dtype().bytes()),
+                    ),
+                    0,
+                ),
+            );
         }
         for (position, buffer) in parameters.into_iter().enumerate() {
             let slot =
                 self.function.hoist(0, format!("getelementptr ptr, ptr %buffers, i64 {position}"));
-            let address = self.function.hoist(0, format!("load ptr, ptr {slot}, align 8"));
+            let address = self
+                .function
+                .hoist(0, format!("load ptr, ptr {slot}, align {}", self.index_dtype().bytes()));
             self.buffers.insert(buffer, address);
         }
         kernel.body.visit_accesses(&mut |access, is_write| {
@@ -138,12 +166,25 @@ impl<'a> Printer<'a> {
                 self.program.extent(header.var) as u64
             }
             whole => {
-                let has_item = self.function.compute("icmp slt i64 %begin, %end".to_owned());
+                let has_item = self.function.compute(format!("icmp slt {index} %begin, %end"));
                 self.branch(&has_item, whole, &Stmt::nothing());
                 1
             }
         };
         Launch::Cpu { items, scratch_bytes: self.most_scratch_bytes }
+    }
+
+    fn is_wasm(&self) -> bool {
+        self.cpu.isa == Isa::Simd128
+    }
+
+    /// Scalar indices are as wide as addresses.
+    fn index_dtype(&self) -> DType {
+        if self.is_wasm() { DType::I32 } else { DType::I64 }
+    }
+
+    fn index_type(&self) -> &'static str {
+        stored_as(self.index_dtype())
     }
 
     /// The type of the current vector, or the scalar type outside a vector loop.

@@ -5,7 +5,6 @@
 
 use tune_ir::{BinaryOp, DType};
 use tune_schedule::Value;
-use tune_target::Isa;
 
 use super::{Name, Printer, computed_as};
 
@@ -16,7 +15,7 @@ impl Printer<'_> {
     /// Whether narrowing this value to `I32` ends a rescaling that suits [`Printer::rescale`].
     pub(super) fn is_rescaling(&self, wide: &Value) -> bool {
         let is_shift = matches!(wide, Value::Binary(BinaryOp::ShiftRight, ..));
-        is_shift && wide.dtype() == DType::I64 && self.lanes >= 4 && self.cpu.isa != Isa::Neon
+        is_shift && wide.dtype() == DType::I64 && self.lanes >= 4 && self.cpu.isa.is_x86()
     }
 
     pub(super) fn rescale(&mut self, wide: &Value) -> Name {

@@ -24,6 +24,7 @@ impl Printer<'_> {
             }
             Stmt::Allocate(buffer, body) => self.allocate(*buffer, body),
             Stmt::Store(access, value) => self.store(access, value),
+            Stmt::Prefetch(_) if self.is_wasm() => {}
             Stmt::Prefetch(access) => self.prefetch(access),
             Stmt::Barrier
             | Stmt::AllReduce(..)
@@ -70,6 +71,7 @@ impl Printer<'_> {
     }
 
     fn counted_loop(&mut self, header: &Loop, body: &Stmt) {
+        let index = self.index_type();
         let (is_parallel, last) = (header.kind == LoopKind::Parallel, self.program.end_of(header));
         let (begin, end): (Name, Name) = match is_parallel {
             true => ("%begin".into(), "%end".into()),
@@ -81,12 +83,13 @@ impl Printer<'_> {
         if always_runs {
             self.function.line(format_args!("br label %loop{id}"));
         } else {
-            self.function.line(format_args!("%runs{id} = icmp slt i64 {begin}, {end}"));
+            self.function.line(format_args!("%runs{id} = icmp slt {index} {begin}, {end}"));
             self.function.line(format_args!("br i1 %runs{id}, label %loop{id}, label %after{id}"));
         }
         self.function.label(format_args!("loop{id}"));
-        self.function
-            .line(format_args!("%i{id} = phi i64 [{begin}, %before{id}], [%next{id}, %latch{id}]"));
+        self.function.line(format_args!(
+            "%i{id} = phi {index} [{begin}, %before{id}], [%next{id}, %latch{id}]"
+        ));
         self.function.enter();
         let value = self.value_of_pass(header.var, format!("%i{id}").into());
         self.variables.insert(header.var, (value, self.function.depth()));
@@ -97,8 +100,8 @@ impl Printer<'_> {
         self.statement(body);
         self.function.leave(self.loop_phis(id, &before, &renamed));
         self.function.continue_in(format_args!("latch{id}"));
-        self.function.line(format_args!("%next{id} = add nsw i64 %i{id}, 1"));
-        self.function.line(format_args!("%again{id} = icmp slt i64 %next{id}, {end}"));
+        self.function.line(format_args!("%next{id} = add nsw {index} %i{id}, 1"));
+        self.function.line(format_args!("%again{id} = icmp slt {index} %next{id}, {end}"));
         self.function.line(format_args!("br i1 %again{id}, label %loop{id}, label %after{id}"));
         self.function.label(format_args!("after{id}"));
         if !always_runs {
@@ -108,23 +111,24 @@ impl Printer<'_> {
 
     /// The value of a variable whose loop counts only the passes that have work.
     fn value_of_pass(&mut self, var: Var, counter: Name) -> Name {
+        let index = self.index_type();
         let [_, inner @ ..] = self.program.digits(var) else { return counter };
         let (depth, mut rest, mut low, mut stride) =
             (self.function.depth(), counter, Name::from("0"), 1);
         for digit in inner.iter().rev() {
             // A loop with no passes divides nothing.
             let (passes, _) = self.scalar_index(&index_of(digit.passes));
-            let own = self.function.hoist(depth, format!("urem i64 {rest}, {passes}"));
-            rest = self.function.hoist(depth, format!("udiv i64 {rest}, {passes}"));
-            let scaled = self.function.hoist(depth, format!("mul nsw i64 {own}, {stride}"));
-            low = self.function.hoist(depth, format!("add nsw i64 {low}, {scaled}"));
+            let own = self.function.hoist(depth, format!("urem {index} {rest}, {passes}"));
+            rest = self.function.hoist(depth, format!("udiv {index} {rest}, {passes}"));
+            let scaled = self.function.hoist(depth, format!("mul nsw {index} {own}, {stride}"));
+            low = self.function.hoist(depth, format!("add nsw {index} {low}, {scaled}"));
             stride *= digit.extent;
         }
         if inner.is_empty() {
             return rest;
         }
-        let high = self.function.hoist(depth, format!("mul nsw i64 {rest}, {stride}"));
-        self.function.hoist(depth, format!("add nsw i64 {high}, {low}"))
+        let high = self.function.hoist(depth, format!("mul nsw {index} {rest}, {stride}"));
+        self.function.hoist(depth, format!("add nsw {index} {high}, {low}"))
     }
 
     fn vector_loop(&mut self, lane: Var, body: &Stmt) {

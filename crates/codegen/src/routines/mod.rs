@@ -1,14 +1,18 @@
-//! Prints a network's fixed routines, from templates in C for CPUs and in CUDA C for GPUs.
+//! Prints a network's fixed routines, from templates in C, CUDA C and WGSL, or as data for JavaScript.
 
 mod cpu;
 mod cuda;
+mod script;
 mod template;
+mod wgsl;
 
 use tune_ir::{Algorithm, DType, ReduceOp, Routine, Size};
 
 pub use self::cpu::print_c_routine;
 pub use self::cuda::print_cuda_routine;
-use crate::c_text::c_text;
+pub use self::script::print_script_routine;
+pub use self::wgsl::print_wgsl_routine;
+use crate::c_text;
 use crate::cuda::storage_type;
 use crate::{Call, Manifest, Role, Scaling, Storage};
 

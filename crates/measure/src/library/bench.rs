@@ -6,11 +6,12 @@ use std::time::Instant;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tune_ir::{Array, DType};
-use tune_loader::{Description, Handle, Interface, Port};
+use tune_loader::{Description, Interface, Port};
 
-use crate::Identity;
-use crate::library::loaded::{BoundEntry, open};
+use crate::library::loaded::{Entry, Opened};
 use crate::library::peak::Peak;
+use crate::worker::open_executor;
+use crate::{ExecutorKind, Identity};
 
 const TURN_SECONDS: f64 = 0.04;
 const FEWEST_TURNS: usize = 5;
@@ -69,7 +70,7 @@ pub struct Bench {
 /// tens of percent. So libraries that are compared are timed twice, the second time loaded and run
 /// in the opposite order.
 pub(super) fn bench(paths: &[PathBuf], data: &[Vec<u8>], options: &BenchOptions) -> Result<Bench> {
-    let built_for = Description::read(&paths[0])?.threads;
+    let Description { threads: built_for, target, .. } = Description::read(&paths[0])?;
     let threads = built_for.map(|built_for| options.threads.unwrap_or(built_for));
     let mut gauge = Gauge { peak: threads.map(Peak::new).transpose()?, samples: Vec::new() };
     let orders =
@@ -82,13 +83,13 @@ pub(super) fn bench(paths: &[PathBuf], data: &[Vec<u8>], options: &BenchOptions)
     let mut turns = vec![vec![Vec::new(); paths.len()]; options.tasks.len()];
     let mut layer_ms = vec![Vec::new(); options.tasks.len()];
     for order in orders {
-        let mut libraries = order.try_map(paths, |path| open(path, threads))?;
+        let mut libraries = order.try_map(paths, |path| Opened::new(path, threads))?;
         for ((task, turns), layer_ms) in options.tasks.iter().zip(&mut turns).zip(&mut layer_ms) {
             let mut bound = order
                 .try_map(&mut libraries, |library| bind(library, *task, &options.shapes, data))?;
             take_turns(&mut bound, *order, pace, &mut gauge, turns)?;
             if options.profile && *order == Order::Given {
-                *layer_ms = profile(&mut bound[0], seconds_of_entry)?;
+                *layer_ms = profile(&mut *bound[0], seconds_of_entry)?;
             }
         }
     }
@@ -98,7 +99,11 @@ pub(super) fn bench(paths: &[PathBuf], data: &[Vec<u8>], options: &BenchOptions)
     });
     let [peak_gflops, best_peak_gflops] =
         [0.5, 1.0].map(|share| threads.map(|_| quantile(&mut gauge.samples, share)));
-    let machine = if threads.is_some() { Identity::host().name } else { crate::cuda::gpu_name()? };
+    let machine = match ExecutorKind::of(&target.parse()?) {
+        ExecutorKind::Cpu => Identity::host().name,
+        ExecutorKind::Cuda | ExecutorKind::Emulate => crate::cuda::gpu_name()?,
+        kind => open_executor(kind)?.identity().name,
+    };
     Ok(Bench { machine, threads, peak_gflops, best_peak_gflops, entries: entries.collect() })
 }
 
@@ -152,26 +157,22 @@ impl Gauge {
 }
 
 fn bind<'a>(
-    handle: &'a mut Handle,
+    library: &'a mut Opened,
     task: Option<usize>,
     shapes: &[Vec<i64>],
     data: &[Vec<u8>],
-) -> Result<BoundEntry<'a>> {
-    let library = handle.library().clone();
+) -> Result<Box<dyn Entry + 'a>> {
     match data {
-        [] => BoundEntry::new(
-            handle,
-            task,
-            shapes,
-            &example_data(&library.description.entry(task)?.at(shapes)?),
-        ),
-        given => BoundEntry::new(handle, task, shapes, given),
+        [] => {
+            library.bind(task, shapes, &example_data(&library.description.entry(task)?.at(shapes)?))
+        }
+        given => library.bind(task, shapes, given),
     }
 }
 
 /// Adds to each entry's `turns`.
 fn take_turns(
-    entries: &mut [BoundEntry<'_>],
+    entries: &mut [Box<dyn Entry + '_>],
     order: Order,
     pace: Pace,
     gauge: &mut Gauge,
@@ -181,7 +182,7 @@ fn take_turns(
     let (mut rounds, mut seconds) = (0, 0.0);
     while rounds < pace.fewest_turns || seconds < pace.seconds {
         let round = order.try_map(entries.iter_mut().zip(&*turns), |(entry, earlier)| {
-            take_turn(entry, turn_seconds, earlier.last().filter(|_| rounds > 0))
+            take_turn(&mut **entry, turn_seconds, earlier.last().filter(|_| rounds > 0))
         })?;
         (rounds, seconds) = (rounds + 1, seconds + round[0].seconds);
         gauge.sample(round[0].samples_ms[0] / 1e3);
@@ -197,20 +198,18 @@ struct Turn {
     seconds: f64,
 }
 
-fn take_turn(entry: &mut BoundEntry<'_>, seconds: f64, last: Option<&Turn>) -> Result<Turn> {
+fn take_turn(entry: &mut dyn Entry, seconds: f64, last: Option<&Turn>) -> Result<Turn> {
     let (start, mut warm_runs) = (Instant::now(), 0.0);
     // A long run warms the caches for itself, once its pages have been touched.
     let is_long = last.is_some_and(|turn| turn.samples_ms[0] / 1e3 > 10.0 * TURN_SECONDS);
     while !is_long && (warm_runs == 0.0 || start.elapsed().as_secs_f64() < WARM_UP_SECONDS) {
-        entry.run()?;
+        entry.time(1)?;
         warm_runs += 1.0;
     }
     let batch = 1 + (SHORTEST_SAMPLE_SECONDS * warm_runs / WARM_UP_SECONDS) as usize;
     let mut turn = Turn { samples_ms: Vec::new(), runs: 0, seconds: 0.0 };
     while turn.runs == 0 || turn.seconds < seconds {
-        let start = Instant::now();
-        (0..batch).try_for_each(|_| entry.run())?;
-        let elapsed = start.elapsed().as_secs_f64();
+        let elapsed = entry.time(batch)?;
         turn.samples_ms.push(elapsed * 1e3 / batch as f64);
         turn.runs += batch;
         turn.seconds += elapsed;
@@ -229,7 +228,7 @@ fn summarise(mut turns: Vec<Turn>) -> Times {
     }
 }
 
-fn profile(entry: &mut BoundEntry<'_>, seconds: f64) -> Result<Vec<f64>> {
+fn profile(entry: &mut dyn Entry, seconds: f64) -> Result<Vec<f64>> {
     const MOST_RUNS: usize = 1000;
     let (start, mut runs) = (Instant::now(), Vec::new());
     while runs.len() < FEWEST_TURNS

@@ -1,4 +1,4 @@
-//! Running and timing built libraries, through the same C functions that users call.
+//! Running and timing built libraries, through the same functions that users call.
 
 mod bench;
 mod loaded;
@@ -7,10 +7,20 @@ mod peak;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub use bench::{Bench, BenchOptions, EntryTimes, Times, example_data};
-use loaded::BoundEntry;
+pub(crate) use loaded::Entry;
+use loaded::Opened;
+
+/// A library as it goes to a device.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LibraryFiles {
+    pub library: Bytes,
+    /// A JavaScript module's other file.
+    pub data: Option<Bytes>,
+}
 
 /// Work on built libraries. A `task` is `None` for a library's only entry point.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,11 +54,11 @@ impl LibraryJob {
     ) -> Result<(LibraryReport, Vec<Vec<u8>>)> {
         match (self, libraries) {
             (LibraryJob::Run { task, threads, shapes }, [path]) => {
-                let mut handle = loaded::open(path, *threads)?;
-                let mut call = BoundEntry::new(&mut handle, *task, shapes, data)?;
-                call.run()?;
-                let clamped_indices = call.handle.clamped_indices()?;
-                let (output_shapes, outputs) = call.outputs().into_iter().unzip();
+                let mut library = Opened::new(path, *threads)?;
+                let mut call = library.bind(*task, shapes, data)?;
+                call.time(1)?;
+                let clamped_indices = call.clamped_indices()?;
+                let (output_shapes, outputs) = call.outputs()?.into_iter().unzip();
                 Ok((LibraryReport::Ran { clamped_indices, output_shapes }, outputs))
             }
             (LibraryJob::Bench(options), [_, ..]) => {

@@ -67,7 +67,7 @@ fn widest_loop(isa: Isa) -> (Kernel, i64) {
     let kernel: Kernel = match isa {
         Isa::Avx512 => avx512,
         Isa::Avx2 => avx2,
-        Isa::Sse2 | Isa::Neon => sse2,
+        _ => sse2,
     };
     (kernel, 15 * 2 * isa.vector_bytes() as i64 / 4)
 }

@@ -16,7 +16,10 @@ use tune_records::{Failure, FailureKind};
 pub use self::compiler::Compile;
 use self::session::Session;
 use crate::cpu::CpuExecutor;
+use crate::node::WasmDevice;
 use crate::protocol::{self, Reply, Request, Settings};
+use crate::separate::Separate;
+use crate::vulkan::VulkanDevice;
 use crate::{Executor, ExecutorKind};
 
 /// For receiving a request, and for any part of it that sets no time of its own.
@@ -24,10 +27,12 @@ const LONGEST_STEP: Duration = Duration::from_secs(3600);
 const LONGEST_OPENING: Duration = Duration::from_secs(300);
 const LONGEST_COMPILING: Duration = Duration::from_secs(300);
 
-fn open_executor(kind: ExecutorKind) -> anyhow::Result<Box<dyn Executor>> {
+pub(crate) fn open_executor(kind: ExecutorKind) -> anyhow::Result<Box<dyn Executor>> {
     match kind {
         ExecutorKind::Cpu => Ok(Box::new(CpuExecutor::default())),
         ExecutorKind::Cuda | ExecutorKind::Emulate => crate::cuda::open(kind),
+        ExecutorKind::Wasm => Ok(Box::new(Separate::new(WasmDevice::open()?))),
+        ExecutorKind::Vulkan => Ok(Box::new(Separate::new(VulkanDevice::open()?))),
     }
 }
 

@@ -30,7 +30,7 @@ fn runnable_cpus() -> Vec<Cpu> {
     let narrower = match host.isa {
         Isa::Avx512 => &["llvm -mcpu=core-avx2", "llvm -mcpu=x86-64"][..],
         Isa::Avx2 => &["llvm -mcpu=x86-64"],
-        Isa::Sse2 | Isa::Neon => &[],
+        _ => &[],
     };
     std::iter::once(host).chain(narrower.iter().map(|target| cpu(target))).collect()
 }

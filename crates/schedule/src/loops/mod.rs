@@ -6,6 +6,7 @@ mod index;
 mod launch;
 mod program;
 mod ranges;
+mod unroll;
 mod value;
 mod warp;
 

@@ -42,7 +42,7 @@ impl Image {
         let file = Elf::parse(&aligned[..object.len()]).map_err(error)?;
         let expected = match Architecture::HOST {
             Architecture::X86_64 => object::Architecture::X86_64,
-            Architecture::Aarch64 => object::Architecture::Aarch64,
+            _ => object::Architecture::Aarch64,
         };
         if file.architecture() != expected {
             return Err(error(format!("it is for {:?}, not {expected:?}", file.architecture())));

@@ -20,7 +20,7 @@ pub fn write_stub(stub: &mut [u8], address: usize) {
         // jmp *2(%rip); ud2
         Architecture::X86_64 => [0xff, 0x25, 0x02, 0, 0, 0, 0x0f, 0x0b],
         // ldr x16, .+8; br x16
-        Architecture::Aarch64 => [0x50, 0, 0, 0x58, 0, 0x02, 0x1f, 0xd6],
+        _ => [0x50, 0, 0, 0x58, 0, 0x02, 0x1f, 0xd6],
     };
     stub[..ADDRESS_OFFSET].copy_from_slice(&jump);
     stub[ADDRESS_OFFSET..].copy_from_slice(&address.to_le_bytes());

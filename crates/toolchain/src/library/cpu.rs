@@ -52,6 +52,7 @@ fn required_features(cpu: &Cpu) -> impl Iterator<Item = &'static Feature> {
     let known = match cpu.architecture() {
         Architecture::X86_64 => X86_FEATURES,
         Architecture::Aarch64 => ARM_FEATURES,
+        Architecture::Wasm32 => &[],
     };
     known.iter().filter(|(name, ..)| cpu.has_feature(name))
 }

@@ -3,8 +3,8 @@
 use tune_codegen::{Launch, dynamic_shared_bytes};
 use tune_target::Gpu;
 
-use crate::library::tables::{SOURCE_FILE, architecture_check, export, place};
-use crate::library::{Plan, Runtime, Upload};
+use crate::library::tables::{SOURCE_FILE, architecture_check, export, upload_table};
+use crate::library::{Plan, Runtime};
 
 /// Holds each module's CUDA C, ended by a zero byte, so that a library can run under emulation.
 pub(super) const KERNELS_SECTION: &str = ".tune_cuda";
@@ -47,12 +47,11 @@ pub fn cuda_runtime(plan: &Plan, gpu: &Gpu, texts: Vec<String>, cubins: Vec<Vec<
          static const void *const tune_images[] = {{{image_list}NULL}};\n\
          typedef struct {{ int module; const char *symbol; unsigned grid[3], block[3], shared_bytes; }} tune_launch;\n\
          static const tune_launch tune_launches[] = {{\n{launches}    {{0}}}};\n\
-         typedef struct {{ int entry; uint32_t before; size_t from, bytes; tune_place to; }} tune_upload;\n\
-         static const tune_upload tune_uploads[] = {{\n{uploads}    {{-1}}}};\n\
+         {uploads}\
          {runtime}",
         kernel_texts = embedded(KERNELS_SECTION, KERNELS_FILE),
         own_text = embedded(HOST_SECTION, SOURCE_FILE),
-        uploads = upload_rows(plan),
+        uploads = upload_table(plan),
         host_check = host_check.unwrap_or_default(),
         arch = gpu.arch,
         module_count = cubins.len(),
@@ -69,20 +68,6 @@ pub fn cuda_runtime(plan: &Plan, gpu: &Gpu, texts: Vec<String>, cubins: Vec<Vec<
 
 fn embedded(section: &str, file: &str) -> String {
     format!(r#"__asm__(".pushsection {section},\"a\"\n.incbin \"{file}\"\n.popsection");"#) + "\n"
-}
-
-fn upload_rows(plan: &Plan) -> String {
-    let rows = plan.entries.iter().enumerate().flat_map(|(index, entry)| {
-        entry.uploads.iter().map(move |Upload { from, to, before_call }| {
-            format!(
-                "    {{{index}, {before_call}, {}, {}, {}}},\n",
-                from.start,
-                from.len(),
-                place(to, &mut Default::default())
-            )
-        })
-    });
-    rows.collect()
 }
 
 fn launch_rows(plan: &Plan) -> String {

@@ -95,7 +95,7 @@ int {prefix}_profile({name} *, const void *const *inputs, void *const *outputs, 
 }
 
 pub(super) fn print_header(plan: &Plan, runtime: &Runtime) -> String {
-    let Plan { name, target, threads, entries } = plan;
+    let Plan { name, target, threads, entries, .. } = plan;
     let threads = threads.unwrap_or(0);
     let entry_points: String =
         entries.iter().map(|entry| entry_point(name, &entry.interface)).collect();

@@ -6,7 +6,7 @@ use tune_codegen::Launch;
 use tune_ir::Size;
 
 use crate::library::Flow;
-use tune_loader::Interface;
+use tune_loader::{Description, FORMAT, Interface};
 
 /// Where a buffer lies. Offsets are in bytes, and are multiples of 64.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +33,8 @@ pub struct PlannedCall {
     /// Unique in the whole library.
     pub symbol: String,
     pub buffers: Vec<Place>,
+    /// The most that it uses of each, sizes aside.
+    pub bytes: Vec<usize>,
     pub launch: Launch,
     /// A position in [`Interface::layers`].
     pub layer: usize,
@@ -76,12 +78,35 @@ pub struct Plan {
     /// How many threads `create(0)` uses, if the kernels run on the host's.
     pub threads: Option<usize>,
     pub entries: Vec<Entry>,
+    pub weight_bytes: usize,
 }
 
 impl Plan {
     /// Every call, in the order of the C table `tune_steps`.
     pub fn calls(&self) -> impl Iterator<Item = &PlannedCall> {
         self.entries.iter().flat_map(|entry| entry.prepare.iter().chain(&entry.run))
+    }
+
+    /// What a library says about itself.
+    pub(super) fn description(&self) -> Description {
+        Description {
+            format: FORMAT,
+            name: self.name.clone(),
+            target: self.target.clone(),
+            threads: self.threads,
+            entries: self.entries.iter().map(|entry| entry.interface.clone()).collect(),
+            data_file: None,
+        }
+    }
+
+    /// The most threads, and the most bytes of shared memory, that a block has.
+    pub(super) fn largest_block(&self) -> [usize; 2] {
+        self.calls().fold([1, 0], |[threads, bytes], call| match call.launch {
+            Launch::Gpu { block, shared_bytes, .. } => {
+                [threads.max(block.iter().product::<u32>() as usize), bytes.max(shared_bytes)]
+            }
+            Launch::Cpu { .. } => [threads, bytes],
+        })
     }
 
     /// The size that the entry which needs most needs.
@@ -91,6 +116,24 @@ impl Plan {
 }
 
 /// The part of a library that depends on the kind of device.
+#[derive(Clone, Debug)]
+pub enum Package {
+    Native(Runtime),
+    Script(Script),
+}
+
+/// That part of a JavaScript module.
+#[derive(Clone, Debug)]
+pub struct Script {
+    /// The runtime's files that define `prepareEngine`.
+    pub(super) engine: &'static [&'static str],
+    /// A `Plan` of the runtime's `plan.d.ts`, but for its `file`.
+    pub(super) plan: serde_json::Value,
+    /// The WebAssembly that goes before the weights, if there is any.
+    pub(super) code: Vec<u8>,
+}
+
+/// That part of a library in C.
 #[derive(Clone, Debug, Default)]
 pub struct Runtime {
     /// C that defines the functions which `runtime/library.h` declares.

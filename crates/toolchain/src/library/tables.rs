@@ -4,7 +4,7 @@ use tune_codegen::c_size_functions;
 use tune_target::Cpu;
 
 use crate::library::flow::{self, Sizes};
-use crate::library::{Entry, Place, Plan, Runtime};
+use crate::library::{Entry, Place, Plan, Runtime, Upload};
 use tune_loader::Port;
 use tune_loader::SECTION;
 
@@ -17,13 +17,13 @@ pub(super) const WEIGHTS_SECTION: &str = ".lrodata";
 /// Defined when a library is linked again only to be emulated.
 pub(super) const ANY_HOST: &str = "TUNE_ANY_HOST";
 
-pub(super) fn print_source(plan: &Plan, runtime: &Runtime, weight_bytes: usize) -> String {
+pub(super) fn print_source(plan: &Plan, runtime: &Runtime) -> String {
     [
         include_str!("../../runtime/library.h"),
         include_str!("../../runtime/spans.c"),
         &c_size_functions("static inline"),
         &data(&plan.name),
-        &tables(plan, weight_bytes),
+        &tables(plan),
         include_str!("../../runtime/shapes.c"),
         &runtime.source,
         include_str!("../../runtime/flow.c"),
@@ -59,7 +59,8 @@ pub(super) fn place(place: &Place, sizes: &mut Sizes) -> String {
 
 /// Each list ends with a spare element, since C has no empty arrays. The spare step marks the end
 /// of the places.
-fn tables(plan: &Plan, weight_bytes: usize) -> String {
+fn tables(plan: &Plan) -> String {
+    let weight_bytes = plan.weight_bytes;
     let mut sizes = Sizes::default();
     let (mut places, mut steps, mut place_count) = (String::new(), String::new(), 0);
     for call in plan.calls() {
@@ -111,6 +112,25 @@ fn entry_row(entry: &Entry, first_prepare: usize) -> String {
         entry.constants.iter().map(|it| place(it, &mut Sizes::default())).collect::<String>(),
         entry.kept_bytes,
         entry.setup_bytes,
+    )
+}
+
+/// What goes to a device's own memory.
+pub(super) fn upload_table(plan: &Plan) -> String {
+    let rows = plan.entries.iter().enumerate().flat_map(|(index, entry)| {
+        entry.uploads.iter().map(move |Upload { from, to, before_call }| {
+            format!(
+                "    {{{index}, {before_call}, {}, {}, {}}},\n",
+                from.start,
+                from.len(),
+                place(to, &mut Default::default())
+            )
+        })
+    });
+    format!(
+        "typedef struct {{ int entry; uint32_t before; size_t from, bytes; tune_place to; }} tune_upload;\n\
+         static const tune_upload tune_uploads[] = {{\n{}    {{-1}}}};\n",
+        rows.collect::<String>()
     )
 }
 

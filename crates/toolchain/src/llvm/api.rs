@@ -88,7 +88,7 @@ impl Api {
 
     /// A back end that this build lacks is reported when a module asks for it.
     fn initialize(&self) {
-        for back_end in ["X86", "AArch64"] {
+        for back_end in ["X86", "AArch64", "WebAssembly"] {
             for part in ["TargetInfo", "Target", "TargetMC", "AsmPrinter", "AsmParser"] {
                 let name = format!("LLVMInitialize{back_end}{part}");
                 // SAFETY: these take and return nothing.

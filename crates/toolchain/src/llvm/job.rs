@@ -19,10 +19,13 @@ use super::api::{Api, Handle, Text};
 const PASSES: &CStr = c"sroa,early-cse";
 /// The lowest level with the greedy register allocator, which keeps accumulators in registers.
 const CODEGEN_LEVEL_LESS: c_int = 1;
+const RELOCATION_STATIC: c_int = 1;
 const RELOCATION_PIC: c_int = 2;
 const CODE_MODEL_DEFAULT: c_int = 0;
 const VERIFIER_RETURNS_STATUS: c_int = 2;
 const SEVERITY_ERROR: c_int = 0;
+/// Every engine that has WebAssembly's SIMD has these too.
+const WASM_BASELINE: &str = ",+sign-ext,+nontrapping-fptoint,+mutable-globals";
 const STACK_BYTES: usize = 16 << 20;
 
 type Answer = Result<Vec<u8>>;
@@ -110,11 +113,9 @@ impl Job {
             (name, _) => name,
         };
         let triple = self.cpu.architecture().triple().replacen('-', "-unknown-", 1);
-        Ok([
-            CString::new(triple)?,
-            CString::new(processor)?,
-            CString::new(self.cpu.features.join(","))?,
-        ])
+        let is_wasm = self.cpu.architecture() == Architecture::Wasm32;
+        let features = self.cpu.features.join(",") + if is_wasm { WASM_BASELINE } else { "" };
+        Ok([CString::new(triple)?, CString::new(processor)?, CString::new(features)?])
     }
 
     fn create_machine(&self, names: [CString; 3]) -> Result<Machine> {
@@ -122,16 +123,17 @@ impl Job {
         let [triple, _, features] = names.each_ref().map(|name| name.as_ptr());
         // A processor's name would turn on all its instruction sets, such as SSE4A. The code may use
         // only the listed ones, which are those that devices and libraries check.
-        let processor = match self.cpu.architecture() {
-            Architecture::X86_64 => c"x86-64".as_ptr(),
-            Architecture::Aarch64 => c"generic".as_ptr(),
+        let (processor, relocation) = match self.cpu.architecture() {
+            Architecture::X86_64 => (c"x86-64".as_ptr(), RELOCATION_PIC),
+            Architecture::Aarch64 => (c"generic".as_ptr(), RELOCATION_PIC),
+            Architecture::Wasm32 => (c"mvp".as_ptr(), RELOCATION_STATIC),
         };
         let (level, model) = (CODEGEN_LEVEL_LESS, CODE_MODEL_DEFAULT);
         let mut target = null_mut();
         // SAFETY: the strings outlive the calls, and `target` is set when the first succeeds.
         let handle = unsafe {
             checked(api, |message| (api.find_target)(triple, &mut target, message))?;
-            (api.create_machine)(target, triple, processor, features, level, RELOCATION_PIC, model)
+            (api.create_machine)(target, triple, processor, features, level, relocation, model)
         };
         match handle.is_null() {
             true => Err(anyhow!("it cannot make code for {}", self.cpu.triple)),

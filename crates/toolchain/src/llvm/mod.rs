@@ -5,14 +5,16 @@ mod find;
 mod job;
 #[cfg(test)]
 mod tests;
+mod wasm;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tune_target::Cpu;
+use tune_target::{Cpu, Platform};
 
 use self::api::Api;
 use self::job::{FileType, Job, Machines};
+pub(crate) use self::wasm::custom_section_head;
 
 /// Opaque pointers, which the printed IR uses, became the default here.
 const OLDEST_VERSION: u32 = 15;
@@ -73,9 +75,15 @@ impl Llvm {
         self.api.version
     }
 
-    /// Compiles a module to a position-independent ELF object.
+    /// Compiles a module to a position-independent ELF object, or to a WebAssembly module that imports its memory.
     pub fn compile(&self, text: &str, cpu: &Cpu) -> Result<Vec<u8>, LlvmError> {
-        self.emit(text, cpu, FileType::Object)
+        let object = self.emit(text, cpu, FileType::Object)?;
+        match cpu.platform() {
+            Platform::Wasm => {
+                wasm::finish_module(&object).map_err(|it| LlvmError::Refused(it.to_string()))
+            }
+            _ => Ok(object),
+        }
     }
 
     pub fn assembly(&self, text: &str, cpu: &Cpu) -> Result<String, LlvmError> {

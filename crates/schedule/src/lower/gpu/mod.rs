@@ -2,6 +2,7 @@
 
 mod double_buffer;
 mod fill;
+mod gather;
 mod guards;
 mod limits;
 mod opaque_sums;
@@ -14,7 +15,7 @@ mod tensor_cores;
 use tune_target::Gpu;
 
 use super::{LowerError, unroll_limit};
-use crate::loops::{Program, Stmt};
+use crate::loops::{Memory, Program, Stmt};
 pub(super) use scopes::{is_within_block, memory_of, virtual_threads, with_barriers};
 
 /// Rewrites a kernel's body, and may add to the program's variables and buffers.
@@ -39,6 +40,14 @@ pub(super) fn finish(program: &mut Program, gpu: &Gpu) -> Result<(), LowerError>
             kernel.body = pass(&kernel.body, program, gpu);
         }
         limits::check(kernel, program, gpu)?;
+    }
+    if gpu.is_portable() {
+        for (kernels, memory) in phases.iter_mut().zip([Memory::Prepared, Memory::Intermediate]) {
+            *kernels = kernels
+                .drain(..)
+                .flat_map(|it| gather::within(Gpu::WEBGPU_BUFFERS, it, memory, program))
+                .collect();
+        }
     }
     [program.prepare, program.kernels] = phases;
     Ok(())

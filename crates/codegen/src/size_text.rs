@@ -1,5 +1,6 @@
-//! Sizes as C expressions.
+//! Sizes as expressions in C and in WGSL, and as JSON.
 
+use serde_json::{Value, json};
 use tune_ir::{Arithmetic, BinaryOp, Size, Symbol};
 
 /// The functions that [`c_text`] calls, each after `qualifiers`.
@@ -15,8 +16,39 @@ pub fn c_size_functions(qualifiers: &str) -> String {
 
 /// A `long long`, with `name` for each symbol.
 pub fn c_text(size: Size, name: &impl Fn(Symbol) -> String) -> String {
-    size.compute(&|leaf| Text(leaf.as_symbol().map_or_else(|| format!("{}LL", leaf.bound()), name)))
-        .0
+    infix_text(size, "LL", name)
+}
+
+/// Its numbers end in `suffix`.
+pub(crate) fn infix_text(size: Size, suffix: &str, name: &impl Fn(Symbol) -> String) -> String {
+    size.compute(&|leaf| {
+        Text(leaf.as_symbol().map_or_else(|| format!("{}{suffix}", leaf.bound()), name))
+    })
+    .0
+}
+
+/// A number, `{"symbol": N}`, or `[operator, a, b]`.
+pub fn size_json(size: Size) -> Value {
+    size.compute(&|leaf| {
+        Tree(
+            leaf.as_symbol().map_or_else(|| json!(leaf.bound()), |it| json!({"symbol": it.number})),
+        )
+    })
+    .0
+}
+
+struct Tree(Value);
+
+impl Arithmetic for Tree {
+    fn apply(self, op: BinaryOp, other: Tree) -> Tree {
+        let name = match op {
+            BinaryOp::Min => "min",
+            BinaryOp::Max => "max",
+            BinaryOp::FloorDiv => "/",
+            _ => op.symbol(),
+        };
+        Tree(Value::Array(vec![name.into(), self.0, other.0]))
+    }
 }
 
 struct Text(String);
