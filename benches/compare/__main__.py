@@ -7,6 +7,8 @@ cases:
                    Darknet models beside OpenCV. Answers are checked first. Open extents are 1 for
                    the batch and otherwise 128, unless given as in FILE@input:1x3x48x192,other:1x8
   minilm           downloads the ONNX file of Xenova/all-MiniLM-L6-v2, and treats it likewise
+
+With --target wasm, ONNX models are timed in Node beside onnxruntime-web.
 """
 
 import argparse

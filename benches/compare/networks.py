@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from .product import Library, Tuner
 from .results import Row
 from .runtimes import READERS, Shapes
+from .web import Module
 
 # Of an output's largest value. Integers may differ by one step.
 FLOAT_TOLERANCE = 1e-4
@@ -83,7 +84,8 @@ def compare_model(
     flags = ["--precision", precision] if precision else []
     built = tuner.make(name + (precision or ""), [model, *reference.flags, *flags], seconds)
     row.is_narrow = reference.is_narrow or bool(precision)
-    library = Library(built.build, reference.feed)
+    feed = reference.feed
+    library = Module(built.build, feed, tuner) if tuner.is_wasm else Library(built.build, feed)
     try:
         library.run()
         row.library_over_file = library.path.stat().st_size / file_bytes(model)
@@ -102,7 +104,11 @@ def compare_model(
             row.failure = f"the outputs differ by {row.error_over_limit:.3g} times the limit"
         row.add_tuning(built)
         if rounds:
-            row.peers_ms = median_ms({"ours": library.run, **reference.runners()}, rounds)
+            if isinstance(library, Module):
+                row.code_bytes, runners = library.code_bytes(), library.runners(model)
+            else:
+                runners = {"ours": library.run, **reference.runners()}
+            row.peers_ms = median_ms(runners, rounds)
             row.ms = row.peers_ms.pop("ours")
             time.sleep(SETTLE_SECONDS)
             row.add_bench(built, tuner.bench(built, TURN_SECONDS))

@@ -104,6 +104,10 @@ class Tuner:
     target: str | None
     reuse_logs: bool
 
+    @property
+    def is_wasm(self) -> bool:
+        return (self.target or "").startswith("wasm")
+
     def command(self, *arguments: object) -> Any:
         return call(self.binary, *arguments)
 
@@ -124,7 +128,7 @@ class Tuner:
                 summary.write_text(json.dumps(self.command(*common, *only, "--time", seconds)))
             tuning = json.loads(summary.read_text())
         only = [] if task is None else ["--task", task]
-        library = self.folder / f"lib{name}.so"
+        library = self.folder / (f"{name}.mjs" if self.is_wasm else f"lib{name}.so")
         return Built(self.command("build", *common, *only, "-o", library), tuning)
 
     def bench(self, built: Built, seconds: float) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from .product import Built
 from .runtimes import OPENVINO_DEFAULTS
+from .web import WEB_DEFAULTS
 
 
 @dataclass
@@ -28,14 +29,17 @@ class Row:
     error: float | None = None
     peers_errors: dict[str, float] = field(default_factory=dict)
     library_over_file: float | None = None
+    # Of a JavaScript module and its WebAssembly, without the weights.
+    code_bytes: int | None = None
     failure: str | None = None
     notes: str = ""
 
     @property
     def speed(self) -> float | None:
-        """Our speed, as a multiple of that of the fastest peer that computes in our types."""
+        """Our speed, as a multiple of that of the fastest peer with our types and threads."""
         peers = self.peers_ms.items()
-        alike = [ms for peer, ms in peers if self.is_narrow or peer != OPENVINO_DEFAULTS]
+        unlike = [WEB_DEFAULTS] if self.is_narrow else [WEB_DEFAULTS, OPENVINO_DEFAULTS]
+        alike = [ms for peer, ms in peers if peer not in unlike]
         return min(alike) / self.ms if self.ms and alike else None
 
     def add_bench(self, built: Built, bench: Mapping[str, Any]) -> None:
@@ -81,4 +85,7 @@ def summary(rows: Sequence[Row]) -> str:
                 f"{suite}: a geometric mean of {mean:.2f} times the fastest peer's speed "
                 f"over {len(speeds)} cases, and {min(speeds):.2f} at the lowest"
             )
+    lines += [
+        f"{row.case}: {row.code_bytes / 1e6:.2f} MB of code" for row in rows if row.code_bytes
+    ]
     return "\n".join(lines + [f"{row.case}: {row.failure}" for row in rows if row.failure])

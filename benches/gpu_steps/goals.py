@@ -8,6 +8,7 @@ from .plan import OPERATORS, SANITIZER_TOOLS
 
 OPERATOR_SPEEDS = {"float32": 0.9, "float16": 0.8}
 OPERATOR_SECONDS = 30
+VULKAN_SPEED = 0.7
 
 Results = dict[str, Any]
 # The verdict, and what it rests on.
@@ -77,6 +78,27 @@ def network(results: Results) -> Judgement:
     return "met" if strict > 1 else "missed", figures
 
 
+def vulkan(results: Results) -> Judgement:
+    steps = results["steps"]
+    if steps.get("vulkan", {}).get("is_software"):
+        return "not judged", "the Vulkan driver runs on the CPU"
+    speeds = {
+        name: steps[name]["tuning"]["total_ms"] / milliseconds
+        for name, milliseconds in steps.get("vulkan", {}).get("vulkan_ms", {}).items()
+        if steps.get(name, {}).get("tuning", {}).get("complete")
+    }
+    if not speeds:
+        return "not judged", "no operator was timed both ways"
+    mean, slowest = statistics.geometric_mean(speeds.values()), min(speeds, key=speeds.__getitem__)
+    figures = (
+        f"over {len(speeds)} of {len(OPERATORS)} operators the geometric mean is {mean:.3f}, and "
+        f"{speeds[slowest]:.2f} at the lowest ({slowest}), on {steps['vulkan']['vulkan_device']}"
+    )
+    if len(speeds) < len(OPERATORS) or results["precision"] != "float32":
+        return "not judged", figures
+    return "met" if mean >= VULKAN_SPEED else "missed", figures
+
+
 def judge(results: Results) -> list[dict[str, str]]:
     unfit, precision = unfit_for_speed(results), results["precision"]
     checks = ["samples", *(["volta_samples", "int8_samples"] if precision == "float16" else [])]
@@ -88,6 +110,7 @@ def judge(results: Results) -> list[dict[str, str]]:
         f"Operators at {OPERATOR_SPEEDS[precision]} times cuBLAS and cuDNN in {precision}, "
         f"after {OPERATOR_SECONDS} s each": unfit or operators(results),
         f"ResNet-50 faster than PyTorch with CUDA graphs in {precision}": unfit or network(results),
+        f"Vulkan at {VULKAN_SPEED} times our CUDA on the operators": unfit or vulkan(results),
     }
     return [
         {"goal": goal, "verdict": verdict, "because": because}

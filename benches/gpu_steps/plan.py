@@ -1,11 +1,11 @@
-"""The steps, in the order in which they run. Timings come before checks."""
+"""The steps, in the order in which they run. Timings come before checks, and CUDA before Vulkan."""
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from . import checks, driver, many_cores, timings
+from . import checks, driver, many_cores, timings, vulkan
 from .settings import HERE, SUITE, Findings, Settings
 
 OPERATORS = re.findall(r"^task (\w+)", SUITE.read_text(), re.MULTILINE)
@@ -59,5 +59,12 @@ def steps(settings: Settings) -> list[Step]:
         *(
             Step(tool, ["checks", "sanitizer"], partial(checks.sanitize, tool), timeout=120)
             for tool in SANITIZER_TOOLS
+        ),
+        Step(
+            "vulkan",
+            [],
+            vulkan.operators,
+            timeout=len(OPERATORS) * settings.seconds + MOST_EXTRA_SECONDS,
+            least_seconds=len(OPERATORS) * settings.seconds + LEAST_EXTRA_SECONDS,
         ),
     ]

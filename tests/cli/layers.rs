@@ -84,6 +84,9 @@ fn only_targets_and_back_ends_know_vendors() {
         for name in [
             "Target::Cpu",
             "Target::Cuda",
+            "Target::Vulkan",
+            "Target::WebGpu",
+            "print_wgsl",
             "Isa::",
             ".isa",
             "Llvm::",

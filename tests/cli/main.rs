@@ -12,6 +12,7 @@ mod libraries;
 mod limits;
 mod losses;
 mod narrow;
+mod portable;
 mod released_logs;
 mod remote;
 mod report;

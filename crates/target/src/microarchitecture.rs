@@ -3,7 +3,7 @@
 //! Each group says where it comes from. Stored trees correct estimates that were made with these
 //! numbers, so a change to one that a CPU's estimate or a feature uses needs a new feature version.
 
-use crate::hardware::{Cpu, Execution, Gpu, Target};
+use crate::hardware::{Cpu, Execution, Gpu, Isa, Target};
 
 impl Target {
     /// The time of the arithmetic at `peak_gigaflops` or of the traffic, whichever is longer.
@@ -32,6 +32,14 @@ impl Cpu {
     pub const LOADS_PER_CYCLE: f64 = 2.0;
     /// Strides that are too long to shuffle are loaded as this many columns, and transposed.
     pub const TRANSPOSED_COLUMNS: i64 = 4;
+}
+
+impl Cpu {
+    /// Whether all the loads between two stores or branches come before their arithmetic, so that each
+    /// needs a register. V8 orders WebAssembly so, whatever order it was given.
+    pub fn loads_first(&self) -> bool {
+        self.isa == Isa::Simd128
+    }
 }
 
 /// Judgements: no data sheet gives these, and training does not fit them.

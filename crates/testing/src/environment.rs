@@ -4,6 +4,7 @@ use std::env;
 use std::io::Write;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 /// Says that a test is skipped, or fails it under CI, which provides everything but a GPU.
 pub fn skip(why: &str) {
@@ -55,4 +56,28 @@ pub fn python() -> Option<PathBuf> {
         skip("TUNE_TEST_PYTHON is not set");
     }
     found
+}
+
+/// Whether Node runs. Skips the test if not.
+pub fn has_node() -> bool {
+    let has = Command::new("node").arg("--version").output().is_ok();
+    if !has {
+        skip("Node is absent");
+    }
+    has
+}
+
+/// Before a command, it turns Vulkan's validation on. The layers print what they find.
+pub const VALIDATED: &str = "env VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation \
+    VK_LAYER_ENABLES=VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT";
+
+/// Whether a Vulkan driver and the validation layers are installed. Skips the test if not.
+pub fn has_vulkan() -> bool {
+    let folder = Path::new("/usr/share/vulkan");
+    let has = folder.join("icd.d").read_dir().is_ok_and(|mut drivers| drivers.next().is_some())
+        && folder.join("explicit_layer.d/VkLayer_khronos_validation.json").exists();
+    if !has {
+        skip("a Vulkan driver or the validation layers are absent");
+    }
+    has
 }

@@ -1,6 +1,6 @@
 //! Special values, rounding, routines and indices, through built libraries on every back end.
 
-use tune_testing::{python, shared};
+use tune_testing::{VALIDATED, has_node, has_vulkan, python, shared};
 
 use crate::cuda::has_nvrtc;
 use crate::folder::{Folder, text};
@@ -22,12 +22,29 @@ pub fn folder_with(groups: &str) -> Option<Folder> {
 
 fn all_are_right(target: &str, device_flags: &str) {
     let Some(folder) = folder_with("rounding special_values routines indices") else { return };
-    folder.ok(&format!("tune build cases.onnx --target '{target}' -o libcases.so"));
-    let ran = folder.shell(&format!("{RUN} {device_flags} --json; {COMPARE}"));
+    let library = if target == "wasm" { "cases.mjs" } else { "libcases.so" };
+    folder.ok(&format!("tune build cases.onnx --target '{target}' -o {library}"));
+    let run = RUN.replace("libcases.so", library);
+    let ran = folder.shell(&format!("{VALIDATED} {run} {device_flags} --json; {COMPARE}"));
     let (result, warnings) = (text(&ran.stdout), text(&ran.stderr));
     assert!(ran.status.success(), "{warnings}");
     assert!(warnings.contains("7 index(es) were out of range"), "{warnings}");
     assert!(result.contains(r#""clamped_indices": 7"#), "{result}");
+    assert!(!result.contains("Validation"), "{result}");
+}
+
+#[test]
+fn on_wasm() {
+    if has_node() {
+        all_are_right("wasm", "--device local");
+    }
+}
+
+#[test]
+fn on_vulkan() {
+    if has_vulkan() {
+        all_are_right("vulkan", "");
+    }
 }
 
 #[test]

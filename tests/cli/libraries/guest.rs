@@ -141,7 +141,11 @@ fn no_library_replaces_a_function_of_the_c_library() {
     assert!(names.contains("pthread_mutex"));
     let linker = tune_toolchain::Linker { compiler: "true".into(), options: Vec::new() };
     for name in names {
-        match tune_toolchain::Workshop::open(&folder.path(&format!("lib{name}.a")), tune_target::Platform::Native, &linker) {
+        match tune_toolchain::Workshop::open(
+            &folder.path(&format!("lib{name}.a")),
+            tune_target::Platform::Native,
+            &linker,
+        ) {
             Ok(workshop) => assert_ne!(workshop.name(), name),
             Err(error) => assert!(error.to_string().contains("would replace"), "{error}"),
         }

@@ -6,7 +6,7 @@ mod examples;
 mod expect;
 mod guest;
 mod loader;
-mod models;
+pub mod models;
 mod operators;
 mod profile;
 mod records;

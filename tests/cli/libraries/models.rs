@@ -1,17 +1,18 @@
 //! Whole models, from their files to their answers.
 
-use tune_testing::{python, shared};
+use tune_testing::{VALIDATED, python, shared};
 
 use crate::folder::{Folder, has_tools, text};
 
 /// Builds every model in a folder of `../shared/data`, and holds it to its own runtime's answers.
-fn agree_with_their_runtime(models: &str, flags: &str, count: usize) {
+pub fn agree_with_their_runtime(models: &str, flags: &str, count: usize) {
     let (Some(_), Some(_)) = (python(), shared(&format!("data/{models}"))) else { return };
     let table = Folder::new().ok(&format!(
-        r#"PYTHONPATH="$REPOSITORY" "$TUNE_TEST_PYTHON" -m benches.compare "$SHARED/data/{models}" \
+        r#"PYTHONPATH="$REPOSITORY" {VALIDATED} "$TUNE_TEST_PYTHON" -m benches.compare "$SHARED/data/{models}" \
             --tune "$(command -v tune)" --folder . --rounds 0 {flags}"#
     ));
     assert_eq!(table.lines().filter(|line| line.starts_with("| ")).count(), 1 + count, "{table}");
+    assert!(!table.contains("Validation"), "{table}");
 }
 
 #[test]

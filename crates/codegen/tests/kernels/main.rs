@@ -5,7 +5,7 @@
 
 use std::fmt::Write;
 
-use tune_codegen::{Call, Source, print_cuda, print_llvm};
+use tune_codegen::{Call, Source, print_cuda, print_llvm, print_wgsl};
 use tune_schedule::{Program, lower};
 use tune_target::Target;
 use tune_testing::cases;
@@ -38,4 +38,11 @@ fn llvm_kernels_match_their_snapshots() {
 #[test]
 fn cuda_kernels_match_their_snapshots() {
     assert_snapshots("cuda", |program, _| print_cuda(program, "kernel"));
+}
+
+#[test]
+fn wgsl_kernels_match_their_snapshots() {
+    assert_snapshots("wgsl", |program, target| {
+        print_wgsl(program, target.gpu().unwrap(), "kernel")
+    });
 }

@@ -218,7 +218,9 @@ impl Issue {
         let registers = cpu.vector_registers() as f64;
         let is_held = self.steps_per_accumulation > 1.0;
         let operands = if self.broadcasts > 0.0 { self.vectors + 1.0 } else { 2.0 };
-        self.spills = if is_held {
+        self.spills = if cpu.loads_first() && reduces {
+            (self.accumulators + self.vector_loads + self.broadcasts + 1.0 - registers).max(0.0)
+        } else if is_held {
             (self.accumulators + operands - registers).max(0.0) * self.unrolled_terms
         } else {
             0.0

@@ -13,11 +13,8 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from modules import Failure, Module
 from onnx import numpy_helper
-
-
-class Failure(Exception):
-    """What `tune` said when it failed."""
 
 
 @dataclass
@@ -27,6 +24,10 @@ class Tune:
     device: str | None = None
     # For every model.
     flags: Sequence[str] = ()
+
+    @property
+    def library(self):
+        return "model.mjs" if (self.target or "").startswith(("wasm", "webgpu")) else "libmodel.so"
 
     def __call__(self, *arguments):
         ran = subprocess.run([self.program, *arguments], capture_output=True, text=True)
@@ -38,9 +39,11 @@ class Tune:
         target = [f"--target={self.target}"] if self.target else []
         device = [f"--device={self.device}"] if self.device else []
         with tempfile.TemporaryDirectory() as scratch:
-            library, given, got = (Path(scratch, n) for n in ("libcase.so", "in.npz", "out.npz"))
+            library, given, got = (Path(scratch, n) for n in (self.library, "in.npz", "out.npz"))
             np.savez(given, **inputs)
             self("build", model, *options, *self.flags, *target, "-o", library)
+            if self.target == "webgpu":
+                return list(Module(library, self.target)(inputs).values())
             self("run", library, *device, "--inputs", given, "--outputs", got)
             with np.load(got) as arrays:
                 return list(arrays.values())

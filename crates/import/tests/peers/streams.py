@@ -6,6 +6,7 @@ import subprocess
 from dataclasses import dataclass
 
 import numpy as np
+from modules import Module
 from run_built import Failure, agrees
 
 GUARD_BYTES, GUARD = 256, 0xA5
@@ -24,15 +25,21 @@ def pointers(arrays):
     return (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
 
 
+def build(tune, model, flags):
+    """Gives a function from a feed to the outputs by name, which can also be reset."""
+    target = [f"--target={tune.target}"] if tune.target else []
+    library = model.with_name(tune.library)
+    command = [tune.program, "build", model, *flags, *target, "-o", library, "--json"]
+    built = subprocess.run(command, capture_output=True, text=True)
+    if built.returncode:
+        raise Failure(built.stderr.strip())
+    (entry,) = json.loads(built.stdout)["entries"]
+    return Module(library, tune.target) if library.suffix == ".mjs" else Handle(library, entry)
+
+
 class Handle:
-    def __init__(self, tune, model, flags):
-        target = [f"--target={tune.target}"] if tune.target else []
-        library = model.with_name("libmodel.so")
-        command = [tune.program, "build", model, *flags, *target, "-o", library, "--json"]
-        built = subprocess.run(command, capture_output=True, text=True)
-        if built.returncode:
-            raise Failure(built.stderr.strip())
-        (self.entry,) = json.loads(built.stdout)["entries"]
+    def __init__(self, library, entry):
+        self.entry = entry
         self.code = code = ctypes.CDLL(str(library))
         code.model_create.restype, code.model_error.restype = ctypes.c_void_p, ctypes.c_char_p
         self.handle = ctypes.c_void_p(code.model_create(0))

@@ -10,7 +10,7 @@ import varying_onnx
 import varying_tflite
 from run_built import Tune
 from side_by_side import command_line
-from streams import Handle, follow
+from streams import build, follow
 
 
 def fault(tune, trials, case):
@@ -19,10 +19,11 @@ def fault(tune, trials, case):
         model.write_bytes(case.content())
         try:
             if trials:
-                tune(model, *flags, "--trials", trials, log := f"--log={scratch}/log.jsonl")
+                log = f"--log={scratch}/log.jsonl"
+                tune(model, *flags, f"--target={tune.target or 'llvm'}", "--trials", trials, log)
                 # The log remembers the flags.
                 flags = [log, "--strict"]
-            return follow(Handle(tune, model, flags), case.peer, case.calls)
+            return follow(build(tune, model, flags), case.peer, case.calls)
         except Exception as failure:
             return str(failure)
 

@@ -3,6 +3,7 @@
 mod answers;
 mod kernels;
 mod links;
+mod portable;
 
 use std::ops::ControlFlow;
 

@@ -29,6 +29,9 @@ const LOOP_CYCLES: f32 = 0.5;
 const FEW_ACCUMULATORS: i64 = 12;
 const SMALL_TILE_BONUS: f32 = 3.0;
 
+/// Where loads come first, those of unrolled terms are spilled, so a loop is this likely at least.
+const ROLLED_PRIOR: f32 = 3.0;
+
 /// Past this many statements, unrolling a reduction only slows compiling.
 const MAX_UNROLLED_STATEMENTS: i64 = 320;
 
@@ -249,6 +252,7 @@ impl TileChooser<'_, '_> {
             _ if axis >= self.rank => [1.0, 1.0, 0.2, 0.5, 0.0, 0.0, 0.0, 0.0],
             _ if !self.is_outer_product(tile) => [1.0, 0.8, 0.6, 0.4, 0.0, 0.0, 0.0, 0.0],
             _ if self.words_per_dot() > 1 => [0.5, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0],
+            _ if self.cpu.loads_first() => [0.05, 1.0, 0.5, 1.0, 0.0, 0.0, 0.0, 0.0],
             _ if self.cpu.vector_registers() < 32 => [0.1, 1.0, 1.0, 0.1, 0.0, 0.0, 0.0, 0.0],
             _ => [0.15, 0.8, 1.0, 1.0, 0.4, 0.3, 0.0, 0.0],
         };
@@ -320,6 +324,11 @@ impl TileChooser<'_, '_> {
         let spare = operands
             + i64::from(product.is_some_and(|it| !it.dtype.is_float() || self.words_per_dot() > 1));
         let most_rows = ((registers - spare) / vectors).max(1);
+        // Each row's own operand then takes a register too. Other engines and processors have room for more.
+        let likely_rows = match self.cpu.loads_first() && is_outer_product {
+            true => ((registers - spare + 1) / (vectors + 1)).max(1),
+            false => most_rows,
+        };
         // Cycles for one term of a tile: the multiplies, their latency, or the loads.
         let multiplies_per_cycle = self.cpu.fma_per_cycle as f32;
         let cycles = |rows: i64| {
@@ -343,8 +352,12 @@ impl TileChooser<'_, '_> {
             let counts = if varies { (size - 2 * most_rows).max(1)..=size } else { size..=size };
             let speed =
                 |length: i64| counts.clone().map(|size| speed_at(size, length)).sum::<f32>();
-            let lengths = (1..=size.min(most_rows / rows))
-                .filter(|length| self.builder.capabilities.can_tile(size, *length));
+            let up_to = |most: i64| {
+                (1..=size.min((most / rows).max(1)))
+                    .filter(|length| self.builder.capabilities.can_tile(size, *length))
+            };
+            let (lengths, legal) =
+                (up_to(likely_rows), SmallVec::<[_; 32]>::from_iter(up_to(most_rows)));
             let best = lengths.clone().map(speed).fold(0.0, f32::max);
             // A remainder doubles the code, and a second axis complicates the edges.
             let simplicity = |length: i64| match (
@@ -360,7 +373,8 @@ impl TileChooser<'_, '_> {
             let options: SmallVec<[_; 32]> = lengths
                 .map(|length| (length, (speed(length) / best).powi(sharpness) * simplicity(length)))
                 .collect();
-            tile.extents[axis] = self.builder.choose(kind, self.key, options);
+            tile.extents[axis] =
+                self.builder.choose_with_long_shots(kind, self.key, options, legal);
             rows *= tile.extents[axis];
         }
         rows * vectors
@@ -411,6 +425,9 @@ impl TileChooser<'_, '_> {
         options.retain(|(passes, _)| {
             *passes == 1 || passes.saturating_mul(accumulators) <= MAX_UNROLLED_STATEMENTS
         });
+        if self.cpu.loads_first() {
+            options[0].1 = options[0].1.max(ROLLED_PRIOR);
+        }
         let mut passes = self.builder.choose("unroll", self.key, options);
         for axis in axes {
             tile.extents[axis] = passes.min(self.sizes[axis]);

@@ -100,7 +100,8 @@ class Helper {
     }
     const name = "node:worker_threads";
     const threads = await import(/* webpackIgnore: true */ /* @vite-ignore */ name);
-    return new Helper(new threads.Worker(source, { eval: true, execArgv: [] }));
+    // Without streams of its own, a worker would make the process's stop blocking.
+    return new Helper(new threads.Worker(source, { eval: true, execArgv: [], stdout: true, stderr: true }));
   }
 
   /** @param {Worker | import("node:worker_threads").Worker} worker */
