@@ -21,6 +21,10 @@ pub trait Backend: Send + Sync {
         Ok(())
     }
 
+    fn check_routine(&self, _: &Routine) -> Result<(), Failure> {
+        Ok(())
+    }
+
     /// Names the kernels `prefix_0`, `prefix_1` and so on.
     fn print(&self, program: &Program, prefix: &str) -> Source;
 

@@ -1,11 +1,11 @@
 //! Any vendor's GPU, through WGSL. Browsers take it as it is, and naga makes SPIR-V of it for Vulkan.
 
 use anyhow::Result;
-use tune_codegen::{Launch, Source, print_wgsl, print_wgsl_routine};
+use tune_codegen::{Launch, Source, can_print_wgsl, print_wgsl, print_wgsl_routine};
 use tune_ir::{DType, Routine};
 use tune_records::Failure;
 use tune_records::FailureKind::{NotCompiled, OverLimit, Refused};
-use tune_schedule::{Program, Stmt};
+use tune_schedule::Program;
 use tune_target::{Gpu, Platform};
 use tune_toolchain::{Package, Plan, Spirv, vulkan_runtime, webgpu_script};
 
@@ -26,6 +26,21 @@ impl WgslBackend {
     }
 }
 
+fn refusal(needs_float64: bool, sizes: usize) -> Result<(), Failure> {
+    if needs_float64 {
+        return Err(Refused.because(
+            "it computes in float64, which WGSL lacks; `wasm`, `llvm` and `cuda` have it",
+        ));
+    }
+    match sizes {
+        ..=MOST_SIZES => Ok(()),
+        _ => {
+            Err(Refused
+                .because(format!("{sizes} of its sizes vary, and the limit is {MOST_SIZES}")))
+        }
+    }
+}
+
 impl Backend for WgslBackend {
     fn capabilities(&self) -> Capabilities {
         Capabilities {
@@ -39,22 +54,11 @@ impl Backend for WgslBackend {
     }
 
     fn check(&self, program: &Program) -> Result<(), Failure> {
-        let mut has_doubles = program.buffers.iter().any(|buffer| buffer.dtype == DType::F64);
-        for kernel in program.prepare.iter().chain(&program.kernels) {
-            kernel.body.visit(&mut |statement| {
-                if let Stmt::Store(_, value) = statement {
-                    value.visit(&mut |part| has_doubles |= part.dtype() == DType::F64);
-                }
-            });
-        }
-        match program.symbols.len() {
-            _ if has_doubles => Err(Refused.because(
-                "it computes in float64, which WGSL lacks; `wasm`, `llvm` and `cuda` have it",
-            )),
-            count if count > MOST_SIZES => Err(Refused
-                .because(format!("{count} of its sizes vary, and the limit is {MOST_SIZES}"))),
-            _ => Ok(()),
-        }
+        refusal(!can_print_wgsl(program), program.symbols.len())
+    }
+
+    fn check_routine(&self, routine: &Routine) -> Result<(), Failure> {
+        refusal(routine.dtype == DType::F64, routine.symbols().len())
     }
 
     fn print(&self, program: &Program, prefix: &str) -> Source {

@@ -17,6 +17,7 @@ pub(crate) fn compile(
 ) -> Result<Vec<Module>> {
     let compile = |(position, routine): (usize, &Routine)| {
         let (name, backend) = (routine.name(), compiler.backend());
+        backend.check_routine(routine).map_err(|it| Error::of_task(name, it))?;
         let source = backend.print_routine(routine, &format!("{library}_routine{position}"));
         let compiled = match backend.capabilities().compiles_routines {
             true => {

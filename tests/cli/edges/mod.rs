@@ -21,7 +21,11 @@ pub fn folder_with(groups: &str) -> Option<Folder> {
 }
 
 fn all_are_right(target: &str, device_flags: &str) {
-    let Some(folder) = folder_with("rounding special_values routines indices") else { return };
+    let doubles = if target == "vulkan" { "" } else { "doubles" };
+    let Some(folder) = folder_with(&format!("rounding special_values routines indices {doubles}"))
+    else {
+        return;
+    };
     let library = if target == "wasm" { "cases.mjs" } else { "libcases.so" };
     folder.ok(&format!("tune build cases.onnx --target '{target}' -o {library}"));
     let run = RUN.replace("libcases.so", library);

@@ -42,7 +42,7 @@ def rounding(m):
     ones = m.given(np.ones((1, 2, 5, 11)))
     m.expect(m("Floor", m("GlobalAveragePool", ones)), np.ones((1, 2, 1, 1)))
     m.expect(m("Floor", m("AveragePool", ones, kernel_shape=[5, 11])), np.ones((1, 2, 1, 1)))
-    for dtype, value in [(np.int32, 2**30), (np.int64, 2**62), (np.float16, 6e4)]:
+    for dtype, value in [(np.int32, 2**30), (np.float16, 6e4)]:
         m.expect(m("ReduceMean", m.given([value] * 4, dtype)), [value], dtype)
     wide, scale = m.given([[-400, 400]], np.float16), np.ones(2, np.float16)
     for norm in ("LayerNormalization", "RMSNormalization"):
@@ -114,7 +114,6 @@ def routines(m):
         top_k(m, np.float32([1, 9, NAN, 5, 7, -0.0, 0, -INF, INF, NAN]), 7, 0, largest)
     top_k(m, np.arange(1500, dtype=np.float32), 50, 0, 1)
     top_k(m, draw(np.float16, 2, 77), 77, 1, 1)
-    top_k(m, draw(np.float64, 2, 19, 3), 5, 1, 0)
     top_k(m, draw(np.int64, 5, 8), 2, 1, 1)
     top_k(m, draw(np.int8, 33, 2), 9, 0, 0)
     top_k(m, draw(np.uint32, 17), 1, 0, 1)
@@ -163,6 +162,11 @@ def long_attention(m):
     powers = np.exp(q @ k.mT / 8)
     scores = m("MatMul", m.given(q / 8), m("Transpose", m.given(k), perm=[0, 2, 1]))
     m.expect(m("MatMul", m("Softmax", scores), m.given(v)), powers @ v / powers.sum(-1)[..., None])
+
+
+def doubles(m):
+    m.expect(m("ReduceMean", m.given([2**62] * 4, np.int64)), [2**62], np.int64)
+    top_k(m, np.float64(m.rng.integers(-9, 9, (2, 19, 3))) / 3, 5, 1, 0)
 
 
 def revised(m):

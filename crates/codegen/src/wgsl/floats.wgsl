@@ -26,6 +26,15 @@ fn maximum(a: f32, b: f32) -> f32 { return nan_if(max(a, b), is_nan(a) | is_nan(
 // The number of a block is never negative, which no compiler knows.
 fn unfused(x: f32) -> f32 { return as_float(bitcast<u32>(x) | (u32(launch.first_block) >> 31u)); }
 
+// The first float of a pair is the rounded number, and the second is what that lacks.
+fn paired_sum(a: vec2<f32>, b: vec2<f32>) -> vec2<f32> {
+  let rough = unfused(a.x + b.x);
+  let part = unfused(rough - a.x);
+  let lost = unfused(a.x - unfused(rough - part)) + unfused(b.x - part) + (a.y + b.y);
+  let sum = unfused(rough + lost);
+  return select(vec2(rough, 0.0f), vec2(sum, lost - unfused(sum - rough)), is_finite(rough));
+}
+
 fn half_to_float(bits: u32) -> f32 {
   let magnitude = bits & 0x7fffu;
   let bias = select(0x38000000u, 0x70000000u, magnitude >= 0x7c00u);

@@ -28,6 +28,8 @@ pub(super) struct Printer<'a> {
     pub guard: Option<String>,
     pub layouts: BTreeMap<BufferId, Layout>,
     pub written: BTreeSet<BufferId>,
+    /// It changes whenever shared memory may.
+    pub shared_version: usize,
     pub shared_bytes: usize,
     pub globals: String,
     names_made: usize,
@@ -53,6 +55,7 @@ pub(super) fn print_kernel(
         guard: None,
         layouts: BTreeMap::new(),
         written: BTreeSet::new(),
+        shared_version: 0,
         shared_bytes: 0,
         globals: String::new(),
         names_made: program.buffers.len(),
@@ -144,12 +147,17 @@ impl Printer<'_> {
             }),
             Stmt::Store(access, value) => self.store(access, value),
             Stmt::Prefetch(_) => {}
-            Stmt::Barrier => self.line("workgroupBarrier();"),
+            Stmt::Barrier => self.barrier(),
             Stmt::AllReduce(op, access) => self.all_reduce(*op, access),
             Stmt::Multiply(_) | Stmt::Distribute(_) | Stmt::CommitCopies | Stmt::AwaitCopies(_) => {
                 unreachable!("only some vendors' GPUs have {statement:?}")
             }
         }
+    }
+
+    fn barrier(&mut self) {
+        self.shared_version += 1;
+        self.line("workgroupBarrier();");
     }
 
     fn for_loop(&mut self, header: &Loop, body: &Stmt) {
@@ -172,6 +180,7 @@ impl Printer<'_> {
                 )
             }
             _ => {
+                self.shared_version += 1;
                 let name = self.new_name(&self.program.variables[var.0].name);
                 let (begin, end) =
                     (self.index(&header.begin), self.index(&self.program.end_of(header)));
@@ -197,8 +206,12 @@ impl Printer<'_> {
         }
         // One array serves every type that fits a word.
         let carried = if dtype.is_half() { DType::F32 } else { dtype };
-        let (item, bytes) = if carried.bytes() > 4 { (value_type(carried), 8) } else { ("u32", 4) };
-        let partials = format!("{}_partials{bytes}", self.entry_point);
+        let (item, bytes, kind) = if carried.bytes() > 4 {
+            (value_type(carried), 8, carried)
+        } else {
+            ("u32", 4, DType::U32)
+        };
+        let partials = format!("{}_partials_{kind}", self.entry_point);
         let declaration =
             format!("var<workgroup> {partials}: array<{item}, {}>;\n", self.launch.threads());
         if !self.globals.contains(&declaration) {
@@ -214,7 +227,7 @@ impl Printer<'_> {
         };
         let own = self.load(access);
         publish(self, own);
-        self.line("workgroupBarrier();");
+        self.barrier();
         let half = (width as u64).next_power_of_two() / 2;
         self.braced(&format!("for (var apart = {half}; apart > 0; apart /= 2)"), |inside| {
             inside.braced(&format!("if thread.x < min(apart, {width} - apart)"), |inside| {
@@ -228,9 +241,9 @@ impl Printer<'_> {
                     ),
                 );
             });
-            inside.line("workgroupBarrier();");
+            inside.barrier();
         });
         self.assign(access, &slot(""));
-        self.line("workgroupBarrier();");
+        self.barrier();
     }
 }

@@ -205,7 +205,10 @@ impl Printer<'_> {
 
     fn read(&mut self, access: &Access, text: String, kind: &str) -> String {
         let guard = self.guard.clone().filter(|_| self.may_stray(access));
-        let key = (!self.written.contains(&access.buffer)).then(|| format!("{text} if {guard:?}"));
+        let key = match self.program.buffer(access.buffer).memory {
+            Memory::Shared => Some(format!("{text} if {guard:?} at {}", self.shared_version)),
+            _ => (!self.written.contains(&access.buffer)).then(|| format!("{text} if {guard:?}")),
+        };
         self.define(key, |name| match guard {
             Some(guard) => format!("var {name}: {kind}; if {guard} {{ {name} = {text}; }}"),
             None => format!("let {name} = {text};"),
@@ -225,5 +228,7 @@ impl Printer<'_> {
             self.named_index(&index)
         };
         self.line(layout.store(access.dtype, &self.buffer_name(access.buffer), &index, value));
+        self.shared_version +=
+            usize::from(self.program.buffer(access.buffer).memory == Memory::Shared);
     }
 }

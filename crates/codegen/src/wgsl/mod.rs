@@ -11,7 +11,8 @@ mod values;
 
 use std::sync::LazyLock;
 
-use tune_schedule::Program;
+use tune_ir::{BinaryOp, DType};
+use tune_schedule::{Memory, Program, Stmt, Value};
 use tune_target::Gpu;
 
 pub(crate) use self::memory::{Layout, binding};
@@ -47,6 +48,42 @@ static HELPERS: LazyLock<String> = LazyLock::new(|| {
     let files = [include_str!("integers.wgsl"), include_str!("floats.wgsl")];
     words.iter().fold(files.join("\n"), |text, (word, by)| text.replace(word, by))
 });
+
+/// Whether the program needs float64 for no more than a sum of float32, as LogSoftmax does.
+pub fn can_print_wgsl(program: &Program) -> bool {
+    let is_double = |value: &Value| value.dtype() == DType::F64;
+    let is_fine = |value: &Value| match value {
+        Value::Load(_) | Value::Select(..) | Value::Binary(BinaryOp::Add | BinaryOp::Sub, ..) => {
+            true
+        }
+        Value::Float(number, _) => {
+            DType::F32.round(number.get()) == number.get() || number.get().is_nan()
+        }
+        Value::Cast(to, operand)
+            if matches!(
+                (to, operand.dtype()),
+                (DType::F32 | DType::F64, DType::F32 | DType::F64)
+            ) =>
+        {
+            true
+        }
+        _ => !is_double(value) && !value.children().any(is_double),
+    };
+    let mut can = program
+        .buffers
+        .iter()
+        .all(|it| it.dtype != DType::F64 || !matches!(it.memory, Memory::Argument(_)));
+    for kernel in program.prepare.iter().chain(&program.kernels) {
+        kernel.body.visit(&mut |statement| match statement {
+            Stmt::Store(_, value) => value.visit(&mut |part| can &= is_fine(part)),
+            Stmt::AllReduce(op, access) => {
+                can &= access.dtype != DType::F64 || op.combiner() == BinaryOp::Add
+            }
+            _ => {}
+        });
+    }
+    can
+}
 
 /// Prints one module. The manifest's kernels are `PREFIX_0`, `PREFIX_1` and so on.
 pub fn print_wgsl(program: &Program, gpu: &Gpu, prefix: &str) -> Source {

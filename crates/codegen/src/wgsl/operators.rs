@@ -1,7 +1,8 @@
 //! Types, literals and operators in WGSL. Operands are names or calls.
 //!
 //! WGSL has only types of 32 bits. A narrower number is held widened, and an integer of 64 bits as
-//! its low word and its high word.
+//! its low word and its high word. A float64 is the sum of two floats, which serves only to add float32
+//! more exactly: see [`can_print_wgsl`](super::can_print_wgsl).
 
 use tune_ir::{BinaryOp, CompareOp, DType, MathFn};
 
@@ -12,7 +13,7 @@ pub fn value_type(dtype: DType) -> &'static str {
         DType::U8 | DType::I4 | DType::U4 | DType::U16 | DType::U32 => "u32",
         DType::I64 | DType::U64 => "vec2<u32>",
         DType::F16 | DType::BF16 | DType::F32 => "f32",
-        DType::F64 => "f64",
+        DType::F64 => "vec2<f32>",
     }
 }
 
@@ -70,6 +71,8 @@ pub fn binary(op: BinaryOp, dtype: DType, a: &str, b: &str) -> String {
         BinaryOp::And => infix("&"),
         BinaryOp::Or => infix("|"),
         BinaryOp::Xor => infix("^"),
+        BinaryOp::Add if dtype == DType::F64 => function("paired_sum"),
+        BinaryOp::Sub if dtype == DType::F64 => format!("paired_sum({a}, -{b})"),
         _ if dtype.is_float() => match op {
             BinaryOp::Rem => function("remainder"),
             BinaryOp::FloorDiv => format!("floor({a} / {b})"),
@@ -122,6 +125,9 @@ pub fn compare(op: CompareOp, dtype: DType, a: &str, b: &str) -> String {
 pub fn cast(to: DType, from: DType, a: &str) -> String {
     let sign = |dtype: DType| if dtype.is_signed_integer() { "signed" } else { "unsigned" };
     match to {
+        _ if to == from && !to.is_half() => a.into(),
+        DType::F64 => format!("vec2({a}, 0.0f)"),
+        _ if from == DType::F64 => format!("{a}.x"),
         DType::Bool => compare(CompareOp::Ne, from, a, &format!("{}()", value_type(from))),
         DType::F16 | DType::BF16 => from_bits(to, &to_bits(to, &cast(DType::F32, from, a))),
         _ if to.is_float() && is_wide(from) => format!("{}_wide_to_float({a})", sign(from)),

@@ -61,14 +61,25 @@ impl Printer<'_> {
     pub(super) fn value(&mut self, value: &Value) -> String {
         let text = match value {
             Value::Int(number, dtype) => integer(*number, *dtype),
+            Value::Float(number, DType::F64) => cast(DType::F64, DType::F32, &float(number.get())),
             Value::Float(number, _) => float(number.get()),
             Value::Index(index, dtype) => cast(*dtype, DType::I32, &self.named_index(index)),
             Value::Test(condition) => self.test(condition).to_string(),
             Value::Load(access) => return self.load(access),
             Value::Binary(op, a, b) => match (op, &**a, &**b) {
                 (BinaryOp::Add, _, Value::Dot(dot)) => return self.dot(dot, a),
-                // A fused product less its own maximum is not 0, and softmax would overflow.
-                (BinaryOp::Sub, Value::Binary(BinaryOp::Mul, ..), _) if a.dtype().is_float() => {
+                (BinaryOp::Add, _, Value::Binary(BinaryOp::Mul, x, y))
+                    if a.dtype() == DType::F32 =>
+                {
+                    format!("{} + {} * {}", self.value(a), self.value(x), self.value(y))
+                }
+                // A driver may fuse a product, and then softmax overflows. It may also cancel terms that a
+                // formula needs, to keep what a sum rounds away or to pass NaN on.
+                (BinaryOp::Sub, left, right)
+                    if a.dtype().is_float()
+                        && a.dtype() != DType::F64
+                        && (left == right || matches!(left, Value::Binary(..))) =>
+                {
                     format!("unfused({}) - {}", self.value(a), self.value(b))
                 }
                 _ => binary(*op, a.dtype(), &self.value(a), &self.value(b)),
