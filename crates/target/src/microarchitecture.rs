@@ -35,6 +35,12 @@ impl Cpu {
 }
 
 impl Cpu {
+    /// How many items a large kernel is cut into at least, although it is tuned on one thread. A
+    /// JavaScript module's caller chooses its threads.
+    pub fn spare_items(&self) -> Option<f64> {
+        (self.isa == Isa::Simd128 && self.threads == 1).then_some(8.0)
+    }
+
     /// Whether all the loads between two stores or branches come before their arithmetic, so that each
     /// needs a register. V8 orders WebAssembly so, whatever order it was given.
     pub fn loads_first(&self) -> bool {

@@ -73,8 +73,7 @@ const OPERATIONS = {
   /** @param {{ layers: Call[][], runs: number, threads: number, scratchAt: number, scratchBytes: number }} request */
   async time(request) {
     const { layers, runs, threads } = request;
-    if (threads > MOST_THREADS) throw new Error(`WebAssembly runs on at most ${MOST_THREADS} threads`);
-    await machine.employ(threads);
+    await machine.employ(Math.min(threads, MOST_THREADS));
     const seconds = layers.map(() => 0);
     for (let run = 1, before = performance.now(); run <= runs; run++) {
       for (let layer = 0; layer < layers.length; layer++) {

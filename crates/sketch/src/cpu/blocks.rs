@@ -158,6 +158,9 @@ pub(super) fn choose(
     let mut options = SmallVec::<[(i64, f32); 32]>::new();
     let mut trial = block.clone();
     let mut inner_tiles = 1;
+    let most_possible: f64 =
+        shape.iter().zip(&block).map(|(size, length)| tiles_in(*size, *length) as f64).product();
+    let least_items = cpu.spare_items().unwrap_or(0.0).min(most_possible);
     let elements = volume(shape);
     for &axis in &axes {
         trial[axis] = shape[axis];
@@ -165,7 +168,7 @@ pub(super) fn choose(
         let (other_parts, section) = (parts.product::<f64>(), volume(&trial) / shape[axis] as f64);
         for length in block_lengths(shape[axis], block[axis], count, capabilities) {
             let items = other_parts * tiles_in(shape[axis], length) as f64;
-            if items > most_items {
+            if items > most_items || items < least_items {
                 continue;
             }
             let busiest = ((items / threads).ceil() + cpu.straggling_items())

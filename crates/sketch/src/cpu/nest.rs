@@ -350,7 +350,9 @@ impl Scheduler<'_, '_> {
     fn is_worth_sharing(&mut self, key: StageKey) -> bool {
         let handovers = self.handovers(key);
         match handovers {
-            _ if self.cpu.threads == 1 => false,
+            _ if self.cpu.threads == 1 => {
+                self.cpu.spare_items().is_some() && handovers >= EVEN_HANDOVERS
+            }
             ..FEW_HANDOVERS => self.builder.expect("parallel", key, false),
             MANY_HANDOVERS.. => self.builder.expect("parallel", key, true),
             _ => self.builder.decide(
