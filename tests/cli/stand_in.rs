@@ -1,5 +1,7 @@
 //! Whole commands and the GPU benchmark, on the stand-in driver of `tests/stand_in/`.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 use tune_testing::{SPILLING_STEPS, SQUARE, python, shared};
 
@@ -157,14 +159,14 @@ fn the_whole_gpu_script_runs_and_claims_no_speed() {
 
     let (results, logs) = unpack(&folder);
     assert_eq!(results["stand_in"], true);
-    assert_eq!(verdicts(&results["goals"]), ["not judged"; 4]);
+    assert_eq!(verdicts(&results["goals"]), ["not judged"; 5]);
     let steps = results["steps"].as_object().unwrap();
-    assert_eq!(steps.len(), 15);
+    assert_eq!(steps.len(), 16);
     assert!(steps.values().all(|step| step["status"] == "passed"), "{printed}");
     let libraries = &steps["many_cores"]["libraries"];
     assert_eq!([&libraries[0]["status"], &libraries[1]["status"]], ["passed", "skipped"]);
 
-    let mut tuned = [&OPERATORS[..], &["resnet50", "large_dense"]].concat();
+    let mut tuned = [&OPERATORS[..], &["resnet50", "large_dense", "vulkan"]].concat();
     tuned.sort_unstable();
     assert_eq!(logs, tuned);
     for name in logs {
@@ -271,6 +273,9 @@ fn the_goals_are_judged_on_all_operators_beside_the_float32_peer() {
         let checks = ["samples", "memcheck", "racecheck", "synccheck"];
         checks.iter().for_each(|name| results["steps"][name] = json!({"status": "passed"}));
         OPERATORS.iter().for_each(|name| results["steps"][name] = timed(10.0));
+        let vulkan_ms = BTreeMap::from(OPERATORS.map(|name| (name, 0.0125)));
+        results["steps"]["vulkan"] =
+            json!({"status": "passed", "vulkan_device": "A GPU", "vulkan_ms": vulkan_ms});
         for (name, step) in changes.as_object().unwrap() {
             results["steps"][name] = step.clone();
         }
@@ -282,11 +287,13 @@ results = json.load(open("results.json"))
 print(report.text(results | {"goals": goals.judge(results)}))'"#)
     };
     let met = report(json!({"softmax": timed(5.0), "resnet50": timed(11.0)}));
-    assert_eq!(met.matches(": met;").count(), 4, "{met}");
+    assert_eq!(met.matches(": met;").count(), 5, "{met}");
     assert!(met.contains("0.906, and 0.50 at the lowest (softmax)"), "{met}");
     assert!(met.contains("beside the default settings it is 0.453"), "{met}");
     let slow = report(json!({"softmax": timed(4.0), "resnet50": timed(10.0)}));
     assert_eq!(slow.matches(": missed;").count(), 2, "{slow}");
     let partial = report(json!({"dense": {"status": "failed"}, "memcheck": {"status": "skipped"}}));
-    assert_eq!(partial.matches(": not judged;").count(), 4, "{partial}");
+    assert_eq!(partial.matches(": not judged;").count(), 5, "{partial}");
+    let software = report(json!({"vulkan": {"status": "passed", "is_software": true}}));
+    assert!(software.contains("the Vulkan driver runs on the CPU"), "{software}");
 }

@@ -35,7 +35,9 @@ impl Machine {
                     Some(gpu) => {
                         let ([threads, bytes], wanted) =
                             (gpu.portable_limits(), wanted.portable_limits());
-                        (threads < wanted[0] || bytes < wanted[1]).then(|| format!("blocks of up to {threads} threads and {bytes} bytes of shared memory"))
+                        let shared = format!("{bytes} bytes of shared memory");
+                        (threads < wanted[0] || bytes < wanted[1])
+                            .then(|| format!("blocks of up to {threads} threads and {shared}"))
                     }
                 }
             }

@@ -44,7 +44,15 @@ fn every_known_target_parses_back_from_its_name() {
     let processors = [Architecture::X86_64, Architecture::Aarch64].into_iter().flat_map(|it| {
         cpu_names(it).map(move |name| format!("llvm -mtriple={} -mcpu={name}", it.triple()))
     });
-    for text in tags().chain(processors).chain(["llvm -mcpu=znver4 -mattr=-avx512f".into()]) {
+    let others = [
+        "llvm -mcpu=znver4 -mattr=-avx512f",
+        "wasm",
+        "wasm -mattr=+relaxed-simd -num-cores=4",
+        "vulkan",
+        "vulkan -max-threads-per-block=1024 -max-shared-memory-per-block=8192",
+        "webgpu -max-shared-memory-per-block=32768",
+    ];
+    for text in tags().chain(processors).chain(others.map(String::from)) {
         assert_eq!(target(&target(&text).to_string()), target(&text), "{text}");
         assert_eq!(target(&text).check(), Ok(()), "{text}");
     }
@@ -71,7 +79,11 @@ fn case_and_spacing_do_not_matter() {
 fn errors_name_the_cause() {
     for (text, cause) in [
         ("", "empty"),
-        ("opencl", "not `llvm`, `cuda` or a known tag"),
+        ("opencl", "`webgpu` or a known tag"),
+        ("vulcan", "did you mean `vulkan`"),
+        ("wasm -mattr=+avx2", "only option is `+relaxed-simd`"),
+        ("wasm -mattr=-simd128", "always uses SIMD"),
+        ("webgpu -arch=sm_70", "no option `-arch`"),
         ("jetson-agx-xavir", "did you mean `nvidia/jetson-agx-xavier`"),
         ("llvm -mcpu=skylake-avx51", "did you mean `skylake-avx512`"),
         ("llvm -mcpu=carmel -mtriple=x86_64-linux-gnu", "unknown x86_64 processor"),
@@ -100,6 +112,18 @@ fn a_device_that_differs_is_named() {
     assert_eq!(machine.check(&target("llvm -mcpu=x86-64-v2")), Ok(()));
     let asked = "cuda".parse::<TargetSpec>().unwrap().resolve(&machine).unwrap();
     assert_eq!(asked.to_string(), "nvidia/nvidia-h100");
+}
+
+#[test]
+fn vulkan_takes_the_limits_of_its_device_and_webgpu_does_not() {
+    let machine = Machine { cpu: Cpu::host(), gpu: Some(Gpu::portable([1024, 32768])) };
+    let limits = |text: &str| {
+        let target = text.parse::<TargetSpec>().unwrap().resolve(&machine).unwrap();
+        target.gpu().unwrap().portable_limits()
+    };
+    assert_eq!([limits("vulkan"), limits("webgpu")], [[1024, 32768], Gpu::WEBGPU_LIMITS]);
+    let larger = target("vulkan -max-shared-memory-per-block=49152");
+    assert!(machine.check(&larger).unwrap_err().to_string().contains("32768 bytes of shared"));
 }
 
 #[test]

@@ -7,6 +7,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tune_ir::{Array, DType};
 use tune_loader::{Description, Interface, Port};
+use tune_target::TargetSpec;
 
 use crate::library::loaded::{Entry, Opened};
 use crate::library::peak::Peak;
@@ -72,7 +73,9 @@ pub struct Bench {
 pub(super) fn bench(paths: &[PathBuf], data: &[Vec<u8>], options: &BenchOptions) -> Result<Bench> {
     let Description { threads: built_for, target, .. } = Description::read(&paths[0])?;
     let threads = built_for.map(|built_for| options.threads.unwrap_or(built_for));
-    let mut gauge = Gauge { peak: threads.map(Peak::new).transpose()?, samples: Vec::new() };
+    let target: TargetSpec = target.parse()?;
+    let peak = threads.map(|threads| Peak::new(threads, target.platform())).transpose()?;
+    let mut gauge = Gauge { peak, samples: Vec::new() };
     let orders =
         if paths.len() > 1 { &[Order::Given, Order::Reversed][..] } else { &[Order::Given] };
     let seconds_of_entry = options.seconds / options.tasks.len() as f64;
@@ -99,7 +102,7 @@ pub(super) fn bench(paths: &[PathBuf], data: &[Vec<u8>], options: &BenchOptions)
     });
     let [peak_gflops, best_peak_gflops] =
         [0.5, 1.0].map(|share| threads.map(|_| quantile(&mut gauge.samples, share)));
-    let machine = match ExecutorKind::of(&target.parse()?) {
+    let machine = match ExecutorKind::of(&target) {
         ExecutorKind::Cpu => Identity::host().name,
         ExecutorKind::Cuda | ExecutorKind::Emulate => crate::cuda::gpu_name()?,
         kind => open_executor(kind)?.identity().name,

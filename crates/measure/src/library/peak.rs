@@ -7,7 +7,7 @@ use std::ffi::c_void;
 use std::time::Instant;
 
 use anyhow::Result;
-use tune_target::{Cpu, Isa};
+use tune_target::{Cpu, Isa, Platform};
 use tune_toolchain::{BoundCall, Kernel, Pool};
 
 /// Passes through a loop for one item: about 5 microseconds.
@@ -93,8 +93,10 @@ pub(super) struct Peak {
 }
 
 impl Peak {
-    pub(super) fn new(threads: usize) -> Result<Peak> {
-        let (kernel, flops_per_pass) = widest_loop(Cpu::host().isa);
+    pub(super) fn new(threads: usize, platform: Platform) -> Result<Peak> {
+        // WebAssembly cannot reach the machine's wider vectors.
+        let isa = if platform == Platform::Wasm { Isa::Simd128 } else { Cpu::host().isa };
+        let (kernel, flops_per_pass) = widest_loop(isa);
         let items = threads as i64 * ITEMS_PER_THREAD;
         Ok(Peak {
             pool: Pool::new(threads)?,

@@ -2,7 +2,7 @@
 
 mod network;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
@@ -62,17 +62,22 @@ pub struct Separate<D: Device> {
     device: D,
     /// The most recently used is last.
     codes: RefCell<VecDeque<(Vec<u8>, D::Code)>>,
-    /// The last setup's key, with its inputs and constants by their positions.
-    given: RefCell<(Option<u64>, BTreeMap<usize, D::Buffer>)>,
-    /// A network's constant and working memory, each with its bytes.
-    fillers: RefCell<[Option<(usize, D::Buffer)>; 2]>,
+    setup_key: Cell<Option<u64>>,
+    /// The inputs and constants of that setup, by their positions.
+    given: RefCell<BTreeMap<usize, D::Buffer>>,
+    /// A network's constant and working memory.
+    fillers: RefCell<[Option<Filler<D::Buffer>>; 2]>,
 }
+
+/// A buffer, after its bytes.
+type Filler<B> = (usize, B);
 
 impl<D: Device> Separate<D> {
     pub fn new(device: D) -> Separate<D> {
         Separate {
             device,
             codes: RefCell::default(),
+            setup_key: Cell::default(),
             given: RefCell::default(),
             fillers: RefCell::default(),
         }
@@ -100,8 +105,8 @@ impl<D: Device> Separate<D> {
     }
 
     fn buffers(&self, manifest: &Manifest, setup: &Setup) -> Result<Vec<D::Buffer>, Failure> {
-        let (key, given) = &mut *self.given.borrow_mut();
-        if key.replace(setup.key) != Some(setup.key) {
+        let mut given = self.given.borrow_mut();
+        if self.setup_key.replace(Some(setup.key)) != Some(setup.key) {
             given.clear();
         }
         let buffers = manifest.buffers.iter().map(|storage| {
