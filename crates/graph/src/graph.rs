@@ -43,6 +43,8 @@ impl Loops {
     }
 }
 
+type Body<'a> = Box<dyn FnOnce(&[Index]) -> Expr + 'a>;
+
 /// Inputs, constants and what operators compute from them. [`Graph::finish`] makes the network.
 #[derive(Debug, Default)]
 pub struct Graph {
@@ -211,6 +213,11 @@ impl Graph {
         loops: Loops,
         body: impl FnOnce(&[Index]) -> Expr,
     ) -> Result<View> {
+        // Boxed, so that the rest is not compiled again for each operator.
+        self.add_boxed(loops, Box::new(body))
+    }
+
+    fn add_boxed(&mut self, loops: Loops, body: Body<'_>) -> Result<View> {
         let may_fold = loops.order != Order::Verbatim;
         let view = self.add_unfolded(loops, body)?;
         match may_fold {
@@ -221,7 +228,7 @@ impl Graph {
         }
     }
 
-    fn add_unfolded(&mut self, loops: Loops, body: impl FnOnce(&[Index]) -> Expr) -> Result<View> {
+    fn add_unfolded(&mut self, loops: Loops, body: Body<'_>) -> Result<View> {
         ensure!(
             self.dag.tensors.len() < MAX_EXPRESSIONS,
             "the model needs over {MAX_EXPRESSIONS} tensor expressions"
@@ -308,7 +315,7 @@ impl Graph {
 
     /// Adds a node that holds the view's elements, of which there are some, in order.
     pub(crate) fn dense_copy(&mut self, view: &View) -> Result<TensorId> {
-        self.add_unfolded(Loops::map(&view.shape, Order::Logical), |at| view.at(at))?;
+        self.add_unfolded(Loops::map(&view.shape, Order::Logical), Box::new(|at| view.at(at)))?;
         Ok(TensorId(self.dag.tensors.len() - 1))
     }
 

@@ -192,7 +192,15 @@ fn exact_sinh(x: f32) -> f32 {
   return with_sign_of(half_power - 0.25f / half_power, x);
 }
 
+// Near 0, adding 1 would lose the digits of x.
+fn exact_atanh(x: f32) -> f32 {
+  let square = x * x;
+  if abs(x) < 0.17f { return 0.5f * x * $LOG; }
+  return 0.5f * exact_log((1.0f + x) / (1.0f - x));
+}
+
 fn exact_asinh(x: f32) -> f32 {
+  if abs(x) < 0.17f { return exact_atanh(x / sqrt(x * x + 1.0f)); }
   if abs(x) > 1e4f { return with_sign_of(exact_log(abs(x)) + 0.6931472f, x); }
   return with_sign_of(exact_log(abs(x) + sqrt(x * x + 1.0f)), x);
 }
@@ -201,8 +209,6 @@ fn exact_acosh(x: f32) -> f32 {
   if x > 1e4f { return exact_log(x) + 0.6931472f; }
   return nan_if(exact_log(x + sqrt((x - 1.0f) * (x + 1.0f))), x < 1.0f);
 }
-
-fn exact_atanh(x: f32) -> f32 { return 0.5f * exact_log((1.0f + x) / (1.0f - x)); }
 
 // Whole powers of whole numbers are multiplied out, so that they stay whole.
 fn exact_pow(x: f32, y: f32) -> f32 {

@@ -136,7 +136,7 @@ fn a_device_that_cannot_start_is_an_error_with_its_cause() {
             "version 0.0.1-1",
         ),
         (script(folder.path(), "yes"), "llvm", "no worker's greeting"),
-        (DeviceSpec::Emulate, "llvm", "needs a GPU target"),
+        (DeviceSpec::Emulate, "llvm", "needs an NVIDIA GPU"),
         #[cfg(target_arch = "x86_64")]
         (DeviceSpec::Local, "llvm -mcpu=carmel", "the device has an x86_64 CPU"),
     ] {

@@ -210,7 +210,10 @@ fn floats_keep_their_error_bounds_and_their_special_values() {
     };
     let others =
         ["A % B", "rem(A, B)", "min(A, B)", "max(A, B)", "A != B", "A < B"].map(String::from);
-    let formulas: Vec<String> = MathFn::ALL.iter().map(call).chain(others).chain(casts()).collect();
+    let near_zero = ["sin", "tan", "asin", "atan", "sinh", "tanh", "asinh", "atanh", "erf"]
+        .map(|name| format!("if abs(B) < 0.5 then {name}(B) / B else 1"));
+    let calls = MathFn::ALL.iter().map(call).chain(near_zero);
+    let formulas: Vec<String> = calls.chain(others).chain(casts()).collect();
     assert_formulas_right(
         DType::F32,
         &formulas,
