@@ -70,6 +70,15 @@ fn a_model_is_tuned_verified_built_and_timed_in_node() {
 }
 
 #[test]
+fn a_module_leaves_darknets_weights_alone() {
+    let folder = Folder::new();
+    folder.write("two.weights", "trained");
+    let built = folder.json("tune build two.tasks --target webgpu -o two.mjs");
+    assert_eq!(built["data"], "two.weights.bin");
+    assert_eq!(folder.read("two.weights"), b"trained");
+}
+
+#[test]
 fn a_module_keeps_its_promises_and_its_types() {
     if python().is_none() || !has_packages() {
         return;

@@ -119,7 +119,8 @@ impl Workshop {
     }
 
     fn data_file(&self) -> Option<PathBuf> {
-        let extension = if self.platform == Platform::Wasm { "wasm" } else { "weights" };
+        // A Darknet model's own file is `NAME.weights`.
+        let extension = if self.platform == Platform::Wasm { "wasm" } else { "weights.bin" };
         self.platform.is_web().then(|| self.output.with_extension(extension))
     }
 
