@@ -15,7 +15,7 @@ use tune_toolchain::{WASM_FIRST_PLACE, WASM_MOST_BYTES};
 
 use super::process::{Ended, Node};
 use crate::Identity;
-use crate::separate::{Arguments, Device};
+use crate::separate::{Arguments, Device, Reused};
 
 const ALIGNMENT: usize = 64;
 
@@ -28,8 +28,7 @@ struct Shared {
 
 pub struct WasmDevice {
     shared: Rc<Shared>,
-    /// With its bytes.
-    scratch: RefCell<Option<(usize, Rc<Buffer>)>>,
+    scratch: Reused<Rc<Buffer>>,
 }
 
 pub struct Buffer {
@@ -67,7 +66,7 @@ impl WasmDevice {
             json!({"bytes": WASM_FIRST_PLACE, "mostBytes": WASM_MOST_BYTES}),
             &[],
         )?;
-        Ok(WasmDevice { shared: Rc::new(shared), scratch: RefCell::default() })
+        Ok(WasmDevice { shared: Rc::new(shared), scratch: Reused::none() })
     }
 
     /// An error that the script reports is of this `kind`.
@@ -171,12 +170,12 @@ impl Device for WasmDevice {
             .map(|it| it.scratch_bytes.next_multiple_of(ALIGNMENT))
             .max()
             .unwrap_or(0);
-        let mut kept = self.scratch.borrow_mut();
-        let scratch = match kept.take().filter(|(bytes, _)| each * threads <= *bytes) {
-            Some(last) => last,
-            None => (each * threads, self.allocate(each * threads)?),
-        };
-        let request = json!({"layers": layers, "runs": runs, "threads": threads, "scratchAt": kept.insert(scratch).1.start, "scratchBytes": each});
+        let bytes = each * threads;
+        let scratch = self.scratch.at_least(bytes, || Ok((bytes, self.allocate(bytes)?)))?;
+        let request = json!({
+            "layers": layers, "runs": runs, "threads": threads,
+            "scratchAt": scratch.start, "scratchBytes": each,
+        });
         Ok(self.ask(FailureKind::Wrong, "time", request, &[])?.0)
     }
 }

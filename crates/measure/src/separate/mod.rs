@@ -66,11 +66,29 @@ pub struct Separate<D: Device> {
     /// The inputs and constants of that setup, by their positions.
     given: RefCell<BTreeMap<usize, D::Buffer>>,
     /// A network's constant and working memory.
-    fillers: RefCell<[Option<Filler<D::Buffer>>; 2]>,
+    fillers: [Reused<D::Buffer>; 2],
 }
 
-/// A buffer, after its bytes.
-type Filler<B> = (usize, B);
+/// A buffer that is kept, with its bytes, until a larger one is needed.
+pub struct Reused<B>(Cell<Option<(usize, B)>>);
+
+impl<B: Clone> Reused<B> {
+    pub fn none() -> Reused<B> {
+        Reused(Cell::new(None))
+    }
+
+    /// One that is too small is let go before `make` gives the next, with its bytes.
+    pub fn at_least(
+        &self,
+        needed: usize,
+        make: impl FnOnce() -> Result<(usize, B), Failure>,
+    ) -> Result<B, Failure> {
+        let kept = self.0.take().filter(|(bytes, _)| needed <= *bytes);
+        let (bytes, buffer) = kept.map_or_else(make, Ok)?;
+        self.0.set(Some((bytes, buffer.clone())));
+        Ok(buffer)
+    }
+}
 
 impl<D: Device> Separate<D> {
     pub fn new(device: D) -> Separate<D> {
@@ -79,7 +97,7 @@ impl<D: Device> Separate<D> {
             codes: RefCell::default(),
             setup_key: Cell::default(),
             given: RefCell::default(),
-            fillers: RefCell::default(),
+            fillers: [Reused::none(), Reused::none()],
         }
     }
 

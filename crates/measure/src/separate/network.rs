@@ -20,18 +20,14 @@ impl<'a, D: Device> Network<'a, D> {
     ) -> Result<Self, Failure> {
         let device = &executor.device;
         let mut memories = Vec::new();
-        for (kept, needed) in executor.fillers.borrow_mut().iter_mut().zip(job.bytes()) {
-            let memory = match kept.take().filter(|(bytes, _)| needed <= *bytes) {
-                Some(last) => last,
-                None => {
-                    // It has room for larger variants.
-                    let bytes = needed + needed / 8 + 1;
-                    let buffer = device.allocate(bytes)?;
-                    device.fill(&buffer, 0..bytes, &filler())?;
-                    (bytes, buffer)
-                }
-            };
-            memories.push(kept.insert(memory).1.clone());
+        for (kept, needed) in executor.fillers.iter().zip(job.bytes()) {
+            memories.push(kept.at_least(needed, || {
+                // It has room for larger variants.
+                let bytes = needed + needed / 8 + 1;
+                let buffer = device.allocate(bytes)?;
+                device.fill(&buffer, 0..bytes, &filler())?;
+                Ok((bytes, buffer))
+            })?);
         }
         let codes =
             job.codes.iter().map(|code| executor.code(code)).collect::<Result<Vec<_>, _>>()?;

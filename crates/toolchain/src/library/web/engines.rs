@@ -16,7 +16,7 @@ use crate::library::{Entry, Package, Place, Plan};
 /// The memory below is the runtime's own.
 pub const WASM_FIRST_PLACE: usize = 2 << 20;
 pub const WASM_MOST_BYTES: usize = 4 << 30;
-/// Node reads no longer file in one piece, and browsers make no longer array.
+/// About the most that Node reads in one piece, and that a browser holds in one array.
 const MOST_WEIGHT_BYTES: usize = 2000 << 20;
 const ALIGNMENT: usize = 64;
 
