@@ -55,7 +55,6 @@ impl Folder {
             .env("PATH", std::env::join_paths(folders).unwrap())
             .env("REPOSITORY", tune_testing::repository(""))
             .env("SHARED", tune_testing::repository("../shared"))
-            .env("PYTHONDONTWRITEBYTECODE", "1")
             .output()
             .unwrap()
     }

@@ -111,7 +111,7 @@ pub fn generate(script: &str, arguments: &[PathBuf]) -> Option<TempDir> {
     let script = tune_testing::repository("crates/import/tests/peers").join(script);
     let out = tempfile::tempdir().unwrap();
     let mut command = Command::new(tune_testing::python()?);
-    let result = command.arg("-B").arg(script).arg(out.path()).args(arguments).output().unwrap();
+    let result = command.arg(script).arg(out.path()).args(arguments).output().unwrap();
     assert!(result.status.success(), "{}", String::from_utf8_lossy(&result.stderr));
     Some(out)
 }
