@@ -120,6 +120,7 @@ def routines(m):
     running_sum(m, draw(np.float32, 2, 1100), 1, 0, 0)
     running_sum(m, draw(np.int32, 2, 35, 70), 1, 1, 1)
     running_sum(m, draw(np.int64, 3, 5), 0, 1, 0)
+    running_sum(m, draw(np.int64, 70001), 0, 1, 1)
     running_sum(m, draw(np.float16, 40), 0, 0, 1)
     x = draw(np.float32, 3, 4, 5)
     turned = m("Transpose", m("Neg", m.given(-x.transpose(1, 2, 0))), perm=[2, 0, 1])

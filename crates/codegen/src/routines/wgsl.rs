@@ -2,12 +2,14 @@
 
 use tune_ir::{Algorithm, CompareOp, DType, Routine, Size};
 
-use super::{INDICES_PER_TALLY, manifest, tallies};
+use super::{INDICES_PER_TALLY, bytes, manifest, tallies};
 use crate::size_text::infix_text;
 use crate::wgsl::{Layout, binary, binding, cast, compare, entry_head, module, value_type};
 use crate::{Call, Launch, Source};
 
 const LANES: i64 = 128;
+/// A running sum takes more threads only while each has this many elements.
+const LEAST_ADDED_PER_THREAD: i64 = 32;
 
 /// One kernel, `PREFIX_0`, which calls the template's `work` with its block's and its thread's number.
 pub fn print_wgsl_routine(routine: &Routine, prefix: &str) -> Source {
@@ -31,12 +33,14 @@ pub fn print_wgsl_routine(routine: &Routine, prefix: &str) -> Source {
             (include_str!("top_k.wgsl"), routine.elements().div_ceil(LANES), words)
         }
         Algorithm::RunningSum { exclusive, reverse } => {
+            let sharers = 1i64 << (length.bound() / LEAST_ADDED_PER_THREAD).clamp(1, LANES).ilog2();
             let words = vec![
+                ("$SHARERS", sharers.to_string()),
                 ("$EXCLUSIVE", exclusive.to_string()),
                 ("$REVERSE", reverse.to_string()),
                 ("$JOINED", binary(tune_ir::BinaryOp::Add, dtype, "a", "b")),
             ];
-            (include_str!("running_sum.wgsl"), (outer * inner).div_ceil(LANES), words)
+            (include_str!("running_sum.wgsl"), (outer * inner).div_ceil(LANES / sharers), words)
         }
         Algorithm::ClampIndices { extents } => {
             let words = vec![
@@ -77,7 +81,7 @@ pub fn print_wgsl_routine(routine: &Routine, prefix: &str) -> Source {
         entry_head(&symbol, [LANES, 1, 1])
     );
     let [grid, block] = [blocks.bound(), LANES].map(|extent| [extent as u32, 1, 1]);
-    let launch = Launch::Gpu { grid, block, shared_bytes: 4 * LANES as usize };
+    let launch = Launch::Gpu { grid, block, shared_bytes: bytes(DType::I64, &[LANES]) };
     let call = |buffers| Call { symbol, buffers, sizes: Vec::new(), launch };
     Source {
         text: module(&kernel, routine.symbols().len()),
